@@ -1,0 +1,1 @@
+"""Plain data that every process shares: ids, resources, specs, settings and errors."""

@@ -1,0 +1,82 @@
+"""Amounts of resources, what work asks for, and what a node has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from shoal.model.ids import NodeId
+
+# Amounts are whole multiples of 1/UNIT, so that fractions add up exactly.
+UNIT = 10_000
+CPU = "CPU"
+GPU = "GPU"
+MEMORY = "memory"
+OBJECT_STORE_MEMORY = "object_store_memory"
+HEAD_RESOURCE = "node:__internal_head__"
+NODE_ID_LABEL = "ray.io/node-id"
+ACCELERATOR_LABEL = "ray.io/accelerator-type"
+
+Amounts = tuple[tuple[str, int], ...]
+Selector = tuple[tuple[str, str], ...]
+
+
+def to_amounts(resources: Mapping[str, float]) -> Amounts:
+    """Sorted, so that equal requests compare equal, and without zeros."""
+    return tuple(sorted((name, round(value * UNIT)) for name, value in resources.items() if value))
+
+
+def to_floats(amounts: Iterable[tuple[str, int]]) -> dict[str, float]:
+    return {name: amount / UNIT for name, amount in amounts}
+
+
+class Demand(Struct, frozen=True, array_like=True, cache_hash=True):
+    """What a task, an actor or a bundle needs, and where it may run."""
+
+    amounts: Amounts = ()
+    selector: Selector = ()
+    preferred: Selector = ()  # labels that break ties and exclude no node
+    spread: bool = False
+    node_id: NodeId | None = None
+    soft: bool = False  # go elsewhere if `node_id` is dead or too small
+    spill: bool = False  # and also if it is merely busy
+    fail_if_busy: bool = False
+    group_id: bytes | None = None
+    bundle_index: int = -1  # any bundle of the group
+    needs_cpu_node: bool = False  # books no CPU, yet stays off nodes that have none
+
+
+class Capacity(Struct, array_like=True):
+    """Resources by name. GPUs are booked per device, so they are listed per device as well."""
+
+    amounts: dict[str, int] = {}
+    gpus: list[int] = []
+
+
+class NodeInfo(Struct, frozen=True):
+    """What stays the same for a node's life."""
+
+    id: NodeId
+    total: Capacity
+    labels: dict[str, str] = {}
+    name: str = ""
+    hostname: str = ""
+    is_head: bool = False
+    gpu_ids: list[str] = []  # as CUDA_VISIBLE_DEVICES names them
+    gpu_models: list[str] = []
+    gpu_memory_bytes: list[int] = []
+    transfer_port: int = 0
+    metrics_port: int = 0
+    pid: int = 0
+    temp_dir: str = ""
+    started_at: float = 0.0
+
+
+class NodeLoad(Struct, array_like=True):
+    """What a node has left."""
+
+    free: Capacity
+    # What it would have left without task leases, which end by themselves or can be recalled.
+    uncommitted: Capacity
+    draining: bool = False

@@ -1,0 +1,111 @@
+"""A cluster's settings, and the limits that are not settings."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+KIB = 2**10
+MIB = 2**20
+GIB = 2**30
+
+MAX_FRAME_BYTES = GIB
+MAX_INLINE_ARGS_BYTES = 100 * KIB
+MAX_NAME_CHARS = 4096
+MAX_UNPROVEN_CONNECTIONS = 1024
+HANDSHAKE_TIMEOUT_S = 10.0
+CONNECT_TIMEOUT_S = 5.0
+DEFAULT_TASK_MAX_RETRIES = 3
+DEFAULT_HEAD_PORT = 6379
+DEFAULT_CLIENT_PORT = 10001
+DEFAULT_DASHBOARD_PORT = 8265
+
+_Count = Annotated[int, Meta(ge=0)]
+_Positive = Annotated[int, Meta(gt=0)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Settings(Struct, frozen=True):
+    """Set on the head, which hands them to every process. Names are Ray's where Ray has one."""
+
+    # Share of a node that is filled before work goes to other nodes.
+    scheduler_spread_threshold: _Share = 0.5
+    # Keep work that needs no GPU off GPU nodes while other nodes have room.
+    scheduler_avoid_gpu_nodes: bool = True
+    # Ask for a worker on the node that holds most of a task's arguments.
+    locality_aware_leasing_enabled: bool = True
+    # How long a caller keeps an idle worker. With 0, each task is scheduled anew.
+    worker_lease_timeout_milliseconds: _Count = 20
+    # Fail work that no node can fit after this long. With 0, it waits for a node to be added.
+    infeasible_timeout_ms: _Count = 0
+    # Idle workers beyond one for each CPU end after this long.
+    idle_worker_killing_time_threshold_ms: _Count = 1000
+
+    # Results and `put` values larger than this go to the object store.
+    max_direct_call_object_size: _Count = 100 * KIB
+    # Write objects to disk when the store is full.
+    automatic_object_spilling_enabled: bool = True
+    # JSON of the form {"type": "filesystem", "params": {"directory_path": ...}}.
+    object_spilling_config: str = ""
+    # Share of a disk beyond which nothing more is written to it.
+    local_fs_capacity_threshold: _Share = 0.95
+    # Threads that spill and restore.
+    max_io_workers: _Positive = 4
+    # Pause before a source that could not be reached is tried again.
+    object_timeout_milliseconds: _Positive = 100
+    # Warn when no source of an object has answered for this long.
+    fetch_warn_timeout_milliseconds: _Positive = 60_000
+    # Raise ObjectFetchTimedOutError when no source has answered for this long.
+    fetch_fail_timeout_milliseconds: _Positive = 600_000
+    # Share of a node's memory at which a worker is killed.
+    memory_usage_threshold: _Share = 0.95
+    # How often memory is checked. With 0, never.
+    memory_monitor_refresh_ms: _Count = 250
+
+    # Keep finished tasks, so that their lost results can be rebuilt.
+    lineage_pinning_enabled: bool = True
+    # Most bytes of finished tasks that one process keeps for that.
+    max_lineage_bytes: _Count = GIB
+    # Pause before a failed task runs again.
+    task_retry_delay_ms: _Count = 0
+    # How long a new node is spared health checks.
+    health_check_initial_delay_ms: _Count = 5000
+    # Time between a node's heartbeats.
+    health_check_period_ms: _Positive = 1000
+    # Missed heartbeats after which a node is dead.
+    health_check_failure_threshold: _Positive = 15
+    # How long a restarted head waits for its nodes before it declares any dead.
+    head_restart_grace_ms: _Count = 30_000
+    # How long a node waits for a lost head before it exits.
+    head_reconnect_timeout_ms: _Positive = 3_600_000
+
+    # Finished task attempts that each process remembers for the state API.
+    task_history_size: _Count = 10_000
+    # How often application metrics are sent to the node.
+    metrics_report_interval_ms: _Positive = 5000
+
+
+def load_settings(
+    overrides: Mapping[str, Any] | None = None, environ: Mapping[str, str] = os.environ
+) -> Settings:
+    """Defaults, then RAY_<name> and SHOAL_<name> variables, then `overrides`."""
+    values: dict[str, Any] = {}
+    for name in Settings.__struct_fields__:
+        for prefix in ("RAY_", "SHOAL_"):
+            if prefix + name in environ:
+                values[name] = environ[prefix + name]
+    for name, value in (overrides or {}).items():
+        if name not in Settings.__struct_fields__:
+            warnings.warn(f"The setting {name!r} has no counterpart in Shoal.", stacklevel=3)
+        else:
+            values[name] = json.dumps(value) if isinstance(value, dict) else value
+    try:
+        return msgspec.convert(values, Settings, strict=False) if values else Settings()
+    except msgspec.ValidationError as error:
+        raise ValueError(f"Invalid setting: {error}") from None

@@ -1,0 +1,91 @@
+"""What is constant about a job, a function, an actor and a placement group."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from shoal.model.ids import ObjectId, ProcessId
+from shoal.model.resources import Demand
+from shoal.model.values import Value
+
+STREAMING = -1  # as `num_returns`
+DYNAMIC = -2
+UNLIMITED = -1  # as a number of retries or restarts
+SYSTEM_GROUP = "_ray_system"
+
+
+class JobSpec(Struct, frozen=True):
+    id: ProcessId
+    namespace: str
+    sys_path: list[str] = []
+    cwd: str = ""
+    log_to_driver: bool = True
+    pid: int = 0
+    entrypoint: str = ""
+    submission_id: str = ""
+    runtime_env: str = ""
+
+
+class Scope(Struct, frozen=True, array_like=True, cache_hash=True):
+    """What running code hands down to the tasks and actors that it starts."""
+
+    runtime_env: str = ""  # canonical JSON, or empty
+    depth: int = 0
+    group_id: bytes | None = None  # the placement group that captures them
+
+
+class TaskSpec(Struct, frozen=True, array_like=True, cache_hash=True):
+    """A function or a method with its options: sent once a connection, then named by a slot."""
+
+    name: str
+    target: str  # a method's name, or a function's qualified name
+    code_id: bytes = b""  # empty for a method
+    demand: Demand = Demand()
+    scope: Scope = Scope()
+    num_returns: int = 1
+    max_retries: int = 0
+    retry_exceptions: bool | bytes = False  # or a pickled tuple of classes
+    max_calls: int = 0
+    backpressure: int = 0  # how far a generator may run ahead; 0 is no limit
+    concurrency_group: str = ""
+    record: bool = True
+
+
+# A top-level reference among the arguments: its position or keyword, its id and its value.
+Dependency = tuple[int | str, ObjectId, Value]
+
+
+class ActorSpec(Struct, frozen=True):
+    id: ObjectId
+    job_id: ProcessId
+    class_name: str
+    code_id: bytes
+    interface: bytes  # what a handle needs; opaque to the head
+    demand: Demand = Demand()
+    scope: Scope = Scope()
+    name: str = ""
+    namespace: str = ""
+    detached: bool = False
+    max_restarts: int = 0
+    max_concurrency: int = 1
+    concurrency_groups: dict[str, int] = {}
+    is_async: bool = False
+
+
+class Constructor(Struct, frozen=True):
+    """An actor's arguments, once they are all computed."""
+
+    args: Value
+    dependencies: list[Dependency] = []
+
+
+class GroupSpec(Struct, frozen=True):
+    id: ObjectId
+    job_id: ProcessId
+    bundles: list[Demand]
+    strategy: str = "PACK"
+    name: str = ""
+    namespace: str = ""
+    detached: bool = False
+    # The group ends with this actor if it is a detached one, and otherwise with the job.
+    creator_actor: ObjectId | None = None

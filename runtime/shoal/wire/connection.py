@@ -1,0 +1,169 @@
+"""A link over a non-blocking socket."""
+
+from __future__ import annotations
+
+import select
+import socket
+from typing import TYPE_CHECKING, Any
+
+from shoal.wire.frames import FrameError, decode_frames, encode_frames
+from shoal.wire.handshake import Handshake, HandshakeError
+from shoal.wire.host import Receiver, Timer
+
+if TYPE_CHECKING:
+    from shoal.wire.loop import Loop
+    from shoal.wire.tls import TlsLayer
+
+_SEND_BUFFER_BYTES = 4 * 2**20  # the kernel lowers this to what it allows
+_READABLE = select.EPOLLIN | select.EPOLLHUP | select.EPOLLERR
+_NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
+
+
+class Connection:
+    __slots__ = (
+        "peer", "closed", "established", "receiver", "deadline", "sock",
+        "_loop", "_handshake", "_tls", "_outbox", "_unsent", "_partial", "_broken",
+    )  # fmt: skip
+
+    def __init__(
+        self, loop: Loop, peer: bytes, receiver: Receiver, handshake: Handshake | None
+    ) -> None:
+        self.peer = peer
+        self.closed = False
+        self.established = handshake is None
+        self.receiver = receiver
+        self.deadline: Timer | None = None
+        self.sock: socket.socket | None = None
+        self._loop = loop
+        self._handshake = handshake
+        self._tls: TlsLayer | None = None
+        self._outbox: list[Any] = []
+        self._unsent = bytearray()
+        self._partial = bytearray()
+        self._broken = False
+
+    def attach(self, sock: socket.socket, server_side: bool) -> None:
+        self.sock = sock
+        sock.setblocking(False)
+        if sock.family == socket.AF_UNIX:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+        else:
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Keeps an idle connection in the tables of NATs, and finds hosts that vanished.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 120)
+        self._loop.watch(sock.fileno(), self._on_event)
+        if context := self._loop.credentials.tls_for(sock, server_side):
+            from shoal.wire.tls import TlsLayer
+
+            self._tls = TlsLayer(context, server_side)
+        if self._handshake is not None:
+            self._write(self._handshake.opening)
+
+    @property
+    def backlog_bytes(self) -> int:
+        return len(self._unsent)
+
+    def send(self, message: Any) -> None:
+        if not self._outbox:
+            if self.closed:
+                return
+            self._loop.dirty.append(self)
+        self._outbox.append(message)
+
+    def flush(self) -> None:
+        if self._outbox and self.established:
+            outbox, self._outbox = self._outbox, []
+            try:
+                self._write(encode_frames(outbox))
+            except (FrameError, UnicodeEncodeError, OverflowError) as error:
+                self.close(f"a message could not be sent: {error}")
+
+    def close(self, reason: str = "closed") -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self.flush()
+        self._outbox = []
+        self._unsent.clear()
+        self._broken = True
+        if self.sock is not None:
+            self._loop.unwatch(self.sock.fileno())
+            self.sock.close()
+        self._loop.on_connection_closed(self, reason)
+
+    def _write(self, data: bytes) -> None:
+        if self._tls is not None:
+            data = self._tls.encrypt(data)
+        if self._broken or not data:
+            return
+        if self._unsent:
+            self._unsent += data
+            return
+        sent = self._try_send(data)
+        if sent < len(data):
+            self._unsent += memoryview(data)[sent:]
+            self._loop.want_writable(self.sock.fileno(), True)  # type: ignore[union-attr]
+
+    def _try_send(self, data: bytes | bytearray) -> int:
+        try:
+            return self.sock.send(data, _NO_SIGPIPE)  # type: ignore[union-attr]
+        except BlockingIOError:
+            return 0
+        except OSError:
+            # The reading side closes the link, once it has what the peer sent before it went.
+            self._broken = True
+            return len(data)
+
+    def write_backlog(self) -> None:
+        if self._unsent:
+            del self._unsent[: self._try_send(self._unsent)]
+            if not self._unsent:
+                self._loop.want_writable(self.sock.fileno(), False)  # type: ignore[union-attr]
+
+    def _on_event(self, events: int) -> None:
+        if events & select.EPOLLOUT:
+            self.write_backlog()
+        if not events & _READABLE:
+            return
+        scratch = self._loop.scratch
+        messages: list[Any] = []
+        try:
+            size = self.sock.recv_into(scratch)  # type: ignore[union-attr]
+            if not size:
+                self.close("the peer hung up")
+                return
+            data = scratch[:size]
+            if self._tls is not None:
+                data = memoryview(self._tls.decrypt(data))
+                self._write(b"")
+            if self._partial or not self.established:
+                self._partial += data
+                self._read_partial(messages)
+            elif (used := decode_frames(data, messages)) < len(data):
+                self._partial += data[used:]
+        except BlockingIOError:
+            return
+        except (OSError, FrameError) as error:
+            self.close(getattr(error, "strerror", None) or str(error))
+            return
+        if messages:
+            self.receiver.on_messages(self, messages)
+
+    def _read_partial(self, messages: list[Any]) -> None:
+        partial = self._partial
+        while (handshake := self._handshake) is not None:
+            needed = handshake.needed
+            if len(partial) < needed:
+                return
+            self._write(handshake.step(bytes(partial[:needed])))
+            del partial[:needed]
+            if handshake.refusal:
+                raise HandshakeError(handshake.refusal)
+            if not handshake.needed:
+                self._handshake, self.peer, self.established = None, handshake.peer, True
+                self._loop.on_connection_established(self)
+                self.flush()
+        with memoryview(partial) as view:
+            used = decode_frames(view, messages)
+        del partial[:used]

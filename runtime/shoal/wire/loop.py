@@ -1,0 +1,259 @@
+"""The event loop: the real `Host`.
+
+asyncio would cost more to import than a whole start may take, and several times the budget of a
+call to run. The head and the agent call `run`; in a driver or a worker, threads take turns at
+`wait` and `dispatch`.
+"""
+
+from __future__ import annotations
+
+import errno
+import heapq
+import os
+import select
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from shoal.model import ids
+from shoal.model.settings import MAX_UNPROVEN_CONNECTIONS
+from shoal.wire import sockets
+from shoal.wire.connection import Connection
+from shoal.wire.credentials import Credentials
+from shoal.wire.handshake import ClientHandshake, ServerHandshake
+from shoal.wire.host import HEAD_ID, Address, Receiver
+
+_READ_BYTES = 256 * 1024
+_ACCEPT_PAUSE_S = 0.1
+_DIAL_TIMEOUT_S = 10.0
+_LONGEST_WAIT_S = 3600.0
+
+Callback = Callable[[], object]
+
+
+class ScheduledCall:
+    __slots__ = ("callback",)
+
+    def __init__(self, callback: Callback) -> None:
+        self.callback: Callback | None = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Loop:
+    def __init__(self, own_id: bytes, credentials: Credentials) -> None:
+        self.own_id = own_id
+        self.credentials = credentials
+        self.scratch = memoryview(bytearray(_READ_BYTES))
+        self.dirty: list[Connection] = []
+        self.soon: deque[Callback] = deque()
+        # When the thread in `wait` will wake by itself; 0 while there is none.
+        self.asleep_until = 0.0
+        self._node_id = ids.node_of(own_id) if own_id not in (HEAD_ID, b"") else None
+        self._epoll = select.epoll()
+        self.poll = self._epoll.poll
+        self._watchers: dict[int, Callable[[int], object]] = {}
+        self._timers: list[tuple[float, int, ScheduledCall]] = []
+        self._timer_count = 0
+        self._connections: set[Connection] = set()
+        self._unproven: dict[Connection, None] = {}
+        self._listeners: list[socket.socket] = []
+        self._running = True
+        # As a file object it stays safe to write to, from any thread, after it is closed.
+        self._wakeup = open(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", 0)  # noqa: SIM115
+        self.watch(self._wakeup.fileno(), lambda _: self._wakeup.read(8))
+
+    now = staticmethod(time.monotonic)
+    wall_time = staticmethod(time.time)
+
+    # Callbacks
+
+    def call_later(self, delay_s: float, callback: Callback) -> ScheduledCall:
+        call, when = ScheduledCall(callback), time.monotonic() + delay_s
+        self._timer_count += 1
+        heapq.heappush(self._timers, (when, self._timer_count, call))
+        if when < self.asleep_until:
+            self.asleep_until = when
+            self.wake()
+        return call
+
+    def call_soon(self, callback: Callback) -> None:
+        self.soon.append(callback)
+
+    def call_from_thread(self, callback: Callback) -> None:
+        """Takes no lock, so it is safe in a finalizer and in a signal handler too."""
+        self.soon.append(callback)
+        self.wake()
+
+    def wake(self) -> None:
+        try:
+            self._wakeup.write(b"\1\0\0\0\0\0\0\0")
+        except (OSError, ValueError):
+            pass
+
+    # Files and sockets
+
+    def watch(self, fd: int, on_event: Callable[[int], object]) -> None:
+        """`on_event` gets the epoll mask. It may be called when there is nothing to read."""
+        self._watchers[fd] = on_event
+        self._epoll.register(fd, select.EPOLLIN)
+
+    def unwatch(self, fd: int) -> None:
+        if self._watchers.pop(fd, None) is not None:
+            self._epoll.unregister(fd)
+
+    def want_writable(self, fd: int, wanted: bool) -> None:
+        self._epoll.modify(fd, select.EPOLLIN | (select.EPOLLOUT if wanted else 0))
+
+    def serve(self, listener: socket.socket, receiver: Receiver) -> None:
+        listener.setblocking(False)
+        self._listeners.append(listener)
+        self.watch(listener.fileno(), partial(self._accept, listener, receiver))
+
+    def adopt(self, sock: socket.socket, peer: bytes, receiver: Receiver) -> Connection:
+        """A link over an inherited socket, whose other end needs no proof."""
+        connection = Connection(self, peer, receiver, None)
+        self._connections.add(connection)
+        connection.attach(sock, server_side=False)
+        return connection
+
+    def connect(
+        self, peer: bytes, receiver: Receiver, address: Address | None = None
+    ) -> Connection:
+        handshake = ClientHandshake(self.credentials.token, self.own_id, peer)
+        connection = Connection(self, peer, receiver, handshake)
+        self._connections.add(connection)
+        # A worker may hold its GIL for minutes before it answers, so only the head has a deadline.
+        if address is not None:
+            connection.deadline = self.call_later(
+                _DIAL_TIMEOUT_S, partial(connection.close, "it did not answer")
+            )
+            if sockets.is_ip(address[0]):
+                self._dial(connection, address)
+            else:
+                look_up = partial(self._look_up, connection, address)
+                threading.Thread(target=look_up, name="shoal-dns", daemon=True).start()
+        elif ids.node_of(peer) == self._node_id:
+            self._dial(connection, sockets.local_name(peer))
+        else:
+            self._dial(connection, (ids.ip_of(peer), ids.port_of(peer)))
+        return connection
+
+    def _look_up(self, connection: Connection, address: Address) -> None:
+        try:
+            resolved = sockets.resolve(address[0]), address[1]
+        except (OSError, UnicodeError) as error:
+            self.call_from_thread(partial(connection.close, f"its name is unknown ({error})"))
+        else:
+            self.call_from_thread(partial(self._dial, connection, resolved))
+
+    def _dial(self, connection: Connection, target: Address | bytes) -> None:
+        if connection.closed:
+            return
+        try:
+            sock = socket.socket(
+                socket.AF_UNIX if isinstance(target, bytes) else sockets.family_of(target[0])
+            )
+        except OSError as error:
+            connection.close(str(error))
+            return
+        sock.setblocking(False)
+        if (code := sock.connect_ex(target)) in (0, errno.EINPROGRESS):
+            connection.attach(sock, server_side=False)
+            return
+        sock.close()
+        if code == errno.EAGAIN:  # its backlog is full
+            self.call_later(_ACCEPT_PAUSE_S, partial(self._dial, connection, target))
+        else:
+            connection.close(os.strerror(code))
+
+    def _accept(self, listener: socket.socket, receiver: Receiver, _events: int) -> None:
+        try:
+            sock, _ = listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError:  # out of descriptors: without a pause this would spin
+            fd, resume = listener.fileno(), self._watchers[listener.fileno()]
+            self.unwatch(fd)
+            self.call_later(_ACCEPT_PAUSE_S, partial(self.watch, fd, resume))
+            return
+        # Silent strangers are pushed out by number and not by time: an honest caller may be
+        # holding its GIL for as long as it likes.
+        if len(self._unproven) >= MAX_UNPROVEN_CONNECTIONS:
+            next(iter(self._unproven)).close("too many connections have not proved the token")
+        handshake = ServerHandshake(self.credentials.token, self.own_id)
+        connection = Connection(self, b"", receiver, handshake)
+        self._connections.add(connection)
+        self._unproven[connection] = None
+        connection.attach(sock, server_side=True)
+
+    def on_connection_established(self, connection: Connection) -> None:
+        self._unproven.pop(connection, None)
+        if connection.deadline is not None:
+            connection.deadline.cancel()
+
+    def on_connection_closed(self, connection: Connection, reason: str) -> None:
+        self._connections.discard(connection)
+        stranger = connection in self._unproven
+        self.on_connection_established(connection)
+        if not stranger:
+            self.soon.append(partial(connection.receiver.on_closed, connection, reason))
+
+    # Turning
+
+    def timeout_s(self, now: float) -> float:
+        """How long a wait may last."""
+        if self.soon or self.dirty:
+            return 0.0
+        timers = self._timers
+        while timers and timers[0][2].callback is None:
+            heapq.heappop(timers)
+        return max(timers[0][0] - now, 0.0) if timers else _LONGEST_WAIT_S
+
+    def dispatch(self, events: list[tuple[int, int]]) -> None:
+        watchers = self._watchers
+        for fd, mask in events:
+            if (on_event := watchers.get(fd)) is not None:
+                on_event(mask)
+        timers = self._timers
+        if timers and timers[0][0] <= (now := time.monotonic()):
+            while timers and timers[0][0] <= now:
+                if (callback := heapq.heappop(timers)[2].callback) is not None:
+                    callback()
+        if self.soon or self.dirty:
+            self.flush()
+
+    def flush(self) -> None:
+        soon, dirty = self.soon, self.dirty
+        while soon or dirty:
+            while soon:
+                soon.popleft()()
+            while dirty:
+                dirty.pop(0).flush()
+
+    def run(self) -> None:
+        while self._running:
+            self.dispatch(self.poll(self.timeout_s(time.monotonic())))
+
+    def stop(self) -> None:
+        self._running = False
+
+    def close(self) -> None:
+        """Also safe in a forked child: it closes descriptors and leaves the epoll set alone."""
+        for connection in self._connections:
+            connection.closed, connection.established = True, False
+            if connection.sock is not None:
+                connection.sock.close()
+        for listener in self._listeners:
+            listener.close()
+        self._connections.clear()
+        self._watchers.clear()
+        self._timers.clear()
+        self.soon.clear()
+        self.dirty.clear()
+        self._epoll.close()
+        self._wakeup.close()

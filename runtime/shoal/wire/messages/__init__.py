@@ -1,0 +1,14 @@
+"""Every message of the internal protocol. A change to one raises `WIRE_VERSION`."""
+
+from __future__ import annotations
+
+from typing import Any, Union
+
+from shoal.wire.messages.base import Message
+
+
+def _kinds(parent: type) -> list[type]:
+    return [kind for child in parent.__subclasses__() for kind in _kinds(child) or [child]]
+
+
+ALL_MESSAGES: Any = list[Union[tuple(_kinds(Message))]]  # type: ignore[misc,valid-type]  # noqa: UP007

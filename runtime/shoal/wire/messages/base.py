@@ -1,0 +1,9 @@
+"""What all messages share."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class Message(Struct, array_like=True, omit_defaults=True, gc=False):
+    """Each subclass has an integer tag of its own, from its module's range."""

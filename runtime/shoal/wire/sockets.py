@@ -1,0 +1,71 @@
+"""Addresses and listening sockets."""
+
+from __future__ import annotations
+
+import socket
+
+from shoal.wire.host import Address
+
+LOOPBACK = "127.0.0.1"
+_BACKLOG = 4096
+
+
+def parse_address(text: str, default_port: int) -> Address:
+    """Reads `host`, `host:port` and `[v6]:port`."""
+    host, colon, port = text.rpartition(":")
+    if not colon or text.endswith("]"):
+        host, port = text, str(default_port)
+    host = host.strip("[]")
+    if not host or not port.isdecimal() or not 0 < int(port) < 65536 or "/" in host:
+        raise ValueError(f"{text!r} is not an address. Write it as HOST:PORT.")
+    return host, int(port)
+
+
+def format_address(host: str, port: int | str) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def family_of(ip: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in ip else socket.AF_INET
+
+
+def is_ip(host: str) -> bool:
+    try:
+        socket.inet_pton(family_of(host), host)
+    except OSError:
+        return False
+    return True
+
+
+def resolve(host: str) -> str:
+    """May block. Prefers IPv4, where `localhost` has both."""
+    if is_ip(host):
+        return host
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return str(min(found, key=lambda row: row[0] != socket.AF_INET)[4][0])
+
+
+def local_name(peer_id: bytes, purpose: str = "link") -> bytes:
+    """An abstract Unix socket: it leaves no file behind, and no long path can break it."""
+    return f"\0shoal-{purpose}-{peer_id[:8].hex()}".encode()
+
+
+def listen_tcp(ip: str, port: int = 0) -> socket.socket:
+    sock = socket.socket(family_of(ip))
+    try:
+        if port:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.bind((ip, port))
+        sock.listen(_BACKLOG)
+    except OSError as error:
+        sock.close()
+        where = format_address(ip, port)
+        raise OSError(error.errno, f"Cannot listen on {where}: {error.strerror}") from None
+    return sock
+
+
+def listen_local(name: bytes) -> socket.socket:
+    sock = socket.socket(socket.AF_UNIX)
+    sock.bind(name)
+    sock.listen(_BACKLOG)
+    return sock
