@@ -1,0 +1,91 @@
+"""The limits that cgroups, v1 or v2, put on this process.
+
+A limit on any ancestor binds too, so the tightest one on the way up counts. In a container only
+some of the directories on that way exist: its own cgroup is mounted as the root.
+"""
+
+from __future__ import annotations
+
+import os
+
+from msgspec import Struct
+
+_V1_UNLIMITED_BYTES = 2**62
+
+
+class MemoryCgroup(Struct, frozen=True):
+    directory: str
+    is_v2: bool
+
+    def limit_bytes(self) -> int | None:
+        limit = self._number("memory.max" if self.is_v2 else "memory.limit_in_bytes")
+        return limit if limit and limit < _V1_UNLIMITED_BYTES else None
+
+    def used_bytes(self) -> int | None:
+        """Without the file cache, which the kernel drops before it kills. Shared memory counts."""
+        used = self._number("memory.current" if self.is_v2 else "memory.usage_in_bytes")
+        if used is None:
+            return None
+        prefix = "" if self.is_v2 else "total_"
+        cache = (f"{prefix}inactive_file ", f"{prefix}active_file ")
+        for line in read_text(f"{self.directory}/memory.stat").splitlines():
+            if line.startswith(cache):
+                used -= int(line.split()[1])
+        return max(used, 0)
+
+    def _number(self, name: str) -> int | None:
+        return _to_number(read_text(f"{self.directory}/{name}"))
+
+
+def cpu_limit(root: str = "/") -> float | None:
+    """The CPU quota, fraction included, or None if there is none."""
+    limits = []
+    for directory, is_v2 in _directories("cpu", root):
+        if is_v2:
+            quota_text, _, period_text = read_text(f"{directory}/cpu.max").partition(" ")
+        else:
+            quota_text = read_text(f"{directory}/cpu.cfs_quota_us")
+            period_text = read_text(f"{directory}/cpu.cfs_period_us")
+        quota, period = _to_number(quota_text), _to_number(period_text)
+        if quota and period:
+            limits.append(quota / period)
+    return min(limits, default=None)
+
+
+def memory_cgroup(root: str = "/") -> MemoryCgroup | None:
+    """The cgroup with the tightest memory limit, or None if none has one."""
+    cgroups = [MemoryCgroup(*place) for place in _directories("memory", root)]
+    # Of two equal limits the outer one is reached first, as it counts the inner one's use too.
+    limited = [(limit, cgroup) for cgroup in reversed(cgroups) if (limit := cgroup.limit_bytes())]
+    return min(limited, key=lambda entry: entry[0])[1] if limited else None
+
+
+def read_text(path: str) -> str:
+    """A small kernel file, or nothing if it is absent or unreadable."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def _directories(controller: str, root: str) -> list[tuple[str, bool]]:
+    """This process's cgroup and its ancestors, innermost first, and whether each is v2."""
+    base = os.path.join(root, "sys/fs/cgroup")
+    mount, path, is_v2 = base, "", True
+    for line in read_text(os.path.join(root, "proc/self/cgroup")).splitlines():
+        controllers, _, own_path = line.partition(":")[2].partition(":")
+        if controller in controllers.split(","):
+            mount, path, is_v2 = f"{base}/{controllers}", own_path, False
+            if not os.path.isdir(mount):
+                mount = f"{base}/{controller}"
+            break
+        if not controllers:
+            path = own_path
+    parts = [part for part in path.split("/") if part and part != ".."]
+    return [("/".join([mount, *parts[:depth]]), is_v2) for depth in range(len(parts), -1, -1)]
+
+
+def _to_number(text: str) -> int | None:
+    """None for "max" and for -1, which both mean no limit."""
+    return int(text) if text.strip().isdecimal() else None

@@ -1,0 +1,1 @@
+"""Where work goes. Pure policy: no socket, thread or clock."""
