@@ -1,0 +1,1 @@
+"""A node's object store, and the client through which its processes use it."""

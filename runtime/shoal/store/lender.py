@@ -1,0 +1,187 @@
+"""The sending end of transfers.
+
+A node that is already sending a large object points the next puller at the one before it, which
+passes the bytes on as they arrive. A broadcast is thus a chain in which each node sends about once.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Callable
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
+
+from shoal.model.settings import MIB
+from shoal.store import stream
+from shoal.store.disk import STEP_BYTES, DamagedError, read_extent
+from shoal.store.doorway import Breaker, Doorway
+from shoal.store.filling import Filling, bounce_buffers
+from shoal.store.loader import Loader
+from shoal.store.space import Space
+from shoal.store.stream import Stream
+from shoal.store.table import Extent, Slot
+
+if TYPE_CHECKING:
+    from shoal.store.mapping import ArenaMapping
+    from shoal.wire.loop import Loop
+
+CHAIN_ABOVE_BYTES = 8 * MIB
+_UNSEALED_POLL_S = 0.002
+
+
+class _Loan:
+    """One request. The loop fills it in, and its connection's thread serves it."""
+
+    def __init__(self, request: bytes, breaker: Breaker) -> None:
+        self.key, self.size_bytes, self.puller, self.insists = stream.REQUEST.unpack(request)
+        self.breaker = breaker
+        self.decided: SimpleQueue[tuple[bytes, bytes]] = SimpleQueue()
+        self.slot: Slot | None = None
+        self.arena: ArenaMapping | None = None
+        self.filling: Filling | None = None
+        self.extent: Extent | None = None
+        self.ended = False
+        self.sent = False
+        self.damage = ""
+
+
+class Lender:
+    def __init__(
+        self,
+        loop: Loop,
+        listener: socket.socket,
+        space: Space,
+        loader: Loader,
+        is_unsealed: Callable[[bytes], bool],
+    ) -> None:
+        self._loop = loop
+        self._space = space
+        self._loader = loader
+        self._is_unsealed = is_unsealed
+        self._loans: dict[bytes, set[_Loan]] = {}
+        self._chain_ends: dict[bytes, bytes] = {}
+        self._doorway = Doorway(loop, listener, self._serve)
+
+    def on_node_died(self, node_id: bytes) -> None:
+        for loans in self._loans.values():
+            for loan in loans:
+                if loan.puller == node_id:
+                    loan.breaker.trip()
+
+    def close(self) -> None:
+        self._doorway.close()
+
+    # On the loop
+
+    def _decide(self, loan: _Loan, deadline: float) -> None:
+        if loan.ended or self._space.closed:
+            return
+        key, entry = loan.key, self._space.table.entries.get(loan.key)
+        filling = self._loader.filling_of(key) if entry is None else None
+        held = entry if filling is None else filling.slot
+        if held is None and (self._is_unsealed(key) or self._loader.is_loading(key)):
+            # A result's reply may overtake its seal, and a chain may overtake a claim for room.
+            if self._loop.now() < deadline:
+                self._loop.call_later(_UNSEALED_POLL_S, partial(self._decide, loan, deadline))
+            else:
+                loan.decided.put((stream.LATER if self._is_unsealed(key) else stream.MISSING, b""))
+            return
+        if held is None or held.size_bytes != loan.size_bytes:
+            loan.decided.put((stream.MISSING, b""))
+            return
+        if loan.size_bytes > CHAIN_ABOVE_BYTES:
+            before = self._chain_ends.get(key, loan.puller)
+            self._chain_ends[key] = loan.puller
+            if before != loan.puller and not loan.insists:
+                loan.decided.put((stream.ELSEWHERE, before))
+                return
+        if entry is not None:
+            loan.slot, loan.extent = entry.slot, entry.extent
+        elif filling is not None:
+            loan.slot, loan.filling = filling.slot, filling
+        if loan.slot is not None:
+            self._space.table.pin(loan.slot)
+            loan.arena = self._space.arena.mapping
+        self._loans.setdefault(key, set()).add(loan)
+        loan.decided.put((stream.SENDING, b""))
+
+    def _end(self, loan: _Loan) -> None:
+        loan.ended = True
+        if loan.sent:
+            self._space.totals.sent_bytes += loan.size_bytes
+        if loan.slot is not None:
+            self._space.unpin(loan.slot)
+        if loan.damage:
+            self._loader.on_damaged(loan.key, loan.slot or loan.extent, loan.damage)
+        loans = self._loans.get(loan.key, set())
+        loans.discard(loan)
+        if not loans:
+            self._loans.pop(loan.key, None)
+            self._chain_ends.pop(loan.key, None)
+
+    # On a connection's thread
+
+    def _serve(self, sock: socket.socket, breaker: Breaker) -> None:
+        puller = Stream(sock, stream.IDLE_S)
+        while True:
+            loan = _Loan(puller.receive(stream.REQUEST.size), breaker)
+            deadline = self._loop.now() + stream.ANSWER_WITHIN_S
+            self._space.from_thread(partial(self._decide, loan, deadline))
+            try:
+                self._answer(puller, loan)
+            except DamagedError as error:
+                loan.damage = str(error)
+                return
+            except Empty:
+                return
+            finally:
+                self._space.from_thread(partial(self._end, loan))
+
+    def _answer(self, puller: Stream, loan: _Loan) -> None:
+        status, other_node = loan.decided.get(timeout=stream.IDLE_S)
+        # Only bytes that are flowing are passed on, so two pullers never wait for each other.
+        if loan.filling and loan.filling.wait_beyond(-1, stream.ANSWER_WITHIN_S) is None:
+            status = stream.MISSING
+        puller.send(stream.ANSWER.pack(status, other_node))
+        if status != stream.SENDING:
+            return
+        if loan.slot is not None:
+            _send_slot(puller, loan, loan.slot.place)
+        elif loan.extent is not None:
+            for data in read_extent(loan.extent, bounce_buffers(loan.size_bytes, STEP_BYTES)):
+                puller.send(data)
+        if puller.receive(1) != stream.RECEIVED:
+            raise ConnectionError("the puller is out of step")
+        if loan.filling and not loan.filling.wait_until_sound(stream.IDLE_S):
+            raise ConnectionError("the source of this node failed")
+        loan.sent = True
+        puller.send(stream.SOUND)
+
+
+def _send_slot(puller: Stream, loan: _Loan, place: int | str) -> None:
+    if isinstance(place, int):
+        assert loan.arena is not None
+        _send_range(puller, loan, loan.arena.fd, place)
+        return
+    try:
+        fd = os.open(place, os.O_RDONLY)
+        try:
+            _send_range(puller, loan, fd, 0)
+        finally:
+            os.close(fd)
+    except (FileNotFoundError, EOFError):
+        raise DamagedError(f"its file {place} is missing or has been cut short") from None
+
+
+def _send_range(puller: Stream, loan: _Loan, fd: int, offset: int) -> None:
+    sent_bytes = 0
+    while sent_bytes < loan.size_bytes:
+        ready_bytes: int | None = loan.size_bytes
+        if loan.filling is not None:
+            ready_bytes = loan.filling.wait_beyond(sent_bytes, stream.IDLE_S)
+        if ready_bytes is None:
+            raise ConnectionError("the source of this node failed")
+        puller.send_file(fd, offset + sent_bytes, ready_bytes - sent_bytes)
+        sent_bytes = ready_bytes

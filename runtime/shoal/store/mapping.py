@@ -1,0 +1,213 @@
+"""Shared memory in this process's address space, and the buffers that keep it there.
+
+This calls libc because `mmap.mmap` holds a descriptor for each mapping, cannot align one to a huge
+page, and holds the GIL while it copies or advises.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import mmap
+import os
+import weakref
+from collections.abc import Callable
+from ctypes import c_int, c_int64, c_size_t, c_ssize_t, c_void_p
+
+from shoal.model.settings import KIB
+from shoal.store.allocator import CHUNK_BYTES
+
+_MAP_FIXED = 0x10
+_MAP_NORESERVE = 0x4000
+_MADV_POPULATE_READ = 22
+_MADV_COLLAPSE = 25
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+_MAP_FAILED = c_void_p(-1).value
+_RELEASE_GIL_BYTES = 256 * KIB
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_int64]
+_libc.mmap.restype = c_void_p
+_libc.munmap.argtypes = [c_void_p, c_size_t]
+_libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
+
+
+class _PyBuffer(ctypes.Structure):
+    _fields_ = [("address", c_void_p), ("rest", c_ssize_t * 15)]
+
+
+_get_buffer = ctypes.PYFUNCTYPE(c_int, ctypes.py_object, c_void_p, c_int)(
+    ("PyObject_GetBuffer", ctypes.pythonapi)
+)
+_release_buffer = ctypes.PYFUNCTYPE(None, c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
+
+
+def address_of(data: bytes | memoryview) -> int:
+    """Where contiguous bytes lie. `from_buffer` would refuse read-only ones."""
+    buffer = _PyBuffer()
+    _get_buffer(data, ctypes.byref(buffer), 0)
+    address: int = buffer.address or 0
+    _release_buffer(ctypes.byref(buffer))
+    return address
+
+
+def _map(address: int | None, size_bytes: int, access: int, flags: int, fd: int, start: int) -> int:
+    mapped: int = _libc.mmap(address, size_bytes, access, flags, fd, start)
+    if mapped == _MAP_FAILED:
+        code = ctypes.get_errno()
+        raise OSError(code, f"Cannot map {size_bytes} bytes: {os.strerror(code)}")
+    return mapped
+
+
+class _Exporter(ctypes.Array):  # type: ignore[type-arg]
+    """What a view's memory belongs to, as far as Python knows: it dies with the last slice.
+
+    One type of nominal length serves every size, since making a type costs more than a whole fetch.
+    """
+
+    _type_ = ctypes.c_ubyte
+    _length_ = 2**46
+    __slots__ = ("holds",)
+    holds: object
+
+    def __reduce__(self) -> str:
+        raise TypeError("A buffer of the object store cannot be pickled by itself")
+
+
+class _PinExporter(_Exporter):
+    __slots__ = ("slot", "on_release")
+    slot: int
+    on_release: Callable[[int], None]
+
+    def __del__(self) -> None:
+        self.on_release(self.slot)
+
+
+def _view(address: int, size_bytes: int, holds: object) -> memoryview:
+    exporter = _Exporter.from_address(address)
+    exporter.holds = holds
+    return memoryview(exporter).cast("B")[:size_bytes]
+
+
+class Mapping:
+    """Unmapped when the last reference to it goes, and every view holds one."""
+
+    def __init__(self, address: int, size_bytes: int) -> None:
+        self.address = address
+        self.size_bytes = size_bytes
+        # Not at exit: other threads may still be reading.
+        weakref.finalize(self, _libc.munmap, address, size_bytes).atexit = False
+
+    def view(self, offset: int, size_bytes: int) -> memoryview:
+        return _view(self.address + offset, size_bytes, self)
+
+    def pinned_view(
+        self, offset: int, size_bytes: int, slot: int, on_release: Callable[[int], None]
+    ) -> memoryview:
+        exporter = _PinExporter.from_address(self.address + offset)
+        exporter.holds, exporter.slot, exporter.on_release = self, slot, on_release
+        return memoryview(exporter).cast("B")[:size_bytes].toreadonly()
+
+    def reopen(self) -> int:
+        """A new descriptor of the mapped file."""
+        raise NotImplementedError
+
+
+_shared: weakref.WeakValueDictionary[int, Mapping] = weakref.WeakValueDictionary()
+
+
+class FileMapping(Mapping):
+    """A fallback file, read-only."""
+
+    def __init__(self, path: str, size_bytes: int) -> None:
+        self._path = path
+        size_bytes = max(size_bytes, 1)
+        fd = self.reopen()
+        try:
+            if os.fstat(fd).st_size < size_bytes:  # reading past the end would be a SIGBUS
+                raise FileNotFoundError(errno.ENOENT, "The file has been cut short", path)
+            address = _map(None, size_bytes, mmap.PROT_READ, mmap.MAP_SHARED, fd, 0)
+        finally:
+            os.close(fd)
+        super().__init__(address, size_bytes)
+        _shared[address] = self
+
+    def reopen(self) -> int:
+        return os.open(self._path, os.O_RDONLY)
+
+
+class ArenaMapping(Mapping):
+    def __init__(self, fd: int) -> None:
+        """Takes over `fd`."""
+        self.fd = fd
+        weakref.finalize(self, os.close, fd).atexit = False
+        size_bytes = os.fstat(fd).st_size
+        # Huge pages need an address that is a multiple of their size.
+        anywhere = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+        reserved = _map(None, size_bytes + CHUNK_BYTES, 0, anywhere, -1, 0)
+        self._reservation = Mapping(reserved, size_bytes + CHUNK_BYTES)
+        self.address = reserved + -reserved % CHUNK_BYTES
+        self.size_bytes = size_bytes
+        _map(self.address, size_bytes, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, fd, 0)
+        _libc.madvise(self.address, size_bytes, mmap.MADV_DONTDUMP)
+        self._bytes = self._reservation.view(self.address - reserved, size_bytes)
+        self._prepared = bytearray(size_bytes // CHUNK_BYTES)
+        self._page_returns = 0
+        _shared[self.address] = self
+
+    def reopen(self) -> int:
+        return os.dup(self.fd)
+
+    def write(self, offset: int, data: memoryview) -> None:
+        size_bytes = len(data)
+        self.prepare(offset, size_bytes)
+        if size_bytes < _RELEASE_GIL_BYTES:
+            self._bytes[offset : offset + size_bytes] = data
+        else:
+            ctypes.memmove(self.address + offset, address_of(data), size_bytes)
+
+    def prepare(self, offset: int, size_bytes: int) -> None:
+        """Map the range before it is written: a fault for each small page costs more than the copy.
+
+        A collapse makes huge pages even where the system gives shared memory none by itself.
+        """
+        prepared, stop = self._prepared, -(-(offset + size_bytes) // CHUNK_BYTES)
+        chunk = offset // CHUNK_BYTES
+        while (chunk := prepared.find(0, chunk, stop)) >= 0:
+            prepared[chunk] = 1
+            address = self.address + chunk * CHUNK_BYTES
+            _libc.madvise(address, 1, _MADV_POPULATE_READ)  # an empty range is not collapsed
+            _libc.madvise(address, CHUNK_BYTES, _MADV_COLLAPSE)
+            _libc.madvise(address, CHUNK_BYTES, _MADV_POPULATE_READ)
+
+    def note_page_returns(self, page_returns: int) -> None:
+        if page_returns != self._page_returns:
+            self._page_returns = page_returns
+            self._prepared = bytearray(len(self._prepared))
+
+    def return_pages(self, offset: int, size_bytes: int) -> None:
+        _libc.madvise(self.address + offset, size_bytes, mmap.MADV_REMOVE)
+
+
+def copy_on_write(view: memoryview) -> memoryview | None:
+    if not view.nbytes or not view.contiguous:
+        return None
+    address = address_of(view)
+    for reference in _shared.valuerefs():
+        mapping = reference()
+        if mapping is not None and 0 <= address - mapping.address < mapping.size_bytes:
+            break
+    else:
+        return None
+    lead = address % mmap.PAGESIZE
+    start, size_bytes = address - mapping.address - lead, lead + view.nbytes
+    try:
+        fd = mapping.reopen()
+        try:
+            mapped = _map(None, size_bytes, _READ_WRITE, mmap.MAP_PRIVATE, fd, start)
+        finally:
+            os.close(fd)
+    except OSError:
+        return None
+    # Pages that have not been written to are still the store's, so the pin must last.
+    return _view(mapped + lead, view.nbytes, (Mapping(mapped, size_bytes), memoryview(view)))

@@ -1,0 +1,139 @@
+"""The receiving end of transfers: a few threads and connections for each source."""
+
+from __future__ import annotations
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from shoal.model import ids
+from shoal.store import stream
+from shoal.store.doorway import Breaker
+from shoal.store.filling import Filling, WriteError
+from shoal.store.stream import Stream
+from shoal.store.threads import ThreadPool
+from shoal.wire import sockets
+
+if TYPE_CHECKING:
+    from shoal.wire.loop import Loop
+
+_CONNECTIONS = 4
+
+Answer = tuple[bytes, bytes]  # a status of `stream`, and the node that ELSEWHERE names
+
+
+class Transfer:
+    def __init__(self, key: bytes, filling: Filling, insist: bool) -> None:
+        self.key = key
+        self.filling = filling
+        self.insist = insist
+
+
+class _Line:
+    def __init__(self, stream: Stream, breaker: Breaker) -> None:
+        self.stream = stream
+        self.breaker = breaker
+        self.used_at = time.monotonic()
+
+    def close(self) -> None:
+        self.breaker.close()
+        self.stream.sock.close()
+
+
+class Puller:
+    """Pulls from one node."""
+
+    def __init__(self, loop: Loop, node_id: bytes, port: int, timeout_s: float) -> None:
+        self._loop = loop
+        self._node_id = node_id
+        self._address = ids.ip_of(node_id), port
+        self._timeout_s = timeout_s
+        self._threads = ThreadPool("shoal-pull", _CONNECTIONS)
+        self._lock = threading.Lock()
+        self._idle: list[_Line] = []
+        self._busy: set[Breaker] = set()
+        self._closed = False
+
+    def pull(self, transfer: Transfer, done: Callable[[Answer | Exception], None]) -> None:
+        """`done` is called on a thread, once nothing more will be written to the slot."""
+        self._threads.submit(partial(self._run, transfer, done))
+
+    def close(self) -> None:
+        """Transfers that are under way or queued fail at once."""
+        with self._lock:
+            self._closed = True
+            for breaker in self._busy:
+                breaker.trip()
+            while self._idle:
+                self._idle.pop().close()
+        self._threads.close()
+
+    def _run(self, transfer: Transfer, done: Callable[[Answer | Exception], None]) -> None:
+        line = None
+        try:
+            line = self._take_line()
+            answer = self._exchange(line.stream, transfer)
+        except (OSError, ValueError, WriteError) as error:
+            if line is not None:
+                self._give_back(line, reusable=False)
+            transfer.filling.end(sound=False)
+            done(error)
+        else:
+            self._give_back(line, reusable=True)
+            transfer.filling.end(sound=answer[0] == stream.SENDING)
+            done(answer)
+
+    def _exchange(self, source: Stream, transfer: Transfer) -> Answer:
+        size_bytes = transfer.filling.slot.size_bytes
+        own_id = self._loop.own_id
+        source.send(stream.REQUEST.pack(transfer.key, size_bytes, own_id, transfer.insist))
+        status, other_node = stream.ANSWER.unpack(source.receive(stream.ANSWER.size))
+        if status == stream.SENDING:
+            for buffer in transfer.filling.buffers(stream.STEP_BYTES):
+                source.receive_into(buffer)
+            source.send(stream.RECEIVED)
+            if source.receive(1) != stream.SOUND:
+                raise ConnectionError("it did not vouch for what it sent")
+        return status, other_node
+
+    def _take_line(self) -> _Line:
+        with self._lock:
+            while self._idle:
+                line = self._idle.pop()
+                if time.monotonic() < line.used_at + stream.IDLE_S / 2:
+                    self._busy.add(line.breaker)
+                    return line
+                line.close()
+        return self._dial()
+
+    def _dial(self) -> _Line:
+        sock, breaker = socket.socket(sockets.family_of(self._address[0])), None
+        try:
+            breaker = Breaker(sock)
+            with self._lock:
+                if self._closed:
+                    raise ConnectionError("the node is gone")
+                self._busy.add(breaker)
+            sock.settimeout(self._timeout_s)
+            sock.connect(self._address)
+            sock = self._loop.credentials.connect_blocking(sock, self._loop.own_id, self._node_id)
+            return _Line(Stream(sock, self._timeout_s), breaker)
+        except BaseException:
+            if breaker is not None:
+                with self._lock:
+                    self._busy.discard(breaker)
+                breaker.close()
+            sock.close()
+            raise
+
+    def _give_back(self, line: _Line, reusable: bool) -> None:
+        with self._lock:
+            self._busy.discard(line.breaker)
+            if reusable and not self._closed:
+                line.used_at = time.monotonic()
+                self._idle.append(line)
+            else:
+                line.close()

@@ -1,0 +1,140 @@
+"""A node's object store, as its agent sees it. Everything here runs on the agent's loop."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from shoal.model import ids
+from shoal.model.settings import Settings
+from shoal.model.values import Stored
+from shoal.store.arena import arena_socket_name
+from shoal.store.doorway import Doorway
+from shoal.store.events import StoreEvents
+from shoal.store.lender import Lender
+from shoal.store.loader import Loader
+from shoal.store.outcomes import Failure
+from shoal.store.pulls import Pull, Pulls
+from shoal.store.sessions import Creation, Session
+from shoal.store.space import Space
+from shoal.wire import sockets
+from shoal.wire.host import Link
+from shoal.wire.messages import store as messages
+from shoal.wire.messages.store import StoreStats
+
+if TYPE_CHECKING:
+    from shoal.wire.loop import Loop
+
+__all__ = ["CLIENT_MESSAGES", "Pull", "StoreEvents", "StoreService"]
+
+_HANDLERS: dict[type, Callable[[Session, Any], None]] = {
+    messages.ArenaMapped: Session.on_arena_mapped,
+    messages.CreateObject: Session.on_create,
+    messages.SealObject: Session.on_seal,
+    messages.FetchObjects: Session.on_fetch,
+    messages.CancelStoreRequest: Session.on_cancel,
+    messages.UnpinSlots: Session.on_unpin,
+}
+CLIENT_MESSAGES = tuple(_HANDLERS)
+
+
+class StoreService:
+    def __init__(
+        self,
+        loop: Loop,
+        settings: Settings,
+        capacity_bytes: int,
+        spill_dirs: list[str],
+        transfer_listener: socket.socket,
+        events: StoreEvents,
+    ) -> None:
+        self._loop = loop
+        self._events = events
+        self._sessions: dict[Link, Session] = {}
+        self._unsealed: dict[bytes, list[Creation]] = {}
+        is_unsealed = self._unsealed.__contains__
+        self._space = space = Space(loop, settings, int(capacity_bytes), spill_dirs, events)
+        self._table = space.table
+        self._loader = Loader(loop, settings, space, events, is_unsealed)
+        self._pulls = Pulls(loop, space, self._loader)
+        self._lender = Lender(loop, transfer_listener, space, self._loader, is_unsealed)
+        self._arena_doorway = Doorway(
+            loop,
+            sockets.listen_local(arena_socket_name(loop.own_id)),
+            lambda sock, _: space.arena.hand_over(sock),
+        )
+        self.arena_fd = space.arena.fd
+
+    def on_message(self, link: Link, message: Any) -> None:
+        if (session := self._sessions.get(link)) is None:
+            session = self._sessions[link] = Session(
+                self._loop, link, self._space, self._loader, self._events, self._unsealed
+            )
+        _HANDLERS[type(message)](session, message)
+
+    def on_client_closed(self, link: Link) -> None:
+        """Its unsealed objects go. Its pins end once it has no buffer left, or has exited."""
+        if (session := self._sessions.pop(link, None)) is not None:
+            session.close()
+
+    def free(self, keys: Iterable[bytes]) -> None:
+        """Keys may be in any state, or unknown. Pinned memory goes at the last unpin."""
+        for key in keys:
+            self._table.free(key)
+            self._loader.on_freed(key)
+            for creation in self._unsealed.get(key, ()):
+                creation.freed = True
+        self._space.changed()
+
+    def free_owner(self, owner_id: bytes) -> None:
+        known = (*self._table.entries, *self._unsealed, *self._loader.loads)
+        self.free([k for k in known if k.endswith(owner_id) and ids.owner_of_key(k) == owner_id])
+
+    def promote(self, key: bytes) -> bool:
+        """Make a copy the primary. False if there is none here."""
+        return self._table.promote(key)
+
+    def on_node_died(self, node_id: bytes) -> None:
+        self._loader.on_node_died(node_id)
+        self._lender.on_node_died(node_id)
+
+    def pull(
+        self,
+        values: list[Stored],
+        done: Callable[[dict[bytes, Failure]], None],
+        adopt: bool = False,
+    ) -> Pull:
+        """Pin a task's arguments here until `release`. `done` gets the failures, always later."""
+        return self._pulls.add(values, done, adopt)
+
+    def is_resident(self, key: bytes) -> bool:
+        """Whether the object can be read with no restore and no transfer."""
+        entry = self._table.entries.get(key)
+        return entry is not None and entry.slot is not None
+
+    def primaries(self) -> list[Stored]:
+        entries, own_id = self._table.entries.values(), self._loop.own_id
+        return [Stored(entry.key, entry.size_bytes, [own_id]) for entry in entries if entry.primary]
+
+    def stats(self) -> StoreStats:
+        table = self._table
+        return replace(
+            self._space.totals,
+            used_bytes=table.allocator.used_bytes,
+            objects=len(table.entries),
+            primary_bytes=table.primary_bytes,
+            pinned_bytes=table.pinned_bytes,
+            fallback_bytes=table.fallback_bytes,
+            on_disk_bytes=table.on_disk_bytes,
+            queued_pulls=len(self._pulls.admission.queue) + self._space.pressure.queued_loads,
+        )
+
+    def close(self) -> None:
+        if not self._space.closed:
+            self._arena_doorway.close()
+            self._lender.close()
+            self._loader.close()
+            self._space.close()

@@ -1,0 +1,78 @@
+"""The connection over which one node pulls objects from another, one at a time.
+
+    puller -> source    key | size | own node id | whether it insists on this source
+    source -> puller    SENDING, MISSING, LATER, or ELSEWHERE and a node id
+    source -> puller    the object's bytes
+    puller -> source    RECEIVED
+    source -> puller    SOUND
+
+`sendfile` returns before its pages are read, so a source keeps its pin until RECEIVED. SOUND says
+that it did, and that the bytes passed their checksum if they came from a spill file. A source that
+cannot say so hangs up, and the puller throws away what it got.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+
+from shoal.model.settings import MIB
+
+REQUEST = struct.Struct(">96pQ32p?")
+ANSWER = struct.Struct(">c32p")
+SENDING, MISSING, LATER, ELSEWHERE = b"S", b"M", b"L", b"E"
+RECEIVED, SOUND = b"R", b"K"
+
+STEP_BYTES = 4 * MIB
+ANSWER_WITHIN_S = 1.0
+IDLE_S = 60.0  # after which a source hangs up
+
+
+class Stream:
+    """Every call blocks, and raises OSError after `timeout_s` without progress."""
+
+    def __init__(self, sock: socket.socket, timeout_s: float) -> None:
+        self.sock = sock
+        self._plain = type(sock) is socket.socket
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self._plain:
+            # With the kernel keeping time, a whole step is one call without the GIL.
+            sock.settimeout(None)
+            timeval = struct.pack("ll", int(timeout_s), int(timeout_s % 1 * 1e6))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
+        else:
+            sock.settimeout(timeout_s)
+
+    def send(self, data: bytes | memoryview) -> None:
+        self.sock.sendall(data)
+
+    def send_file(self, fd: int, offset: int, size_bytes: int) -> None:
+        end = offset + size_bytes
+        while offset < end:
+            if self._plain:
+                count = os.sendfile(self.sock.fileno(), fd, offset, end - offset)
+            else:
+                data = os.pread(fd, min(end - offset, MIB), offset)
+                self.sock.sendall(data)
+                count = len(data)
+            if not count:
+                raise EOFError
+            offset += count
+
+    def receive(self, size_bytes: int) -> bytes:
+        data = bytearray(size_bytes)
+        self.receive_into(memoryview(data))
+        return bytes(data)
+
+    def receive_into(self, buffer: memoryview) -> None:
+        flags = socket.MSG_WAITALL if self._plain else 0
+        while buffer:
+            try:
+                count = self.sock.recv_into(buffer, 0, flags)
+            except BlockingIOError:
+                raise TimeoutError("it stopped answering") from None
+            if not count:
+                raise ConnectionError("it hung up")
+            buffer = buffer[count:]

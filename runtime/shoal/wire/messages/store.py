@@ -1,0 +1,75 @@
+"""Between a process and its node's object store. Tags 100 to 127."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from shoal.model.values import Stored
+from shoal.wire.messages.base import Message
+
+
+class StoreStats(Struct):
+    capacity_bytes: int = 0
+    used_bytes: int = 0  # of the arena
+    objects: int = 0
+    primary_bytes: int = 0  # in memory or on disk
+    pinned_bytes: int = 0  # of the arena
+    fallback_bytes: int = 0
+    spilled_bytes: int = 0  # since the start
+    spilled_objects: int = 0
+    on_disk_bytes: int = 0  # spilled and still wanted
+    restored_bytes: int = 0  # since the start
+    restored_objects: int = 0
+    queued_pulls: int = 0
+    sent_bytes: int = 0
+    received_bytes: int = 0
+
+
+class ArenaMapped(Message, tag=100):
+    """The client locks this byte of the arena's file for as long as it can touch the arena."""
+
+    lock_byte: int
+
+
+class CreateObject(Message, tag=101):
+    request: int
+    key: bytes
+    size_bytes: int
+
+
+class SealObject(Message, tag=102):
+    request: int
+
+
+class FetchObjects(Message, tag=103):
+    request: int
+    values: list[Stored]
+    pin: bool
+
+
+class CancelStoreRequest(Message, tag=104):
+    """Abandons a create or a fetch."""
+
+    request: int
+
+
+class UnpinSlots(Message, tag=105):
+    slots: list[int]
+
+
+class ObjectCreated(Message, tag=110):
+    request: int
+    place: int | str  # an offset in the arena, or the path of a fallback file
+    page_returns: int  # how often the store has given pages back
+
+
+class ObjectsFetched(Message, tag=111):
+    request: int
+    found: list[tuple[int, int, int | str]]  # index, pinned slot, place
+
+
+class StoreRequestFailed(Message, tag=112):
+    request: int
+    index: int
+    miss: int
+    detail: str
