@@ -178,7 +178,7 @@ def _start_nvml() -> Any:
 
 
 def _list_devices(nvml: Any) -> list[_Device]:
-    devices = []
+    devices: list[_Device] = []
     for index in range(_ask(nvml, "nvmlDeviceGetCount") or 0):
         handle = _ask(nvml, "nvmlDeviceGetHandleByIndex", index)
         if handle is None:

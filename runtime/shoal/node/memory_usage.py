@@ -30,7 +30,7 @@ def memory_usage(root: str = "/") -> tuple[int, int]:
 
 
 def private_bytes(pid: int, root: str = "/") -> int:
-    """A process's own resident memory, without the object store and mapped files. 0 if it is gone."""
+    """Resident memory without the object store and mapped files. 0 if the process is gone."""
     status = read_text(os.path.join(root, f"proc/{pid}/status"))
     return _field_bytes(status, "RssAnon") or _resident_less_shared(pid, root)
 

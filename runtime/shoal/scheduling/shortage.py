@@ -72,7 +72,8 @@ def describe_group_shortage(
     kinds = {demand: len(indices) for demand, indices in indices_of.items()}
     if not can_ever_place(view, bundles, strategy, placed):
         fault = _why_group_waits(view, kinds, strategy, placed, ever=True)
-        looser = f", use {strategy.removeprefix('STRICT_')}" if strategy[0:6] == "STRICT" else ""
+        loose = strategy.removeprefix("STRICT_")
+        looser = "" if loose == strategy else f", use {loose}"
         return (
             f"{needs}, but these nodes can never fit it: {fault}. Ask for less{looser}, "
             f"or add {'a larger node' if strategy == 'STRICT_PACK' else 'nodes'}."
