@@ -57,7 +57,8 @@ class Handshake:
                 if not (part := sock.recv(self.needed - len(data))):
                     raise HandshakeError("the peer hung up during the handshake")
                 data += part
-            sock.sendall(self.step(data))
+            if answer := self.step(data):  # even an empty send fails once the peer has gone
+                sock.sendall(answer)
         if self.refusal:
             raise HandshakeError(self.refusal)
 
