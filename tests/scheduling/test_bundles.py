@@ -6,6 +6,7 @@ import pytest
 
 from scheduling_fixtures import Nodes, need
 from shoal.model.resources import UNIT
+from shoal.scheduling import devices
 from shoal.scheduling.bundle_search import Tally
 from shoal.scheduling.bundles import STRATEGIES, can_ever_place, place_bundles
 from shoal.scheduling.labels import matches
@@ -76,16 +77,19 @@ def test_thousands_of_bundles_are_placed(strategy):
     assert counts(nodes, cpu_bundles(*[1] * 2000), strategy) == dict.fromkeys(ids, 1)
 
 
-def test_a_hopeless_search_is_given_up(monkeypatch):
-    # The sums suffice, but no node holds three of these.
+@pytest.mark.parametrize(("resource", "count"), [("CPU", 32), ("GPU", 4)])
+def test_a_hopeless_search_is_given_up(monkeypatch, resource, count):
+    # The sums suffice, but none of the 32 CPUs or GPUs holds three of these.
     nodes = Nodes()
-    for _ in range(20):
-        nodes.add(CPU=100)
-    bundles = cpu_bundles(*(34 + index / 10 for index in range(41)))
-    tries, add = [], Tally.add
-    monkeypatch.setattr(Tally, "add", lambda *args: tries.append(1) or add(*args))
+    for _ in range(count):
+        nodes.add(**{resource: 32 // count})
+    bundles = {index: need(**{resource: 0.34 + index / 1000}) for index in range(65)}
+    steps = []
+    for owner, name in ((Tally, "add"), (devices, "_search")):
+        step = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, real=step: steps.append(1) or real(*args))
     assert place_bundles(nodes.view, bundles, "PACK", {}) is None
-    assert len(tries) < 100_000
+    assert len(steps) < 100_000
 
 
 def brute_force(offers, labels, bundles, strategy, homes):

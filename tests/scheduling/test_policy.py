@@ -154,8 +154,8 @@ def test_a_decision_looks_only_at_the_nodes_that_changed(monkeypatch):
         monkeypatch.setattr(
             NodeView, method, lambda *args, real=original: looked_at.append(args) or real(*args)
         )
-    for node in ids[:50]:
-        nodes.run(ONE_CPU, ids[0])
+    for number, node in enumerate(ids[:50]):
+        nodes.run(need(CPU=1 - number / 1000), ids[0])
         assert nodes.run(need(selector={NODE_ID_LABEL: node.hex()})) == node
     assert 100 <= len(looked_at) < 500
 
@@ -175,6 +175,12 @@ def test_every_choice_agrees_with_a_scan_of_all_nodes(seed, monkeypatch):
         )
         for _ in range(8)
     ]
+
+    def merit(node_id, demand):
+        node = view.nodes[node_id]
+        wastes_gpus = bool(node.info.total.gpus) and "GPU" not in dict(demand.amounts)
+        return wastes_gpus, max(node.use(), view.settings.scheduler_spread_threshold)
+
     for _ in range(400):
         step, ids = rng.random(), list(view.nodes)
         if not ids or step < 0.04:
@@ -209,6 +215,8 @@ def test_every_choice_agrees_with_a_scan_of_all_nodes(seed, monkeypatch):
             continue
         assert choice.verdict is Verdict.FREE
         assert not (sticky and preferred in right - avoid) or choice.node_id == preferred
+        if right - avoid and not (sticky or demand.spread or (committed and not demand.amounts)):
+            assert merit(choice.node_id, demand) == min(merit(node, demand) for node in right)
         view.debit(choice.node_id, demand, committed)
         booking = nodes.ledgers[choice.node_id].book(demand, committed)
         assert booking is not None

@@ -1,7 +1,7 @@
 """Fits bundles on to nodes by backtracking.
 
 The first try fills one node after another, which is exact for a group of equal bundles and nearly
-always enough for the others. Bin packing is NP-hard, so what follows has a budget: small cases are
+always enough for the others. Bin packing is NP-hard, so going back has a budget: small cases are
 searched in full, and a large one that only a rare arrangement fits may be missed.
 """
 
@@ -18,7 +18,7 @@ from shoal.scheduling.ranking import Rank
 
 Placement = dict[int, NodeId]
 
-_MAX_STEPS_AFTER_FIRST_TRY = 30_000
+MAX_STEPS = 30_000
 
 
 class Kind:
@@ -44,6 +44,7 @@ class Tally:
     """What a placement in the making takes from each node."""
 
     def __init__(self, capacity_of: Callable[[NodeView], Capacity]) -> None:
+        self.budget = devices.Budget(MAX_STEPS)
         self._capacity_of = capacity_of
         self._left: dict[NodeView, Capacity] = {}
         # Devices are chosen for all of a node's bundles at once, as its ledger will do.
@@ -57,7 +58,7 @@ class Tally:
             return False
         if kind.gpu:
             gpu_amounts = [*self._gpu_amounts.get(node, ()), kind.gpu]
-            if not devices.can_pack(left.gpus, gpu_amounts):
+            if not devices.can_pack(left.gpus, gpu_amounts, self.budget):
                 return False
             self._gpu_amounts[node] = gpu_amounts
         take(left, kind.amounts)
@@ -89,15 +90,15 @@ def search(
     ] = []  # for each bundle placed: options, and the one taken
     options: list[NodeView] | None = None
     position = 0
-    steps_left = float("inf")
+    budget = tally.budget
     while len(path) < len(bundles):
         kind, index = bundles[len(path)]
         if options is None:
             in_use = [*homes, *(nodes[taken] for nodes, taken in path)]
             suited = [node for node in in_use if node.id in kind.rank_of]
             options, position = list(dict.fromkeys(suited + roomiest[kind])), 0
-            steps_left -= (len(in_use) + len(options)) // 8
-        steps_left -= 1
+            budget.steps -= (len(in_use) + len(options)) // 8
+        budget.steps -= 1
         if position < len(options):
             if tally.add(options[position], kind):
                 path.append((options, position))
@@ -107,8 +108,7 @@ def search(
             else:
                 position += 1
             continue
-        steps_left = min(steps_left, _MAX_STEPS_AFTER_FIRST_TRY)
-        if not path or steps_left <= 0:
+        if not path or budget.steps <= 0:
             return None
         options, position = path.pop()
         tally.remove_last(options[position], bundles[len(path)][0])

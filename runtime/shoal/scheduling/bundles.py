@@ -17,7 +17,7 @@ from operator import attrgetter
 from shoal.model.ids import NodeId
 from shoal.model.resources import GPU, Capacity, Demand
 from shoal.scheduling import devices
-from shoal.scheduling.bundle_search import Kind, Placement, Tally, search
+from shoal.scheduling.bundle_search import MAX_STEPS, Kind, Placement, Tally, search
 from shoal.scheduling.capacity import add_up, amount_of, covers
 from shoal.scheduling.node_view import NO_ROOM, ROOM_AFTER_LEASES, ROOM_NOW, NodeView
 from shoal.scheduling.view import ClusterView
@@ -113,12 +113,13 @@ def _on_one_node(
 ) -> Placement | None:
     total = add_up(kind.amounts for kind in kinds for _ in kind.indices)
     gpu_amounts = [kind.gpu for kind in kinds if kind.gpu for _ in kind.indices]
+    budget = devices.Budget(MAX_STEPS)
     for node in nodes:
         capacity = capacity_of(node)
         if (
             covers(capacity, total)
             and all(node.id in kind.rank_of for kind in kinds)
-            and devices.can_pack(capacity.gpus, gpu_amounts)
+            and devices.can_pack(capacity.gpus, gpu_amounts, budget)
         ):
             return {index: node.id for kind in kinds for index in kind.indices}
     return None

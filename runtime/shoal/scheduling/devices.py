@@ -16,6 +16,15 @@ _MAX_SEARCHED_FRACTIONS = 32
 _MAX_DEAD_ENDS = 500
 
 
+class Budget:
+    """The steps left to the searches of one placement. Without any, only best fit is tried."""
+
+    __slots__ = ("steps",)
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+
+
 def pick(gpus: list[int], amount: int) -> Shares | None:
     """The devices for one request. Best fit keeps whole devices whole."""
     if amount <= UNIT:
@@ -25,7 +34,9 @@ def pick(gpus: list[int], amount: int) -> Shares | None:
     return None if packed is None else packed[0]
 
 
-def pack(gpus: list[int], amounts: Sequence[int]) -> list[Shares] | None:
+def pack(
+    gpus: list[int], amounts: Sequence[int], budget: Budget | None = None
+) -> list[Shares] | None:
     """The devices for several requests at once. Success does not depend on their order."""
     if sum(amounts) > sum(gpus):
         return None
@@ -48,7 +59,7 @@ def pack(gpus: list[int], amounts: Sequence[int]) -> list[Shares] | None:
         and fractions[0] > fractions[-1]
         and len(fractions) <= _MAX_SEARCHED_FRACTIONS
     ):
-        devices = _search(left, fractions, set())
+        devices = _search(left, fractions, set(), budget)
     if devices is None:
         return None
     for request, device, fraction in zip(requests, devices, fractions, strict=True):
@@ -56,14 +67,15 @@ def pack(gpus: list[int], amounts: Sequence[int]) -> list[Shares] | None:
     return shares
 
 
-def can_pack(gpus: list[int], amounts: Sequence[int]) -> bool:
-    """Whether `pack` would succeed."""
+def can_pack(gpus: list[int], amounts: Sequence[int], budget: Budget) -> bool:
+    """If so, `pack` succeeds."""
     if not amounts:
         return True
     first = amounts[0]
     if amounts.count(first) == len(amounts) and (first < UNIT or first % UNIT == 0):
         return copies(gpus, first) >= len(amounts)
-    return pack(gpus, amounts) is not None
+    budget.steps -= len(amounts)
+    return pack(gpus, amounts, budget) is not None
 
 
 def copies(gpus: list[int], amount: int) -> int:
@@ -90,10 +102,14 @@ def _best_fit_each(left: list[int], fractions: list[int]) -> list[int] | None:
 
 
 def _search(
-    left: list[int], fractions: list[int], dead_ends: set[tuple[int, ...]]
+    left: list[int], fractions: list[int], dead_ends: set[tuple[int, ...]], budget: Budget | None
 ) -> list[int] | None:
     if not fractions:
         return []
+    if budget is not None:
+        budget.steps -= 1
+        if budget.steps < 0:
+            return None
     state = tuple(sorted(left))
     if state in dead_ends or len(dead_ends) >= _MAX_DEAD_ENDS:
         return None
@@ -102,7 +118,7 @@ def _search(
     for room in sorted({room for room in left if room >= fraction}):
         device = left.index(room)
         left[device] -= fraction
-        rest = _search(left, fractions[1:], dead_ends)
+        rest = _search(left, fractions[1:], dead_ends, budget)
         left[device] += fraction
         if rest is not None:
             return [device, *rest]

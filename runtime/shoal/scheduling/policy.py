@@ -17,17 +17,20 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Container
 from enum import Enum
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from shoal.model.ids import NodeId
 from shoal.model.resources import Demand
+from shoal.scheduling.capacity import fits
 from shoal.scheduling.node_view import NO_ROOM, ROOM_AFTER_LEASES, ROOM_NOW, NodeView
 from shoal.scheduling.ranking import UNDER_THRESHOLD, Rank, Ranking, penalty
 from shoal.scheduling.shortage import describe_affinity_fault
 from shoal.scheduling.view import ClusterView
 
+_MAX_PROBES = 32
 _LAST_ORDER = (float("inf"), b"")
 
 
@@ -91,6 +94,10 @@ def choose_node(
             and not penalty(node, demand, settings)
         ):
             return Choice(preferred, _FREE)
+    if not demand.spread and not view.has_ranking(demand):
+        choice = _choose_by_shared_ranking(view, demand, preferred, committed, avoid)
+        if choice is not None:
+            return choice
     return _choose_ranked(view, demand, preferred, committed, avoid)
 
 
@@ -98,6 +105,32 @@ def _choice(node: NodeView, room: int, committed: bool) -> Choice:
     if room == ROOM_NOW:
         return Choice(node.id, _FREE)
     return Choice(None if committed and room == NO_ROOM else node.id, _BUSY)
+
+
+def _choose_by_shared_ranking(
+    view: ClusterView,
+    demand: Demand,
+    preferred: NodeId | None,
+    committed: bool,
+    avoid: Container[NodeId],
+) -> Choice | None:
+    """Spares building a ranking for each size of demand, if one of the first few nodes will do.
+
+    The smallest demand of the same kind ranks the nodes with room in the same order.
+    """
+    smallest = tuple([(name, 1) for name, _ in demand.amounts])
+    ranking = view.ranking(replace(demand, amounts=smallest))
+    own = None if preferred is None or preferred in avoid else ranking.rank_of.get(preferred)
+    for rank in islice(ranking.ranks, _MAX_PROBES):
+        if rank[0] != ROOM_NOW:
+            if own is not None and not committed and own[4].suits(demand):
+                return Choice(preferred, _BUSY)
+            break
+        if fits(rank[4].load.free, demand.amounts):
+            if rank[4].id in avoid:
+                break
+            return Choice(_break_tie(view, ranking, rank, own, demand, avoid).id, _FREE)
+    return None
 
 
 def _choose_ranked(
@@ -120,16 +153,27 @@ def _choose_ranked(
         node = own[4]
     elif demand.spread:
         node = _next_in_turn(view, ranking, best, avoid)
-    elif own is not None and own[:3] == best[:3]:
-        node = own[4]
-    elif best[2] == UNDER_THRESHOLD:
-        node = best[4]
     else:
-        start, end = _ties(ranking.ranks, best)
-        node = ranking.ranks[view.rng.randrange(start, end)][4]
-        if node.id in avoid:
-            node = best[4]
+        node = _break_tie(view, ranking, best, own, demand, avoid)
     return _choice(node, room, committed)
+
+
+def _break_tie(
+    view: ClusterView,
+    ranking: Ranking,
+    best: Rank,
+    own: Rank | None,
+    demand: Demand,
+    avoid: Container[NodeId],
+) -> NodeView:
+    # The ranking may be a smaller demand's, so a node's room is checked again.
+    if own is not None and own[:3] == best[:3] and own[4].room_for(demand) == best[0]:
+        return own[4]
+    if best[2] != UNDER_THRESHOLD:
+        node = ranking.ranks[view.rng.randrange(*_ties(ranking.ranks, best))][4]
+        if node.id not in avoid and node.room_for(demand) == best[0]:
+            return node
+    return best[4]
 
 
 def _best_not_avoided(ranks: list[Rank], committed: bool, avoid: Container[NodeId]) -> Rank | None:

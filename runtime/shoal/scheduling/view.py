@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ClusterView", "NodeView"]
 
-_MAX_RANKINGS = 256
+_MAX_RANKINGS = 128
 
 
 class ClusterView:
@@ -106,6 +106,9 @@ class ClusterView:
     def free_resources(self) -> dict[str, float]:
         """What new work could get. As in Ray, a resource that is used up is left out."""
         return _sum_of(node.load.free for node in self.nodes.values() if not node.load.draining)
+
+    def has_ranking(self, demand: Demand) -> bool:
+        return demand in self._rankings
 
     def ranking(self, demand: Demand) -> Ranking:
         """The nodes that suit a demand, best first. Good until the view next changes."""
