@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -116,6 +117,12 @@ def test_a_disk_that_fills_in_mid_write_loses_nothing_and_is_used_again(bench, m
     while not node.stats().spilled_objects:
         node.store.free([client.put(data).key])
     assert client.get(kept) == data
+
+
+def test_a_disk_made_of_memory_takes_no_more_than_the_machine_can_spare(bench, monkeypatch):
+    monkeypatch.setattr("shoal.store.disk._MEMORY_RESERVE_SHARE", 1.0)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+        assert bench.node(spill_dirs=[directory]).client().put(bytes(20 * MIB)).miss is Miss.NO_DISK
 
 
 def test_an_unwritable_spill_directory_is_named_in_the_error(bench, tmp_path):

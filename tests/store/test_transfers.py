@@ -16,14 +16,15 @@ def pull(node, values, **options):
     return node.store.pull(values, outcomes.append, **options), outcomes
 
 
-def begin_pull_by_hand(bench, source, value):
+def begin_pull_by_hand(bench, source, value, node_id=b"slow"):
     """A puller that has been told SENDING, and reads no further."""
     opened = []
 
     def ask():
         sock = socket.create_connection((sockets.LOOPBACK, source.port))
         line = stream.Stream(bench.credentials.connect_blocking(sock, b"", source.id), 30)
-        line.send(stream.REQUEST.pack(value.key, value.size_bytes, b"slow", True))
+        line.send(stream.COUNT.pack(1))
+        line.send(stream.REQUEST.pack(value.key, value.size_bytes, node_id, True))
         assert line.receive(stream.ANSWER.size).startswith(stream.SENDING)
         opened.append(line)
 
@@ -41,6 +42,15 @@ def test_an_object_is_pulled_once_for_all_its_readers(bench, size_bytes):
     bench.until(lambda: early and source.stats().pinned_bytes == 0)
     assert early[0] == data and target.stats().received_bytes == size_bytes
     assert target.additions == [(value.key, False, b"")]
+
+
+def test_a_batch_brings_what_its_source_has_and_reports_the_rest(bench):
+    source, blobs = bench.node(), [os.urandom(100_000) for _ in range(300)]
+    client = source.client()
+    values = [client.put(blob) for blob in blobs]
+    source.store.free([value.key for value in values[::7]])
+    for index, result in enumerate(bench.node(64).client().get_all(values)):
+        assert result == blobs[index] if index % 7 else result.miss is Miss.LOST
 
 
 def test_a_spilled_object_is_sent_from_its_file(bench):
@@ -129,14 +139,18 @@ def test_a_source_whose_port_is_learnt_late_is_used(bench):
     assert target.client().get(value) == b"data"
 
 
-def test_a_broadcast_does_not_rest_on_its_source(bench):
-    source, data = bench.node(80), os.urandom(64 * MIB)
+def test_a_busy_source_sends_its_pullers_along_a_chain(bench):
+    source, first, data = bench.node(32), bench.node(32), os.urandom(24 * MIB)
     value = source.client().put(data)
-    clients = [bench.node(80).client() for _ in range(4)]
-    results = [client.start_get([value]) for client in clients]
-    bench.until(lambda: all(results) and source.stats().pinned_bytes == 0)
+    first.client().get(value)
+    busy = begin_pull_by_hand(bench, source, value, first.id)
+    others = [bench.node(32) for _ in range(4)]
+    results = [node.client().start_get([value]) for node in others]
+    bench.until(lambda: all(results))
     assert all(result[0].tobytes() == data for result in results)
-    assert source.stats().sent_bytes < 4 * len(data)
+    bench.until(lambda: sum(node.stats().sent_bytes for node in bench.nodes) == 5 * len(data))
+    assert {node.stats().sent_bytes for node in bench.nodes} == {0, len(data)}
+    busy.sock.close()
 
 
 def test_a_stalled_puller_holds_only_its_own_object_and_only_until_it_goes(bench):

@@ -35,6 +35,10 @@ class Filling:
         self._filled_bytes = -1  # until a source has agreed to send
         self._sound: bool | None = None
 
+    @property
+    def has_begun(self) -> bool:
+        return self._filled_bytes >= 0
+
     def buffers(self, step_bytes: int) -> Iterator[memoryview]:
         """Buffers to fill in turn. Each counts as filled when the next is asked for."""
         place, size_bytes, filled_bytes = self.slot.place, self.slot.size_bytes, 0

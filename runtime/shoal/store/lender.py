@@ -13,7 +13,6 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
-from shoal.model.settings import MIB
 from shoal.store import stream
 from shoal.store.disk import STEP_BYTES, DamagedError, read_extent
 from shoal.store.doorway import Breaker, Doorway
@@ -27,15 +26,14 @@ if TYPE_CHECKING:
     from shoal.store.mapping import ArenaMapping
     from shoal.wire.loop import Loop
 
-CHAIN_ABOVE_BYTES = 8 * MIB
-_UNSEALED_POLL_S = 0.002
+_POLL_S = 0.002
 
 
 class _Loan:
     """One request. The loop fills it in, and its connection's thread serves it."""
 
-    def __init__(self, request: bytes, breaker: Breaker) -> None:
-        self.key, self.size_bytes, self.puller, self.insists = stream.REQUEST.unpack(request)
+    def __init__(self, request: tuple[bytes, int, bytes, bool], breaker: Breaker) -> None:
+        self.key, self.size_bytes, self.puller, self.insists = request
         self.breaker = breaker
         self.decided: SimpleQueue[tuple[bytes, bytes]] = SimpleQueue()
         self.slot: Slot | None = None
@@ -79,19 +77,21 @@ class Lender:
         if loan.ended or self._space.closed:
             return
         key, entry = loan.key, self._space.table.entries.get(loan.key)
-        filling = self._loader.filling_of(key) if entry is None else None
+        is_large = loan.size_bytes > stream.LARGE_BYTES
+        # Only bytes that are flowing are passed on, so two pullers never wait for each other.
+        filling = self._loader.inflow_of(key) if entry is None and is_large else None
         held = entry if filling is None else filling.slot
         if held is None and (self._is_unsealed(key) or self._loader.is_loading(key)):
             # A result's reply may overtake its seal, and a chain may overtake a claim for room.
             if self._loop.now() < deadline:
-                self._loop.call_later(_UNSEALED_POLL_S, partial(self._decide, loan, deadline))
+                self._loop.call_later(_POLL_S, partial(self._decide, loan, deadline))
             else:
                 loan.decided.put((stream.LATER if self._is_unsealed(key) else stream.MISSING, b""))
             return
         if held is None or held.size_bytes != loan.size_bytes:
             loan.decided.put((stream.MISSING, b""))
             return
-        if loan.size_bytes > CHAIN_ABOVE_BYTES:
+        if is_large:
             before = self._chain_ends.get(key, loan.puller)
             self._chain_ends[key] = loan.puller
             if before != loan.puller and not loan.insists:
@@ -126,38 +126,48 @@ class Lender:
     def _serve(self, sock: socket.socket, breaker: Breaker) -> None:
         puller = Stream(sock, stream.IDLE_S)
         while True:
-            loan = _Loan(puller.receive(stream.REQUEST.size), breaker)
-            deadline = self._loop.now() + stream.ANSWER_WITHIN_S
-            self._space.from_thread(partial(self._decide, loan, deadline))
+            (count,) = stream.COUNT.unpack(puller.receive(stream.COUNT.size))
+            requests = stream.REQUEST.iter_unpack(puller.receive(count * stream.REQUEST.size))
+            loans = [_Loan(request, breaker) for request in requests]
+            decide = partial(self._decide, deadline=self._loop.now() + stream.ANSWER_WITHIN_S)
+            self._space.from_thread(partial(_for_each, decide, loans))
             try:
-                self._answer(puller, loan)
-            except DamagedError as error:
-                loan.damage = str(error)
-                return
-            except Empty:
-                return
+                _lend(puller, loans)
             finally:
-                self._space.from_thread(partial(self._end, loan))
+                self._space.from_thread(partial(_for_each, self._end, loans))
 
-    def _answer(self, puller: Stream, loan: _Loan) -> None:
-        status, other_node = loan.decided.get(timeout=stream.IDLE_S)
-        # Only bytes that are flowing are passed on, so two pullers never wait for each other.
-        if loan.filling and loan.filling.wait_beyond(-1, stream.ANSWER_WITHIN_S) is None:
-            status = stream.MISSING
-        puller.send(stream.ANSWER.pack(status, other_node))
-        if status != stream.SENDING:
-            return
-        if loan.slot is not None:
-            _send_slot(puller, loan, loan.slot.place)
-        elif loan.extent is not None:
-            for data in read_extent(loan.extent, bounce_buffers(loan.size_bytes, STEP_BYTES)):
-                puller.send(data)
-        if puller.receive(1) != stream.RECEIVED:
-            raise ConnectionError("the puller is out of step")
-        if loan.filling and not loan.filling.wait_until_sound(stream.IDLE_S):
-            raise ConnectionError("the source of this node failed")
-        loan.sent = True
-        puller.send(stream.SOUND)
+
+def _for_each(act: Callable[[_Loan], None], loans: list[_Loan]) -> None:
+    for loan in loans:
+        act(loan)
+
+
+def _lend(puller: Stream, loans: list[_Loan]) -> None:
+    for loan in loans:
+        try:
+            _answer(puller, loan)
+        except DamagedError as error:
+            loan.damage = str(error)
+            raise ConnectionError(loan.damage) from None
+        except Empty:
+            raise TimeoutError("the store has stopped") from None
+    if puller.receive(1) != stream.RECEIVED:
+        raise ConnectionError("the puller is out of step")
+    if not all(loan.filling.wait_until_sound(stream.IDLE_S) for loan in loans if loan.filling):
+        raise ConnectionError("the source of this node failed")
+    puller.send(stream.SOUND)
+
+
+def _answer(puller: Stream, loan: _Loan) -> None:
+    puller.send(stream.ANSWER.pack(*loan.decided.get(timeout=stream.IDLE_S)))
+    if loan.slot is not None:
+        _send_slot(puller, loan, loan.slot.place)
+    elif loan.extent is not None:
+        for data in read_extent(loan.extent, bounce_buffers(loan.size_bytes, STEP_BYTES)):
+            puller.send(data)
+    else:
+        return
+    loan.sent = True
 
 
 def _send_slot(puller: Stream, loan: _Loan, place: int | str) -> None:

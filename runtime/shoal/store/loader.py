@@ -126,8 +126,10 @@ class Loader:
     def is_loading(self, key: bytes) -> bool:
         return key in self.loads and not self.loads[key].failures
 
-    def filling_of(self, key: bytes) -> Filling | None:
-        return self.loads[key].filling if key in self.loads else None
+    def inflow_of(self, key: bytes) -> Filling | None:
+        """The object's slot, if bytes have begun to arrive in it."""
+        filling = self.loads[key].filling if key in self.loads else None
+        return filling if filling is not None and filling.has_begun else None
 
     def on_sealed(self, key: bytes, slot: Slot) -> None:
         if (load := self.loads.get(key)) is not None:
@@ -304,9 +306,8 @@ class Loader:
             stall_s = self._settings.fetch_fail_timeout_milliseconds / 1000
             puller = Puller(self._loop, node_id, port, min(max(stall_s, least_s), most_s))
             self._pullers[node_id] = puller
-        transfer = Transfer(load.key, filling, insist=load.referrals >= _MOST_REFERRALS)
-        on_pulled = partial(self._on_pulled, load, filling.slot, node_id)
-        puller.pull(transfer, lambda outcome: self._space.from_thread(partial(on_pulled, outcome)))
+        done = partial(self._on_pulled, load, filling.slot, node_id)
+        puller.pull(Transfer(load.key, filling, load.referrals >= _MOST_REFERRALS, done))
 
     def _on_pulled(
         self, load: _Load, slot: Slot, node_id: bytes, outcome: Answer | Exception

@@ -5,8 +5,8 @@ from __future__ import annotations
 import socket
 import threading
 import time
-from collections.abc import Callable
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from shoal.model import ids
@@ -26,10 +26,19 @@ Answer = tuple[bytes, bytes]  # a status of `stream`, and the node that ELSEWHER
 
 
 class Transfer:
-    def __init__(self, key: bytes, filling: Filling, insist: bool) -> None:
+    def __init__(
+        self,
+        key: bytes,
+        filling: Filling,
+        insists: bool,
+        done: Callable[[Answer | Exception], None],
+    ) -> None:
+        """`done` is called on the loop, once nothing more will be written to the slot."""
         self.key = key
+        self.size_bytes = filling.slot.size_bytes
         self.filling = filling
-        self.insist = insist
+        self.insists = insists
+        self.done = done
 
 
 class _Line:
@@ -53,13 +62,14 @@ class Puller:
         self._timeout_s = timeout_s
         self._threads = ThreadPool("shoal-pull", _CONNECTIONS)
         self._lock = threading.Lock()
+        self._queue: deque[Transfer] = deque()
         self._idle: list[_Line] = []
         self._busy: set[Breaker] = set()
         self._closed = False
 
-    def pull(self, transfer: Transfer, done: Callable[[Answer | Exception], None]) -> None:
-        """`done` is called on a thread, once nothing more will be written to the slot."""
-        self._threads.submit(partial(self._run, transfer, done))
+    def pull(self, transfer: Transfer) -> None:
+        self._queue.append(transfer)
+        self._threads.submit(self._run)
 
     def close(self) -> None:
         """Transfers that are under way or queued fail at once."""
@@ -71,33 +81,53 @@ class Puller:
                 self._idle.pop().close()
         self._threads.close()
 
-    def _run(self, transfer: Transfer, done: Callable[[Answer | Exception], None]) -> None:
+    def _run(self) -> None:
+        if not (batch := self._take_batch()):
+            return
         line = None
+        outcomes: Sequence[Answer | Exception]
         try:
             line = self._take_line()
-            answer = self._exchange(line.stream, transfer)
+            outcomes = self._exchange(line.stream, batch)
+            self._give_back(line, reusable=True)
         except (OSError, ValueError, WriteError) as error:
             if line is not None:
                 self._give_back(line, reusable=False)
-            transfer.filling.end(sound=False)
-            done(error)
-        else:
-            self._give_back(line, reusable=True)
-            transfer.filling.end(sound=answer[0] == stream.SENDING)
-            done(answer)
+            outcomes = [error] * len(batch)
+        for transfer, outcome in zip(batch, outcomes, strict=True):
+            transfer.filling.end(sound=outcome == (stream.SENDING, b""))
 
-    def _exchange(self, source: Stream, transfer: Transfer) -> Answer:
-        size_bytes = transfer.filling.slot.size_bytes
-        own_id = self._loop.own_id
-        source.send(stream.REQUEST.pack(transfer.key, size_bytes, own_id, transfer.insist))
-        status, other_node = stream.ANSWER.unpack(source.receive(stream.ANSWER.size))
-        if status == stream.SENDING:
-            for buffer in transfer.filling.buffers(stream.STEP_BYTES):
-                source.receive_into(buffer)
-            source.send(stream.RECEIVED)
-            if source.receive(1) != stream.SOUND:
-                raise ConnectionError("it did not vouch for what it sent")
-        return status, other_node
+        def report() -> None:
+            for transfer, outcome in zip(batch, outcomes, strict=True):
+                transfer.done(outcome)
+
+        self._loop.call_from_thread(report)
+
+    def _take_batch(self) -> list[Transfer]:
+        batch: list[Transfer] = []
+        size_bytes = 0
+        with self._lock:
+            while self._queue and len(batch) < stream.BATCH_OBJECTS:
+                size_bytes += self._queue[0].size_bytes
+                if batch and size_bytes > stream.LARGE_BYTES:
+                    break
+                batch.append(self._queue.popleft())
+        return batch
+
+    def _exchange(self, source: Stream, batch: list[Transfer]) -> list[Answer]:
+        own_id, answers = self._loop.own_id, []
+        requests = [stream.REQUEST.pack(t.key, t.size_bytes, own_id, t.insists) for t in batch]
+        source.send(stream.COUNT.pack(len(batch)) + b"".join(requests))
+        for transfer in batch:
+            status, other_node = stream.ANSWER.unpack(source.receive(stream.ANSWER.size))
+            answers.append((status, other_node))
+            if status == stream.SENDING:
+                for buffer in transfer.filling.buffers(stream.STEP_BYTES):
+                    source.receive_into(buffer)
+        source.send(stream.RECEIVED)
+        if source.receive(1) != stream.SOUND:
+            raise ConnectionError("it did not vouch for what it sent")
+        return answers
 
     def _take_line(self) -> _Line:
         with self._lock:

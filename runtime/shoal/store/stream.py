@@ -1,12 +1,11 @@
-"""The connection over which one node pulls objects from another, one at a time.
+"""The connection over which one node pulls objects from another: a large one, or a batch.
 
-    puller -> source    key | size | own node id | whether it insists on this source
-    source -> puller    SENDING, MISSING, LATER, or ELSEWHERE and a node id
-    source -> puller    the object's bytes
+    puller -> source    how many; for each, key | size | own node id | whether it insists
+    source -> puller    for each: SENDING and the bytes, MISSING, LATER, or ELSEWHERE and a node id
     puller -> source    RECEIVED
     source -> puller    SOUND
 
-`sendfile` returns before its pages are read, so a source keeps its pin until RECEIVED. SOUND says
+`sendfile` returns before its pages are read, so a source keeps its pins until RECEIVED. SOUND says
 that it did, and that the bytes passed their checksum if they came from a spill file. A source that
 cannot say so hangs up, and the puller throws away what it got.
 """
@@ -19,11 +18,14 @@ import struct
 
 from shoal.model.settings import MIB
 
+COUNT = struct.Struct(">B")
 REQUEST = struct.Struct(">96pQ32p?")
 ANSWER = struct.Struct(">c32p")
 SENDING, MISSING, LATER, ELSEWHERE = b"S", b"M", b"L", b"E"
 RECEIVED, SOUND = b"R", b"K"
 
+LARGE_BYTES = 8 * MIB  # above this an object travels alone, and may be passed along a chain
+BATCH_OBJECTS = 128
 STEP_BYTES = 4 * MIB
 ANSWER_WITHIN_S = 1.0
 IDLE_S = 60.0  # after which a source hangs up
@@ -36,6 +38,12 @@ class Stream:
         self.sock = sock
         self._plain = type(sock) is socket.socket
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if sock.getsockname()[0] == sock.getpeername()[0]:
+            # Within one host there is no network to spare, and BBR's pacing halves the speed.
+            try:
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+            except OSError:
+                pass
         if self._plain:
             # With the kernel keeping time, a whole step is one call without the GIL.
             sock.settimeout(None)
