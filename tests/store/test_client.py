@@ -27,6 +27,12 @@ def test_what_one_client_wrote_another_reads(bench, size_bytes):
     assert node.additions == [(value.key, True, writer.id)]
 
 
+def test_a_python_without_memfd_create_has_a_store_too(bench, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    client = bench.node().client()
+    assert client.get(client.put(b"data")) == b"data"
+
+
 def test_parts_land_at_their_offsets_and_never_outside(bench):
     client = bench.node().client()
     value, block = client.create(20)

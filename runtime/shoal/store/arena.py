@@ -22,15 +22,26 @@ if TYPE_CHECKING:
     from shoal.wire.credentials import Credentials
 
 _FLOCK = struct.Struct("hhqqi4x")
+_MFD_CLOEXEC = 1
+
+
+def create_memory_file(name: str) -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name, _MFD_CLOEXEC)
+    import ctypes  # conda builds Python against a libc that is older than the call
+
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 class Arena:
     """The agent's side."""
 
     def __init__(self, capacity_bytes: int) -> None:
-        self.fd = os.memfd_create("shoal-arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        self.fd = create_memory_file("shoal-arena")
         os.ftruncate(self.fd, max(capacity_bytes + -capacity_bytes % CHUNK_BYTES, CHUNK_BYTES))
-        fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
         self.page_returns = 0
         self._mapping: ArenaMapping | None = None
 
