@@ -40,6 +40,17 @@ def test_small_objects_share_spill_files_which_go_with_their_last_object(bench):
     bench.until(lambda: not bench.files("*") and node.stats().used_bytes == 0)
 
 
+def test_one_survivor_does_not_hold_a_whole_file_s_blocks(bench, monkeypatch):
+    monkeypatch.setattr("shoal.store.space.TRIM_AFTER_S", 0.01)
+    node = bench.node()
+    client, blobs = node.client(), [os.urandom(100_001) for _ in range(12)]
+    values = [client.put(blob) for blob in blobs]
+    client.put(bytes(16 * MIB))
+    node.store.free([value.key for value in values if value is not values[5]])
+    bench.until(lambda: bench.files("spill")[0].stat().st_blocks * 512 < 300_000)
+    assert client.get(values[5]) == blobs[5]
+
+
 def test_a_store_that_is_all_pinned_spills_the_rest_and_then_falls_back(bench):
     node = bench.node()
     client, data = node.client(), os.urandom(10 * MIB)

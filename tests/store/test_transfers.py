@@ -1,14 +1,18 @@
 import os
+import shutil
 import socket
+import subprocess
 import threading
 
 import pytest
 from msgspec.structs import replace
 
+from shoal.model import ids
 from shoal.model.settings import MIB
 from shoal.store import admission, doorway, stream
 from shoal.store.outcomes import Miss
 from shoal.wire import sockets
+from shoal.wire.credentials import Credentials
 
 
 def pull(node, values, **options):
@@ -110,6 +114,40 @@ def test_a_source_that_fails_gives_way_to_another_copy(bench, fate):
     ]
     bench.until(lambda: all(results), timeout_s=10)
     assert all(result[0] == data for result in results)
+
+
+def test_bytes_that_their_source_did_not_vouch_for_are_thrown_away(bench):
+    source, target, data = bench.node(), bench.node(), os.urandom(MIB)
+    value = source.client().put(data)
+    listener = sockets.listen_tcp(sockets.LOOPBACK)
+    bench.ports[source.id] = 0
+    flaky_id = ids.new_node_id(sockets.LOOPBACK, 1)
+    bench.ports[flaky_id] = listener.getsockname()[1]
+
+    def send_and_die():
+        with listener, bench.credentials.accept_blocking(listener.accept()[0], flaky_id) as sock:
+            line = stream.Stream(sock, 30)
+            line.receive(stream.COUNT.size + stream.REQUEST.size)
+            line.send(stream.ANSWER.pack(stream.SENDING, b"") + bytes(MIB))
+            line.receive(1)
+        bench.ports[source.id] = source.port
+
+    threading.Thread(target=send_and_die).start()
+    assert target.client().get(replace(value, nodes=[flaky_id, source.id])) == data
+
+
+def test_transfers_work_over_tls(bench, tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl makes the certificate")
+    command = (
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=shoal -keyout tls.key -out tls.crt"
+    )
+    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    shutil.copy(tmp_path / "tls.crt", tmp_path / "ca.crt")
+    bench.credentials = Credentials("token", str(tmp_path))
+    client, blobs = bench.node().client(), [os.urandom(mib * MIB) for mib in (10, 10, 20, 1)]
+    values = [client.put(blob) for blob in blobs]
+    assert [view.tobytes() for view in bench.node(64).client().get_all(values)] == blobs
 
 
 def test_an_object_is_lost_when_its_only_node_is_declared_dead(bench):

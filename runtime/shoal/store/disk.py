@@ -22,6 +22,7 @@ from shoal.store.table import Extent, Slot, SpillFile
 FOLDER_PREFIX = "shoal-objects-v1-"
 STEP_BYTES = MIB  # small enough to be still in the cache when it is checksummed
 _MEMORY_RESERVE_SHARE = 0.15
+_PUNCH_HOLE_AND_KEEP_SIZE = 0x03
 _PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 _Result = TypeVar("_Result")
@@ -184,6 +185,21 @@ def remove_files(paths: list[str]) -> None:
     for path in paths:
         try:
             os.unlink(path)
+        except OSError:
+            pass
+
+
+def punch_holes(ranges: dict[str, list[tuple[int, int]]]) -> None:
+    """Give back the blocks of these offsets and sizes, where the file system can."""
+    import ctypes
+
+    fallocate = ctypes.CDLL(None).fallocate
+    fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64]
+    for path, holes in ranges.items():
+        try:
+            with open(path, "r+b", 0) as file:
+                for offset, size_bytes in holes:
+                    fallocate(file.fileno(), _PUNCH_HOLE_AND_KEEP_SIZE, offset, size_bytes)
         except OSError:
             pass
 

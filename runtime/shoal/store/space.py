@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from shoal.model.settings import MIB, Settings
 from shoal.store.arena import Arena
-from shoal.store.disk import Disk, remove_files
+from shoal.store.disk import Disk, punch_holes, remove_files
 from shoal.store.events import StoreEvents
 from shoal.store.outcomes import Failure, Miss
 from shoal.store.pressure import Claim, Pressure
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from shoal.wire.loop import Loop
 
 IDLE_S = 5.0
+TRIM_AFTER_S = 10.0  # by when most spill files have gone whole
 _RETURN_STEP_BYTES = 32 * MIB  # a few milliseconds of the loop's time
 _RETURN_PAUSE_S = 0.005
 
@@ -67,6 +68,7 @@ class Space:
         self._file_thread = ThreadPool("shoal-files", 1)
         self._alarm = Alarm(loop, self.changed)
         self._idle_alarm = Alarm(loop, self._return_pages)
+        self._trim_alarm = Alarm(loop, self._trim_spill_files)
         self._last_claim_at = 0.0
         self._settling = False
         self._spill_failing = False
@@ -116,6 +118,8 @@ class Space:
         if table.dead_files:
             self._file_thread.submit(partial(remove_files, table.dead_files))
             table.dead_files = []
+        if table.dead_ranges:
+            self._trim_alarm.set(now + TRIM_AFTER_S)
         if table.dropped:
             dropped, table.dropped = table.dropped, []
             for key in dropped:
@@ -165,6 +169,11 @@ class Space:
         if keys and not self._spill_failing:
             self._spill_failing = True
             self._events.warn(keys[0], f"The object store is full and cannot spill to {reason}.")
+
+    def _trim_spill_files(self) -> None:
+        ranges, self.table.dead_ranges = self.table.dead_ranges, {}
+        if ranges and not self.closed:
+            self.io_threads.submit(partial(punch_holes, ranges))
 
     # Falling back
 

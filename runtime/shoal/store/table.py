@@ -11,7 +11,7 @@ What may happen to an unpinned slot when room is needed:
     primary, spilled  evicted               evicted
     primary           spilled first         stays
 
-The table does no I/O. It leaves work for its shell in `dropped` and `dead_files`.
+The table does no I/O. It leaves work for its shell in `dropped`, `dead_files` and `dead_ranges`.
 """
 
 from __future__ import annotations
@@ -66,6 +66,7 @@ class ObjectTable:
         self.entries: dict[bytes, Entry] = {}
         self.dropped: list[bytes] = []
         self.dead_files: list[str] = []
+        self.dead_ranges: dict[str, list[tuple[int, int]]] = {}  # of spill files that live on
         self.pinned_bytes = 0
         self.spillable_bytes = 0
         self.primary_bytes = 0
@@ -194,12 +195,16 @@ class ObjectTable:
         return False
 
     def _drop_extent(self, entry: Entry) -> None:
-        if entry.extent is not None:
-            file, entry.extent = entry.extent.file, None
-            self.on_disk_bytes -= entry.size_bytes
-            file.live_extents -= 1
-            if not file.live_extents:
-                self.dead_files.append(file.path)
+        if (extent := entry.extent) is None:
+            return
+        entry.extent, file = None, extent.file
+        self.on_disk_bytes -= entry.size_bytes
+        file.live_extents -= 1
+        if file.live_extents:
+            self.dead_ranges.setdefault(file.path, []).append((extent.offset, entry.size_bytes))
+        else:
+            self.dead_ranges.pop(file.path, None)
+            self.dead_files.append(file.path)
 
     def _evict(self, slot: Slot) -> None:
         entry = slot.entry
