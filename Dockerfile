@@ -1,0 +1,23 @@
+# One image for the operator and for nodes. For GPUs, pass a BASE that has CUDA and Python 3.11+.
+ARG BASE=python:3.11-slim
+FROM ${BASE}
+
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
+RUN getent passwd 1000 >/dev/null || useradd --uid 1000 --create-home shoal
+
+# Dependencies first, so that a change to the code rebuilds in seconds.
+COPY pyproject.toml /src/
+RUN python -c "import tomllib; p = tomllib.load(open('/src/pyproject.toml', 'rb'))['project']; \
+e = p['optional-dependencies']; print(*p['dependencies'], *e['operator'], *e['gpu'], sep='\n')" \
+      >/src/requirements.txt \
+    && python -m pip install --quiet -r /src/requirements.txt
+
+COPY README.md LICENSE /src/
+COPY runtime /src/runtime
+COPY operator /src/operator
+RUN python -m pip install --quiet --no-deps /src && rm -r /src
+
+# A number, so that the kubelet can tell that it is not root.
+USER 1000
+WORKDIR /tmp
+CMD ["shoal", "--help"]

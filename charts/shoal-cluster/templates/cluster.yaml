@@ -1,0 +1,28 @@
+apiVersion: shoal.dev/v1
+kind: ShoalCluster
+metadata:
+  name: {{ .Release.Name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    app.kubernetes.io/name: shoal-cluster
+    app.kubernetes.io/instance: {{ .Release.Name | quote }}
+spec:
+  {{- if .Values.autoscaling.enabled }}
+  enableInTreeAutoscaling: true
+  autoscalerOptions:
+    {{- omit .Values.autoscaling "enabled" | toYaml | nindent 4 }}
+  {{- end }}
+  {{- range $key := list "suspend" "upgradeStrategy" "authOptions" "tls" "journal" "disruptionBudget" "networkPolicy" }}
+  {{- with get $.Values $key }}
+  {{- dict $key . | toYaml | nindent 2 }}
+  {{- end }}
+  {{- end }}
+  headGroupSpec:
+    {{- include "shoal-cluster.group" (list . .Values.head) | nindent 4 }}
+  {{- with .Values.workerGroups }}
+  workerGroupSpecs:
+    {{- range $name, $group := . }}
+    - groupName: {{ quote $name }}
+      {{- include "shoal-cluster.group" (list $ $group) | nindent 6 }}
+    {{- end }}
+  {{- end }}

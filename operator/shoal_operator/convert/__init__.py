@@ -1,0 +1,1 @@
+"""Turns KubeRay's manifests into Shoal's. It needs neither kopf nor the Kubernetes client."""

@@ -1,0 +1,66 @@
+"""Converts a whole file. What is not a RayCluster or a RayJob passes through as written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal_operator.convert.documents import UnreadableFile, read_documents, to_yaml
+from shoal_operator.convert.kuberay import KINDS, POD_LABELS, Conversion
+from shoal_operator.spec.fields import Json
+
+
+@dataclass
+class Converted:
+    documents: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "---\n".join(self.documents)
+
+
+def convert_manifest(data: bytes, image: str | None = None) -> Converted:
+    """Raises UnreadableFile for anything but Kubernetes objects in YAML or JSON."""
+    result = Converted()
+    for document in read_documents(data):
+        source = document.value
+        try:
+            if source["kind"].endswith("List") and isinstance(source.get("items"), list):
+                for item in source["items"]:
+                    _add(result, item, to_yaml(item), image)
+            else:
+                _add(result, source, document.text, image)
+        except RecursionError:
+            raise UnreadableFile("an anchor refers to itself") from None
+    return result
+
+
+def _add(result: Converted, source: Any, text: str, image: str | None) -> None:
+    if not isinstance(source, dict) or not isinstance(source.get("kind"), str):
+        raise UnreadableFile("an item of the list is no Kubernetes object: it has no kind")
+    title = _title(source)
+    is_kuberay = str(source.get("apiVersion")).startswith("ray.io/")
+    if is_kuberay and source["kind"] in KINDS:
+        conversion = Conversion(image)
+        text = to_yaml(conversion.convert(source))
+        result.notes += [f"{title}: {note}" for note in conversion.notes]
+        result.errors += [f"{title}: {error}" for error in conversion.errors]
+    elif is_kuberay:
+        result.notes.append(f"{title}: passed through: Shoal has nothing like it")
+    elif source["kind"] in KINDS:
+        result.errors.append(f"{title}: not converted: its apiVersion is not ray.io/v1")
+    else:
+        result.notes += [
+            f"{title}: passed through, but it names the label {old}, which is {new} on Shoal's pods"
+            for old, new in POD_LABELS.items()
+            if old in text
+        ]
+    result.documents.append(text)
+
+
+def _title(source: Json) -> str:
+    metadata = source.get("metadata")
+    name = metadata.get("name") if isinstance(metadata, dict) else None
+    return f"{source['kind']}/{name}" if name else str(source["kind"])

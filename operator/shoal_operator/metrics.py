@@ -1,0 +1,35 @@
+"""The operator's Prometheus metrics."""
+
+from __future__ import annotations
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from shoal_operator.spec.status import ClusterStatus, holds
+
+RECONCILE_SECONDS = Histogram("shoal_operator_reconcile_seconds", "Time of one pass.", ["kind"])
+RECONCILE_ERRORS = Counter("shoal_operator_reconcile_errors", "Passes that failed.", ["kind"])
+QUEUE_DEPTH = Gauge("shoal_operator_queue_depth", "Objects that wait for a pass.", ["kind"])
+API_REQUESTS = Counter(
+    "shoal_operator_api_requests", "Calls to the API server, watches aside.", ["method"]
+)
+POD_CHANGES = Counter("shoal_operator_pod_changes", "Pods created or removed.", ["reason"])
+JOBS_FINISHED = Counter("shoal_operator_jobs_finished", "ShoalJobs that ended.", ["reason"])
+
+_CLUSTER = ["cluster_namespace", "cluster"]  # Prometheus gives `namespace` to the target
+_READY = Gauge("shoal_operator_cluster_ready", "1 if the cluster is Ready.", _CLUSTER)
+_DEGRADED = Gauge("shoal_operator_cluster_degraded", "1 if it is Degraded.", _CLUSTER)
+_DESIRED = Gauge("shoal_operator_cluster_desired_workers", "Worker replicas wanted.", _CLUSTER)
+_WORKERS = Gauge("shoal_operator_cluster_ready_workers", "Worker replicas ready.", _CLUSTER)
+
+
+def observe_cluster(key: tuple[str, str], status: ClusterStatus) -> None:
+    _READY.labels(*key).set(holds(status.conditions, "Ready"))
+    _DEGRADED.labels(*key).set(holds(status.conditions, "Degraded"))
+    _DESIRED.labels(*key).set(status.desired_worker_replicas)
+    _WORKERS.labels(*key).set(status.ready_worker_replicas)
+
+
+def forget_cluster(key: tuple[str, str]) -> None:
+    for gauge in (_READY, _DEGRADED, _DESIRED, _WORKERS):
+        gauge.labels(*key)  # older clients refuse to remove what is not there
+        gauge.remove(*key)

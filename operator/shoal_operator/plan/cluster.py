@@ -1,0 +1,234 @@
+"""The plan for one ShoalCluster.
+
+It is level-triggered: every pass starts from what exists, and a pass may be cut short anywhere.
+Three rules keep that safe. Names are derived and never random, so a repeated create fails. All that
+must be remembered is in the status. A pod is removed only by deleting it, so it always drains.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from shoal_operator.plan.actions import Apply, ClusterAction, CreateReplica, RemoveReplica
+from shoal_operator.plan.autoscaling import Pool, autoscale
+from shoal_operator.plan.backoff import Backoff
+from shoal_operator.plan.dependents import converge, key_of
+from shoal_operator.plan.groups import GroupPlan
+from shoal_operator.plan.pods import Pod, Problem, Replica, replicas_by_group
+from shoal_operator.plan.rollout import head_use, next_to_replace
+from shoal_operator.plan.runtime import Runtime
+from shoal_operator.plan.scaling import cheapest_first, starting_size
+from shoal_operator.plan.status import Findings, cluster_status
+from shoal_operator.render import names
+from shoal_operator.render.budgets import render_budget
+from shoal_operator.render.network import render_network_policy, render_services
+from shoal_operator.render.pods import render_pod
+from shoal_operator.render.site import Site
+from shoal_operator.render.storage import render_claim
+from shoal_operator.spec.fields import Json
+from shoal_operator.spec.objects import Cluster, Group, WorkerGroup
+from shoal_operator.spec.status import ClusterStatus, find
+
+CREATES_PER_PASS = 50  # replicas of one group, so that a large cluster holds up no other
+
+
+@dataclass(frozen=True)
+class Observation:
+    pods: list[Pod] = field(default_factory=list)
+    dependents: list[Json] = field(default_factory=list)
+    runtime: Runtime | None = None  # None unless the head is ready and has answered
+    gateway_problem: Problem | None = None
+    secret_problem: Problem | None = None
+    refusals: dict[str, Problem] = field(default_factory=dict)  # of templates, by group
+    backoff: Backoff = field(default_factory=Backoff)  # by group, or by KIND/NAME
+
+
+@dataclass(frozen=True)
+class Plan:
+    actions: list[ClusterAction]
+    status: ClusterStatus
+    recovered: list[str]  # groups whose setbacks are over
+
+
+def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) -> Plan:
+    spec = cluster.spec
+    replicas = replicas_by_group(seen.pods)
+    plans = [
+        _survey(cluster, group, replicas.pop(group.name, []), seen) for group in cluster.groups
+    ]
+    head, *workers = plans
+    findings = Findings(head, workers, _head_use(cluster, head, seen))
+    # While a part of the spec cannot be carried out, no pod that works is given up for it.
+    frozen = bool(seen.refusals or seen.secret_problem)
+
+    strays = [replica for group in replicas.values() for replica in group if not replica.leaving]
+    actions: list[ClusterAction] = [
+        RemoveReplica(replica, "GroupRemoved") for replica in strays if spec.suspend or not frozen
+    ]
+    restarting = False
+    if spec.suspend:
+        _remove_all(plans, "Suspended")
+    elif not frozen:
+        if spec.enable_in_tree_autoscaling and seen.runtime is not None:
+            findings.warnings += _autoscale(cluster, workers, seen.runtime, now)
+        for plan in workers:
+            _scale_down(plan, head, seen.runtime)
+        if spec.upgrade_strategy.type == "RollingUpdate":
+            _roll(cluster, findings, seen.runtime, now)
+        elif spec.upgrade_strategy.type == "Recreate":
+            restarting = _recreate(plans, now)
+    actions += [removal for plan in [*workers, head] for removal in plan.removals]
+
+    wanted = _dependents(cluster, findings, seen, site)
+    # A claim that the user has taken over by name is theirs to keep.
+    taken_over = f"PersistentVolumeClaim/{spec.journal.claim_name}"
+    changes = converge(wanted, [body for body in seen.dependents if key_of(body) != taken_over])
+    changes = [each for each in changes if isinstance(each, Apply) or not frozen]
+    failed = [seen.backoff.problem(key_of(each.body)) for each in changes]
+    findings.problems = [p for p in (seen.secret_problem, *failed, seen.gateway_problem) if p]
+    actions = [*(each for each in changes if seen.backoff.allows(key_of(each.body), now)), *actions]
+
+    unprepared = any(
+        isinstance(each, Apply) and not each.exists and each.body["kind"] != "PodDisruptionBudget"
+        for each in changes
+    )
+    if not (unprepared or restarting or seen.secret_problem):
+        for plan in plans:
+            if plan.refusal is None and seen.backoff.allows(plan.group.name, now):
+                actions += _create(cluster, plan, site)
+    findings.pods_left = len(seen.pods)
+    recovered = [plan.group.name for plan in plans if plan.setback and plan.ready >= plan.size]
+    return Plan(actions, cluster_status(cluster, findings, now), recovered)
+
+
+def _survey(
+    cluster: Cluster, group: Group, replicas: list[Replica], seen: Observation
+) -> GroupPlan:
+    """Finds the size, and sets aside the replicas that go whatever the size."""
+    before = next((g for g in cluster.status.worker_groups if g.group_name == group.name), None)
+    last_serial = max([before.last_serial if before else 0, *(r.serial for r in replicas)])
+    refusal, setback = seen.refusals.get(group.name), seen.backoff.problem(group.name)
+    plan = GroupPlan(group, replicas, refusal, setback, last_serial, size=1)
+    named = group.spec.scale_strategy.workers_to_delete if isinstance(group, WorkerGroup) else []
+    for replica in replicas:
+        if replica.leaving:
+            continue
+        if not replica.whole:
+            finished = any(pod.finished for pod in replica.pods)
+            plan.remove(RemoveReplica(replica, "Finished" if finished else "Incomplete"))
+        elif any(name in named for name in replica.names):
+            plan.remove(RemoveReplica(replica, "Requested"))
+        else:
+            plan.kept.append(replica)
+    if cluster.spec.suspend:
+        plan.size = 0
+    elif isinstance(group, WorkerGroup):
+        if cluster.spec.enable_in_tree_autoscaling:
+            plan.size = starting_size(group.spec, before, len(plan.kept))
+        else:
+            plan.size = group.spec.clamp(group.spec.replicas)
+    return plan
+
+
+def _head_use(cluster: Cluster, head: GroupPlan, seen: Observation) -> str | None:
+    if seen.runtime is not None:
+        return head_use(seen.runtime, names.head_pod(cluster.id), cluster.spec.journal.enabled)
+    last = find(cluster.status.conditions, "InUse")
+    return last.message if head.ready and last and last.status == "True" else None
+
+
+def _remove_all(plans: list[GroupPlan], reason: str) -> None:
+    for plan in plans:
+        for replica in plan.kept:
+            plan.remove(RemoveReplica(replica, reason))
+
+
+def _autoscale(cluster: Cluster, plans: list[GroupPlan], runtime: Runtime, now: float) -> list[str]:
+    pools = [
+        Pool(plan.group, plan.size, plan.kept, failing=plan.setback is not None)
+        for plan in plans
+        if isinstance(plan.group, WorkerGroup)
+    ]
+    decision = autoscale(pools, runtime, cluster.spec.autoscaler_options, now)
+    for plan in plans:
+        plan.size = decision.sizes[plan.group.name]
+        for removal in decision.removals:
+            if removal.replica.group == plan.group.name:
+                plan.remove(removal)
+    return decision.infeasible
+
+
+def _scale_down(plan: GroupPlan, head: GroupPlan, runtime: Runtime | None) -> None:
+    for replica in cheapest_first(plan.kept, runtime)[: max(0, len(plan.kept) - plan.size)]:
+        if head.ready or not replica.ready:  # a drain needs the head
+            plan.remove(RemoveReplica(replica, "ScaledDown"))
+
+
+def _roll(cluster: Cluster, findings: Findings, runtime: Runtime | None, now: float) -> None:
+    for plan in findings.workers:
+        allowance = cluster.spec.upgrade_strategy.allowance(plan.size)
+        draining = len(plan.draining(now))
+        for replica in next_to_replace(
+            plan.kept, plan.group.revision, plan.size, allowance, draining, runtime
+        ):
+            plan.remove(RemoveReplica(replica, "Outdated"))
+    # The head goes last, so that a bad image has shown itself on a worker.
+    autoscaling = cluster.spec.enable_in_tree_autoscaling
+    workers_done = all(
+        plan.has_enough(autoscaling) and not plan.outdated and not plan.draining(now)
+        for plan in findings.workers
+    )
+    for replica in findings.head.outdated:
+        if not replica.ready or (workers_done and runtime is not None and not findings.head_use):
+            findings.head.remove(RemoveReplica(replica, "Outdated"))
+
+
+def _recreate(plans: list[GroupPlan], now: float) -> bool:
+    """True until the last pod of the old template is gone."""
+    old = any(
+        replica.revision != plan.group.revision
+        for plan in plans
+        for replica in plan.kept + plan.draining(now)
+    )
+    if old:
+        _remove_all(plans, "Outdated")
+    return old
+
+
+def _dependents(cluster: Cluster, findings: Findings, seen: Observation, site: Site) -> list[Json]:
+    spec = cluster.spec
+    wanted = render_services(cluster)
+    if spec.journal.enabled and not spec.journal.claim_name:
+        key = f"PersistentVolumeClaim/{names.journal_claim(cluster)}"
+        existing = next((body for body in seen.dependents if key_of(body) == key), None)
+        wanted.append(render_claim(cluster, existing))
+        kind = spec.journal.storage_class_name
+        if existing and kind and existing["spec"].get("storageClassName") != kind:
+            findings.warnings.append("spec.journal.storageClassName cannot change for this claim.")
+    if spec.network_policy.enabled:
+        wanted.append(render_network_policy(cluster, site))
+    if spec.disruption_budget.enabled:
+        head = findings.head.group.name
+        wanted.append(render_budget(cluster.id, head, 1 if findings.head_use else 0))
+        for plan in findings.workers:
+            pods = [name for replica in plan.kept for name in replica.names]
+            pinned = seen.runtime is not None and any(map(seen.runtime.runs_job, pods))
+            spare = 0 if pinned else spec.upgrade_strategy.allowance(plan.size)
+            least = min(max(0, plan.size * plan.hosts - spare), 2**31 - 1)
+            wanted.append(render_budget(cluster.id, plan.group.name, least))
+    return wanted
+
+
+def _create(cluster: Cluster, plan: GroupPlan, site: Site) -> list[CreateReplica]:
+    if not isinstance(plan.group, WorkerGroup) and plan.observed:
+        return []  # the old head holds the name, and the journal, until it is gone
+    if any(removal.reason == "Finished" for removal in plan.removals):
+        return []  # pods that end at once are replaced with backoff, in a later pass
+    missing = min(plan.size - len(plan.kept), CREATES_PER_PASS)
+    return [
+        CreateReplica(
+            plan.group.name,
+            [render_pod(cluster, plan.group, site, serial, host) for host in range(plan.hosts)],
+        )
+        for serial in range(plan.last_serial + 1, plan.last_serial + 1 + missing)
+    ]

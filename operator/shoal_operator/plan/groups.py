@@ -1,0 +1,47 @@
+"""The working state of one group while a cluster's plan is made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from shoal_operator.plan.actions import RemoveReplica
+from shoal_operator.plan.pods import Problem, Replica
+from shoal_operator.spec.objects import Group, WorkerGroup
+
+
+@dataclass
+class GroupPlan:
+    group: Group
+    observed: list[Replica]
+    refusal: Problem | None  # the API server's verdict on the template
+    setback: Problem | None  # why the last pod could not be created, or did not last
+    last_serial: int
+    size: int = 0
+    kept: list[Replica] = field(default_factory=list)
+    removals: list[RemoveReplica] = field(default_factory=list)
+
+    def remove(self, removal: RemoveReplica) -> None:
+        self.kept = [replica for replica in self.kept if replica is not removal.replica]
+        self.removals.append(removal)
+
+    def draining(self, now: float) -> list[Replica]:
+        earlier = [r for r in self.observed if r.leaving and any(p.draining(now) for p in r.pods)]
+        return earlier + [removal.replica for removal in self.removals]
+
+    @property
+    def hosts(self) -> int:
+        return self.group.spec.num_of_hosts if isinstance(self.group, WorkerGroup) else 1
+
+    @property
+    def ready(self) -> int:
+        return sum(replica.ready for replica in self.kept)
+
+    @property
+    def outdated(self) -> list[Replica]:
+        return [replica for replica in self.kept if replica.revision != self.group.revision]
+
+    def has_enough(self, autoscaling: bool) -> bool:
+        """An autoscaled cluster does not stop being ready because it grows."""
+        if autoscaling and isinstance(self.group, WorkerGroup):
+            return self.ready >= min(self.size, self.group.spec.min_replicas)
+        return self.ready >= self.size

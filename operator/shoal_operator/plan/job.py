@@ -1,0 +1,273 @@
+"""The plan for one ShoalJob.
+
+    Initializing ──► Running ──► Complete
+       ▲  │             │
+       │  └─────────────┼──────► Failed
+       ├── Retrying ◄───┤
+       └── Suspended ◄── Suspending
+
+An attempt runs at most once. Its submission id is derived, and the gateway starts nothing for an id
+that it knows. That holds only while the head keeps its journal, so the journal's id is written to
+the status in one pass, and the job is submitted in a later one, and only to that journal. An
+attempt whose journal is gone has failed, and only `backoffLimit` runs the job again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from shoal_operator.plan.actions import JobAction, StopJob, SubmitJob
+from shoal_operator.plan.conditions import Conditions
+from shoal_operator.plan.dependents import converge
+from shoal_operator.plan.pods import Problem
+from shoal_operator.plan.runtime import ACTIVE, Submission
+from shoal_operator.plan.status import INVALID_SPEC
+from shoal_operator.render import names
+from shoal_operator.spec.fields import API_VERSION, InvalidSpec, Json, epoch_seconds, timestamp
+from shoal_operator.spec.objects import Identity, Job, check_job, cluster_status, digest
+from shoal_operator.spec.status import JobStatus, find, holds
+
+FINAL = ("Complete", "Failed")
+# A submission's metadata names its ShoalJob, so that it is stopped when that is deleted.
+OWNER_NAME, OWNER_UID = "shoal.dev/job", "shoal.dev/job-uid"
+POLL_S = 1.0
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 5, 300
+_MESSAGE_LIMIT = 4000
+
+
+@dataclass(frozen=True)
+class HeadReport:
+    cluster_id: str
+    submission: Submission | None
+
+
+@dataclass(frozen=True)
+class JobObservation:
+    # The job's own ShoalClusters, or those that it selects.
+    clusters: list[Json] = field(default_factory=list)
+    head: HeadReport | None = None  # None unless the attempt's cluster has answered
+    refusal: Problem | None = None  # of the job's cluster or of its submission, in this pass
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    actions: list[JobAction]
+    status: JobStatus
+    again_in_s: float | None
+
+
+def attempt_cluster(job: Job, clusters: list[Json]) -> Json | None:
+    """The cluster of the current attempt, if it is there."""
+    living = [body for body in clusters if "deletionTimestamp" not in body["metadata"]]
+    if job.cluster_spec is None and not job.status.cluster_id:
+        return living[0] if len(living) == 1 else None
+    return next((b for b in living if b["metadata"]["name"] == job.status.cluster_name), None)
+
+
+def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
+    status, actions = _advance(job, seen, now)
+    phase = status.job_deployment_status
+    again_in_s: float | None = POLL_S
+    if phase in (*FINAL, "Suspended") and not actions:
+        stopping = status.job_status in ACTIVE and attempt_cluster(job, seen.clusters) is not None
+        again_in_s = 10 * POLL_S if stopping and phase in FINAL else None
+    if job.cluster_spec is not None:
+        if phase in ("Retrying", "Suspending", "Suspended"):
+            actions += converge([], seen.clusters)
+        elif phase not in FINAL:
+            # A cluster that vanished under a submitted job is not made again: the attempt is lost.
+            if not status.cluster_id or attempt_cluster(job, seen.clusters):
+                actions += converge([_render_cluster(job, status)], seen.clusters)
+        elif job.spec.shutdown_after_job_finishes and seen.clusters:
+            left_s = epoch_seconds(status.end_time) + job.spec.ttl_seconds_after_finished - now
+            # The outcome is stored before the only other record of it is deleted.
+            if left_s <= 0 and job.status.job_deployment_status in FINAL:
+                actions += converge([], seen.clusters)
+            else:
+                again_in_s = min(max(left_s, 0), again_in_s or left_s)
+    return JobPlan(actions, _with_conditions(job.id, status, now), again_in_s)
+
+
+def unreadable_job_status(job: Identity, before: JobStatus, message: str, now: float) -> JobStatus:
+    if before.job_deployment_status not in FINAL:
+        before = _end(before, "Failed", INVALID_SPEC, message, now)
+    return _with_conditions(job, before, now)
+
+
+def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, list[JobAction]]:
+    spec, status = job.spec, job.status
+    submission = None
+    if seen.head and seen.head.cluster_id == status.cluster_id:
+        submission = seen.head.submission
+    if submission and submission.metadata.get(OWNER_UID) != job.id.uid:
+        if status.job_deployment_status == "Running":
+            taken = f"The cluster already has another job with the id {status.job_id!r}."
+            return _end(status, "Failed", "JobIdTaken", taken, now), []
+        submission = None
+    if submission:
+        status = replace(status, job_status=submission.status, exit_code=submission.exit_code)
+    active = submission is not None and submission.status in ACTIVE
+    stop: list[JobAction] = [StopJob(status.job_id)] if active else []
+
+    phase = status.job_deployment_status
+    if phase in FINAL:
+        return status, stop
+    if phase == "Running" and submission and not active:
+        return _outcome(job, status, submission, now), []
+    if phase == "Suspending":
+        return _suspending(job, status, seen, submission, now), stop
+    if spec.suspend:
+        next_phase = "Suspended" if phase == "Suspended" or not status.attempt else "Suspending"
+        return _moved(status, next_phase, next_phase), []
+    if phase == "Suspended" or not status.attempt:
+        started = replace(status, start_time=timestamp(now))
+        try:
+            check_job(spec)
+        except InvalidSpec as error:
+            return _end(started, "Failed", INVALID_SPEC, str(error), now), []
+        return _next_attempt(job, started, now), []
+
+    limit_s = spec.active_deadline_seconds
+    if limit_s and now >= epoch_seconds(status.start_time) + limit_s:
+        late = f"The job did not end within {limit_s} s. {status.message}"
+        return _end(status, "Failed", "DeadlineExceeded", late, now), stop
+    if phase == "Retrying":
+        due = now >= epoch_seconds(status.attempt_start_time)
+        return _next_attempt(job, status, now) if due else status, stop
+    if seen.refusal and seen.refusal.reason == INVALID_SPEC:
+        return _end(status, "Failed", INVALID_SPEC, seen.refusal.message, now), []
+    limit_s = spec.pre_running_deadline_seconds
+    started_at = epoch_seconds(status.attempt_start_time)
+    if limit_s and status.job_status != "RUNNING" and now >= started_at + limit_s:
+        late = f"The entrypoint did not start within {limit_s} s. {status.message}"
+        return _attempt_failed(job, status, "PreRunningDeadlineExceeded", late, now), stop
+    if phase == "Initializing":
+        return _initializing(job, status, seen, now), []
+    return _running(job, status, seen, submission, now)
+
+
+def _next_attempt(job: Job, status: JobStatus, now: float) -> JobStatus:
+    attempt = status.attempt + 1
+    if job.spec.job_id:
+        job_id = job.spec.job_id if attempt == 1 else f"{job.spec.job_id}-{attempt}"
+    else:
+        job_id = names.dns_label(job.id.name, f"-{digest(job.id.uid, 6)}-{attempt}")
+    own = names.object_name(job.id.name, f"-{digest([job.id.uid, attempt], 5)}")
+    return JobStatus(
+        conditions=status.conditions,
+        reason="WaitingForCluster",
+        attempt=attempt,
+        failed=status.failed,
+        job_id=job_id,
+        cluster_name="" if job.cluster_spec is None else own,
+        start_time=status.start_time,
+        attempt_start_time=timestamp(now),
+    )
+
+
+def _initializing(job: Job, status: JobStatus, seen: JobObservation, now: float) -> JobStatus:
+    body = attempt_cluster(job, seen.clusters)
+    if body is None:
+        if job.cluster_spec is not None:
+            message = seen.refusal.message if seen.refusal else "The cluster is being created."
+        else:
+            found = ", ".join(sorted(each["metadata"]["name"] for each in seen.clusters)) or "none"
+            message = f"clusterSelector must match one ShoalCluster, and it matches {found}."
+        return _moved(status, "Initializing", "WaitingForCluster", message)
+    status = replace(status, cluster_name=body["metadata"]["name"])
+    conditions = cluster_status(body).conditions
+    ready = find(conditions, "Ready")
+    if job.cluster_spec is not None and ready and ready.reason == INVALID_SPEC:
+        return _end(status, "Failed", INVALID_SPEC, ready.message, now)
+    # A shared cluster that is short of a worker can still take a job.
+    if seen.head and holds(conditions, "HeadReady" if job.cluster_spec is None else "Ready"):
+        return _moved(status, "Running", "Submitting", cluster_id=seen.head.cluster_id)
+    degraded = find(conditions, "Degraded")
+    cause = degraded if degraded and degraded.status == "True" else ready
+    message = f"{cause.reason}: {cause.message}" if cause and cause.message else ""
+    return _moved(status, "Initializing", "WaitingForCluster", message)
+
+
+def _running(
+    job: Job, status: JobStatus, seen: JobObservation, submission: Submission | None, now: float
+) -> tuple[JobStatus, list[JobAction]]:
+    if attempt_cluster(job, seen.clusters) is None:
+        gone = f"ShoalCluster {status.cluster_name} was deleted."
+        return _attempt_failed(job, status, "ClusterDeleted", gone, now), []
+    if seen.head is None:
+        since = status.unreachable_since or timestamp(now)
+        silent = f"The head has not answered since {since}."
+        if now >= epoch_seconds(since) + job.spec.head_timeout_seconds:
+            return _attempt_failed(job, status, "HeadUnreachable", silent, now), []
+        return _moved(status, "Running", "HeadUnreachable", silent, unreachable_since=since), []
+    status = replace(status, unreachable_since="")
+    if submission is not None:
+        return _moved(status, "Running", submission.status.title(), submission.message), []
+    if seen.head.cluster_id != status.cluster_id or status.job_status:
+        lost = "The cluster no longer knows the job: it was deleted there, or the journal was lost."
+        return _attempt_failed(job, status, "JobLost", lost, now), []
+    return status, [SubmitJob(status.job_id)]
+
+
+def _suspending(
+    job: Job, status: JobStatus, seen: JobObservation, submission: Submission | None, now: float
+) -> JobStatus:
+    if submission and submission.status == "SUCCEEDED":  # it won the race with the stop
+        return _outcome(job, status, submission, now)
+    if job.cluster_spec is not None:
+        stopped = not seen.clusters
+    elif not status.cluster_id or attempt_cluster(job, seen.clusters) is None:
+        stopped = True
+    else:
+        stopped = seen.head is not None and not (submission and submission.status in ACTIVE)
+    return _moved(status, "Suspended", "Suspended", job_status="") if stopped else status
+
+
+def _outcome(job: Job, status: JobStatus, submission: Submission, now: float) -> JobStatus:
+    if submission.status == "SUCCEEDED":
+        return _end(status, "Complete", "Succeeded", submission.message, now)
+    if submission.status == "STOPPED":  # someone meant it, so it is not retried
+        return _end(status, "Failed", "Stopped", "The job was stopped on its cluster.", now)
+    return _attempt_failed(job, status, "AppFailed", submission.message, now)
+
+
+def _attempt_failed(
+    job: Job, status: JobStatus, reason: str, message: str, now: float
+) -> JobStatus:
+    status = replace(status, failed=status.failed + 1)
+    if status.failed > job.spec.backoff_limit:
+        return _end(status, "Failed", reason, message, now)
+    delay_s = min(_FIRST_RETRY_S * 2 ** min(status.failed - 1, 10), _LONGEST_RETRY_S)
+    return _moved(status, "Retrying", reason, message, attempt_start_time=timestamp(now + delay_s))
+
+
+def _end(status: JobStatus, phase: str, reason: str, message: str, now: float) -> JobStatus:
+    return _moved(status, phase, reason, message, end_time=timestamp(now))
+
+
+def _moved(status: JobStatus, phase: str, reason: str, message: str = "", **more: Any) -> JobStatus:
+    message = message.strip()[-_MESSAGE_LIMIT:]
+    return replace(status, job_deployment_status=phase, reason=reason, message=message, **more)
+
+
+def _with_conditions(job: Identity, status: JobStatus, now: float) -> JobStatus:
+    make, phase = (
+        Conditions(status.conditions, job.generation, now).make,
+        status.job_deployment_status,
+    )
+    reason = status.reason if phase in FINAL else phase
+    conditions = [make(kind, phase == kind, reason) for kind in FINAL]
+    conditions.append(make("Finished", phase in FINAL, reason))
+    return replace(status, observed_generation=job.generation, conditions=conditions)
+
+
+def _render_cluster(job: Job, status: JobStatus) -> Json:
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "ShoalCluster",
+        "metadata": names.metadata(job.id, status.cluster_name),
+        "spec": job.cluster_spec,
+    }

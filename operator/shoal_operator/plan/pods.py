@@ -1,0 +1,162 @@
+"""What a plan needs to know of pods, and why one does not start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from shoal_operator.render import names
+from shoal_operator.spec.fields import Json, epoch_seconds
+from shoal_operator.spec.objects import HEAD
+
+SLOW_START_S = 300  # a pod that gives no reason is reported after this long
+OVERDUE_S = 30  # past its grace period, a pod that is still there sits on a lost node
+IMAGE_REASONS = frozenset({"ErrImagePull", "ImagePullBackOff"})
+_MESSAGE_LIMIT = 1000
+
+
+@dataclass(frozen=True)
+class Problem:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    uid: str
+    group: str
+    revision: str
+    serial: int
+    hosts: int
+    ip: str
+    created: float
+    ready: bool
+    gone_by: float | None  # set once it is deleted
+    finished: bool  # its node has ended and will not be restarted
+    trouble: Problem | None
+
+    def draining(self, now: float) -> bool:
+        return self.gone_by is not None and now < self.gone_by + OVERDUE_S
+
+    def problem(self, now: float) -> Problem | None:
+        if self.gone_by is not None:
+            if self.draining(now) or self.group != HEAD:
+                return None
+            return Problem(
+                "HeadStuck",
+                f"Pod {self.name} outlived its grace period, and no second head may open its "
+                "journal. If its machine is off, delete the pod with --force.",
+            )
+        if self.trouble is None and not self.ready and now > self.created + SLOW_START_S:
+            return Problem("PodNotReady", f"See `kubectl describe pod {self.name}` and its log.")
+        return self.trouble
+
+
+@dataclass(frozen=True)
+class Replica:
+    """The pods, `numOfHosts` of them, that come and go together."""
+
+    pods: tuple[Pod, ...]
+
+    @property
+    def group(self) -> str:
+        return self.pods[0].group
+
+    @property
+    def serial(self) -> int:
+        return self.pods[0].serial
+
+    @property
+    def revision(self) -> str:
+        return self.pods[0].revision
+
+    @property
+    def names(self) -> list[str]:
+        return [pod.name for pod in self.pods]
+
+    @property
+    def whole(self) -> bool:
+        living = [pod for pod in self.pods if pod.gone_by is None and not pod.finished]
+        return len(living) == self.pods[0].hosts
+
+    @property
+    def leaving(self) -> bool:
+        return all(pod.gone_by is not None for pod in self.pods)
+
+    @property
+    def ready(self) -> bool:
+        return self.whole and all(pod.ready for pod in self.pods)
+
+
+def replicas_by_group(pods: Iterable[Pod]) -> dict[str, list[Replica]]:
+    """Each group's replicas, oldest first."""
+    members: dict[tuple[str, int], list[Pod]] = {}
+    for pod in pods:
+        members.setdefault((pod.group, pod.serial), []).append(pod)
+    groups: dict[str, list[Replica]] = {}
+    for key in sorted(members):
+        groups.setdefault(key[0], []).append(Replica(tuple(members[key])))
+    return groups
+
+
+def read_pod(body: Json) -> Pod:
+    meta, status = body["metadata"], body.get("status", {})
+    labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
+    conditions = {each["type"]: each for each in status.get("conditions", [])}
+    deleted = meta.get("deletionTimestamp")
+    finished = _finished(body, annotations.get(names.CONTAINER_ANNOTATION))
+    ready = conditions.get("Ready", {}).get("status") == "True" and not (deleted or finished)
+    trouble = None if ready else _trouble(status, conditions.get("PodScheduled", {}))
+    is_head = labels.get(names.NODE_TYPE_LABEL) == "head"
+    return Pod(
+        name=meta["name"],
+        uid=meta["uid"],
+        group=HEAD if is_head else labels.get(names.GROUP_LABEL, "?"),
+        revision=labels.get(names.REVISION_LABEL, ""),
+        serial=_number(labels.get(names.SERIAL_LABEL), 0),
+        hosts=_number(annotations.get(names.HOSTS_ANNOTATION), 1),
+        ip=status.get("podIP", ""),
+        created=epoch_seconds(meta["creationTimestamp"]),
+        ready=ready,
+        gone_by=epoch_seconds(deleted) if deleted else None,
+        finished=finished,
+        trouble=trouble and Problem(trouble.reason, f"Pod {meta['name']}: {trouble.message}"),
+    )
+
+
+def _number(text: str | None, default: int) -> int:
+    return int(text) if text and text.isdecimal() else default
+
+
+def _finished(body: Json, container: str | None) -> bool:
+    status, policy = body.get("status", {}), body["spec"].get("restartPolicy", "Always")
+    if status.get("phase") in ("Succeeded", "Failed"):
+        return True
+    # A sidecar keeps the pod Running after the node has ended.
+    for each in status.get("containerStatuses", []):
+        if each["name"] == container and (end := each.get("state", {}).get("terminated")):
+            return bool(policy == "Never" or (policy == "OnFailure" and end["exitCode"] == 0))
+    return False
+
+
+def _trouble(status: Json, scheduled: Json) -> Problem | None:
+    if scheduled.get("status") == "False":
+        message = scheduled.get("message", "It waits for the scheduler.")
+        return Problem(scheduled.get("reason", "Unschedulable"), message)
+    if status.get("phase") == "Failed" and "reason" in status:
+        return Problem(status["reason"], status.get("message", "It failed."))
+    for each in [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]:
+        state = each.get("state", {})
+        waiting = state.get("waiting", {})
+        reason = waiting.get("reason", "")
+        if reason not in ("", "ContainerCreating", "PodInitializing", "CrashLoopBackOff"):
+            return Problem(reason, waiting.get("message", reason))
+        # Between two crashes a container runs for a moment, which does not end the problem.
+        last = state.get("terminated") or each.get("lastState", {}).get("terminated", {})
+        if last.get("exitCode") and not each.get("ready"):
+            output = last.get("message", "")[-_MESSAGE_LIMIT:].strip()
+            ended = f"container {each['name']} ended with status {last['exitCode']}. {output}"
+            killed = last.get("reason") == "OOMKilled"
+            return Problem("OOMKilled" if killed else "CrashLoopBackOff", ended.strip())
+    return None

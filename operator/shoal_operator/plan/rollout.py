@@ -1,0 +1,43 @@
+"""Replaces the pods of an old template: the workers a few at a time, then the head."""
+
+from __future__ import annotations
+
+from shoal_operator.plan.pods import Replica
+from shoal_operator.plan.runtime import Runtime
+from shoal_operator.plan.scaling import cheapest_first
+
+
+def next_to_replace(
+    replicas: list[Replica],
+    revision: str,
+    size: int,
+    allowance: int,
+    draining: int,
+    runtime: Runtime | None,
+) -> list[Replica]:
+    """A template whose pods never get ready costs `allowance` replicas, and then all stops."""
+    outdated = [
+        replica
+        for replica in cheapest_first(replicas, runtime)
+        if replica.revision != revision
+        and not (runtime is not None and any(map(runtime.runs_job, replica.names)))
+    ]
+    useless = [replica for replica in outdated if not replica.ready]
+    if runtime is None:  # without its head, a node cannot hand anything over
+        return useless
+    # A ready replacement does not end a drain, and two at once may hand objects to each other.
+    unavailable = max(size - sum(replica.ready for replica in replicas), draining)
+    working = [replica for replica in outdated if replica.ready]
+    return useless + working[: max(0, allowance - unavailable)]
+
+
+def head_use(runtime: Runtime, head_pod: str, has_journal: bool) -> str | None:
+    """What would be lost with the head pod, if anything."""
+    if runtime.active_jobs:
+        return "A job is running."
+    head = runtime.nodes.get(head_pod)
+    if head is not None and head.owns_references:
+        return "A client, or a driver in the head pod, holds references."
+    if not has_journal and any(node.idle_s == 0 for node in runtime.nodes.values()):
+        return "Work is running, and there is no journal."
+    return None

@@ -1,0 +1,63 @@
+"""What a cluster's gateway reported, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+ACTIVE = ("PENDING", "RUNNING")
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    name: str
+    total: dict[str, float]
+    free: dict[str, float]
+    gpu_free: tuple[float, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+    draining: bool = False
+    idle_s: float = 0
+    owns_references: bool = False
+
+
+@dataclass(frozen=True)
+class Shape:
+    resources: dict[str, float]
+    selector: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Demand:
+    shape: Shape
+    count: int
+
+
+@dataclass(frozen=True)
+class PendingGroup:
+    strategy: str
+    bundles: list[Shape]
+    placed_node_ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Submission:
+    id: str
+    status: str
+    message: str = ""
+    exit_code: int | None = None
+    node_id: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    nodes: dict[str, Node]  # the living ones, by pod name
+    demand: list[Demand] = field(default_factory=list)
+    placement_groups: list[PendingGroup] = field(default_factory=list)
+    requested: list[Demand] = field(default_factory=list)
+    active_jobs: list[Submission] = field(default_factory=list)
+
+    def runs_job(self, pod_name: str) -> bool:
+        """A drain cannot move an entrypoint."""
+        node = self.nodes.get(pod_name)
+        return node is not None and any(job.node_id == node.id for job in self.active_jobs)

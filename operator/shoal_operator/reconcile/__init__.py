@@ -1,0 +1,1 @@
+"""The thin shells that observe, call a plan, and perform it."""

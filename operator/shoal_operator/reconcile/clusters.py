@@ -1,0 +1,216 @@
+"""Reconciles ShoalClusters."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from shoal_operator import metrics
+from shoal_operator.plan.actions import Apply, CreateReplica, Delete, RemoveReplica
+from shoal_operator.plan.backoff import Backoff
+from shoal_operator.plan.cluster import Observation, Plan, plan_cluster
+from shoal_operator.plan.dependents import key_of
+from shoal_operator.plan.pods import Problem
+from shoal_operator.plan.runtime import Runtime, Submission
+from shoal_operator.plan.status import unreadable_status
+from shoal_operator.reconcile.cluster_view import KINDS, RESYNC_S, ClusterView
+from shoal_operator.reconcile.events import announce
+from shoal_operator.reconcile.gateway import Gateway
+from shoal_operator.reconcile.kube import ApiError, Kube
+from shoal_operator.reconcile.queue import Key, WorkQueue
+from shoal_operator.render.site import Site
+from shoal_operator.spec.fields import InvalidSpec, Json, to_json
+from shoal_operator.spec.objects import Cluster, Identity, cluster_status, read_cluster
+from shoal_operator.spec.status import ClusterStatus, find
+
+POLL_S = 5.0
+AUTOSCALING_POLL_S = 1.0
+_ALWAYS_FRESH = frozenset({"ShoalCluster", "Pod"})  # before any write
+
+
+class ClusterReconciler:
+    def __init__(
+        self, kube: Kube, site: Site, is_abandoned: Callable[[str, Submission], Awaitable[bool]]
+    ) -> None:
+        self.queue = WorkQueue("ShoalCluster", self.reconcile)
+        self._kube, self._site, self._is_abandoned = kube, site, is_abandoned
+        self._views: dict[Key, ClusterView] = {}
+
+    def changed(self, key: Key, kind: str) -> None:
+        self._views.setdefault(key, ClusterView()).stale.add(kind)
+        self.queue.add(key)
+
+    def gateway(self, cluster: Identity) -> Gateway | None:
+        view = self._views.get((cluster.namespace, cluster.name))
+        return (
+            view.gateway
+            if view and view.body and Identity.of(view.body).uid == cluster.uid
+            else None
+        )
+
+    async def reconcile(self, key: Key) -> float | None:
+        view = self._views.setdefault(key, ClusterView())
+        view.expire(time.time())
+        try:
+            return await self._pass(key, view)
+        except BaseException:
+            view.stale |= KINDS
+            raise
+
+    async def _pass(self, key: Key, view: ClusterView) -> float | None:
+        fresh = view.stale >= _ALWAYS_FRESH
+        if view.take("ShoalCluster") and not await self._read(key, view):
+            return None
+        if view.body is None or view.cluster is None:
+            return RESYNC_S
+        cluster = view.cluster
+        await view.read_children(self._kube, cluster)
+        now = time.time()
+        refusals = await view.templates.refusals(
+            self._kube, cluster, view.pods, view.backoff, self._site, now
+        )
+        runtime, gateway_problem = await view.ask_gateway(cluster, now)
+        seen = Observation(
+            pods=view.pods,
+            dependents=view.dependents,
+            runtime=runtime,
+            gateway_problem=gateway_problem,
+            secret_problem=view.secret_problem,
+            refusals=refusals,
+            backoff=view.backoff,
+        )
+        plan = plan_cluster(cluster, seen, self._site, now)
+        if plan.actions and not fresh:
+            view.stale |= _ALWAYS_FRESH
+            return 0
+        for group in plan.recovered:
+            view.backoff.clear(group)
+        if await self._perform(view, cluster, plan):
+            await self._report(view, view.body, plan.status)
+        await self._stop_abandoned_jobs(view, cluster, runtime)
+
+        view.writing_passes = view.writing_passes + 1 if plan.actions else 0
+        if plan.actions:
+            view.stale |= _ALWAYS_FRESH
+            # If another controller keeps undoing a change, the two must not fight at full speed.
+            return 0 if view.writing_passes < 10 else POLL_S
+        fast = cluster.spec.enable_in_tree_autoscaling or runtime is None
+        poll_s = AUTOSCALING_POLL_S if fast and view.gateway else POLL_S
+        retry_at = view.backoff.next_retry(now)
+        return poll_s if retry_at is None else min(poll_s, retry_at - now)
+
+    async def _read(self, key: Key, view: ClusterView) -> bool:
+        """False once the cluster is deleted. Kubernetes removes what it owned."""
+        body = await self._kube.get("ShoalCluster", *key)
+        before = Identity.of(view.body) if view.body else None
+        gone = body is None or "deletionTimestamp" in body["metadata"]
+        if body is None or gone or (before and before.uid != body["metadata"]["uid"]):
+            del self._views[key]
+            metrics.forget_cluster(key)
+            await view.disconnect()
+            if not gone:
+                self.queue.add(key)
+            return False
+        if before != Identity.of(body):  # a new spec deserves a try at once
+            view.backoff = Backoff()
+            view.stale.add("Secret")
+        view.body, view.cluster = body, None
+        try:
+            view.cluster = read_cluster(body)
+        except InvalidSpec as error:
+            generation = body["metadata"]["generation"]
+            status = unreadable_status(cluster_status(body), generation, str(error), time.time())
+            await self._report(view, body, status)
+        return True
+
+    async def _perform(self, view: ClusterView, cluster: Cluster, plan: Plan) -> bool:
+        """False if the plan turned out to be stale."""
+        for action in plan.actions:
+            match action:
+                case Apply() | Delete():
+                    await self._change(view, cluster.id, action)
+                case RemoveReplica():
+                    if not await self._remove(view, cluster.id, action):
+                        return False
+                case CreateReplica() if view.backoff.allows(action.group, time.time()):
+                    await self._create(view, cluster.id, action)
+        return True
+
+    async def _change(self, view: ClusterView, owner: Identity, action: Apply | Delete) -> None:
+        kind, meta, key = action.body["kind"], action.body["metadata"], key_of(action.body)
+        view.stale.add(kind)
+        try:
+            if isinstance(action, Apply):
+                await self._kube.apply(owner, action.body, action.exists)
+            else:
+                await self._kube.delete(kind, owner.namespace, meta["name"], meta["uid"])
+        except ApiError as error:
+            if not error.is_refusal:
+                raise
+            view.backoff.fail(key, Problem(f"{kind}Refused", f"{key}: {error}"), time.time())
+        else:
+            view.backoff.clear(key)
+
+    async def _create(self, view: ClusterView, owner: Identity, action: CreateReplica) -> None:
+        for pod in action.pods:
+            try:
+                await self._kube.create(pod)
+            except ApiError as error:
+                if not error.is_refusal:
+                    raise
+                reason = "QuotaExceeded" if "exceeded quota" in str(error) else "PodRefused"
+                view.backoff.fail(action.group, Problem(reason, str(error)), time.time())
+                return
+            metrics.POD_CHANGES.labels("Created").inc()
+        last = view.backoff.problem(action.group)
+        if last and last.reason in ("QuotaExceeded", "PodRefused"):
+            view.backoff.clear(action.group)
+        listed = ", ".join(pod["metadata"]["name"] for pod in action.pods)
+        await announce(self._kube, owner, "Created", f"Created pod {listed}")
+
+    async def _remove(self, view: ClusterView, owner: Identity, action: RemoveReplica) -> bool:
+        for node_id in action.if_idle:
+            if view.gateway is None or not await view.gateway.drain_if_idle(node_id):
+                return False
+        replica = action.replica
+        for pod in replica.pods:
+            await self._kube.delete("Pod", owner.namespace, pod.name, pod.uid)
+            metrics.POD_CHANGES.labels(action.reason).inc()
+            if pod.finished:
+                problem = pod.trouble or Problem("PodFinished", f"Pod {pod.name} ended.")
+                view.backoff.fail(replica.group, problem, time.time())
+        await announce(self._kube, owner, action.reason, f"Removed pod {', '.join(replica.names)}")
+        return True
+
+    async def _report(self, view: ClusterView, body: Json, status: ClusterStatus) -> None:
+        if view.credentials is not None:
+            scrub = view.credentials.scrub
+            conditions = [replace(each, message=scrub(each.message)) for each in status.conditions]
+            status = replace(status, conditions=conditions)
+        owner, before = Identity.of(body), cluster_status(body)
+        metrics.observe_cluster((owner.namespace, owner.name), status)
+        if status == before:
+            return
+        view.stale.add("ShoalCluster")
+        await self._kube.set_status(body, to_json(status))
+        for kind in ("Ready", "Degraded"):
+            old, new = find(before.conditions, kind), find(status.conditions, kind)
+            unchanged = old and new and (old.reason, old.message) == (new.reason, new.message)
+            if new and new.status == "True" and not unchanged:
+                message = new.message or "The cluster is ready"
+                await announce(self._kube, owner, new.reason, message, kind == "Degraded")
+        for warning in status.warnings:
+            if warning not in before.warnings:
+                await announce(self._kube, owner, "Warning", warning, warning=True)
+
+    async def _stop_abandoned_jobs(
+        self, view: ClusterView, cluster: Cluster, runtime: Runtime | None
+    ) -> None:
+        """Does a finalizer's work without one, which would block deletion while we are down."""
+        for job in runtime.active_jobs if runtime else []:
+            if await self._is_abandoned(cluster.id.namespace, job) and view.gateway:
+                await view.gateway.stop(job.id)
+                message = f"Stopped job {job.id}: its ShoalJob no longer wants it"
+                await announce(self._kube, cluster.id, "JobStopped", message)

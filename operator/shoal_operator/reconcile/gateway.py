@@ -1,0 +1,121 @@
+"""The operator's side of a cluster's admin and jobs services."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import grpc
+
+from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2, jobs_pb2_grpc
+from shoal.protocol.channel import Tls, open_aio_channel
+from shoal_operator.plan.job import OWNER_NAME, OWNER_UID, HeadReport
+from shoal_operator.plan.runtime import Demand, Node, PendingGroup, Runtime, Shape, Submission
+from shoal_operator.spec.objects import Job
+
+TIMEOUT_S = 5
+
+
+@dataclass(frozen=True)
+class Credentials:
+    token: str = field(repr=False)
+    tls: Tls | None = None
+
+    def scrub(self, text: str) -> str:
+        """For text that a pod wrote: a program can print its environment."""
+        return text.replace(self.token, "[token]")
+
+
+class Gateway:
+    """Every method raises grpc.aio.AioRpcError when the call fails."""
+
+    def __init__(self, target: str, credentials: Credentials) -> None:
+        self.target, self.credentials = target, credentials
+        # The target is a pod, which a proxy for the outside world cannot reach.
+        options = [("grpc.enable_http_proxy", 0)]
+        self._channel = open_aio_channel(target, credentials.token, credentials.tls, options)
+        self._admin = admin_pb2_grpc.AdminStub(self._channel)
+        self._jobs = jobs_pb2_grpc.JobsStub(self._channel)
+
+    async def close(self) -> None:
+        await self._channel.close(TIMEOUT_S)
+
+    async def runtime(self) -> Runtime:
+        state = await self._state()
+        request = jobs_pb2.ListJobsRequest(active_only=True)
+        jobs = await self._jobs.ListJobs(request, timeout=TIMEOUT_S)
+        living = [node for node in state.nodes if node.state != admin_pb2.Node.DEAD]
+        return Runtime(
+            nodes={node.name: _node(node) for node in living},
+            demand=[Demand(_shape(each.shape), each.count) for each in state.demand],
+            placement_groups=[
+                PendingGroup(
+                    each.strategy, list(map(_shape, each.bundles)), tuple(each.placed_node_ids)
+                )
+                for each in state.pending_placement_groups
+            ],
+            requested=[Demand(_shape(each.shape), each.count) for each in state.requested],
+            active_jobs=list(map(self._submission, jobs.jobs)),
+        )
+
+    async def drain_if_idle(self, node_id: str) -> bool:
+        request = admin_pb2.DrainNodeRequest(
+            node_id=node_id, reason="the autoscaler found it idle", only_if_idle=True
+        )
+        return (await self._admin.DrainNode(request, timeout=TIMEOUT_S)).accepted
+
+    async def report(self, submission_id: str) -> HeadReport:
+        request = jobs_pb2.GetJobRequest(submission_id=submission_id)
+        try:
+            submission = self._submission(await self._jobs.GetJob(request, timeout=TIMEOUT_S))
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.NOT_FOUND:
+                raise
+            submission = None
+        # Asked second, so that a head which lost its journal in between is not taken for the old.
+        return HeadReport((await self._state()).cluster_id, submission)
+
+    async def submit(self, job: Job, submission_id: str) -> None:
+        request = jobs_pb2.SubmitJobRequest(
+            submission_id=submission_id,
+            entrypoint=job.spec.entrypoint,
+            runtime_env_json=job.spec.runtime_env_json(),
+            metadata=job.spec.metadata | {OWNER_NAME: job.id.name, OWNER_UID: job.id.uid},
+            entrypoint_resources=job.spec.resources(),
+        )
+        await self._jobs.SubmitJob(request, timeout=TIMEOUT_S)
+
+    async def stop(self, submission_id: str) -> None:
+        request = jobs_pb2.StopJobRequest(submission_id=submission_id)
+        await self._jobs.StopJob(request, timeout=TIMEOUT_S)
+
+    async def _state(self) -> admin_pb2.ClusterState:
+        request = admin_pb2.GetClusterStateRequest()
+        return await self._admin.GetClusterState(request, timeout=TIMEOUT_S)
+
+    def _submission(self, job: jobs_pb2.Job) -> Submission:
+        return Submission(
+            id=job.submission_id,
+            status=jobs_pb2.Job.Status.Name(job.status),
+            message=self.credentials.scrub(job.message),
+            exit_code=job.exit_code if job.HasField("exit_code") else None,
+            node_id=job.node_id,
+            metadata=dict(job.metadata),
+        )
+
+
+def _node(node: admin_pb2.Node) -> Node:
+    return Node(
+        id=node.id,
+        name=node.name,
+        total=dict(node.total),
+        free=dict(node.free),
+        gpu_free=tuple(node.gpu_free),
+        labels=dict(node.labels),
+        draining=node.state == admin_pb2.Node.DRAINING,
+        idle_s=node.idle_seconds,
+        owns_references=node.owns_references,
+    )
+
+
+def _shape(shape: admin_pb2.Shape) -> Shape:
+    return Shape(dict(shape.resources), tuple(sorted(shape.label_selector.items())))

@@ -1,0 +1,150 @@
+"""Reconciles ShoalJobs."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import time
+from collections.abc import Callable
+
+import grpc
+
+from shoal_operator import metrics
+from shoal_operator.plan.actions import Apply, Delete, JobAction, StopJob, SubmitJob
+from shoal_operator.plan.job import (
+    FINAL,
+    OWNER_NAME,
+    OWNER_UID,
+    JobObservation,
+    attempt_cluster,
+    plan_job,
+    unreadable_job_status,
+)
+from shoal_operator.plan.pods import Problem
+from shoal_operator.plan.runtime import Submission
+from shoal_operator.plan.status import INVALID_SPEC
+from shoal_operator.reconcile.events import announce
+from shoal_operator.reconcile.gateway import Gateway
+from shoal_operator.reconcile.kube import ApiError, Kube
+from shoal_operator.reconcile.queue import Key, WorkQueue
+from shoal_operator.render import names
+from shoal_operator.spec.fields import OBJECT_NAME, InvalidSpec, Json, to_json
+from shoal_operator.spec.job import CLUSTER_NAME_KEYS
+from shoal_operator.spec.objects import Identity, Job, job_status, read_job
+from shoal_operator.spec.status import JobStatus
+
+
+class JobReconciler:
+    def __init__(self, kube: Kube, gateway_of: Callable[[Identity], Gateway | None]) -> None:
+        self.queue = WorkQueue("ShoalJob", self.reconcile)
+        self._kube, self._gateway_of = kube, gateway_of
+        self._running: dict[Key, str] = {}  # submission ids
+
+    async def is_abandoned(self, namespace: str, submission: Submission) -> bool:
+        """Whether a ShoalJob submitted it, and has since been deleted or has given it up."""
+        name = submission.metadata.get(OWNER_NAME, "")
+        if (
+            not re.fullmatch(OBJECT_NAME, name)
+            or self._running.get((namespace, name)) == submission.id
+        ):
+            return False
+        body = await self._kube.get("ShoalJob", namespace, name)
+        if body is None or body["metadata"]["uid"] != submission.metadata.get(OWNER_UID):
+            return True
+        return "deletionTimestamp" in body["metadata"] or job_status(body).job_id != submission.id
+
+    async def reconcile(self, key: Key) -> float | None:
+        body = await self._kube.get("ShoalJob", *key)
+        self._running.pop(key, None)
+        if body is None or "deletionTimestamp" in body["metadata"]:
+            return None
+        try:
+            job = read_job(body)
+        except InvalidSpec as error:
+            owner, before = Identity.of(body), job_status(body)
+            await self._report(body, unreadable_job_status(owner, before, str(error), time.time()))
+            return None
+        if job.status.job_deployment_status == "Running" and not job.spec.job_id:
+            self._running[key] = job.status.job_id
+
+        seen, gateway = await self._observe(job)
+        plan = plan_job(job, seen, time.time())
+        for action in plan.actions:
+            if refusal := await self._perform(job, action, gateway):
+                plan = plan_job(job, dataclasses.replace(seen, refusal=refusal), time.time())
+                break
+        await self._report(body, plan.status)
+        return plan.again_in_s
+
+    async def _observe(self, job: Job) -> tuple[JobObservation, Gateway | None]:
+        try:
+            clusters = await self._clusters(job)
+        except InvalidSpec as error:
+            return JobObservation(refusal=Problem(INVALID_SPEC, str(error))), None
+        cluster = attempt_cluster(job, clusters)
+        gateway = self._gateway_of(Identity.of(cluster)) if cluster else None
+        if gateway is None or not job.status.job_id:
+            return JobObservation(clusters), None
+        try:
+            return JobObservation(clusters, await gateway.report(job.status.job_id)), gateway
+        except (grpc.RpcError, grpc.aio.UsageError):
+            return JobObservation(clusters), None
+
+    async def _clusters(self, job: Job) -> list[Json]:
+        namespace, selector = job.id.namespace, job.spec.cluster_selector
+        if job.cluster_spec is not None:
+            found = await self._kube.select("ShoalCluster", namespace, names.selector(job.id))
+            return [body for body in found if job.id.owns(body)]
+        name = next((selector[key] for key in CLUSTER_NAME_KEYS if key in selector), None)
+        if job.status.cluster_id:  # the choice is made, whatever happens to the labels
+            name = job.status.cluster_name
+        if name is not None:
+            if not re.fullmatch(OBJECT_NAME, name):
+                raise InvalidSpec(f"spec.clusterSelector: no cluster can be named {name!r}.")
+            body = await self._kube.get("ShoalCluster", namespace, name)
+            return [body] if body else []
+        try:
+            return await self._kube.select("ShoalCluster", namespace, selector)
+        except ApiError as error:
+            if error.code != 400:
+                raise
+            raise InvalidSpec(f"spec.clusterSelector: {error}") from None
+
+    async def _perform(
+        self, job: Job, action: JobAction, gateway: Gateway | None
+    ) -> Problem | None:
+        try:
+            match action:
+                case Apply():
+                    await self._kube.apply(job.id, action.body, action.exists)
+                case Delete(body={"metadata": meta}):
+                    await self._kube.delete(
+                        "ShoalCluster", job.id.namespace, meta["name"], meta["uid"]
+                    )
+                    await announce(self._kube, job.id, "ClusterDeleted", f"Deleted {meta['name']}")
+                case SubmitJob() if gateway:
+                    await gateway.submit(job, action.submission_id)
+                case StopJob() if gateway:
+                    await gateway.stop(action.submission_id)
+        except ApiError as error:
+            if not error.is_refusal:
+                raise
+            invalid = error.code in (400, 422) and not job.status.cluster_id
+            return Problem(INVALID_SPEC if invalid else "ClusterRefused", str(error))
+        except grpc.aio.AioRpcError as error:
+            # Any other failure is tried again in the next pass, until a deadline ends the attempt.
+            if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
+                return Problem(INVALID_SPEC, f"The cluster refused the job: {error.details()}")
+        return None
+
+    async def _report(self, body: Json, status: JobStatus) -> None:
+        before, phase = job_status(body), status.job_deployment_status
+        if status == before:
+            return
+        await self._kube.set_status(body, to_json(status))
+        if phase != before.job_deployment_status or not before.reason:
+            if phase in FINAL:
+                metrics.JOBS_FINISHED.labels(status.reason).inc()
+            message = f"Attempt {status.attempt}: {status.reason}. {status.message}".strip()
+            failed = phase in ("Failed", "Retrying")
+            await announce(self._kube, Identity.of(body), phase, message, failed)

@@ -1,0 +1,168 @@
+"""The few Kubernetes calls that the operator makes, on plain JSON and each with a timeout."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from kubernetes.aio import client, config
+
+from shoal_operator import metrics
+from shoal_operator.spec.fields import API_VERSION, Json, timestamp
+from shoal_operator.spec.objects import Identity
+
+FIELD_MANAGER = "shoal-operator"
+TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    plural: str
+
+
+RESOURCES = {
+    "ShoalCluster": Resource(API_VERSION, "shoalclusters"),
+    "ShoalJob": Resource(API_VERSION, "shoaljobs"),
+    "Pod": Resource("v1", "pods"),
+    "Service": Resource("v1", "services"),
+    "Secret": Resource("v1", "secrets"),
+    "Event": Resource("v1", "events"),
+    "PersistentVolumeClaim": Resource("v1", "persistentvolumeclaims"),
+    "PodDisruptionBudget": Resource("policy/v1", "poddisruptionbudgets"),
+    "NetworkPolicy": Resource("networking.k8s.io/v1", "networkpolicies"),
+}
+
+
+class ApiError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    @property
+    def is_refusal(self) -> bool:
+        """The request itself is at fault, and not the moment at which it was sent."""
+        return self.code in (400, 403, 409, 422) or "webhook" in str(self)
+
+
+class Kube:
+    def __init__(self, api: Any) -> None:
+        self._api = api
+
+    @classmethod
+    async def connect(cls) -> Kube:
+        settings = client.Configuration()
+        try:
+            config.load_incluster_config(settings)
+        except config.ConfigException:
+            await config.load_kube_config(client_configuration=settings)
+        return cls(client.ApiClient(settings))
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def get(self, kind: str, namespace: str, name: str) -> Json | None:
+        try:
+            return await self._call("GET", kind, namespace, name)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return None
+
+    async def select(
+        self, kind: str, namespace: str | None, labels: dict[str, str], **query: str
+    ) -> list[Json]:
+        query["labelSelector"] = ",".join(f"{key}={value}" for key, value in labels.items())
+        listing = await self._call("GET", kind, namespace, query=query)
+        return [item | {"kind": kind} for item in listing["items"]]
+
+    async def create(self, body: Json, dry_run: bool = False) -> Json:
+        query = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
+        query |= {"dryRun": "All"} if dry_run else {}
+        return await self._call(
+            "POST", body["kind"], body["metadata"]["namespace"], "", body, query
+        )
+
+    async def apply(self, owner: Identity, body: Json, exists: bool) -> None:
+        """Never takes over an object that belongs to someone else."""
+        kind, name = body["kind"], body["metadata"]["name"]
+        if not exists:
+            found = await self.get(kind, owner.namespace, name)
+            if found is not None and not owner.owns(found):
+                raise ApiError(409, f"it exists, and does not belong to this {owner.kind}")
+        query = {"fieldManager": FIELD_MANAGER, "force": "true", "fieldValidation": "Strict"}
+        try:
+            await self._call("PATCH", kind, owner.namespace, name, body, query, "apply-patch+yaml")
+        except ApiError as error:
+            # The API server answers 500 to an apply with a field that the schema lacks.
+            if "failed to create typed patch object" in str(error):
+                raise ApiError(400, str(error)) from None
+            raise
+
+    async def delete(self, kind: str, namespace: str, name: str, uid: str) -> None:
+        try:
+            await self._call("DELETE", kind, namespace, name, {"preconditions": {"uid": uid}})
+        except ApiError as error:
+            if error.code not in (404, 409):  # gone, or a newer object of that name
+                raise
+
+    async def set_status(self, body: Json, status: Json) -> Json:
+        """Fails with 409 if the object has changed since `body` was read."""
+        meta = body["metadata"]
+        name, query = f"{meta['name']}/status", {"fieldManager": FIELD_MANAGER}
+        changed = body | {"status": status}
+        return await self._call("PUT", body["kind"], meta["namespace"], name, changed, query)
+
+    async def post_event(
+        self, about: Identity, reason: str, message: str, warning: bool, now: float
+    ) -> None:
+        subject = {"kind": about.kind, "name": about.name, "namespace": about.namespace}
+        event = {
+            "metadata": {"generateName": about.name[:50].rstrip("-.") + "-"},
+            "involvedObject": subject | {"apiVersion": API_VERSION, "uid": about.uid},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:1024],
+            "source": {"component": FIELD_MANAGER},
+            "count": 1,
+            "firstTimestamp": timestamp(now),
+            "lastTimestamp": timestamp(now),
+        }
+        await self._call("POST", "Event", about.namespace, "", event)
+
+    async def _call(
+        self,
+        method: str,
+        kind: str,
+        namespace: str | None,
+        name: str = "",
+        body: Json | None = None,
+        query: dict[str, str] | None = None,
+        content: str = "json",
+    ) -> Json:
+        resource = RESOURCES[kind]
+        root = "api" if resource.api_version == "v1" else "apis"
+        scope = f"namespaces/{namespace}" if namespace else ""
+        parts = (root, resource.api_version, scope, resource.plural, name)
+        _, url, headers, _, _ = await self._api.param_serialize(
+            method,
+            "/" + "/".join(filter(None, parts)),
+            query_params=list((query or {}).items()),
+            header_params={"Accept": "application/json", "Content-Type": f"application/{content}"},
+            auth_settings=["BearerToken"],
+        )
+        metrics.API_REQUESTS.labels("DRY_RUN" if "dryRun" in (query or {}) else method).inc()
+        response = await self._api.call_api(method, url, headers, body, _request_timeout=TIMEOUT_S)
+        data = await response.read()
+        if response.status >= 300:
+            try:
+                message = json.loads(data)["message"]
+            except (ValueError, KeyError):
+                message = f"{response.status} {response.reason}"
+            raise ApiError(response.status, message)
+        answer: Json = json.loads(data)
+        for item in answer.get("items") or [answer]:
+            # A third of an object's size, and the server keeps them when a write has none.
+            item.get("metadata", {}).pop("managedFields", None)
+        return answer

@@ -1,0 +1,1 @@
+"""Pure functions from a spec to the Kubernetes objects that it stands for."""

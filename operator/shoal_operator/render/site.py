@@ -1,0 +1,11 @@
+"""The operator's own settings, as far as they shape what it creates."""
+
+from dataclasses import dataclass
+
+OPERATOR_LABELS = {"app.kubernetes.io/name": "shoal-operator"}
+
+
+@dataclass(frozen=True)
+class Site:
+    operator_namespace: str = "shoal-system"
+    pod_user: int = 1000  # 0 leaves the choice to the platform, as OpenShift demands

@@ -1,0 +1,34 @@
+"""What a cluster keeps while its pods come and go: the token and the journal."""
+
+from __future__ import annotations
+
+from shoal_operator.render import names
+from shoal_operator.spec.fields import Json
+from shoal_operator.spec.objects import Cluster
+
+
+def render_token_secret(cluster: Cluster, token: str) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": names.metadata(cluster.id, names.token_secret(cluster)),
+        "stringData": {cluster.spec.auth_options.secret_key: token},
+    }
+
+
+def render_claim(cluster: Cluster, existing: Json | None) -> Json:
+    journal = cluster.spec.journal
+    spec: Json = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": str(journal.size)}},
+    }
+    # The class of a claim can never change.
+    kind = existing["spec"].get("storageClassName") if existing else journal.storage_class_name
+    if kind and journal.storage_class_name:
+        spec["storageClassName"] = kind
+    return {
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": names.metadata(cluster.id, names.journal_claim(cluster)),
+        "spec": spec,
+    }

@@ -1,0 +1,90 @@
+"""What the operator reports. It is also all that the operator remembers across a restart."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from shoal_operator.spec.fields import Section, doc, keyed_by, schema
+
+Time = Annotated[str, schema(format="date-time")]
+
+
+class Condition(Section, frozen=True):
+    type: Annotated[str, doc("What the condition is about.")]
+    status: Annotated[Literal["True", "False"], doc("Whether it holds.")]
+    reason: Annotated[str, doc("Why, in a word.")]
+    message: Annotated[str, doc("Why, for people.")] = ""
+    observed_generation: Annotated[int, doc("The generation that it describes.")] = 0
+    last_transition_time: Annotated[Time, doc("When `status` last changed.")] = ""
+
+
+class GroupStatus(Section, frozen=True):
+    group_name: Annotated[str, doc("The group's name.")]
+    desired_replicas: Annotated[int, doc("The size that the spec or the autoscaler chose.")] = 0
+    ready_replicas: Annotated[int, doc("Replicas whose pods have all joined the cluster.")] = 0
+    updated_replicas: Annotated[int, doc("Replicas made from the current template.")] = 0
+    observed_replicas: Annotated[
+        int | None, doc("The value of `replicas` that the size last started from.")
+    ] = None
+    last_serial: Annotated[int, doc("The newest replica's number. No number is used twice.")] = 0
+
+
+class ClusterStatus(Section, frozen=True):
+    observed_generation: Annotated[int, doc("The generation that this status describes.")] = 0
+    conditions: Annotated[
+        list[Condition],
+        doc("`Ready`, `HeadReady`, `UpToDate`, `Degraded`, `InUse` and `Suspended`."),
+        keyed_by("type"),
+    ] = []
+    desired_worker_replicas: Annotated[int, doc("The sum over all groups.")] = 0
+    ready_worker_replicas: Annotated[int, doc("The sum over all groups.")] = 0
+    worker_groups: Annotated[list[GroupStatus], doc("Each group."), keyed_by("groupName")] = []
+    resources: Annotated[dict[str, str], doc("What the ready pods are set to offer.")] = {}
+    endpoints: Annotated[
+        dict[str, str], doc("The `client`, `dashboard`, `head` and `metrics` addresses.")
+    ] = {}
+    head_pod_name: Annotated[str, doc("The head pod's name.")] = ""
+    service_name: Annotated[str, doc("The head's Service. A long name is shortened.")] = ""
+    token_secret_name: Annotated[str, doc("The Secret that holds the token.")] = ""
+    warnings: Annotated[
+        list[str], doc("Fields that have no effect, and work that no group can hold.")
+    ] = []
+
+
+Phase = Literal[
+    "Initializing", "Running", "Retrying", "Suspending", "Suspended", "Complete", "Failed"
+]
+
+
+class JobStatus(Section, frozen=True):
+    observed_generation: Annotated[int, doc("The generation that this status describes.")] = 0
+    conditions: Annotated[
+        list[Condition], doc("`Complete`, `Failed`, and `Finished` for either."), keyed_by("type")
+    ] = []
+    job_deployment_status: Annotated[
+        Phase, doc("Where the job stands. `Complete` and `Failed` are final.")
+    ] = "Initializing"
+    job_status: Annotated[
+        str,
+        doc("What the cluster says: `PENDING`, `RUNNING`, `SUCCEEDED`, `FAILED` or `STOPPED`."),
+    ] = ""
+    reason: Annotated[str, doc("Why it stands there, in a word.")] = ""
+    message: Annotated[str, doc("Why, for people.")] = ""
+    attempt: Annotated[int, doc("The current attempt's number, from 1.")] = 0
+    failed: Annotated[int, doc("How many attempts have failed.")] = 0
+    job_id: Annotated[str, doc("The current attempt's submission id.")] = ""
+    cluster_name: Annotated[str, doc("The ShoalCluster of the current attempt.")] = ""
+    cluster_id: Annotated[str, doc("The id of the journal that the attempt was given to.")] = ""
+    exit_code: Annotated[int | None, doc("The entrypoint's exit code.")] = None
+    start_time: Annotated[Time, doc("When the job started, or was resumed.")] = ""
+    attempt_start_time: Annotated[Time, doc("When the current attempt started, or will.")] = ""
+    unreachable_since: Annotated[Time, doc("Since when the head has not answered.")] = ""
+    end_time: Annotated[Time, doc("When the job reached a final state.")] = ""
+
+
+def holds(conditions: list[Condition], kind: str) -> bool:
+    return any(each.type == kind and each.status == "True" for each in conditions)
+
+
+def find(conditions: list[Condition], kind: str) -> Condition | None:
+    return next((each for each in conditions if each.type == kind), None)
