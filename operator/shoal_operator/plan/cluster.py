@@ -175,7 +175,9 @@ def _roll(cluster: Cluster, findings: Findings, runtime: Runtime | None, now: fl
     # The head goes last, so that a bad image has shown itself on a worker.
     autoscaling = cluster.spec.enable_in_tree_autoscaling
     workers_done = all(
-        plan.has_enough(autoscaling) and not plan.outdated and not plan.draining(now)
+        plan.has_enough(autoscaling)
+        and plan.ready >= min(plan.size, 1)
+        and not (plan.outdated or plan.draining(now))
         for plan in findings.workers
     )
     for replica in findings.head.outdated:

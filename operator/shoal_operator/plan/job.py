@@ -121,7 +121,7 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
         return _suspending(job, status, seen, submission, now), stop
     if spec.suspend:
         next_phase = "Suspended" if phase == "Suspended" or not status.attempt else "Suspending"
-        return _moved(status, next_phase, next_phase), []
+        return _moved(status, next_phase, next_phase), stop
     if phase == "Suspended" or not status.attempt:
         started = replace(status, start_time=timestamp(now))
         try:

@@ -1,0 +1,133 @@
+import json
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from shoal.cli.convert import command
+
+CLUSTER = """\
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: demo
+spec:
+  rayVersion: 2.52.0
+  gcsFaultToleranceOptions:
+    redisAddress: redis:6379
+    storage: {size: 5Gi}
+  headGroupSpec:
+    enableIngress: true
+    rayStartParams: {num-cpus: "0", dashboard-host: 0.0.0.0}
+    template: &pod
+      spec:
+        containers:
+          - name: ray
+            image: rayproject/ray
+            command: [bash, -c, "ulimit -n 65536; $KUBERAY_GEN_RAY_START_CMD"]
+            lifecycle: {preStop: {exec: {command: [sh, -c, ray stop]}}}
+            env:
+              - {name: ANSWER, value: "y"}
+              - {name: RATE, value: "1e3"}
+              - {name: DAY, value: 2026-01-02}
+              - {name: TIME, value: 12:30}
+  workerGroupSpecs:
+    - groupName: work
+      replicaz: 2
+      template: *pod
+"""
+CONFIG_MAP = """\
+# A comment.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: code}
+data:
+  main.py: |
+    print("é")
+    ---
+"""
+
+
+def convert(data, *arguments):
+    return CliRunner().invoke(command, ["-", *arguments], input=data)
+
+
+def test_a_cluster_moves_over_and_each_dropped_field_is_named():
+    result = convert(CLUSTER, "--image=shoal:1")
+    cluster = yaml.safe_load(result.stdout)
+    assert (result.exit_code, cluster["apiVersion"]) == (0, "shoal.dev/v1")
+    assert cluster["kind"] == "ShoalCluster" and cluster["spec"]["journal"] == {"size": "5Gi"}
+    assert cluster["spec"]["headGroupSpec"]["rayStartParams"] == {"num-cpus": "0"}
+    [container] = cluster["spec"]["workerGroupSpecs"][0]["template"]["spec"]["containers"]
+    assert container["image"] == "shoal:1"
+    assert container["command"][-1] == "ulimit -n 65536; exec $SHOAL_START_COMMAND"
+    assert sorted(line.split(": ")[2] for line in result.stderr.splitlines()) == [
+        "spec.gcsFaultToleranceOptions.redisAddress",
+        "spec.headGroupSpec.enableIngress",
+        "spec.headGroupSpec.rayStartParams.dashboard-host",
+        "spec.headGroupSpec.template.spec.containers[0].lifecycle.preStop",
+        "spec.rayVersion",
+        "spec.workerGroupSpecs[0].replicaz",
+        "spec.workerGroupSpecs[0].template.spec.containers[0].lifecycle.preStop",
+    ]
+
+
+def test_strings_stay_strings_for_kubectl():
+    output = convert(CLUSTER).stdout
+    for value in ('"y"', '"1e3"', "'2026-01-02'", "'12:30'"):
+        assert f"value: {value}" in output
+
+
+def test_other_objects_pass_through_as_written_and_a_second_conversion_changes_nothing():
+    output = convert(f"---\n{CONFIG_MAP}---\n---\n{CLUSTER}").stdout
+    assert output.startswith(f"{CONFIG_MAP}---\napiVersion: shoal.dev/v1\n")
+    assert convert(output).stdout == output
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: f"--- # one\n{text}...\n",
+    ],
+)
+def test_the_way_a_file_was_saved_makes_no_difference(save):
+    assert convert(save(CLUSTER)).stdout == convert(CLUSTER).stdout
+
+
+def test_a_list_from_kubectl_loses_what_the_server_added():
+    spec = {"entrypoint": "python a.py", "clusterSelector": {"ray.io/cluster": "demo"}}
+    metadata = {"name": "job", "uid": "1", "resourceVersion": "2"}
+    job = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata, "spec": spec}
+    listing = {"kind": "List", "items": [job | {"status": {"jobStatus": "RUNNING"}}]}
+    assert yaml.safe_load(convert(json.dumps(listing, indent="\t")).stdout) == {
+        "apiVersion": "shoal.dev/v1",
+        "kind": "ShoalJob",
+        "metadata": {"name": "job"},
+        "spec": {"entrypoint": "python a.py", "clusterSelector": {"shoal.dev/cluster": "demo"}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ("", "no Kubernetes object"),
+        ("just words", "no kind"),
+        (f"{CONFIG_MAP}---\nkind: A\nspec: [\n", "line 12"),
+        ("kind: A\nkind: B\n", "line 2: the key 'kind' appears twice"),
+        (b"kind: \xff", "not UTF-8"),
+        (
+            "apiVersion: ray.io/v1\nkind: RayJob\nspec: {submissionMode: InteractiveMode}",
+            "entrypoint",
+        ),
+        (
+            "apiVersion: ray.io/v1\nkind: RayCluster\nspec: {headGroupSpec: []}",
+            "spec.headGroupSpec",
+        ),
+        (CLUSTER.replace("replicaz: 2", "minReplicas: 2\n      maxReplicas: 1"), "minReplicas"),
+    ],
+)
+def test_what_cannot_be_converted_fails_with_its_cause(data, words):
+    result = convert(data)
+    assert result.exit_code == 1 and words in result.stderr.splitlines()[-1]

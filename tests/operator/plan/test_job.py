@@ -1,0 +1,188 @@
+import copy
+
+import pytest
+
+from shoal_operator.plan.actions import Apply, Delete, StopJob, SubmitJob
+from shoal_operator.plan.job import OWNER_UID, HeadReport, JobObservation, attempt_cluster, plan_job
+from shoal_operator.plan.runtime import Submission
+from shoal_operator.spec.fields import to_json
+from shoal_operator.spec.objects import read_job
+
+READY = [{"type": kind, "status": "True", "reason": "Ready"} for kind in ("Ready", "HeadReady")]
+
+
+class Run:
+    """A ShoalJob with its clusters and a head that starts whatever id it does not know."""
+
+    def __init__(self, **spec):
+        self.spec, self.status = {"entrypoint": "true", **spec}, {}
+        self.clusters, self.submissions, self.starts = {}, {}, 0
+        self.journal, self.now = "journal-1", 1_800_000_000
+        if "clusterSelector" in spec:
+            self.add_cluster({"kind": "ShoalCluster", "metadata": {"name": "shared"}})
+
+    def add_cluster(self, body):
+        self.clusters[body["metadata"]["name"]] = body | {"status": {"conditions": READY}}
+
+    def step(self, crash=False):
+        metadata = {"name": "job", "namespace": "ns", "uid": "uid-1", "generation": 1}
+        body = {"kind": "ShoalJob", "metadata": metadata, "spec": self.spec, "status": self.status}
+        job, clusters = read_job(body), list(self.clusters.values())
+        head = None
+        if self.journal and attempt_cluster(job, clusters):
+            head = HeadReport(self.journal, self.submissions.get(job.status.job_id))
+        plan = plan_job(job, JobObservation(clusters, head), self.now)
+        for action in plan.actions:
+            match action:
+                case Apply():
+                    self.add_cluster(action.body)
+                case Delete():
+                    del self.clusters[action.body["metadata"]["name"]]
+                case SubmitJob() if action.submission_id not in self.submissions:
+                    self.starts += 1
+                    self.report("RUNNING", action.submission_id)
+                case StopJob():
+                    self.report("STOPPED", action.submission_id)
+        if not crash:
+            self.status = to_json(plan.status)
+        return plan
+
+    def report(self, status, job_id=None, uid="uid-1"):
+        job_id = job_id or self.status["jobId"]
+        self.submissions[job_id] = Submission(job_id, status, metadata={OWNER_UID: uid})
+
+    def settle(self, after_s=0):
+        self.now += after_s
+        for _ in range(20):
+            before = copy.deepcopy(self.status)
+            if not self.step().actions and before == self.status:
+                return self.status["jobDeploymentStatus"], self.status["reason"]
+        raise AssertionError("the plan never comes to rest")
+
+
+@pytest.fixture(params=["own", "shared"])
+def start(request, world):
+    if request.param == "own":
+        return lambda **spec: Run(rayClusterSpec=world.spec, **spec)
+    return lambda **spec: Run(clusterSelector={"team": "a"}, **spec)
+
+
+def test_a_job_starts_once_wherever_the_operator_crashes(start):
+    run = start(backoffLimit=5)
+    for _ in range(6):
+        run.step(crash=True)
+        run.step(crash=True)
+        run.step()
+    run.report("SUCCEEDED")
+    assert run.settle() == ("Complete", "Succeeded")
+    assert run.starts == 1 and len(run.clusters) == 1 and run.step().again_in_s is None
+
+
+def test_a_job_is_not_given_to_a_new_journal_even_if_its_start_was_never_noted(start):
+    run = start()
+    while not run.starts:
+        run.step(crash=run.status.get("reason") == "Submitting")
+    run.journal, run.submissions = "journal-2", {}
+    assert run.settle() == ("Failed", "JobLost") and run.starts == 1
+
+
+def test_failures_are_retried_with_backoff_up_to_the_limit(start):
+    run = start(backoffLimit=2, jobId="mine")
+    run.settle()
+    for delay_s in (5, 10):
+        run.report("FAILED")
+        assert run.settle() == run.settle(delay_s - 1) == ("Retrying", "AppFailed")
+        assert run.settle(1) == ("Running", "Running")
+    run.report("FAILED")
+    assert run.settle() == ("Failed", "AppFailed")
+    assert list(run.submissions) == ["mine", "mine-2", "mine-3"] and len(run.clusters) == 1
+
+
+def test_the_deadline_stops_the_job_and_is_not_retried(start):
+    run = start(activeDeadlineSeconds=60, backoffLimit=3)
+    run.settle()
+    assert run.settle(59)[0] == "Running"
+    assert run.settle(1) == ("Failed", "DeadlineExceeded") and run.status["jobStatus"] == "STOPPED"
+
+
+def test_a_job_that_ended_in_time_is_complete_however_late_the_operator_looks(start):
+    run = start(activeDeadlineSeconds=60)
+    run.settle()
+    run.report("SUCCEEDED")
+    assert run.settle(1000)[0] == "Complete"
+
+
+def test_a_running_job_outlasts_the_start_deadline_and_a_short_silence_but_not_a_long_one(start):
+    run = start()
+    run.settle()
+    for _ in range(2):
+        run.journal = None
+        assert run.settle(5000) == run.settle(599) == ("Running", "HeadUnreachable")
+        run.journal = "journal-1"
+        assert run.settle() == ("Running", "Running")
+    run.journal = None
+    run.settle()
+    assert run.settle(600) == ("Failed", "HeadUnreachable")
+
+
+def test_a_cluster_that_never_answers_fails_the_job(start):
+    run = start()
+    run.journal = None
+    run.settle()
+    assert run.settle(3600) == ("Failed", "PreRunningDeadlineExceeded")
+
+
+def test_a_deleted_cluster_fails_the_job_and_is_not_made_again(start):
+    run = start()
+    run.settle()
+    run.clusters.clear()
+    assert run.settle() == ("Failed", "ClusterDeleted") and not run.clusters
+
+
+def test_another_s_submission_of_the_same_id_is_neither_adopted_nor_stopped(start):
+    run = start(jobId="mine")
+    run.report("RUNNING", "mine", uid="other")
+    assert run.settle() == ("Failed", "JobIdTaken")
+    assert run.submissions["mine"].status == "RUNNING"
+
+
+def test_a_suspended_job_stops_and_resumes_without_using_a_retry(start):
+    run = start(activeDeadlineSeconds=60)
+    run.settle()
+    run.spec["suspend"] = True
+    assert run.settle() == run.settle(1000) == ("Suspended", "Suspended")
+    assert "RUNNING" not in [each.status for each in run.submissions.values()]
+    assert list(run.clusters) in ([], ["shared"])
+    run.spec["suspend"] = False
+    assert run.settle() == ("Running", "Running") and run.status["failed"] == 0
+
+
+def test_only_a_job_s_own_cluster_is_deleted_and_only_after_the_ttl(start):
+    run = start(shutdownAfterJobFinishes=True, ttlSecondsAfterFinished=30)
+    run.settle()
+    run.report("SUCCEEDED")
+    run.settle()
+    run.settle(29)
+    assert len(run.clusters) == 1
+    run.settle(1)
+    assert list(run.clusters) == (["shared"] if "clusterSelector" in run.spec else [])
+
+
+def test_the_outcome_is_stored_before_the_cluster_is_deleted(start):
+    run = start(shutdownAfterJobFinishes=True)
+    run.settle()
+    run.report("SUCCEEDED")
+    run.step(crash=True)
+    assert run.settle()[0] == "Complete"
+
+
+def test_a_selector_that_matches_two_clusters_chooses_neither():
+    run = Run(clusterSelector={"team": "a"})
+    run.add_cluster({"kind": "ShoalCluster", "metadata": {"name": "other"}})
+    assert run.settle()[0] == "Initializing" and "other, shared" in run.status["message"]
+
+
+def test_a_bad_runtime_environment_fails_before_a_cluster_is_made(world):
+    run = Run(rayClusterSpec=world.spec, runtimeEnvYAML="env_vars: {KEY: hunter2")
+    assert run.settle() == ("Failed", "InvalidSpec") and not run.clusters
+    assert "line 1" in run.status["message"] and "hunter2" not in run.status["message"]

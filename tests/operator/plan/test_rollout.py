@@ -1,0 +1,88 @@
+import pytest
+
+from shoal_operator.plan.runtime import Submission
+
+
+@pytest.mark.parametrize(("setting", "most"), [(1, 1), (2, 2), ("50%", 3), ("1%", 1)])
+def test_an_update_takes_at_most_max_unavailable_and_the_head_last(world, setting, most):
+    world.spec["upgradeStrategy"] = {"maxUnavailable": setting}
+    world.add_group(replicas=6)
+    world.settle()
+    assert world.budget("work") == 6 - most
+    world.set_image("shoal:2")
+    world.settle(kubelets=False)
+    assert len(world.removed) == most
+    world.start_pods()
+    world.settle(kubelets=False)
+    assert len(world.removed) == most, "the old pods are still draining"
+    assert world.condition("UpToDate").status == "False"
+    world.settle()
+    assert world.images() == ["shoal:2"] * 7 and world.removed[-1][0] == "demo-head"
+    assert world.condition("UpToDate").status == "True"
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+@pytest.mark.parametrize("autoscaling", [False, True])
+def test_a_broken_image_costs_one_worker_and_never_the_head(world, replicas, autoscaling):
+    world.spec["enableInTreeAutoscaling"] = autoscaling
+    world.add_group(replicas=replicas)
+    world.settle()
+    world.set_image("broken")
+    world.settle()
+    assert world.images() == ["broken"] + ["shoal:1"] * replicas
+
+
+def test_scaling_a_group_or_tuning_the_cluster_replaces_no_pod(world):
+    group = world.add_group(replicas=1)
+    world.settle()
+    group |= {"replicas": 2, "maxReplicas": 9, "idleTimeoutSeconds": 500}
+    world.spec |= {"enableInTreeAutoscaling": True, "journal": {"size": "2Gi"}}
+    world.settle()
+    assert world.removed == []
+
+
+def test_an_update_waits_for_a_running_job_and_its_pods_cannot_be_evicted(world):
+    world.add_group(replicas=2)
+    world.settle()
+    driver = world.names()[0]
+    world.runtime = {"active_jobs": [Submission("job", "RUNNING", node_id=f"id-{driver}")]}
+    world.set_image("shoal:2")
+    world.settle()
+    assert world.images() == ["shoal:1", "shoal:1", "shoal:2"] and driver in world.pods
+    assert (world.budget(None), world.budget("work")) == (1, 2)
+    world.runtime = {}
+    world.settle()
+    assert world.images() == ["shoal:2"] * 3
+    assert (world.budget(None), world.budget("work")) == (0, 1)
+
+
+def test_a_silent_gateway_stops_an_update_and_keeps_the_head_s_protection(world):
+    world.add_group(replicas=1)
+    world.nodes["demo-head"] = {"owns_references": True}
+    world.settle()
+    world.runtime = None
+    world.set_image("shoal:2")
+    world.settle()
+    assert world.removed == [] and world.budget(None) == 1
+
+
+def test_recreate_starts_nothing_until_the_old_pods_are_gone(world):
+    world.spec["upgradeStrategy"] = {"type": "Recreate"}
+    world.add_group(replicas=2)
+    world.settle()
+    world.set_image("shoal:2")
+    world.settle(kubelets=False)
+    assert len(world.removed) == 3 and world.images() == ["shoal:1"] * 3
+    world.settle()
+    assert world.images() == ["shoal:2"] * 3
+
+
+def test_the_strategy_none_changes_only_new_pods(world):
+    world.spec["upgradeStrategy"] = {"type": "None"}
+    group = world.add_group(replicas=1)
+    world.settle()
+    world.set_image("shoal:2")
+    group["replicas"] = 2
+    world.settle()
+    assert world.images() == ["shoal:1", "shoal:1", "shoal:2"]
+    assert world.condition("UpToDate").reason == "NotReplaced"
