@@ -44,7 +44,9 @@ class Conversion:
         source = without_nulls(source)
         kind, spec = KINDS[source["kind"]], _mapping(source, "spec")
         metadata = self._metadata(_mapping(source, "metadata"))
-        for key in source.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:
+        if not (metadata.get("name") or metadata.get("generateName")):
+            self.errors.append("metadata.name is missing.")
+        for key in sorted(source.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}):
             self._dropped(key, "Shoal has no such field")
         if kind == "ShoalJob":
             self._job(spec)
@@ -55,7 +57,8 @@ class Conversion:
         try:
             check_manifest(result)
         except InvalidSpec as error:
-            self.errors = self.errors or [str(error)]
+            if kind == "ShoalCluster" or spec.get("entrypoint"):  # else it has been said
+                self.errors.append(str(error))
         return result
 
     def _dropped(self, path: str, why: str) -> None:

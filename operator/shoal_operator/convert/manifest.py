@@ -48,7 +48,7 @@ def _add(result: Converted, source: Any, text: str, image: str | None) -> None:
         result.notes += [f"{title}: {note}" for note in conversion.notes]
         result.errors += [f"{title}: {error}" for error in conversion.errors]
     elif is_kuberay:
-        result.notes.append(f"{title}: passed through: Shoal has nothing like it")
+        result.errors.append(f"{title}: not converted: only a RayCluster or a RayJob can be")
     elif source["kind"] in KINDS:
         result.errors.append(f"{title}: not converted: its apiVersion is not ray.io/v1")
     else:

@@ -27,6 +27,7 @@ from shoal_operator.spec.status import ClusterStatus, find
 
 POLL_S = 5.0
 AUTOSCALING_POLL_S = 1.0
+HEADLESS_POLL_S = 15.0  # with no head to ask, only time can change the plan unannounced
 _ALWAYS_FRESH = frozenset({"ShoalCluster", "Pod"})  # before any write
 
 
@@ -96,8 +97,11 @@ class ClusterReconciler:
             view.stale |= _ALWAYS_FRESH
             # If another controller keeps undoing a change, the two must not fight at full speed.
             return 0 if view.writing_passes < 10 else POLL_S
-        fast = cluster.spec.enable_in_tree_autoscaling or runtime is None
-        poll_s = AUTOSCALING_POLL_S if fast and view.gateway else POLL_S
+        if view.gateway is None:
+            poll_s = POLL_S if view.secret_problem else HEADLESS_POLL_S
+        else:
+            fast = cluster.spec.enable_in_tree_autoscaling or runtime is None
+            poll_s = AUTOSCALING_POLL_S if fast else POLL_S
         retry_at = view.backoff.next_retry(now)
         return poll_s if retry_at is None else min(poll_s, retry_at - now)
 

@@ -57,6 +57,8 @@ class Kube:
             config.load_incluster_config(settings)
         except config.ConfigException:
             await config.load_kube_config(client_configuration=settings)
+        # As in kopf. Looking for proxies and a .netrc on every call costs as much as the call.
+        settings.client_session_kwargs = {"trust_env": False}
         return cls(client.ApiClient(settings))
 
     async def close(self) -> None:
