@@ -19,6 +19,8 @@ NodeId = bytes
 ProcessId = bytes
 ObjectId = bytes
 
+ACTOR_INDEX = 2**32 - 1
+
 _PREFIX_BYTES = 8
 _OBJECT_PREFIX_BYTES = 12
 _IPV4_NODE_ID_BYTES = 14
@@ -64,6 +66,10 @@ def owner_of(object_id: ObjectId) -> ProcessId:
 
 def result_id(task_id: ObjectId, index: int) -> ObjectId:
     return task_id[:8] + index.to_bytes(4, "big") + task_id[_OBJECT_PREFIX_BYTES:]
+
+
+def is_actor_id(object_id: ObjectId) -> bool:
+    return index_of(object_id) == ACTOR_INDEX
 
 
 def task_of(object_id: ObjectId) -> ObjectId:

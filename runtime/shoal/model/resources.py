@@ -1,7 +1,5 @@
 """Amounts of resources, what work asks for, and what a node has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
@@ -45,6 +43,22 @@ class Demand(Struct, frozen=True, array_like=True, cache_hash=True):
     group_id: bytes | None = None
     bundle_index: int = -1  # any bundle of the group
     needs_cpu_node: bool = False  # books no CPU, yet stays off nodes that have none
+
+
+def matching_bundles(demand: Demand, bundles: list[Demand]) -> list[int]:
+    """The bundles of its group that could hold this demand."""
+    indices = range(len(bundles)) if demand.bundle_index < 0 else [demand.bundle_index]
+    return [
+        index
+        for index in indices
+        if index < len(bundles)
+        and all(dict(bundles[index].amounts).get(name, 0) >= need for name, need in demand.amounts)
+    ]
+
+
+def nodes_for(demand: Demand, bundles: list[Demand], placed: dict[int, NodeId]) -> list[NodeId]:
+    indices = matching_bundles(demand, bundles)
+    return list(dict.fromkeys(placed[index] for index in indices if index in placed))
 
 
 class Capacity(Struct, array_like=True):

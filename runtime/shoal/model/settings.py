@@ -1,10 +1,6 @@
 """A cluster's settings, and the limits that are not settings."""
 
-from __future__ import annotations
-
-import json
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -91,6 +87,15 @@ class Settings(Struct, frozen=True):
     metrics_report_interval_ms: _Positive = 5000
 
 
+def unknown_settings(overrides: Mapping[str, Any]) -> list[str]:
+    """A warning for each name that has no effect."""
+    return [
+        f"The setting {name!r} has no counterpart in Shoal, and is ignored."
+        for name in overrides
+        if name not in Settings.__struct_fields__
+    ]
+
+
 def load_settings(
     overrides: Mapping[str, Any] | None = None, environ: Mapping[str, str] = os.environ
 ) -> Settings:
@@ -101,10 +106,8 @@ def load_settings(
             if prefix + name in environ:
                 values[name] = environ[prefix + name]
     for name, value in (overrides or {}).items():
-        if name not in Settings.__struct_fields__:
-            warnings.warn(f"The setting {name!r} has no counterpart in Shoal.", stacklevel=3)
-        else:
-            values[name] = json.dumps(value) if isinstance(value, dict) else value
+        if name in Settings.__struct_fields__:
+            values[name] = msgspec.json.encode(value).decode() if isinstance(value, dict) else value
     try:
         return msgspec.convert(values, Settings, strict=False) if values else Settings()
     except msgspec.ValidationError as error:

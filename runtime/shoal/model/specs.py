@@ -1,7 +1,5 @@
 """What is constant about a job, a function, an actor and a placement group."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 from shoal.model.ids import ObjectId, ProcessId
@@ -23,7 +21,7 @@ class JobSpec(Struct, frozen=True):
     pid: int = 0
     entrypoint: str = ""
     submission_id: str = ""
-    runtime_env: str = ""
+    ray_alias: bool = False  # in its workers, `import ray` must find Shoal
 
 
 class Scope(Struct, frozen=True, array_like=True, cache_hash=True):
@@ -32,6 +30,7 @@ class Scope(Struct, frozen=True, array_like=True, cache_hash=True):
     runtime_env: str = ""  # canonical JSON, or empty
     depth: int = 0
     group_id: bytes | None = None  # the placement group that captures them
+    detached: bool = False  # they descend from a detached actor, and so may outlive the job
 
 
 class TaskSpec(Struct, frozen=True, array_like=True, cache_hash=True):
@@ -53,6 +52,8 @@ class TaskSpec(Struct, frozen=True, array_like=True, cache_hash=True):
 
 # A top-level reference among the arguments: its position or keyword, its id and its value.
 Dependency = tuple[int | str, ObjectId, Value]
+# Arguments too large to travel in a call are stored, and become a dependency at this position.
+ALL_ARGUMENTS = -1
 
 
 class ActorSpec(Struct, frozen=True):

@@ -3,8 +3,6 @@
 Plain `bytes` is the common case: a serialized value that is small and holds no reference.
 """
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 from shoal.model.ids import NodeId, ObjectId
@@ -31,6 +29,8 @@ class Failed(Struct, array_like=True, tag=3):
 
     data: bytes
     refs: list[ObjectId] = []
+    from_task: bool = False  # user code raised it
+    dependent: str = ""  # the task that never ran, because its argument had this error
 
 
 Value = bytes | Stored | Inline | Failed

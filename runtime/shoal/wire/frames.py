@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 import struct
 from typing import Any
 
@@ -47,3 +48,18 @@ def decode_frames(data: memoryview, messages: list[Any]) -> int:
             raise FrameError(f"a frame is malformed: {error}") from None
         start = end
     return start
+
+
+def read_frame(sock: socket.socket) -> list[Any]:
+    """The messages of exactly one frame, from a blocking socket."""
+    frame = bytearray()
+    size = _LENGTH.size
+    while len(frame) < size:
+        if not (part := sock.recv(min(size - len(frame), MIB))):
+            raise ConnectionError("it hung up")
+        frame += part
+        if len(frame) == _LENGTH.size:
+            size += _unpack_from(frame)[0]
+    messages: list[Any] = []
+    decode_frames(memoryview(frame), messages)
+    return messages

@@ -16,9 +16,7 @@ HEAD_ID = b"head"
 class Link(Protocol):
     """An ordered stream of messages to and from one peer."""
 
-    @property
-    def peer(self) -> bytes:
-        """A process id, a node id, HEAD_ID, or empty for a passing visitor."""
+    peer: bytes  # a process id, a node id, HEAD_ID, or empty for a passing visitor
 
     @property
     def closed(self) -> bool: ...

@@ -69,3 +69,13 @@ def listen_local(name: bytes) -> socket.socket:
     sock.bind(name)
     sock.listen(_BACKLOG)
     return sock
+
+
+def outward_ip(towards: str = "192.0.2.1") -> str:
+    """This machine's address on the route to a host, by default any far one. Nothing is sent."""
+    with socket.socket(family_of(towards), socket.SOCK_DGRAM) as sock:
+        try:
+            sock.connect((towards, 9))
+        except OSError:
+            return LOOPBACK
+        return str(sock.getsockname()[0])

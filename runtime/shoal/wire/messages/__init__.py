@@ -4,6 +4,16 @@ from __future__ import annotations
 
 from typing import Any, Union
 
+from shoal.wire.messages import (  # noqa: F401  # each adds its subclasses of Message
+    calls,
+    head,
+    inspection,
+    leases,
+    nodes,
+    processes,
+    references,
+    store,
+)
 from shoal.wire.messages.base import Message
 
 

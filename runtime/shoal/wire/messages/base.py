@@ -1,7 +1,5 @@
 """What all messages share."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 

@@ -1,0 +1,167 @@
+"""The functions that programs call most."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from shoal.actor import ActorClass, ActorHandle
+from shoal.lifecycle import connected
+from shoal.options import check_name
+from shoal.remote_function import RemoteFunction
+from shoal.wire.messages.head import ActorRow, FindActor
+from shoal.worker.generator import ObjectRefGenerator
+from shoal.worker.object_ref import ObjectRef
+from shoal.worker.session import session
+
+T = TypeVar("T")
+W = TypeVar("W", bound="ObjectRef[Any] | ObjectRefGenerator[Any]")
+
+_WAITABLE = (ObjectRef, ObjectRefGenerator)
+_ONLY_REFS = {ObjectRef}
+
+
+@overload
+def remote(target: type[T], /) -> ActorClass[T]: ...  # type: ignore[overload-overlap]
+@overload
+def remote(target: Callable[..., T], /) -> RemoteFunction[T]: ...
+@overload
+def remote(**options: Any) -> Callable[[Any], Any]: ...
+def remote(*targets: Any, **options: Any) -> Any:
+    """Make a function run as a task, or a class's instances run as actors."""
+
+    def decorate(target: Any) -> Any:
+        if isinstance(target, (RemoteFunction, ActorClass)):
+            raise TypeError(f"{target!r} is remote already. Use .options() to change it.")
+        if isinstance(target, type):
+            return ActorClass(target, options)
+        if not callable(target):
+            raise TypeError(f"remote takes a function or a class, not {type(target).__name__}.")
+        return RemoteFunction(target, options)
+
+    if len(targets) > 1:
+        raise TypeError("remote takes one function or class, and its options by keyword.")
+    return decorate(targets[0]) if targets else decorate
+
+
+def put(value: T, *, _owner: object = None) -> ObjectRef[T]:
+    """Keep a value in the cluster for as long as a reference to it exists."""
+    if type(value) is ObjectRef:
+        raise TypeError("An ObjectRef cannot be put. Wrap it in a list if that is what you want.")
+    if _owner is not None:
+        raise ValueError("Shoal does not support the option _owner. Call put inside that actor.")
+    return (session.backend or connected()).objects.put(value)
+
+
+@overload
+def get(object_refs: ObjectRef[T], *, timeout: float | None = None) -> T: ...
+@overload
+def get(object_refs: list[ObjectRef[T]], *, timeout: float | None = None) -> list[T]: ...
+@overload
+def get(object_refs: Any, *, timeout: float | None = None) -> Any: ...
+def get(object_refs: Any, *, timeout: float | None = None) -> Any:
+    """Wait for a value, or a list of them. A task's exception is raised here."""
+    objects = (session.backend or connected()).objects
+    if timeout is not None:
+        timeout = _check_timeout(timeout)
+    if type(object_refs) is ObjectRef:
+        return objects.get_one(object_refs, timeout)
+    if isinstance(object_refs, list):
+        if set(map(type, object_refs)) <= _ONLY_REFS:
+            return objects.get(object_refs, timeout)
+        return [_get_other(each, timeout, in_list=True) for each in object_refs]
+    return _get_other(object_refs, timeout, in_list=False)
+
+
+def _get_other(item: Any, timeout: float | None, in_list: bool) -> Any:
+    if isinstance(item, ObjectRef):
+        return get(item, timeout=timeout)
+    if hasattr(type(item), "_shoal_get"):  # the result of a compiled graph
+        return item._shoal_get(timeout)
+    if in_list:
+        raise TypeError(f"get takes a list of ObjectRefs, but the list holds {item!r:.80}.")
+    if isinstance(item, ObjectRefGenerator):
+        return item
+    raise ValueError(f"get takes an ObjectRef or a list of them, not {type(item)}.")
+
+
+def _check_timeout(timeout: Any) -> float | None:
+    if isinstance(timeout, (str, bytes)) or not hasattr(timeout, "__float__"):
+        raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}.")
+    if timeout == -1:
+        return None
+    if not timeout >= 0:
+        raise ValueError(f"timeout must be 0 or more, not {timeout}.")
+    return float(timeout)
+
+
+def wait(
+    ray_waitables: list[W],
+    *,
+    num_returns: int = 1,
+    timeout: float | None = None,
+    fetch_local: bool = True,
+) -> tuple[list[W], list[W]]:
+    """Wait until `num_returns` are ready. Returns those, and the rest, each in the given order."""
+    objects = (session.backend or connected()).objects
+    if not isinstance(ray_waitables, list):
+        raise TypeError(f"wait takes a list of ObjectRefs, not {type(ray_waitables)}.")
+    if timeout is not None:
+        if timeout == -1:
+            raise ValueError("timeout must be 0 or more, not -1.")
+        timeout = _check_timeout(timeout)
+    for kind in set(map(type, ray_waitables)):
+        if not issubclass(kind, _WAITABLE):
+            raise TypeError(f"wait takes a list of ObjectRefs, but the list holds a {kind}.")
+    if not ray_waitables:
+        return [], []
+    if len(set(ray_waitables)) != len(ray_waitables):
+        raise ValueError("wait takes a list of unique references, but one is there twice.")
+    if not 0 < num_returns <= len(ray_waitables):
+        raise ValueError(f"num_returns must be 1 to {len(ray_waitables)}, not {num_returns}.")
+    positions = objects.wait(ray_waitables, num_returns, timeout, fetch_local)
+    rest: list[W] = []
+    start = 0
+    for position in positions:
+        rest += ray_waitables[start:position]
+        start = position + 1
+    rest += ray_waitables[start:]
+    return [ray_waitables[position] for position in positions], rest
+
+
+def cancel(
+    ray_waitable: ObjectRef[Any] | ObjectRefGenerator[Any],
+    *,
+    force: bool = False,
+    recursive: bool = True,
+) -> None:
+    """Stop a task. A running one gets KeyboardInterrupt, or with `force` its worker is killed."""
+    if isinstance(ray_waitable, ObjectRefGenerator):
+        ray_waitable = ray_waitable.completed()
+    if not isinstance(ray_waitable, ObjectRef):
+        raise TypeError(
+            f"cancel takes an ObjectRef, not {type(ray_waitable)}. For actors, use kill."
+        )
+    connected().calls.cancel(ray_waitable, force, recursive)
+
+
+def kill(actor: ActorHandle[Any], *, no_restart: bool = True) -> None:
+    """End an actor at once. Its unfinished calls fail."""
+    if not isinstance(actor, ActorHandle):
+        raise ValueError(f"kill takes an actor, not {type(actor)}. For tasks, use cancel.")
+    connected().calls.kill_actor(actor._actor_id.binary(), not no_restart)
+
+
+def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
+    """Look up a named actor. This handle does not keep it alive."""
+    check_name("name", name)
+    if namespace is not None:
+        check_name("namespace", namespace)
+    backend = connected()
+    namespace = namespace or backend.job.namespace
+    if (row := backend.ask(FindActor(name, namespace), ActorRow | None)) is None:
+        raise ValueError(
+            f"Failed to look up actor with name {name!r} in the namespace {namespace!r}: it was "
+            "never made, or it has died, or it is in another namespace."
+        )
+    return ActorHandle(row.spec.id, row.spec.interface, None)

@@ -1,0 +1,3 @@
+from shoal.cli import main
+
+main(prog_name="shoal")

@@ -1,0 +1,167 @@
+"""Becoming a driver of the cluster that `init` has chosen."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shoal import runtime_env
+from shoal.launch.spawn import NodeProcess
+from shoal.model.ids import ProcessId, ip_of
+from shoal.model.specs import JobSpec, Scope
+from shoal.options import check_name
+from shoal.wire.credentials import Credentials
+from shoal.wire.sockets import format_address
+from shoal.worker.driver import Driver
+from shoal.worker.session import session
+
+if TYPE_CHECKING:
+    from shoal.worker.backend import Backend
+
+CLIENT_SCHEMES = ("shoal://", "ray://")
+# A job that was submitted to the cluster is told of itself through these.
+SUBMISSION_ID_VARIABLE = "SHOAL_JOB_SUBMISSION_ID"
+JOB_RUNTIME_ENV_VARIABLE = "SHOAL_JOB_RUNTIME_ENV"
+
+# A program that sets these expects a cluster of that size, which an existing one is not.
+_SIZES = ("num_cpus", "num_gpus", "resources", "labels", "object_store_memory", "system_config")
+
+
+class JobOptions(Struct):
+    namespace: str | None
+    runtime_env: dict[str, Any] | None
+    log_to_driver: bool
+    quiet: bool = False
+
+
+class Context(dict[str, Any]):
+    """What `init` returns. In a `with` block, it shuts down at the end."""
+
+    @property
+    def address_info(self) -> dict[str, Any]:
+        return self
+
+    @property
+    def dashboard_url(self) -> str:
+        return str(self["webui_url"])
+
+    def disconnect(self) -> None:
+        from shoal.lifecycle import shutdown
+
+        shutdown()
+
+    def __enter__(self) -> Context:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.disconnect()
+
+
+def describe(backend: Backend, dashboard_url: str = "") -> Context:
+    node, address = backend.membership.node, format_address(*backend.membership.head_address)
+    return Context(
+        address=address,
+        gcs_address=address,
+        node_id=node.id.hex(),
+        node_ip_address=ip_of(node.id),
+        metrics_export_port=node.metrics_port,
+        session_dir=node.temp_dir,
+        webui_url=dashboard_url,
+    )
+
+
+def connect(
+    address: str, process: NodeProcess | None, node_options: dict[str, Any], job: JobOptions
+) -> Context:
+    import shoal.api  # noqa: F401  # while the node starts
+
+    if job.namespace is not None:
+        check_name("namespace", job.namespace)
+    runtime_env.check(job.runtime_env)
+    dashboard_url = ""
+    backend: Backend
+    if process is not None:
+        started = process.wait_until_started()
+        for text in started.warnings:
+            warnings.warn(text, stacklevel=3)
+        credentials, dashboard_url = Credentials.with_token(started.token), started.dashboard_url
+        backend = _attach(bytes.fromhex(started.node_id), credentials, job)
+    else:
+        _refuse_node_options(address, node_options)
+        if address.startswith(CLIENT_SCHEMES):
+            from shoal.client import connect_client
+
+            backend = connect_client(address, job)
+        else:
+            backend = _attach_to_cluster(address, job)
+    session.backend = backend
+    try:
+        inherited = os.environ.get(JOB_RUNTIME_ENV_VARIABLE, "")
+        session.scope = Scope(runtime_env.merge(inherited, job.runtime_env, backend))
+    except BaseException:
+        session.backend = None
+        backend.close()
+        raise
+    return describe(backend, dashboard_url)
+
+
+def _refuse_node_options(address: str, options: dict[str, Any]) -> None:
+    for name in options:
+        if name in _SIZES:
+            raise ValueError(
+                f"{name} describes a new cluster, and cannot be given when connecting to the one "
+                f'at {address}. Leave it out, or pass address="local".'
+            )
+        warnings.warn(f"{name} has no effect when connecting to a running cluster.", stacklevel=4)
+
+
+def _attach_to_cluster(address: str, job: JobOptions) -> Driver:
+    from shoal.launch.discovery import find_cluster
+    from shoal.launch.registry import is_here
+    from shoal.wire.head_session import ask_head
+    from shoal.wire.messages.head import ClusterState, GetCluster
+
+    head, credentials = find_cluster(address)
+    cluster: ClusterState = ask_head(head, credentials, GetCluster(), ClusterState)
+    for row in sorted(cluster.nodes, key=lambda row: row.load.draining):
+        if row.alive and is_here(row.info.id):
+            return _attach(row.info.id, credentials, job)
+    where = format_address(*head)
+    raise ConnectionError(
+        f"The cluster at {where} has no node on this machine. Connect as a client, with "
+        f"shoal://{format_address(head[0], 10001)}, or run `shoal start --address {where}` here."
+    )
+
+
+def _attach(node_id: bytes, credentials: Credentials, job: JobOptions) -> Driver:
+    driver = Driver(node_id, credentials, partial(job_spec, job))
+    driver.quiet = job.quiet
+    return driver
+
+
+def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
+    try:
+        cwd = os.getcwd()
+    except OSError:
+        cwd = "/"
+    # Workers have their own interpreter's folders, which on another node may be different ones.
+    own = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
+    folders = [os.path.join(cwd, each) for each in [*sys.path, ""] if isinstance(each, str)]
+    spec = JobSpec(
+        job_id,
+        job.namespace or os.urandom(16).hex(),
+        [os.path.normpath(each) for each in folders if not each.startswith(own)],
+        cwd,
+        job.log_to_driver,
+        os.getpid(),
+    )
+    entrypoint = " ".join(sys.orig_argv)[:1000].encode(errors="replace").decode()
+    submission_id = os.environ.get(SUBMISSION_ID_VARIABLE, "")
+    ray_alias = getattr(sys.modules.get("ray"), "__shoal_alias__", False) is True
+    return replace(spec, entrypoint=entrypoint, submission_id=submission_id, ray_alias=ray_alias)

@@ -1,0 +1,1 @@
+"""The head: the record of nodes, jobs, actors, placement groups and key-value data."""

@@ -1,0 +1,145 @@
+"""Finding a node for each actor that has none."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from functools import partial
+from typing import TYPE_CHECKING
+
+from shoal.head.nodes import Nodes
+from shoal.model.ids import NodeId, ObjectId
+from shoal.model.resources import Demand, nodes_for
+from shoal.scheduling.policy import Verdict, choose_node
+from shoal.wire.host import Host, Link
+from shoal.wire.messages import nodes as wire
+from shoal.wire.messages.head import CREATED, DEAD, REMOVED, ActorRow
+from shoal.wire.messages.leases import Cause
+from shoal.wire.routing import handles
+
+if TYPE_CHECKING:
+    from shoal.head.actors import Actors
+    from shoal.head.groups import Groups
+
+# How long a node may take to get room back from its tasks, before another is tried.
+PATIENCE_S = 1.0
+RETRY_PAUSE_S = 0.01
+
+
+class ActorPlacement:
+    def __init__(self, host: Host, nodes: Nodes, actors: Actors, groups: Groups) -> None:
+        self.pending: dict[Demand, OrderedDict[ObjectId, ActorRow]] = {}
+        self.asked: dict[NodeId, dict[ObjectId, ActorRow]] = {}  # and not answered yet
+        self._host = host
+        self._nodes = nodes
+        self._actors = actors
+        self._groups = groups
+        self._refusals: dict[ObjectId, int] = {}
+        self._due = False
+
+    def add(self, row: ActorRow) -> None:
+        if row.state != DEAD:
+            row.node_id, row.stopping = None, False
+            self.pending.setdefault(row.spec.demand, OrderedDict())[row.spec.id] = row
+            self.place_soon()
+
+    def remove(self, row: ActorRow) -> None:
+        self._refusals.pop(row.spec.id, None)
+        self.asked.get(row.node_id or b"", {}).pop(row.spec.id, None)
+        self._unqueue(row)
+
+    def _unqueue(self, row: ActorRow) -> None:
+        if (rows := self.pending.get(row.spec.demand)) is not None:
+            rows.pop(row.spec.id, None)
+            if not rows:
+                del self.pending[row.spec.demand]
+
+    def place_soon(self) -> None:
+        if self.pending and not self._due:
+            self._due = True
+            self._host.call_soon(self._place)
+
+    def _place(self) -> None:
+        self._due = False
+        for demand, rows in list(self.pending.items()):
+            place = self._place_freely if demand.group_id is None else self._place_in_group
+            while rows and place(next(iter(rows.values()))):
+                pass
+
+    def _place_freely(self, row: ActorRow) -> bool:
+        """False if it has to wait, and so have all with the same demand."""
+        demand, view = row.spec.demand, self._nodes.view
+        # The head's node goes with the head's pod, which a detached actor is meant to outlive.
+        avoid = _HeadNodes(self._nodes) if row.spec.detached else ()
+        choice = choose_node(view, demand, None, committed=True, avoid=avoid)
+        away = demand.node_id in self._nodes.alive and demand.node_id not in view.nodes
+        if choice.verdict is Verdict.UNSCHEDULABLE and not away:
+            self._actors.end(row, Cause.UNSCHEDULABLE, choice.reason)
+        elif choice.node_id is None:
+            return False
+        else:
+            view.debit(choice.node_id, demand, committed=True)
+            self._ask(row, choice.node_id, 0.0 if choice.verdict is Verdict.FREE else PATIENCE_S)
+        return True
+
+    def _place_in_group(self, row: ActorRow) -> bool:
+        demand = row.spec.demand
+        group = self._groups.rows.get(demand.group_id or b"")
+        if group is None or group.state == REMOVED:
+            self._actors.end(row, Cause.GROUP_REMOVED, "its placement group was removed.")
+            return True
+        nodes = nodes_for(demand, group.spec.bundles, group.placed)
+        if not nodes and group.state == CREATED:
+            self._actors.end(row, Cause.UNSCHEDULABLE, "it fits no bundle of its placement group.")
+            return True
+        if not (nodes := [node_id for node_id in nodes if node_id in self._nodes.view.nodes]):
+            return False
+        # Which bundle has room only its node knows, so ask each in turn.
+        refusals = self._refusals.get(row.spec.id, 0)
+        patience_s = PATIENCE_S / len(nodes) if refusals + 1 >= len(nodes) else 0.0
+        self._ask(row, nodes[refusals % len(nodes)], patience_s)
+        return True
+
+    def _ask(self, row: ActorRow, node_id: NodeId, patience_s: float) -> None:
+        spec, recipe = row.spec, self._actors.recipes[row.spec.id]
+        assert recipe.constructor is not None
+        self._unqueue(row)
+        row.node_id = node_id
+        row.incarnation += 1
+        self._actors.save(row)
+        self.asked.setdefault(node_id, {})[spec.id] = row
+        code = self._actors.classes[spec.code_id]
+        order = wire.StartActor(
+            spec, recipe.job, code, recipe.constructor, row.incarnation, row.was_alive, patience_s
+        )
+        self._nodes.send(node_id, order)
+
+    @handles(wire.ActorBooked)
+    def on_booked(self, link: Link, message: wire.ActorBooked) -> None:
+        row = self._actors.current(link, message.id, message.incarnation)
+        if row is None or self.asked.get(link.peer, {}).pop(message.id, None) is None:
+            return
+        if message.booked:
+            self._refusals.pop(message.id, None)
+        else:
+            row.node_id = None
+            self._refusals[message.id] = self._refusals.get(message.id, 0) + 1
+            self._host.call_later(RETRY_PAUSE_S, partial(self.add, row))
+
+    def on_load(self, node_id: NodeId) -> None:
+        """The report has wiped out the debits, of which these still hold."""
+        for row in self.asked.get(node_id, {}).values():
+            if row.spec.demand.group_id is None:
+                self._nodes.view.debit(node_id, row.spec.demand, committed=True)
+        self.place_soon()
+
+    def waiting(self) -> list[ActorRow]:
+        asked = [row for rows in self.asked.values() for row in rows.values()]
+        return [*(row for rows in self.pending.values() for row in rows.values()), *asked]
+
+
+class _HeadNodes:
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+
+    def __contains__(self, node_id: object) -> bool:
+        return self._nodes.alive[node_id].row.info.is_head  # type: ignore[index]

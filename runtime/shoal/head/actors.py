@@ -1,0 +1,281 @@
+"""Actors' lives: names, restarts and ends. `actor_placement.py` finds them their nodes.
+
+    DEPENDENCIES_UNREADY -> PENDING_CREATION -> ALIVE <-> RESTARTING, and from each to DEAD
+
+An incarnation starts only after the one before has been reported ended, or its node declared
+dead, so only one is ever heard.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from shoal.head.answers import answers
+from shoal.head.journal import Journal
+from shoal.head.nodes import Nodes
+from shoal.head.watchers import Watchers
+from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of, owner_of
+from shoal.model.specs import UNLIMITED, Constructor, JobSpec
+from shoal.wire.host import Host, Link
+from shoal.wire.messages import head as api
+from shoal.wire.messages import nodes as wire
+from shoal.wire.messages.head import ALIVE, DEAD, DEPENDENCIES_UNREADY, RESTARTING, ActorRow
+from shoal.wire.messages.leases import Cause
+from shoal.wire.routing import handles
+
+if TYPE_CHECKING:
+    from shoal.head.actor_placement import ActorPlacement
+
+_REMEMBERED_DEAD = 10_000
+_REMEMBERED_GONE = 10_000
+_FINAL = (Cause.EXITED, Cause.CONSTRUCTOR, Cause.RUNTIME_ENV, Cause.GROUP_REMOVED)
+
+
+class Recipe(Struct):
+    """What it takes to start an actor, besides its class."""
+
+    job: JobSpec
+    constructor: Constructor | None = None
+
+
+class Actors:
+    placement: ActorPlacement
+
+    def __init__(self, host: Host, journal: Journal, nodes: Nodes) -> None:
+        self.rows: dict[ObjectId, ActorRow] = journal.load("actor", ActorRow)
+        self.recipes: dict[ObjectId, Recipe] = journal.load("recipe", Recipe)  # of the living
+        self.classes: dict[bytes, bytes] = journal.load("class", bytes)
+        self.watchers = Watchers()
+        self.on_dead: Callable[[ObjectId], object] = lambda _: None
+        self._host = host
+        self._journal = journal
+        self._nodes = nodes
+        self._dead = deque(key for key, row in self.rows.items() if row.state == DEAD)
+        self._names: dict[tuple[str, str], ActorRow] = {}
+        self._class_uses: Counter[bytes] = Counter()
+        self._by_owner: dict[ProcessId, dict[ObjectId, None]] = {}
+        self._gone: OrderedDict[ProcessId, None] = OrderedDict()
+        for row in self.living():
+            self._index(row)
+
+    def living(self) -> list[ActorRow]:
+        return [self.rows[actor_id] for actor_id in self.recipes]
+
+    def _index(self, row: ActorRow) -> None:
+        spec = row.spec
+        self._class_uses[spec.code_id] += 1
+        self._by_owner.setdefault(owner_of(spec.id), {})[spec.id] = None
+        if spec.name:
+            self._names[spec.namespace, spec.name] = row
+
+    def save(self, row: ActorRow) -> None:
+        self._journal.put("actor", row.spec.id, row)
+
+    def _announce(self, row: ActorRow) -> None:
+        self.save(row)
+        self.watchers.tell(row.spec.id, _update(row), last=row.state == DEAD)
+
+    # Requests
+
+    @answers(api.RegisterActor)
+    def on_register(self, _link: Link, request: api.RegisterActor) -> ActorRow | None:
+        spec, owner = request.spec, owner_of(request.spec.id)
+        if spec.id in self.rows:
+            return None
+        if spec.name and (holder := self._names.get((spec.namespace, spec.name))):
+            return holder
+        row = self.rows[spec.id] = ActorRow(spec, created_at=self._host.wall_time())
+        self.recipes[spec.id] = Recipe(request.job)
+        self._journal.put("recipe", spec.id, self.recipes[spec.id])
+        if spec.code_id not in self.classes:
+            self.classes[spec.code_id] = request.code
+            self._journal.put("class", spec.code_id, request.code)
+        self._index(row)
+        self.save(row)
+        if not spec.detached and (owner in self._gone or node_of(owner) in self._nodes.dead):
+            self.on_process_gone(owner)
+        return None
+
+    @answers(api.LaunchActor)
+    def on_launch(self, _link: Link, request: api.LaunchActor) -> None:
+        row = self.rows.get(request.id)
+        if row is not None and row.state == DEPENDENCIES_UNREADY:
+            self.recipes[request.id].constructor = request.constructor
+            self._journal.put("recipe", request.id, self.recipes[request.id])
+            row.state = api.PENDING_CREATION
+            self.save(row)
+            self.placement.add(row)
+
+    @answers(api.KillActor)
+    def on_kill(self, _link: Link, request: api.KillActor) -> None:
+        if (row := self.rows.get(request.id)) is None or row.state == DEAD:
+            return
+        if not request.restart or not _may_restart(row):
+            self.end(row, request.cause, request.detail)
+        elif row.state == ALIVE and request.token != row.last_kill:
+            row.last_kill = request.token
+            self._stop_for_restart(row, request.cause, request.detail)
+
+    @answers(api.FindActor)
+    def on_find(self, _link: Link, request: api.FindActor) -> ActorRow | None:
+        return self._names.get((request.namespace, request.name))
+
+    @answers(api.ListActors)
+    def on_list(self, _link: Link, request: api.ListActors) -> list[ActorRow]:
+        return list((self._names if request.named_only else self.rows).values())
+
+    @handles(api.WatchActor)
+    def on_watch(self, link: Link, message: api.WatchActor) -> None:
+        if (row := self.rows.get(message.id)) is None:
+            detail = f"Actor {message.id.hex()} ended long ago, or belongs to another cluster."
+            link.send(api.ActorUpdate(message.id, DEAD, 0, None, Cause.CRASH, detail))
+            return
+        link.send(_update(row))
+        if row.state != DEAD:
+            self.watchers.add(message.id, link)
+
+    # From nodes
+
+    def current(self, link: Link, actor_id: ObjectId, incarnation: int) -> ActorRow | None:
+        row = self.rows.get(actor_id)
+        return row if row and (row.node_id, row.incarnation) == (link.peer, incarnation) else None
+
+    @handles(wire.ActorReady)
+    def on_ready(self, link: Link, message: wire.ActorReady) -> None:
+        if (row := self.current(link, message.actor.id, message.actor.incarnation)) is not None:
+            self._ready(row, message.actor)
+
+    def _ready(self, row: ActorRow, hosted: wire.HostedActor) -> None:
+        if row.state not in (ALIVE, DEAD) and not row.stopping:
+            row.state, row.worker_id, row.pid = ALIVE, hosted.worker_id, hosted.pid
+            row.was_alive = True
+            self._announce(row)
+
+    @handles(wire.ActorEnded)
+    def on_ended(self, link: Link, message: wire.ActorEnded) -> None:
+        if (row := self.current(link, message.id, message.incarnation)) is not None:
+            self._incarnation_ended(row, message.cause, message.detail)
+
+    def _incarnation_ended(self, row: ActorRow, cause: Cause, detail: str) -> None:
+        if row.state == DEAD:
+            return
+        if row.stopping and cause not in _FINAL:
+            cause, detail = row.cause, row.detail
+        # A move is no fault of the actor's, so it needs only to be the kind that restarts.
+        moved = cause == Cause.DRAINED and (row.spec.max_restarts or not row.was_alive)
+        if cause in _FINAL or not (moved or _may_restart(row)):
+            self.end(row, cause, detail)
+            return
+        row.restarts += not moved
+        row.state, row.cause, row.detail, row.stopping = RESTARTING, cause, detail, False
+        row.node_id = row.worker_id = None
+        self._announce(row)
+        self.placement.add(row)
+
+    def _stop_for_restart(self, row: ActorRow, cause: Cause, detail: str) -> None:
+        row.state, row.worker_id, row.stopping = RESTARTING, None, True
+        row.cause, row.detail = cause, detail
+        self._announce(row)
+        self._send_stop(row)
+
+    def _send_stop(self, row: ActorRow) -> None:
+        if row.node_id is not None:
+            stop = wire.StopActor(row.spec.id, row.incarnation, row.cause, row.detail)
+            self._nodes.send(row.node_id, stop)
+
+    def end(self, row: ActorRow, cause: Cause, detail: str) -> None:
+        if row.state == DEAD:
+            return
+        spec = row.spec
+        row.state, row.cause, row.detail = DEAD, cause, detail
+        row.ended_at = self._host.wall_time()
+        self._announce(row)
+        self._send_stop(row)
+        self.placement.remove(row)
+        self._forget_recipe(row)
+        self._dead.append(spec.id)
+        if len(self._dead) > _REMEMBERED_DEAD:
+            del self.rows[oldest := self._dead.popleft()]
+            self._journal.put("actor", oldest, None)
+        self.on_dead(spec.id)
+
+    def _forget_recipe(self, row: ActorRow) -> None:
+        spec, owner = row.spec, owner_of(row.spec.id)
+        del self.recipes[spec.id], self._by_owner[owner][spec.id]
+        self._journal.put("recipe", spec.id, None)
+        self._names.pop((spec.namespace, spec.name), None)
+        if not self._by_owner[owner]:
+            del self._by_owner[owner]
+        self._class_uses[spec.code_id] -= 1
+        if not self._class_uses[spec.code_id]:
+            del self._class_uses[spec.code_id], self.classes[spec.code_id]
+            self._journal.put("class", spec.code_id, None)
+
+    # From the rest of the head
+
+    def on_process_gone(self, process_id: ProcessId) -> None:
+        self._gone[process_id] = None
+        if len(self._gone) > _REMEMBERED_GONE:
+            self._gone.popitem(last=False)
+        for row in [self.rows[each] for each in self._by_owner.get(process_id, ())]:
+            if not row.spec.detached or row.state == DEPENDENCIES_UNREADY:
+                self.end(row, Cause.KILLED, "its owner, the process that created it, has ended.")
+
+    def on_node_died(self, node_id: NodeId, reason: str) -> None:
+        for owner in [owner for owner in self._by_owner if node_of(owner) == node_id]:
+            self.on_process_gone(owner)
+        for row in self.living():
+            if row.node_id == node_id:
+                detail = f"its node {node_id.hex()} died: {reason}."
+                if row.state == ALIVE or row.stopping:
+                    self._incarnation_ended(row, Cause.NODE_DIED, detail)
+                else:  # no call can have reached it
+                    self.placement.add(row)
+
+    def on_node_draining(self, node_id: NodeId) -> None:
+        for row in self.living():
+            if row.node_id == node_id and row.spec.max_restarts and not row.stopping:
+                self._stop_for_restart(row, Cause.DRAINED, "its node is being drained.")
+
+    def reconcile(self, node: wire.RegisterNode, unheard_since: float) -> None:
+        """Make up for whatever either side missed while they had no link."""
+        node_id, processes = node.info.id, set(node.processes)
+        hosted = {(each.id, each.incarnation): each for each in node.actors}
+        ended = {(each.id, each.incarnation): each for each in node.ended_actors}
+        for row in self.living():
+            owner = owner_of(row.spec.id)
+            if node_of(owner) == node_id and row.created_at <= unheard_since:
+                if owner not in processes:
+                    self.on_process_gone(owner)
+        for row in [row for row in self.living() if row.node_id == node_id]:
+            key = row.spec.id, row.incarnation
+            if (actor := hosted.pop(key, None)) is not None:
+                if row.stopping:
+                    self._send_stop(row)
+                elif actor.worker_id is not None:
+                    self._ready(row, actor)
+            elif key in ended:
+                self._incarnation_ended(row, ended[key].cause, ended[key].detail)
+            elif row.state == ALIVE:
+                self._incarnation_ended(row, Cause.CRASH, "its worker ended.")
+            else:
+                self.placement.add(row)
+        for key in hosted:
+            self._nodes.send(node_id, wire.StopActor(*key, Cause.KILLED, "it has ended."))
+
+
+def _may_restart(row: ActorRow) -> bool:
+    return row.spec.max_restarts == UNLIMITED or row.restarts < row.spec.max_restarts
+
+
+def _update(row: ActorRow) -> api.ActorUpdate:
+    spec, detail = row.spec, ""
+    if row.state in (DEAD, RESTARTING):
+        name = f"{spec.class_name} {spec.name!r}" if spec.name else spec.class_name
+        detail = f"Actor {name} ({spec.id.hex()}) is {row.state.lower()}: {row.detail}"
+    worker_id = row.worker_id if row.state == ALIVE else None
+    return api.ActorUpdate(spec.id, row.state, row.incarnation, worker_id, row.cause, detail)

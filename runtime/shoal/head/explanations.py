@@ -1,0 +1,176 @@
+"""Saying why work waits, and warning of work that no node can ever fit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from shoal.head.answers import answers
+from shoal.head.groups import unplaced
+from shoal.model.ids import NodeId, node_of
+from shoal.model.resources import Amounts, Demand, matching_bundles, to_floats
+from shoal.scheduling.bundles import can_ever_place
+from shoal.scheduling.shortage import describe_group_shortage, describe_shortage, short_resources
+from shoal.wire.host import Link
+from shoal.wire.messages.head import (
+    ALIVE,
+    CREATED,
+    DEAD,
+    DEPENDENCIES_UNREADY,
+    REMOVED,
+    ActorRow,
+    ExplainWait,
+    GroupRow,
+)
+from shoal.wire.messages.leases import Cause
+from shoal.wire.messages.processes import Notice
+
+if TYPE_CHECKING:
+    from shoal.head.head import Head
+
+_CHECK_S = 1.0
+_WARNING_S = 2.0
+_NODES_SHOWN = 4
+_HOLDERS_SHOWN = 5
+
+
+class Explanations:
+    def __init__(self, head: Head) -> None:
+        self._head = head
+        self._view = head.nodes.view
+        self._infeasible_since: dict[object, float] = {}
+        self._warned: set[object] = set()
+        head.host.call_later(_CHECK_S, self._check)
+
+    @answers(ExplainWait)
+    def on_explain(self, _link: Link, request: ExplainWait) -> str | None:
+        if request.demand is not None:
+            return f"It {self._shortage(request.demand)}"
+        if (actor := self._head.actors.rows.get(request.id or b"")) is not None:
+            return self._actor(actor)
+        if (group := self._head.groups.rows.get(request.id or b"")) is not None:
+            return self._group(group)
+        return None
+
+    def _actor(self, row: ActorRow) -> str:
+        name = f"Actor {row.spec.class_name}"
+        if row.state == DEAD:
+            return f"{name} is dead: {row.detail}"
+        if row.state == DEPENDENCIES_UNREADY:
+            return f"{name} waits for an argument of its constructor to be computed."
+        if row.state == ALIVE:
+            return f"{name} is running on node {self._node_name(row.node_id)}."
+        if row.stopping:
+            return f"{name} is about to restart: {row.detail}"
+        if row.node_id is None or row.spec.id in self._head.placement.asked.get(row.node_id, ()):
+            return f"{name} {self._shortage(row.spec.demand)}"
+        return f"{name} is starting on node {self._node_name(row.node_id)}: its constructor runs."
+
+    def _group(self, row: GroupRow) -> str:
+        name = f"Placement group {row.spec.name or row.spec.id.hex()}"
+        if row.state in (CREATED, REMOVED):
+            return f"{name} {'is placed' if row.state == CREATED else 'was removed'}."
+        bundles = unplaced(row)
+        why = describe_group_shortage(self._view, bundles, row.spec.strategy, row.placed)
+        return f"{name} {why}{self._holders(list(dict.fromkeys(bundles.values())))}"
+
+    def _shortage(self, demand: Demand) -> str:
+        if demand.group_id is None:
+            return describe_shortage(self._view, demand) + self._holders([demand])
+        needs = f"needs {to_floats(demand.amounts)} in a placement group"
+        if (group := self._head.groups.rows.get(demand.group_id)) is None:
+            return f"{needs} that was removed."
+        if group.state != CREATED:
+            return f"{needs}. {self._group(group)}"
+        indices = matching_bundles(demand, group.spec.bundles)
+        names = [name for name, _ in demand.amounts]
+        nodes = list(dict.fromkeys(group.placed[index] for index in indices))[:_NODES_SHOWN]
+        held = "".join(self._holders_on(node_id, names, demand.group_id) for node_id in nodes)
+        return f"{needs}, and the bundles that could hold it {indices} are in use.{held}"
+
+    def _holders(self, demands: list[Demand]) -> str:
+        texts: list[str] = []
+        for node_id in self._view.nodes:
+            fitting = [each for each in demands if self._view.can_ever_fit(node_id, each)]
+            short = [
+                name for each in fitting for name in short_resources(self._view, node_id, each)
+            ]
+            if text := self._holders_on(node_id, short or _names(fitting), None):
+                texts.append(text)
+                if len(texts) == _NODES_SHOWN:
+                    break
+        return "".join(texts)
+
+    def _holders_on(self, node_id: NodeId, names: list[str], group_id: bytes | None) -> str:
+        head = self._head
+        counts: Counter[tuple[str, Amounts]] = Counter()
+
+        def count(who: str, demand: Demand, times: int = 1) -> None:
+            held = tuple(each for each in demand.amounts if each[0] in names)
+            if held and demand.group_id == group_id:
+                counts[who, held] += times
+
+        for task in head.nodes.alive[node_id].row.activity.running:
+            count(f"task {task.name}", task.demand, task.count)
+        asked = head.placement.asked.get(node_id, ())
+        for actor in head.actors.living():
+            if actor.node_id == node_id and actor.spec.id not in asked:
+                count(f"actor {actor.spec.name or actor.spec.class_name}", actor.spec.demand)
+        for group in head.groups.living.values():
+            for index, place in group.placed.items():
+                if place == node_id:
+                    who = f"placement group {group.spec.name or group.spec.id.hex()}"
+                    count(who, group.spec.bundles[index])
+        holders = [
+            f"{who} ({f'{times} x ' if times > 1 else ''}{to_floats(held)})"
+            for (who, held), times in counts.most_common(_HOLDERS_SHOWN)
+        ]
+        if len(counts) > _HOLDERS_SHOWN:
+            holders.append(f"{len(counts) - _HOLDERS_SHOWN} more")
+        return f"\nOn node {self._node_name(node_id)}, held by: {', '.join(holders)}." * bool(
+            counts
+        )
+
+    def _node_name(self, node_id: NodeId | None) -> str:
+        node = self._head.nodes.alive.get(node_id or b"")
+        return (node and node.row.info.name) or (node_id or b"").hex()
+
+    # Warnings
+
+    def _check(self) -> None:
+        head, before = self._head, self._infeasible_since
+        head.host.call_later(_CHECK_S, self._check)
+        self._infeasible_since = {}
+        if len(self._view.nodes) < len(head.nodes.alive):
+            return  # some are on their way back
+        for demand, rows in list(head.placement.pending.items()):
+            if demand.group_id is None and not any(
+                self._view.can_ever_fit(node_id, demand) for node_id in self._view.nodes
+            ):
+                for row in list(rows.values()):
+                    text = f"Actor {row.spec.class_name} {describe_shortage(self._view, demand)}"
+                    if self._note(row.spec.id, before, (row.spec.job_id, demand), text):
+                        head.actors.end(row, Cause.UNSCHEDULABLE, text)
+        for group_id, group in list(head.groups.pending.items()):
+            if not can_ever_place(self._view, unplaced(group), group.spec.strategy, group.placed):
+                topic = group.spec.job_id, tuple(group.spec.bundles)
+                if self._note(group_id, before, topic, self._group(group)):
+                    head.groups.remove(group)
+        if not self._infeasible_since:
+            self._warned.clear()
+
+    def _note(
+        self, key: bytes, before: dict[object, float], topic: tuple[bytes, object], text: str
+    ) -> bool:
+        """Returns whether its time is up."""
+        now, timeout_s = self._head.host.now(), self._head.settings.infeasible_timeout_ms / 1000
+        since = self._infeasible_since[key] = before.get(key, now)
+        expired = bool(timeout_s) and now - since >= timeout_s
+        if (expired or now - since >= _WARNING_S - _CHECK_S / 2) and topic not in self._warned:
+            self._warned.add(topic)
+            self._head.nodes.send(node_of(topic[0]), Notice(topic[0], text))
+        return expired
+
+
+def _names(demands: list[Demand]) -> list[str]:
+    return [name for demand in demands for name, _ in demand.amounts]

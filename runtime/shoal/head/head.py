@@ -1,0 +1,154 @@
+"""Wires the parts of the head together, and hands them their events."""
+
+from __future__ import annotations
+
+from collections import Counter
+from random import Random
+from typing import Any
+
+from shoal.head.actor_placement import ActorPlacement
+from shoal.head.actors import Actors
+from shoal.head.answers import answers
+from shoal.head.explanations import Explanations
+from shoal.head.groups import Groups
+from shoal.head.jobs import Jobs
+from shoal.head.journal import Journal, Storage
+from shoal.head.key_values import KeyValues
+from shoal.head.nodes import Nodes
+from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of
+from shoal.model.resources import Demand, NodeLoad
+from shoal.model.settings import Settings
+from shoal.wire.host import Host, Link
+from shoal.wire.messages import head as api
+from shoal.wire.messages import nodes as wire
+from shoal.wire.messages.leases import Cause
+from shoal.wire.routing import deliver, handles, routes
+
+
+class Head:
+    def __init__(self, host: Host, storage: Storage, settings: Settings, rng: Random) -> None:
+        self.host = host
+        self.settings = settings
+        self.journal = journal = Journal(storage, host.call_soon)
+        cluster_id = journal.load("cluster", str).get(b"id") or f"{rng.getrandbits(64):016x}"
+        journal.put("cluster", b"id", cluster_id)
+        self.identity = api.Identity(cluster_id, settings)
+        self.nodes = Nodes(host, journal, self.identity, self, rng)
+        self.jobs = Jobs(host, journal)
+        self.groups = groups = Groups(host, journal, self.nodes)
+        self.actors = actors = Actors(host, journal, self.nodes)
+        self.placement = actors.placement = ActorPlacement(host, self.nodes, actors, groups)
+        self.routes = routes(
+            self, self.nodes, self.jobs, groups, actors, self.placement,
+            KeyValues(journal), Explanations(self),
+        )  # fmt: skip
+        self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
+        actors.on_dead = self._on_actor_dead
+        groups.on_change, groups.is_orphan = self._on_group_changed, self._is_orphan
+        for row in actors.living():
+            if row.state != api.DEPENDENCIES_UNREADY and row.node_id is None:
+                self.placement.add(row)
+
+    # Receiver
+
+    def on_messages(self, link: Link, messages: list[Any]) -> None:
+        deliver(self.routes, link, messages)
+
+    def on_closed(self, link: Link, _reason: str) -> None:
+        self.actors.watchers.on_closed(link)
+        self.groups.watchers.on_closed(link)
+        self.nodes.on_link_closed(link)
+
+    # Requests
+
+    @answers(api.GetIdentity)
+    def on_get_identity(self, _link: Link, _request: api.GetIdentity) -> api.Identity:
+        return self.identity
+
+    @answers(api.GetCluster)
+    def on_get_cluster(self, _link: Link, _request: api.GetCluster) -> api.ClusterState:
+        counts = Counter((row.spec.demand, row.spec.class_name) for row in self.placement.waiting())
+        actors = [wire.Pending(demand, count, name) for (demand, name), count in counts.items()]
+        groups = list(self.groups.pending.values())
+        return api.ClusterState(self.nodes.rows(), actors, groups, self._requested)
+
+    @answers(api.RequestResources)
+    def on_request_resources(self, _link: Link, request: api.RequestResources) -> None:
+        self._requested = request.bundles
+        self.journal.put("requested", b"", request.bundles)
+
+    # Nodes
+
+    def ended_jobs(self) -> list[ProcessId]:
+        return list(self.jobs.ended)[-64:]
+
+    def on_node_registered(self, node: wire.RegisterNode, unheard_since: float) -> None:
+        for job in node.jobs:
+            self.jobs.start(job)
+        self.groups.reconcile(node)
+        self.actors.reconcile(node, unheard_since)
+        for job_id in self.jobs.running():
+            if node_of(job_id) == node.info.id and job_id not in node.processes:
+                self._end_job(job_id)
+        if node.load.draining:
+            self._on_node_draining(node.info.id)
+        self.placement.place_soon()
+
+    def on_node_unlinked(self, node_id: NodeId) -> None:
+        self.placement.asked.pop(node_id, None)
+        self.groups.abort_rounds_on(node_id)
+
+    def on_node_died(self, node_id: NodeId, reason: str) -> None:
+        self.groups.on_node_leaving(node_id, dead=True)
+        self.actors.on_node_died(node_id, reason)
+        for job_id in self.jobs.running():
+            if node_of(job_id) == node_id:
+                self._end_job(job_id)
+        self.placement.place_soon()
+
+    def on_load(self, node_id: NodeId, before: NodeLoad, load: NodeLoad) -> None:
+        if load.draining and not before.draining:
+            self._on_node_draining(node_id)
+        self.placement.on_load(node_id)
+        self.groups.on_load(node_id, room_changed=before.uncommitted != load.uncommitted)
+
+    def _on_node_draining(self, node_id: NodeId) -> None:
+        self.groups.on_node_leaving(node_id, dead=False)
+        self.actors.on_node_draining(node_id)
+
+    # What ends with what
+
+    @handles(wire.ProcessGone)
+    def on_process_gone(self, _link: Link, message: wire.ProcessGone) -> None:
+        self.actors.on_process_gone(message.process_id)
+        if self.jobs.is_running(message.process_id):
+            self._end_job(message.process_id)
+
+    def _end_job(self, job_id: ProcessId) -> None:
+        self.jobs.end(job_id)
+        for row in self.actors.living():
+            if row.spec.job_id == job_id and not (row.spec.detached or row.spec.scope.detached):
+                self.actors.end(row, Cause.KILLED, "its job has ended.")
+        self._remove_orphans()
+        self.nodes.broadcast(wire.JobEnded(job_id))
+
+    def _on_actor_dead(self, actor_id: ObjectId) -> None:
+        if self.actors.rows[actor_id].spec.detached:
+            self.host.call_soon(self._remove_orphans)
+
+    def _remove_orphans(self) -> None:
+        for row in [row for row in self.groups.living.values() if self._is_orphan(row)]:
+            self.groups.remove(row)
+
+    def _is_orphan(self, row: api.GroupRow) -> bool:
+        spec = row.spec
+        job = self.jobs.rows.get(spec.job_id)
+        job_ended = job.ended_at > 0 if job else spec.creator_actor is not None
+        return not spec.detached and job_ended and spec.creator_actor not in self.actors.recipes
+
+    def _on_group_changed(self, group: api.GroupRow) -> None:
+        if group.state == api.REMOVED and self.actors.recipes:
+            for row in self.actors.living():
+                if row.spec.demand.group_id == group.spec.id:
+                    self.actors.end(row, Cause.GROUP_REMOVED, "its placement group was removed.")
+        self.placement.place_soon()

@@ -1,0 +1,261 @@
+"""Which nodes are alive, and what they have free. Only this declares a node dead, and for good.
+
+    its link closes, and its port refuses a probe    dead at once: the process is gone
+    it misses its heartbeats                         dead: frozen or cut off
+    it is in the journal and does not come back      dead after the grace period
+
+Missed beats are counted and not timed, so a head that was itself stalled blames no one.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from functools import partial
+from random import Random
+from typing import Any, Protocol
+
+from shoal.head.answers import Refusal, answers
+from shoal.head.journal import Journal
+from shoal.model.ids import NodeId
+from shoal.model.resources import NodeLoad
+from shoal.scheduling.view import ClusterView
+from shoal.wire.host import Host, Link
+from shoal.wire.messages import nodes as wire
+from shoal.wire.messages.head import DrainNode, Identity, NodeRow
+from shoal.wire.messages.processes import NodeGone
+from shoal.wire.routing import handles
+
+_REMEMBERED_DEAD = 1000
+# Up to this many nodes, all are sent all loads; beyond it, only those that ask.
+_SMALL_CLUSTER = 64
+_RELAY_PAUSE_PER_NODE_S = 0.0005
+_RELAYED_LOADS = 50_000  # in one round, over all receivers
+_PROBE_PAUSE_S = 0.2
+_PROOFS_OF_DEATH = ("refused", "reset", "hung up", "another Shoal process")
+
+
+class Events(Protocol):
+    def on_node_registered(self, message: wire.RegisterNode, unheard_since: float) -> None: ...
+
+    def on_node_unlinked(self, node_id: NodeId) -> None: ...
+
+    def on_node_died(self, node_id: NodeId, reason: str) -> None: ...
+
+    def on_load(self, node_id: NodeId, before: NodeLoad, load: NodeLoad) -> None: ...
+
+    def ended_jobs(self) -> list[bytes]: ...
+
+
+class Node:
+    def __init__(self, row: NodeRow, beats_left: float, unheard_since: float) -> None:
+        self.row = row
+        self.link: Link | None = None
+        self.probe: Link | None = None
+        self.beats_left = beats_left
+        self.unheard_since = unheard_since
+        self.drain: wire.Drain | None = None
+
+
+class Nodes:
+    def __init__(
+        self, host: Host, journal: Journal, identity: Identity, events: Events, rng: Random
+    ) -> None:
+        self.alive: dict[NodeId, Node] = {}
+        self.dead: OrderedDict[NodeId, NodeRow] = OrderedDict()
+        self.view = ClusterView(identity.settings, rng)  # of those that have a link
+        self._host = host
+        self._journal = journal
+        self._identity = identity
+        self._settings = settings = identity.settings
+        self._events = events
+        self._watchers: dict[NodeId, None] = {}
+        self._changed: dict[NodeId, None] = {}
+        grace = settings.head_restart_grace_ms / settings.health_check_period_ms
+        for node_id, row in journal.load("node", NodeRow).items():
+            if row.alive:
+                self.alive[node_id] = Node(row, grace, host.wall_time())
+                host.call_soon(partial(self._probe, node_id))
+            else:
+                self.dead[node_id] = row
+        self._beat_later()
+
+    def send(self, node_id: NodeId, message: object) -> None:
+        """Dropped while the node has no link: its registration then sets things right."""
+        if (node := self.alive.get(node_id)) is not None and node.link is not None:
+            node.link.send(message)
+
+    def broadcast(self, message: object) -> None:
+        for node in self.alive.values():
+            if node.link is not None:
+                node.link.send(message)
+
+    def rows(self) -> list[NodeRow]:
+        rows = [*(node.row for node in self.alive.values()), *self.dead.values()]
+        return sorted(
+            rows, key=lambda row: (not row.info.is_head or not row.alive, row.info.started_at)
+        )
+
+    def is_current(self, link: Link) -> bool:
+        return (node := self.alive.get(link.peer)) is not None and node.link is link
+
+    # Joining
+
+    @handles(wire.RegisterNode)
+    def on_register(self, link: Link, message: wire.RegisterNode) -> None:
+        info, settings = message.info, self._settings
+        if message.cluster_id != self._identity.cluster_id:
+            link.send(wire.Fenced("the head has come back without its journal, as a new cluster"))
+            return
+        if info.id in self.dead:
+            link.send(wire.Fenced(f"it was declared dead: {self.dead[info.id].death_reason}"))
+            return
+        if (node := self.alive.get(info.id)) is None:
+            node = self.alive[info.id] = Node(NodeRow(info, message.load, wire.Activity()), 0, 0.0)
+            self._journal.put("node", info.id, node.row)
+            if info.is_head:
+                self._bury_older_head_nodes(info.id)
+        elif node.link is not None:
+            old = node.link
+            self._unlink(node)
+            old.close("the node has connected again")
+        if (probe := node.probe) is not None:
+            node.probe = None
+            probe.close()
+        node.row.load = message.load
+        spare = settings.health_check_initial_delay_ms / settings.health_check_period_ms
+        node.beats_left = settings.health_check_failure_threshold + spare
+        self.broadcast(wire.NodeJoined(info, message.load))
+        node.link = link
+        self.view.add_node(info, message.load)
+        known = [(each.row.info, each.row.load) for each in self.alive.values()]
+        dead = [(node_id, row.death_reason) for node_id, row in self.dead.items()]
+        link.send(wire.Welcome(known, dead, self._events.ended_jobs()))
+        if node.drain is not None:
+            link.send(node.drain)
+        self._events.on_node_registered(message, node.unheard_since)
+
+    def _bury_older_head_nodes(self, new_id: NodeId) -> None:
+        for node_id, node in list(self.alive.items()):
+            if node.row.info.is_head and node.link is None and node_id != new_id:
+                self.declare_dead(node_id, "another node has taken its place as the head")
+
+    # Loads
+
+    @handles(wire.LoadReport)
+    def on_load(self, link: Link, report: wire.LoadReport) -> None:
+        if not self.is_current(link):
+            return
+        row = self.alive[link.peer].row
+        before, row.load = row.load, report.load
+        row.activity = report.activity or row.activity
+        self.view.update(link.peer, report.load)
+        self._events.on_load(link.peer, before, report.load)
+        if len(self.alive) > 1 and before != report.load:
+            self._relay_later()
+            self._changed[link.peer] = None
+
+    def _relay_later(self) -> None:
+        if not self._changed:
+            self._host.call_later(_RELAY_PAUSE_PER_NODE_S * len(self.alive), self._relay)
+
+    def _relay(self) -> None:
+        receivers = self.alive if len(self.alive) <= _SMALL_CLUSTER else self._watchers
+        changed, self._changed = list(self._changed), {}
+        budget = max(_RELAYED_LOADS // max(len(receivers), 1), 1)
+        loads = self._loads(changed[:budget])
+        for node_id in receivers:
+            self.send(node_id, loads)
+        if changed[budget:]:
+            self._relay_later()
+            self._changed = dict.fromkeys(changed[budget:])
+
+    def _loads(self, node_ids: list[NodeId]) -> wire.Loads:
+        alive = self.alive
+        return wire.Loads([(each, alive[each].row.load) for each in node_ids if each in alive])
+
+    @handles(wire.WatchLoads)
+    def on_watch_loads(self, link: Link, message: wire.WatchLoads) -> None:
+        if not message.wanted:
+            self._watchers.pop(link.peer, None)
+        elif self.is_current(link):
+            self._watchers[link.peer] = None
+            if len(self.alive) > _SMALL_CLUSTER:
+                link.send(self._loads(list(self.alive)))
+
+    # Leaving
+
+    @answers(DrainNode)
+    def on_drain(self, _link: Link, request: DrainNode) -> None:
+        if (node := self.alive.get(request.node_id)) is not None:
+            node.drain = wire.Drain(request.deadline_s, request.reason or "it was asked to")
+            self.send(request.node_id, node.drain)
+        elif request.node_id not in self.dead:
+            raise Refusal(f"There is no node {request.node_id.hex()}.")
+
+    @handles(wire.NodeLeaving)
+    def on_leaving(self, link: Link, message: wire.NodeLeaving) -> None:
+        self.declare_dead(link.peer, message.reason)
+
+    @handles(wire.Heartbeat)
+    def on_heartbeat(self, link: Link, message: wire.Heartbeat) -> None:
+        if self.is_current(link):
+            node = self.alive[link.peer]
+            node.beats_left = max(node.beats_left, self._settings.health_check_failure_threshold)
+            link.send(message)
+
+    def _beat_later(self) -> None:
+        self._host.call_later(self._settings.health_check_period_ms / 1000, self._beat)
+
+    def _beat(self) -> None:
+        self._beat_later()
+        for node_id, node in list(self.alive.items()):
+            node.beats_left -= 1
+            if node.beats_left < 0:
+                self.declare_dead(node_id, "it has stopped answering: it is frozen or cut off")
+
+    def on_link_closed(self, link: Link) -> None:
+        if self.is_current(link):
+            self._unlink(self.alive[link.peer])
+            self._probe(link.peer)
+
+    def _unlink(self, node: Node) -> None:
+        node_id = node.row.info.id
+        node.link, node.unheard_since = None, self._host.wall_time()
+        self._watchers.pop(node_id, None)
+        self.view.remove_node(node_id)
+        self._events.on_node_unlinked(node_id)
+
+    def _probe(self, node_id: NodeId) -> None:
+        node = self.alive.get(node_id)
+        if node is not None and node.link is None and node.probe is None:
+            node.probe = self._host.connect(node_id, self)
+
+    def on_messages(self, link: Link, messages: list[Any]) -> None:
+        """Nothing is said on a probe."""
+
+    def on_closed(self, probe: Link, reason: str) -> None:
+        if (node := self.alive.get(probe.peer)) is None or node.probe is not probe:
+            return
+        node.probe = None
+        if not probe.established and any(proof in reason for proof in _PROOFS_OF_DEATH):
+            self.declare_dead(probe.peer, "its process has ended")
+        else:
+            self._host.call_later(_PROBE_PAUSE_S, partial(self._probe, probe.peer))
+
+    def declare_dead(self, node_id: NodeId, reason: str) -> None:
+        if (node := self.alive.get(node_id)) is None:
+            return
+        links = [link for link in (node.link, node.probe) if link is not None]
+        if node.link is not None:
+            self._unlink(node)
+        del self.alive[node_id]
+        row = self.dead[node_id] = node.row
+        row.alive, row.death_reason, row.ended_at = False, reason, self._host.wall_time()
+        row.activity = wire.Activity()
+        self._journal.put("node", node_id, row)
+        if len(self.dead) > _REMEMBERED_DEAD:
+            self._journal.put("node", self.dead.popitem(last=False)[0], None)
+        for link in links:
+            link.close(reason)
+        self.broadcast(NodeGone(node_id, reason))
+        self._events.on_node_died(node_id, reason)

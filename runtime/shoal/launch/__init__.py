@@ -1,0 +1,1 @@
+"""Starting, finding and stopping the processes of a node."""

@@ -1,0 +1,198 @@
+"""The agent with real sockets, processes and signals round it."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import NoReturn
+
+from shoal.launch import head_process, linux, registry
+from shoal.launch.folders import Folders, forget_dead_nodes
+from shoal.launch.gateway_process import start_gateway
+from shoal.launch.observing import observe
+from shoal.launch.options import NodeOptions, Started
+from shoal.launch.spawn import python_command, spawn
+from shoal.launch.supervised import Supervised, start_child
+from shoal.model import ids
+from shoal.model.resources import HEAD_RESOURCE, NODE_ID_LABEL, UNIT, NodeInfo
+from shoal.model.settings import unknown_settings
+from shoal.node.agent import Agent
+from shoal.node.environments import Environments
+from shoal.node.hardware import describe_hardware
+from shoal.node.memory_monitor import MemoryMonitor
+from shoal.node.memory_usage import memory_usage, private_bytes
+from shoal.node.processes import DEFAULT_TEMPLATE, Processes
+from shoal.node.templates import Template
+from shoal.store.service import StoreService
+from shoal.wire import sockets
+from shoal.wire.credentials import Credentials
+from shoal.wire.host import Address
+from shoal.wire.loop import Loop
+from shoal.wire.messages.head import Identity
+from shoal.wire.messages.nodes import NodeLeaving
+from shoal.wire.messages.processes import Membership
+
+Child = tuple[socket.socket, int]
+
+
+class AgentProcess:
+    def __init__(
+        self,
+        options: NodeOptions,
+        folders: Folders,
+        credentials: Credentials,
+        identity: Identity,
+        ip: str,
+        head_address: Address,
+        template: Child,
+        head: tuple[socket.socket, bytes, Child] | None,
+    ) -> None:
+        self.options = options
+        self.folders = folders
+        self._token = credentials.token
+        hardware = describe_hardware(
+            options.num_cpus,
+            options.num_gpus,  # type: ignore[arg-type]  # it refuses a fraction by name
+            _whole(options.memory),
+            _whole(options.object_store_memory),
+            options.resources,
+            options.labels,
+        )
+        listener, transfers = sockets.listen_tcp(ip), sockets.listen_tcp(ip)
+        self.metrics_listener = sockets.listen_tcp(ip, options.metrics_export_port)
+        node_id = ids.new_node_id(ip, listener.getsockname()[1])
+        hardware.total.amounts[f"node:{ip}"] = UNIT
+        if head is not None:
+            hardware.total.amounts[HEAD_RESOURCE] = UNIT
+        node = NodeInfo(
+            node_id,
+            hardware.total,
+            {**hardware.labels, NODE_ID_LABEL: node_id.hex()},
+            options.node_name,
+            socket.gethostname(),
+            head is not None,
+            hardware.gpu_ids,
+            hardware.gpu_models,
+            hardware.gpu_memory_bytes,
+            transfers.getsockname()[1],
+            self.metrics_listener.getsockname()[1],
+            os.getpid(),
+            folders.session,
+            time.time(),
+        )
+        settings = identity.settings
+        self.loop = loop = Loop(node_id, credentials)
+        environments = Environments(loop, folders.root, head_address)
+        self._processes = processes = Processes(loop, folders.logs, environments, self._template)
+        processes.templates[DEFAULT_TEMPLATE] = Template(loop, *template)
+        make_store = partial(
+            StoreService, loop, settings, hardware.object_store_bytes, folders.spill(settings),
+            transfers,
+        )  # fmt: skip
+        membership = Membership(identity.cluster_id, settings, node, head_address)
+        self.agent = agent = Agent(loop, membership, processes, make_store, self._exit, Random())
+        processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.link
+        self.memory_monitor = MemoryMonitor(agent, memory_usage, private_bytes)
+        loop.serve(listener, agent)
+        loop.serve(sockets.listen_local(sockets.local_name(node_id)), agent)
+        self.helpers: list[Supervised] = []
+        if head is not None:
+            head_listener, orders, child = head
+            restart = partial(_spawn_head, head_listener)
+            self.helpers.append(Supervised(loop, "head", restart, orders, child))
+        self.started = Started(
+            node_id.hex(),
+            node.pid,
+            sockets.format_address(*head_address),
+            credentials.token,
+            node.is_head,
+            options.started_by,
+            node.started_at,
+            folders.session,
+            ip,
+            node.metrics_port,
+            warnings=unknown_settings(options.system_config),
+        )
+        self._status, self._stopped = 1, False
+        observe(self)
+        if head is not None:
+            start_gateway(self)
+
+    def _template(self, python: str, env_vars: dict[str, str]) -> Child:
+        command = python_command("shoal.launch.template", "shoal-template", python=python)
+        env = {**os.environ, **env_vars}
+        return start_child(
+            lambda sock: spawn(command, {3: sock.fileno()}, env), self._token.encode()
+        )
+
+    def run(self, on_started: Callable[[Started], object], lifeline: int | None) -> NoReturn:
+        loop, agent = self.loop, self.agent
+
+        def on_joined() -> None:
+            registry.register(self.started)
+            on_started(self.started)
+            loop.call_later(1.0, forget_dead_nodes)
+
+        try:
+            linux.set_name("shoal-agent")
+            agent.on_joined = on_joined
+            drain = partial(agent.draining.begin, self.options.drain_timeout_s, "it got SIGTERM")
+            self._on_signals({signal.SIGTERM: drain, signal.SIGINT: self._stop})
+            if lifeline is not None:
+                loop.watch(lifeline, lambda _: self._stop())
+            agent.cluster.start()
+            gc.freeze()
+            gc.enable()
+            loop.run()
+        except BaseException:
+            traceback.print_exc()
+        try:
+            self._clean_up()
+        finally:
+            sys.stderr.flush()
+            os._exit(self._status)
+
+    def _on_signals(self, actions: dict[int, Callable[[], object]]) -> None:
+        """Through a pipe, since a signal may be delivered to one of the store's threads."""
+        signals, signals_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(signals_in, warn_on_full_buffer=False)
+        for number in actions:
+            signal.signal(number, lambda *_: None)
+        self.loop.watch(signals, lambda _: [actions[each]() for each in os.read(signals, 64)])
+
+    def _stop(self) -> None:
+        self._stopped = True
+        self.agent.cluster.head.send(NodeLeaving("it was stopped"))
+        self._exit(0, "")
+
+    def _exit(self, status: int, reason: str) -> None:
+        if reason and (status or self.options.started_by == "cli"):
+            print(f"shoal: this node is leaving: {reason}.", file=sys.stderr)
+        self._status = status
+        self.loop.stop()
+
+    def _clean_up(self) -> None:
+        self._processes.close()
+        for helper in self.helpers:
+            helper.stop()
+        self.agent.store.close()
+        self.folders.remove(self._stopped)
+        registry.unregister(self.started)
+
+
+def _whole(size: float | None) -> int | None:
+    finite = size is not None and abs(size) < float("inf")
+    return int(size) if finite else size  # type: ignore[arg-type,return-value]
+
+
+def _spawn_head(listener: socket.socket, lifeline: socket.socket) -> int:
+    fds = {head_process.LIFELINE_FD: lifeline.fileno(), head_process.LISTENER_FD: listener.fileno()}
+    return spawn(python_command("shoal.launch.head_process", "shoal-head"), fds)

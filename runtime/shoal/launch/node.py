@@ -1,0 +1,150 @@
+"""A node's first process. It forks the template and, on a head, the head, and becomes the agent."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+import msgspec
+
+from shoal.launch import head_process, linux
+from shoal.launch.folders import Folders
+from shoal.launch.options import NodeOptions, Started
+from shoal.launch.spawn import ORDERS_FD, REPORT_FD
+from shoal.launch.supervised import start_child
+from shoal.model.errors import AuthenticationError
+from shoal.model.settings import DEFAULT_HEAD_PORT, load_settings
+from shoal.wire import sockets
+from shoal.wire.credentials import Credentials
+from shoal.wire.head_session import ask_head
+from shoal.wire.host import Address
+from shoal.wire.messages.head import GetIdentity, Identity
+
+_EXPECTED_ERRORS = (AuthenticationError, ConnectionError, OSError, ValueError, TypeError)
+
+
+def main() -> NoReturn:
+    """As a child of `spawn.NodeProcess`."""
+    os.set_inheritable(REPORT_FD, False)
+
+    def report(answer: object) -> None:
+        os.write(REPORT_FD, msgspec.json.encode(answer) + b"\n")
+        os.close(REPORT_FD)
+
+    lifeline = os.dup(ORDERS_FD)
+    with open(ORDERS_FD, "rb", closefd=False) as pipe:
+        tied, fields = marshal.loads(pipe.read(int.from_bytes(pipe.read(8), "big")))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    try:
+        run_node(_read_options(fields), report, lifeline if tied else None)
+    except _EXPECTED_ERRORS as error:
+        kind = next(kind for kind in _EXPECTED_ERRORS if isinstance(error, kind))
+        report({"kind": kind.__name__, "error": getattr(error, "strerror", None) or str(error)})
+    os._exit(1)
+
+
+def _read_options(fields: dict[str, object]) -> NodeOptions:
+    try:
+        return msgspec.convert(fields, NodeOptions)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$.")
+        raise TypeError(f"Invalid {where.rstrip('`') or 'option'}: {problem}") from None
+
+
+def run_node(
+    options: NodeOptions, on_started: Callable[[Started], object], lifeline: int | None = None
+) -> NoReturn:
+    """Raises if the node cannot start. After that it never returns. The caller has one thread."""
+    if os.getpid() == 1:
+        linux.become_init()
+    linux.raise_file_limit()
+    folders = Folders(options)
+    try:
+        if options.log_to_file:
+            with open(f"{folders.logs}/node.log", "ab") as log:
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+        ip = sockets.resolve(options.node_ip_address)
+        credentials = Credentials.with_token(
+            options.token if options.address else folders.head_token()
+        )
+        head = None
+        if options.address:
+            address = sockets.parse_address(options.address, DEFAULT_HEAD_PORT)
+        else:
+            settings = load_settings(options.system_config)
+            listener = sockets.listen_tcp(ip, options.port)
+            address = ip, listener.getsockname()[1]
+            orders = msgspec.msgpack.encode(
+                head_process.HeadOrders(
+                    credentials.token, settings, folders.journal, folders.durable
+                )
+            )
+            child = start_child(partial(_fork, head_process.serve, listener), orders)
+            head = listener, orders, child
+        template = start_child(partial(_fork, _serve_template, None), credentials.token.encode())
+
+        # Only now, so that the children neither wait for these imports nor carry them.
+        from shoal.launch.agent_process import AgentProcess
+
+        if head is None:
+            identity = _join(address, credentials, options.join_timeout_s)
+        else:
+            identity = Identity(_wait_for_head(head[2][0]), settings)
+        agent = AgentProcess(options, folders, credentials, identity, ip, address, template, head)
+    except BaseException:
+        folders.remove(stopped=False)
+        raise
+    agent.run(on_started, lifeline)
+
+
+def _fork(serve: Callable[..., NoReturn], extra: socket.socket | None, sock: socket.socket) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        inherited = [sock] if extra is None else [sock, extra]
+        os.setsid()  # signals for the node are the agent's to act on
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        linux.close_fds_except(*(each.fileno() for each in inherited))
+        serve(*inherited)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+    finally:
+        os._exit(1)
+
+
+def _serve_template(sock: socket.socket) -> NoReturn:
+    from shoal.launch.template import serve
+
+    serve(sock)
+
+
+def _wait_for_head(lifeline: socket.socket) -> str:
+    answer = lifeline.recv(2**16).decode()
+    if not answer or answer.startswith("!"):
+        raise ValueError(answer[1:] or "The head ended as it started. Its output says why.")
+    return answer
+
+
+def _join(address: Address, credentials: Credentials, timeout_s: float) -> Identity:
+    deadline, pause_s, said = time.monotonic() + timeout_s, 0.05, ""
+    while True:
+        try:
+            identity: Identity = ask_head(address, credentials, GetIdentity(), Identity)
+        except ConnectionError as error:
+            if isinstance(error, AuthenticationError) or time.monotonic() >= deadline:
+                raise
+            if said != str(error):
+                print(f"shoal: {(said := str(error))} Waiting for it.", file=sys.stderr)
+            time.sleep(pause_s := min(2 * pause_s, 1.0))
+        else:
+            return identity

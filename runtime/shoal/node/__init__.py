@@ -1,0 +1,1 @@
+"""The node agent: leases, workers, hosted actors, and the store that they share."""

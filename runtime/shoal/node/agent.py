@@ -1,0 +1,208 @@
+"""Wires the parts of a node agent together, and hands them their events."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from shoal.model.ids import ProcessId
+from shoal.model.resources import NodeLoad
+from shoal.model.specs import JobSpec
+from shoal.node.cluster import Cluster
+from shoal.node.directory import Directory
+from shoal.node.drain import Draining
+from shoal.node.hosting import Hosting
+from shoal.node.leases import Leases
+from shoal.node.sharing import Sharing
+from shoal.node.spawning import Spawner
+from shoal.node.waiting import Waiting
+from shoal.node.workers import Worker, WorkerPool
+from shoal.scheduling.ledger import NodeLedger
+from shoal.store.service import CLIENT_MESSAGES
+from shoal.wire.host import Host, Link
+from shoal.wire.messages import nodes as wire
+from shoal.wire.messages.processes import (
+    Attach,
+    Attached,
+    FlushOutput,
+    HeadChanged,
+    Membership,
+    NodeGone,
+    Notice,
+)
+from shoal.wire.peers import Peers
+from shoal.wire.routing import deliver, handles, routes
+
+if TYPE_CHECKING:
+    from shoal.store.events import StoreEvents
+    from shoal.store.service import StoreService
+
+
+class Agent:
+    def __init__(
+        self,
+        host: Host,
+        membership: Membership,
+        spawner: Spawner,
+        make_store: Callable[[StoreEvents], StoreService],
+        on_exit: Callable[[int, str], object],
+        rng: Random,
+    ) -> None:
+        self.host = host
+        self.membership = membership
+        self.drivers: dict[Link, JobSpec] = {}
+        self.on_joined: Callable[[], object] = lambda: None
+        self.peers = peers = Peers(host, self)
+        self.ledger = ledger = NodeLedger(membership.node.total)
+        self.cluster = cluster = Cluster(host, membership, ledger, peers, self, rng)
+        self.directory = Directory(cluster, peers, make_store)
+        self.store = store = self.directory.store
+        self.pool = pool = WorkerPool(host, membership, spawner, self)
+        self.leases = leases = Leases(host, ledger, pool, self._on_room)
+        self.waiting = waiting = Waiting(host, cluster, ledger, leases, store, self.notify)
+        self.sharing = sharing = Sharing(host, leases, waiting)
+        self.hosting = Hosting(host, cluster, ledger, pool, leases, waiting, sharing, self._on_room)
+        self.draining = Draining(self)
+        self.routes = routes(
+            self, pool, leases, waiting, self.directory, self.hosting, self.draining
+        )
+        self.routes.update(dict.fromkeys(CLIENT_MESSAGES, store.on_message))
+        cluster.head.routes.update(routes(self, self.hosting, self.draining))
+        pool.on_ready, pool.on_gone = self._on_worker_ready, self._on_worker_gone
+        pool.on_change = cluster.report_soon
+        self._spawner = spawner
+        self._on_exit = on_exit
+        self._serve_due = False
+        self._nodes_changed = False
+        self._idle_since: float | None = None
+
+    def local_links(self) -> list[Link]:
+        return [*self.drivers, *(worker.process.link for worker in self.pool.by_id.values())]
+
+    def notify(self, job_id: ProcessId, text: str) -> None:
+        self.peers.link(job_id).send(Notice(job_id, text))
+
+    def exit(self, status: int, reason: str) -> None:
+        self._on_exit(status, reason)
+
+    # Receiver
+
+    def on_messages(self, link: Link, messages: list[Any]) -> None:
+        if link in self.peers.known or self.peers.admit(link):
+            deliver(self.routes, link, messages)
+
+    def on_closed(self, link: Link, _reason: str) -> None:
+        outgoing = self.peers.outgoing.get(link.peer) is link
+        self.peers.forget(link)
+        self.waiting.on_closed(link)
+        self.leases.on_holder_closed(link)
+        self.store.on_client_closed(link)
+        if outgoing:
+            self.directory.on_closed(link)
+            self.draining.on_closed(link)
+        if link in self.pool.by_link:
+            self.pool.on_closed(link)
+        elif self.drivers.pop(link, None) is not None:
+            self.cluster.head.send(wire.ProcessGone(link.peer))
+            self.cluster.report_soon()
+
+    # Local processes
+
+    @handles(Attach)
+    def on_attach(self, link: Link, message: Attach) -> None:
+        self.drivers[link] = message.job
+        link.send(Attached(self.membership))
+        self._introduce(link)
+        self.cluster.head.send(wire.JobStarted(message.job))
+        self.cluster.report_soon()
+
+    def _on_worker_ready(self, worker: Worker) -> None:
+        self._introduce(worker.process.link)
+
+    def _introduce(self, link: Link) -> None:
+        self.peers.outgoing[link.peer] = link
+        for node_id, why in list(self.peers.dead_nodes.items())[-64:]:
+            link.send(NodeGone(node_id, why.partition(" died: ")[2]))
+
+    def _on_worker_gone(self, worker: Worker) -> None:
+        self.cluster.head.send(wire.ProcessGone(worker.id))
+        self.cluster.report_soon()
+
+    @handles(FlushOutput)
+    def on_flush_output(self, link: Link, message: FlushOutput) -> None:
+        self._spawner.flush_output()
+        link.send(message)
+
+    @handles(Notice)
+    def on_notice(self, _link: Link, notice: Notice) -> None:
+        self.notify(notice.job_id, notice.text)
+
+    @handles(wire.JobEnded)
+    def on_job_ended(self, _link: Link, message: wire.JobEnded) -> None:
+        self.pool.end_job(message.job_id)
+
+    # Room, here and elsewhere
+
+    def _on_room(self) -> None:
+        self.cluster.on_load_changed()
+        self.on_loads_changed()
+
+    def on_loads_changed(self) -> None:
+        if not self._serve_due:
+            self._serve_due = True
+            self.host.call_soon(self._serve)
+
+    def on_nodes_changed(self) -> None:
+        self._nodes_changed = True
+        self.on_loads_changed()
+
+    def _serve(self) -> None:
+        self._serve_due = False
+        if self._nodes_changed:
+            self._nodes_changed = False
+            self.waiting.reconsider()
+        self.sharing.serve()
+
+    def on_node_gone(self, message: NodeGone) -> None:
+        self.store.on_node_died(message.node_id)
+        for link in self.local_links():
+            link.send(message)
+
+    # The head
+
+    def registration(self, load: NodeLoad) -> wire.RegisterNode:
+        self.sharing.withdraw_all()  # the head places them anew
+        return wire.RegisterNode(
+            self.membership.cluster_id,
+            self.membership.node,
+            load,
+            [link.peer for link in self.local_links()],
+            list(self.drivers.values()),
+            [actor.describe() for actor in self.hosting.actors.values()],
+            list(self.hosting.ended),
+            self.ledger.bundles(),
+        )
+
+    def on_welcome(self, welcome: wire.Welcome) -> None:
+        for job_id in welcome.ended_jobs:
+            self.pool.end_job(job_id)
+        if self.cluster.joined:
+            for link in self.local_links():
+                link.send(HeadChanged())
+        else:
+            self.on_joined()
+
+    def activity(self) -> wire.Activity:
+        if not self.ledger.is_idle() or self.waiting.asks:
+            self._idle_since = None
+        elif self._idle_since is None:
+            self._idle_since = self.host.wall_time()
+        running = Counter((lease.request.demand, lease.request.name) for lease in self.leases.all)
+        return wire.Activity(
+            self.waiting.pending(),
+            [wire.Pending(demand, count, name) for (demand, name), count in running.items()],
+            self._idle_since,
+            bool(self.drivers) or any(worker.needed for worker in self.pool.by_id.values()),
+        )

@@ -1,0 +1,71 @@
+"""Keeps owners told of the copies on this node, and frees the objects of owners that die."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from shoal.model.ids import NodeId, ProcessId, node_of, owner_of_key
+from shoal.wire.host import Link
+from shoal.wire.messages.processes import Notice
+from shoal.wire.messages.references import Dropped, Free, Located, Promote
+from shoal.wire.peers import Peers
+from shoal.wire.routing import handles
+
+if TYPE_CHECKING:
+    from shoal.node.cluster import Cluster
+    from shoal.store.events import StoreEvents
+    from shoal.store.service import StoreService
+
+
+class Directory:
+    def __init__(
+        self, cluster: Cluster, peers: Peers, make_store: Callable[[StoreEvents], StoreService]
+    ) -> None:
+        self._cluster = cluster
+        self._peers = peers
+        self._owners: set[ProcessId] = set()
+        self.store = make_store(self)
+
+    def link_to(self, owner: ProcessId) -> Link:
+        """The link is kept, since its end is how the owner's death is learnt."""
+        self._owners.add(owner)
+        return self._peers.link(owner)
+
+    def added(self, key: bytes, primary: bool, creator: bytes) -> None:
+        link = self.link_to(owner_of_key(key))
+        if creator != link.peer:
+            link.send(Located(key))
+
+    def dropped(self, key: bytes) -> None:
+        self.link_to(owner_of_key(key)).send(Dropped(key))
+
+    def transfer_port(self, node_id: NodeId) -> int | None:
+        if node_id in self._peers.dead_nodes:
+            return None
+        node = self._cluster.view.nodes.get(node_id)
+        return node.info.transfer_port if node else 0
+
+    def warn(self, key: bytes, text: str) -> None:
+        owner = owner_of_key(key)
+        self.link_to(owner).send(Notice(owner, text))
+
+    @handles(Free)
+    def on_free(self, _link: Link, message: Free) -> None:
+        self.store.free(message.keys)
+
+    @handles(Promote)
+    def on_promote(self, _link: Link, message: Promote) -> None:
+        if not self.store.promote(message.key):
+            self.dropped(message.key)
+
+    def on_closed(self, link: Link) -> None:
+        """For the outgoing link to a process, once `peers` has forgotten it."""
+        owner = link.peer
+        if owner not in self._owners:
+            return
+        if link.established and node_of(owner) != self._cluster.node.id:
+            self._peers.link(owner)  # a reset is no proof of death, but a refusal is
+        else:
+            self._owners.remove(owner)
+            self.store.free_owner(owner)

@@ -1,0 +1,178 @@
+"""The actors and bundles that the head has put on this node."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from shoal.model.ids import ObjectId
+from shoal.node.cluster import Cluster
+from shoal.node.leases import Leases
+from shoal.node.sharing import Claim, Sharing
+from shoal.node.waiting import Waiting
+from shoal.node.workers import Failure, Worker, WorkerPool
+from shoal.scheduling.ledger import Booking, NodeLedger
+from shoal.wire.host import Host, Link
+from shoal.wire.messages import nodes as wire
+from shoal.wire.messages.leases import Cause
+from shoal.wire.messages.processes import ActorExiting, Construct, Constructed, EndActor
+from shoal.wire.routing import handles
+
+_EXIT_GRACE_S = 30.0
+_REMEMBERED_ENDS = 1000
+_GROUP_REMOVED = "its placement group was removed."
+
+
+class Actor:
+    def __init__(self, hosting: Hosting, order: wire.StartActor, booking: Booking) -> None:
+        self.spec = order.spec
+        self.incarnation = order.incarnation
+        self.booking = booking
+        self.worker: Worker | None = None
+        self.constructed = False
+        self._hosting = hosting
+
+    def describe(self) -> wire.HostedActor:
+        worker = self.worker
+        worker_id = worker.id if worker and self.constructed else None
+        pid = worker.process.pid if worker else 0
+        return wire.HostedActor(self.spec.id, self.incarnation, worker_id, pid)
+
+    def on_worker_died(self, worker: Worker) -> None:
+        assert worker.end is not None
+        self._hosting.end(self, worker.end)
+
+
+class Hosting:
+    def __init__(
+        self,
+        host: Host,
+        cluster: Cluster,
+        ledger: NodeLedger,
+        pool: WorkerPool,
+        leases: Leases,
+        waiting: Waiting,
+        sharing: Sharing,
+        on_change: Callable[[], object],
+    ) -> None:
+        self.actors: dict[ObjectId, Actor] = {}
+        # A head that was away when these ended is told again.
+        self.ended: deque[wire.ActorEnded] = deque(maxlen=_REMEMBERED_ENDS)
+        self._host = host
+        self._cluster = cluster
+        self._ledger = ledger
+        self._pool = pool
+        self._leases = leases
+        self._waiting = waiting
+        self._sharing = sharing
+        self._on_change = on_change
+
+    def _answer(self, message: object) -> None:
+        self._cluster.head.send(message)
+        self._cluster.on_load_changed()
+        self._cluster.report_now()
+
+    # Actors
+
+    @handles(wire.StartActor)
+    def on_start(self, _link: Link, order: wire.StartActor) -> None:
+        refuse = partial(self._answer, wire.ActorBooked(order.spec.id, order.incarnation, False))
+        claim = Claim([order.spec.demand], partial(self._book, order), refuse)
+        self._sharing.claim(order.spec.id, claim, order.patience_s)
+
+    def _book(self, order: wire.StartActor) -> bool:
+        spec = order.spec
+        if self._cluster.draining or spec.id in self.actors:
+            return False
+        if (booking := self._ledger.book(spec.demand, committed=True)) is None:
+            return False
+        actor = self.actors[spec.id] = Actor(self, order, booking)
+        self._answer(wire.ActorBooked(spec.id, order.incarnation, True))
+        on_worker = partial(self._construct, actor, order)
+        env = spec.scope.runtime_env
+        self._pool.acquire(order.job, env, spec.demand, booking.gpus, True, on_worker)
+        return True
+
+    def _construct(self, actor: Actor, order: wire.StartActor, worker: Worker | Failure) -> None:
+        if self.actors.get(actor.spec.id) is not actor:
+            if isinstance(worker, Worker):
+                self._pool.kill(worker, Cause.KILLED, "its actor was stopped.")
+        elif isinstance(worker, Failure):
+            self.end(actor, worker)
+        else:
+            actor.worker, worker.tenant = worker, actor
+            worker.process.label = actor.spec.class_name
+            construct = Construct(order.spec, order.code, order.constructor, order.restarted)
+            worker.process.link.send(construct)
+
+    @handles(Constructed)
+    def on_constructed(self, link: Link, message: Constructed) -> None:
+        actor: Actor = self._pool.tenant_of(link)
+        if message.error:
+            self._expect_exit(actor, Cause.CONSTRUCTOR, f"its constructor raised:\n{message.error}")
+        else:
+            actor.constructed = True
+            self._cluster.head.send(wire.ActorReady(actor.describe()))
+
+    @handles(ActorExiting)
+    def on_exiting(self, link: Link, _message: ActorExiting) -> None:
+        self._expect_exit(self._pool.tenant_of(link), Cause.EXITED, "it called exit_actor().")
+
+    def _expect_exit(self, actor: Actor, cause: Cause, detail: str) -> None:
+        assert actor.worker is not None
+        actor.worker.end = actor.worker.end or Failure(cause, detail)
+        if cause != Cause.DRAINED:  # a drain has a deadline of its own
+            self._host.call_later(_EXIT_GRACE_S, actor.worker.process.kill)
+
+    @handles(wire.StopActor)
+    def on_stop(self, _link: Link, order: wire.StopActor) -> None:
+        actor = self.actors.get(order.id)
+        if actor is not None and actor.incarnation == order.incarnation:
+            self.stop(actor, order.cause, order.detail)
+        elif self._sharing.withdraw(order.id):
+            self._answer(wire.ActorBooked(order.id, order.incarnation, False))
+
+    def stop(self, actor: Actor, cause: Cause, detail: str, at_once: bool = False) -> None:
+        if actor.worker is None:
+            self.end(actor, Failure(cause, detail))
+        elif actor.constructed and cause in (Cause.UNREFERENCED, Cause.DRAINED) and not at_once:
+            self._expect_exit(actor, cause, detail)
+            actor.worker.process.link.send(EndActor(moving=cause == Cause.DRAINED))
+        else:
+            self._pool.kill(actor.worker, cause, detail)
+
+    def end(self, actor: Actor, why: Failure) -> None:
+        del self.actors[actor.spec.id]
+        self._ledger.release(actor.booking)
+        self.ended.append(wire.ActorEnded(actor.spec.id, actor.incarnation, *why))
+        self._answer(self.ended[-1])
+        self._on_change()
+
+    # Bundles
+
+    @handles(wire.ReserveBundles)
+    def on_reserve(self, _link: Link, order: wire.ReserveBundles) -> None:
+        def reserve() -> bool:
+            if self._cluster.draining:
+                return False
+            if reserved := self._ledger.reserve_bundles(order.group_id, order.bundles):
+                self._answer(wire.BundlesReserved(order.group_id, order.round, True))
+            return reserved
+
+        refuse = partial(self._answer, wire.BundlesReserved(order.group_id, order.round, False))
+        claim = Claim(list(order.bundles.values()), reserve, refuse)
+        self._sharing.claim(order.group_id, claim, order.patience_s)
+
+    @handles(wire.ReleaseBundles)
+    def on_release(self, _link: Link, order: wire.ReleaseBundles) -> None:
+        group_id = order.group_id
+        self._sharing.withdraw(group_id)
+        self._ledger.release_bundles(group_id, order.indices)
+        if order.indices is None:
+            self._waiting.refuse_group(group_id, Cause.GROUP_REMOVED, _GROUP_REMOVED)
+            for lease in list(self._leases.all):
+                if lease.request.demand.group_id == group_id:
+                    self._leases.abort(lease, Cause.GROUP_REMOVED, _GROUP_REMOVED)
+        self._cluster.report_now()
+        self._on_change()

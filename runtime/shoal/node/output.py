@@ -1,0 +1,79 @@
+"""What workers print: kept in the node's log folder, and sent to the job's driver by lines."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from shoal.model.settings import KIB, MIB
+from shoal.wire.loop import Loop
+
+_READ_BYTES = 64 * KIB
+# A line without an end, such as a progress bar, is sent after this long.
+_PARTIAL_LINE_S = 0.5
+_LOG_BYTES = 64 * MIB
+_DRAIN_READS = 32
+
+
+class OutputPipe:
+    def __init__(
+        self, loop: Loop, fd: int, log_path: Callable[[], str], forward: Callable[[bytes], object]
+    ) -> None:
+        self._loop = loop
+        self._fd = fd
+        self._log_path = log_path
+        self._forward = forward
+        self._partial = b""
+        self._flush_due = False
+        os.set_blocking(fd, False)
+        loop.watch(fd, lambda _: self._read())
+
+    def _read(self) -> bool:
+        """Returns whether there may be more."""
+        try:
+            data = os.read(self._fd, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._close()
+            return False
+        self._log(data)
+        lines, newline, self._partial = (self._partial + data).rpartition(b"\n")
+        if newline:
+            self._forward(lines + newline)
+        if len(self._partial) > _READ_BYTES:
+            self._flush()
+        elif self._partial and not self._flush_due:
+            self._flush_due = True
+            self._loop.call_later(_PARTIAL_LINE_S, self._flush)
+        return True
+
+    def _flush(self) -> None:
+        partial, self._partial, self._flush_due = self._partial, b"", False
+        if partial:
+            self._forward(partial)
+
+    def _log(self, data: bytes) -> None:
+        path = self._log_path()
+        with suppress(OSError), open(path, "ab", 0) as file:  # a full disk must not stop the node
+            file.write(data)
+            if file.tell() > _LOG_BYTES:
+                os.replace(path, f"{path}.1")
+
+    def drain(self) -> None:
+        for _ in range(_DRAIN_READS):
+            if self._fd < 0 or not self._read():
+                break
+        self._flush()
+
+    def close(self) -> None:
+        self.drain()
+        self._close()
+
+    def _close(self) -> None:
+        if self._fd >= 0:
+            self._flush()
+            self._loop.unwatch(self._fd)
+            os.close(self._fd)
+            self._fd = -1

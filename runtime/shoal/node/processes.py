@@ -1,0 +1,159 @@
+"""Real worker processes, for the worker pool."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+import msgspec
+
+from shoal.model import ids
+from shoal.model.claims import RECALLED
+from shoal.model.settings import MIB
+from shoal.model.specs import JobSpec
+from shoal.node.environments import Environments
+from shoal.node.output import OutputPipe
+from shoal.node.spawning import Environment
+from shoal.node.templates import Template
+from shoal.store.arena import create_memory_file
+from shoal.wire.host import Link, Receiver
+from shoal.wire.loop import Loop
+from shoal.wire.messages.processes import Output, WorkerSetup
+
+# The loader and the interpreter read these as a process starts, so a fork cannot change them.
+_START_UP_PREFIXES = ("PYTHON", "LD_", "MALLOC_", "GLIBC_", "LC_", "LANG", "TZ")
+_SPARE_TEMPLATE_S = 60.0
+# Output is dropped, and kept only in the log, while a driver is this far behind.
+_DRIVER_BACKLOG_BYTES = 16 * MIB
+
+TemplateKey = tuple[str, tuple[tuple[str, str], ...]]
+DEFAULT_TEMPLATE: TemplateKey = ("", ())
+# Takes an interpreter, or "", and variables. Returns its socket and its pid.
+StartTemplate = Callable[[str, dict[str, str]], tuple[socket.socket, int]]
+
+
+class WorkerProcess:
+    link: Link
+
+    def __init__(self, template: Template, claim_fd: int, on_exit: Callable[[str], object]) -> None:
+        self.pid = 0
+        self.label = "worker"
+        self.serial = 0
+        self.pipes: list[OutputPipe] = []
+        self._template = template
+        self._claim_fd = claim_fd
+        self._claims_at_exit = 0
+        self._on_exit = on_exit
+
+    def kill(self) -> None:
+        self._template.kill(self.serial)
+
+    def _seek(self, offset: int, whence: int) -> int:
+        if self._claim_fd < 0:
+            self._claims_at_exit *= whence != os.SEEK_SET
+            return self._claims_at_exit + offset
+        return os.lseek(self._claim_fd, offset, whence)
+
+    def reset_claims(self) -> None:
+        self._seek(0, os.SEEK_SET)
+
+    def count_claims(self) -> int:
+        return self._seek(0, os.SEEK_CUR)
+
+    def recall_claims(self) -> int:
+        return self._seek(RECALLED, os.SEEK_CUR) - RECALLED
+
+    def on_exit(self, how: str) -> None:
+        self._claims_at_exit = self.count_claims()
+        os.close(self._claim_fd)
+        self._claim_fd = -1
+        while self.pipes:
+            self.pipes.pop().close()
+        self._on_exit(how)
+
+
+class Processes:
+    def __init__(
+        self, loop: Loop, log_dir: str, environments: Environments, start_template: StartTemplate
+    ) -> None:
+        self.arena_fd = -1
+        self.link_to_driver: Callable[[bytes], Link]
+        self.templates: dict[TemplateKey, Template] = {}
+        self._loop = loop
+        self._log_dir = log_dir
+        self._environments = environments
+        self._start_template = start_template
+
+    def prepare(
+        self, runtime_env: str, job: JobSpec, done: Callable[[Environment | str], object]
+    ) -> None:
+        self._environments.prepare(runtime_env, job, done)
+
+    def spawn(
+        self, setup: WorkerSetup, python: str, receiver: Receiver, on_exit: Callable[[str], object]
+    ) -> WorkerProcess:
+        template = self._template_for(python, setup.env_vars)
+        with ExitStack() as undo:  # descriptors can run out at any step
+
+            def own(*fds: int) -> tuple[int, ...]:
+                for fd in fds:
+                    undo.callback(os.close, fd)
+                return fds
+
+            ours, theirs = own(*(sock.detach() for sock in socket.socketpair()))
+            out, err = own(*os.pipe()), own(*os.pipe())
+            (claim_fd,) = own(create_memory_file("shoal-worker"))
+            # Only this file's position counts claims, so its content can carry the set-up.
+            os.pwrite(claim_fd, msgspec.msgpack.encode(setup), 0)
+            passed = [theirs, *own(os.dup(claim_fd)), out[1], err[1], *own(os.dup(self.arena_fd))]
+            undo.pop_all()
+        process = WorkerProcess(template, claim_fd, on_exit)
+        process.link = self._loop.adopt(socket.socket(fileno=ours), b"", receiver)
+        process.serial = template.fork(process, passed)
+        for fd, suffix in ((out[0], "out"), (err[0], "err")):
+            log_path = partial(self._log_path, process, setup.job, suffix)
+            forward = partial(self._forward, process, setup.job, suffix == "err")
+            process.pipes.append(OutputPipe(self._loop, fd, log_path, forward))
+        return process
+
+    def _template_for(self, python: str, env_vars: dict[str, str]) -> Template:
+        early = {k: v for k, v in env_vars.items() if k.startswith(_START_UP_PREFIXES)}
+        key = python, tuple(sorted(early.items()))
+        template = self.templates.get(key)
+        if template is None or template.closed:
+            template = Template(self._loop, *self._start_template(python, early))
+            self.templates[key] = template
+            if key != DEFAULT_TEMPLATE:
+                retire = partial(self._retire, key, template)
+                template.on_empty = partial(self._loop.call_later, _SPARE_TEMPLATE_S, retire)
+        return template
+
+    def _retire(self, key: TemplateKey, template: Template) -> None:
+        if self.templates.get(key) is template and not template.children:
+            self.templates.pop(key).close()
+
+    def _log_path(self, process: WorkerProcess, job: JobSpec, suffix: str) -> str:
+        return f"{self._log_dir}/worker-{ids.job_name(job.id)}-{process.pid}.{suffix}"
+
+    def _forward(self, process: WorkerProcess, job: JobSpec, is_stderr: bool, text: bytes) -> None:
+        if job.log_to_driver:
+            link, node_id = self.link_to_driver(job.id), self._loop.own_id
+            label = f"{process.label} pid={process.pid}"
+            if ids.node_of(job.id) != node_id:
+                label += f", ip={ids.ip_of(node_id)}"
+            if link.backlog_bytes < _DRIVER_BACKLOG_BYTES:
+                link.send(Output(label, text, is_stderr))
+
+    def flush_output(self) -> None:
+        for template in self.templates.values():
+            for process in template.children.values():
+                assert isinstance(process, WorkerProcess)
+                for pipe in process.pipes:
+                    pipe.drain()
+
+    def close(self) -> None:
+        for template in self.templates.values():
+            template.close()

@@ -1,0 +1,321 @@
+"""The node's worker processes: starting, reusing and ending them."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from shoal.model.ids import ProcessId
+from shoal.model.resources import CPU, UNIT, Demand
+from shoal.model.specs import JobSpec
+from shoal.node.hardware import thread_variables
+from shoal.node.spawning import Environment, Process, Spawner
+from shoal.wire.host import Host, Link, Receiver
+from shoal.wire.messages.leases import Cause
+from shoal.wire.messages.processes import Membership, Retire, Staying, WorkerReady, WorkerSetup
+from shoal.wire.routing import handles
+
+_REMEMBERED_DEATHS = 10_000
+_START_ATTEMPTS = 3
+_START_TIMEOUT_S = 120.0
+_LAST_WORDS_S = 0.2
+_LONGEST_PROBE_PAUSE_S = 8.0
+
+
+class Kind(NamedTuple):
+    """A worker serves one job, one runtime environment and one set of GPUs, all its life."""
+
+    job_id: ProcessId
+    runtime_env: str
+    gpus: tuple[int, ...]
+    variables: tuple[tuple[str, str], ...]
+    for_actor: bool
+
+
+class Failure(NamedTuple):
+    cause: Cause
+    detail: str
+
+
+class Tenant(Protocol):
+    """What uses a worker: a lease or an actor."""
+
+    def on_worker_died(self, worker: Worker) -> None: ...
+
+
+class Worker:
+    process: Process
+
+    def __init__(self, kind: Kind, started_at: float) -> None:
+        self.kind = kind
+        self.started_at = started_at
+        self.id: ProcessId = b""  # until it is ready
+        self.tenant: Tenant | None = None
+        self.spent = False
+        self.needed = False  # others may depend on what it owns
+        self.idle_since = 0.0
+        self.probe_at = 0.0
+        self.end: Failure | None = None  # why it was, or is being, ended
+        self.exit_text = ""
+        self.hung_up = False
+        self.dead = False
+        self.on_death: list[Callable[[], object]] = []
+
+
+OnWorker = Callable[[Worker | Failure], object]
+
+
+class _Stock:
+    def __init__(self) -> None:
+        self.idle: list[Worker] = []
+        self.waiting: deque[OnWorker] = deque()
+        self.starting = 0
+        self.failed_starts = 0
+
+
+class WorkerPool:
+    def __init__(
+        self, host: Host, membership: Membership, spawner: Spawner, receiver: Receiver
+    ) -> None:
+        self.by_link: dict[Link, Worker] = {}
+        self.by_id: dict[ProcessId, Worker] = {}
+        self.deaths: OrderedDict[ProcessId, Failure] = OrderedDict()
+        self.on_ready: Callable[[Worker], object] = lambda _: None
+        self.on_gone: Callable[[Worker], object] = lambda _: None
+        self.on_change: Callable[[], object] = lambda: None
+        self.idle_limit = -(-membership.node.total.amounts.get(CPU, 0) // UNIT)
+        self._host = host
+        self._membership = membership
+        self._spawner = spawner
+        self._receiver = receiver
+        self._idle_s = membership.settings.idle_worker_killing_time_threshold_ms / 1000
+        self._stocks: dict[Kind, _Stock] = {}
+        self._idle: dict[Worker, None] = {}  # oldest first, spent ones included
+        self._ended_jobs: OrderedDict[ProcessId, None] = OrderedDict()
+        self._reaping = False
+
+    def acquire(
+        self,
+        job: JobSpec,
+        runtime_env: str,
+        demand: Demand,
+        gpus: tuple[int, ...],
+        for_actor: bool,
+        on_worker: OnWorker,
+    ) -> None:
+        kind = Kind(job.id, runtime_env, gpus, tuple(thread_variables(demand).items()), for_actor)
+        stock = self._stocks.get(kind) or self._stocks.setdefault(kind, _Stock())
+        if stock.idle:
+            del self._idle[worker := stock.idle.pop()]
+            on_worker(worker)
+            return
+        stock.waiting.append(on_worker)
+        self._replenish(kind, job)
+
+    def release(self, worker: Worker) -> None:
+        worker.tenant, worker.needed = None, True
+        self._shelve(worker)
+
+    def kill(self, worker: Worker, cause: Cause, detail: str) -> None:
+        self._unshelve(worker)
+        worker.end = worker.end or Failure(cause, detail)
+        worker.process.kill()
+
+    def spend(self, worker: Worker) -> None:
+        """It takes no more work, and ends as soon as nothing depends on it."""
+        worker.spent = True
+        if worker in self._idle:
+            self._unshelve(worker)
+            self._shelve(worker)
+
+    def end_job(self, job_id: ProcessId) -> None:
+        """Its busy workers end with whoever uses them. A detached actor may go on using some."""
+        self._ended_jobs[job_id] = None
+        if len(self._ended_jobs) > _REMEMBERED_DEATHS:
+            self._ended_jobs.popitem(last=False)
+        in_use = any(
+            worker.kind.job_id == job_id and worker.kind.for_actor for worker in self.by_id.values()
+        )
+        for worker in [worker for worker in self._idle if worker.kind.job_id == job_id]:
+            if in_use:
+                self.spend(worker)
+            else:
+                self.kill(worker, Cause.KILLED, "its job ended.")
+
+    # Starting
+
+    def _replenish(self, kind: Kind, job: JobSpec) -> None:
+        stock = self._stocks[kind]
+        if stock.starting < len(stock.waiting):
+            stock.starting += 1
+            self._spawner.prepare(kind.runtime_env, job, partial(self._spawn, kind, job))
+
+    def _spawn(self, kind: Kind, job: JobSpec, environment: Environment | str) -> None:
+        if isinstance(environment, str):
+            self._start_failed(kind, job, Failure(Cause.RUNTIME_ENV, environment), final=True)
+            return
+        node = self._membership.node
+        gpu_ids = [node.gpu_ids[index] for index in kind.gpus]
+        variables = dict(kind.variables)
+        variables.update(environment.env_vars)
+        keep = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
+        if node.gpu_ids and variables.get(keep, os.environ.get(keep, "0")) in ("", "0"):
+            if gpu_ids or "CUDA_VISIBLE_DEVICES" not in variables:
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_ids)
+        path, cwd = environment.sys_path + job.sys_path, environment.cwd or job.cwd
+        setup = WorkerSetup(self._membership, job, variables, gpu_ids, path, cwd)
+        worker = Worker(kind, self._host.now())
+        try:
+            worker.process = self._spawner.spawn(
+                setup, environment.python, self._receiver, partial(self._on_exit, worker)
+            )
+        except OSError as error:
+            failure = Failure(Cause.CRASH, f"no worker could be started: {error}")
+            self._host.call_later(0.1, partial(self._start_failed, kind, job, failure))
+            return
+        self.by_link[worker.process.link] = worker
+        worker.on_death.append(partial(self._check_started, worker, job))
+        self._host.call_later(
+            _START_TIMEOUT_S, partial(self._end_if_not_ready, worker.process.link)
+        )
+
+    def _end_if_not_ready(self, link: Link) -> None:
+        if (worker := self.by_link.get(link)) is not None and not worker.id:
+            self.kill(worker, Cause.CRASH, f"it did not start in {_START_TIMEOUT_S:.0f} s.")
+
+    def _check_started(self, worker: Worker, job: JobSpec) -> None:
+        if not worker.id:
+            assert worker.end is not None
+            detail = f"no worker could be started: {worker.end.detail}"
+            self._start_failed(worker.kind, job, Failure(Cause.CRASH, detail))
+
+    def _start_failed(self, kind: Kind, job: JobSpec, why: Failure, final: bool = False) -> None:
+        stock = self._stocks[kind]
+        stock.starting -= 1
+        stock.failed_starts += 1
+        if stock.waiting and (final or stock.failed_starts >= _START_ATTEMPTS):
+            stock.waiting.popleft()(why)
+        if kind in self._stocks:
+            self._replenish(kind, job)
+            self._forget_if_empty(kind)
+
+    @handles(WorkerReady)
+    def on_worker_ready(self, link: Link, message: WorkerReady) -> None:
+        worker = self.by_link[link]
+        worker.id = link.peer = message.worker_id
+        self.by_id[worker.id] = worker
+        stock = self._stocks[worker.kind]
+        stock.starting -= 1
+        stock.failed_starts = 0
+        self.on_ready(worker)
+        self._shelve(worker)
+
+    # Idling
+
+    def _shelve(self, worker: Worker) -> None:
+        if worker.end is not None or worker.hung_up:
+            return
+        if not worker.spent:
+            stock = self._stocks.get(worker.kind) or self._stocks.setdefault(worker.kind, _Stock())
+            if stock.waiting:
+                on_worker = stock.waiting.popleft()
+                self._forget_if_empty(worker.kind)
+                on_worker(worker)
+                return
+            stock.idle.append(worker)
+        self._idle[worker] = None
+        worker.idle_since = self._host.now()
+        worker.probe_at = worker.idle_since + self._idle_s
+        if worker.spent:
+            worker.process.link.send(Retire())
+        self.reap_later()
+
+    def _unshelve(self, worker: Worker) -> None:
+        self._idle.pop(worker, None)
+        if (stock := self._stocks.get(worker.kind)) is not None and worker in stock.idle:
+            stock.idle.remove(worker)
+            self._forget_if_empty(worker.kind)
+
+    def _forget_if_empty(self, kind: Kind) -> None:
+        stock = self._stocks[kind]
+        if not (stock.idle or stock.waiting or stock.starting):
+            del self._stocks[kind]
+
+    def reap_later(self) -> None:
+        if not self._reaping:
+            self._reaping = True
+            self._host.call_later(max(self._idle_s / 2, 0.05), self._reap)
+
+    def _reap(self) -> None:
+        """End the idle workers beyond the limit, and learn which of the others own something."""
+        self._reaping, now = False, self._host.now()
+        surplus = sum(not worker.spent for worker in self._idle) - self.idle_limit
+        for worker in list(self._idle):
+            unwanted = surplus > 0 or worker.spent or worker.kind.job_id in self._ended_jobs
+            if not (unwanted or worker.needed):
+                continue
+            self.reap_later()
+            if now < worker.probe_at:
+                continue
+            pause_s = min(max((now - worker.idle_since) / 4, 0.1), _LONGEST_PROBE_PAUSE_S)
+            worker.probe_at = now + pause_s
+            if unwanted:
+                surplus -= not worker.spent
+                self._unshelve(worker)  # until it answers, it may be exiting
+            worker.process.link.send(Retire(only_ask=not unwanted))
+            if worker.spent:
+                self._idle[worker] = None
+
+    @handles(Staying)
+    def on_staying(self, link: Link, message: Staying) -> None:
+        worker = self.by_link[link]
+        if worker.tenant is None:
+            worker.needed = message.needed
+            self.on_change()
+            if worker not in self._idle:
+                times = worker.idle_since, worker.probe_at
+                self._shelve(worker)
+                worker.idle_since, worker.probe_at = times
+
+    # Ending. A worker is gone when its process has ended and all that it sent has been read.
+
+    def on_closed(self, link: Link) -> None:
+        worker = self.by_link[link]
+        worker.hung_up = True
+        self._unshelve(worker)
+        if worker.exit_text:
+            self._bury(worker)
+        else:
+            worker.process.kill()
+
+    def _on_exit(self, worker: Worker, how: str) -> None:
+        worker.exit_text = how
+        self._unshelve(worker)
+        if worker.hung_up:
+            self._bury(worker)
+        else:
+            self._host.call_later(_LAST_WORDS_S, worker.process.link.close)
+
+    def _bury(self, worker: Worker) -> None:
+        worker.dead = True
+        node = self._membership.node
+        where = f"its worker (pid {worker.process.pid} on node {node.name or node.id.hex()})"
+        worker.end = worker.end or Failure(Cause.CRASH, f"{where} {worker.exit_text}.")
+        del self.by_link[worker.process.link]
+        if self.by_id.pop(worker.id, None) is not None:
+            self.deaths[worker.id] = worker.end
+            if len(self.deaths) > _REMEMBERED_DEATHS:
+                self.deaths.popitem(last=False)
+            self.on_gone(worker)
+        if worker.tenant is not None:
+            worker.tenant.on_worker_died(worker)
+        while worker.on_death:
+            worker.on_death.pop()()
+        if worker.kind.for_actor and worker.kind.job_id in self._ended_jobs:
+            self.end_job(worker.kind.job_id)
+
+    def tenant_of(self, link: Link) -> Any:
+        return self.by_link[link].tenant

@@ -1,0 +1,204 @@
+"""Checking the options of `remote`, `.options` and `method` when they are given."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from shoal import runtime_env
+from shoal.model.resources import CPU, GPU, MEMORY, OBJECT_STORE_MEMORY, UNIT
+from shoal.model.settings import MAX_NAME_CHARS
+from shoal.scheduling.labels import check_selector
+
+Check = Callable[[str, Any], object]
+
+_LARGEST_AMOUNT = 2**62 // UNIT
+_OPTION_FOR = {
+    CPU: "num_cpus",
+    GPU: "num_gpus",
+    MEMORY: "memory",
+    OBJECT_STORE_MEMORY: "object_store_memory",
+}
+
+
+def _check_type(kind: Any, wanted: str, name: str, value: object) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__} ({value!r}).")
+
+
+def check_amount(name: str, value: Any, is_gpu: bool = False) -> None:
+    _check_type(numbers.Real, "a number", name, value)
+    if isinstance(value, bool):
+        raise TypeError(f"{name} must be a number, not {value}.")
+    if math.isnan(value) or not 0 <= value <= _LARGEST_AMOUNT:
+        raise ValueError(f"{name} must be a finite number of 0 or more, not {value}.")
+    if 0 < value < 1 / UNIT:
+        raise ValueError(f"{name} is {value}, but the smallest amount is {1 / UNIT}.")
+    if is_gpu and value > 1 and value != int(value):
+        raise ValueError(f"{name} is {value}, but more than one GPU must be a whole number.")
+
+
+def check_resource_name(where: str, resource: object) -> None:
+    check_name(f"A resource's name in {where}", resource)
+    assert isinstance(resource, str)
+    for known, option in _OPTION_FOR.items():
+        if resource != known and resource.lower() in (known.lower(), f"{known.lower()}s", option):
+            raise ValueError(f"{where} has {resource!r}. Did you mean {known!r}?")
+
+
+def _check_resources(name: str, resources: Any) -> None:
+    _check_type(dict, "a dict", name, resources)
+    for resource, amount in resources.items():
+        check_resource_name(name, resource)
+        if resource in (CPU, GPU):
+            raise ValueError(f"{name} cannot hold {resource}. Use {_OPTION_FOR[resource]}.")
+        check_amount(f"{name}[{resource!r}]", amount)
+
+
+def check_name(name: str, value: Any) -> None:
+    _check_type(str, "a string", name, value)
+    if not 0 < len(value) <= MAX_NAME_CHARS:
+        raise ValueError(f"{name} must have 1 to {MAX_NAME_CHARS} characters, not {len(value)}.")
+    if not value.isascii() and value.encode(errors="replace").decode() != value:
+        raise ValueError(f"{name} is not valid Unicode: {value!r}.")
+
+
+def _check_count(least: int, name: str, value: Any) -> None:
+    _check_type(numbers.Integral, "an integer", name, value)
+    if not least <= value < 2**62:
+        meaning = "-1 for no limit, or 0 or more" if least == -1 else f"{least} or more"
+        raise ValueError(f"{name} must be {meaning}, not {value}.")
+
+
+def _check_limit(name: str, value: Any) -> None:
+    _check_count(-1, name, value)
+    if value == 0:
+        raise ValueError(f"{name} must be -1 for no limit, or 1 or more, not 0.")
+
+
+def _check_num_returns(name: str, value: Any) -> None:
+    if not isinstance(value, str):
+        _check_count(0, name, value)
+    elif value not in ("streaming", "dynamic"):
+        raise ValueError(f'{name} must be a number, "streaming" or "dynamic", not {value!r}.')
+
+
+def _check_retry_exceptions(name: str, value: Any) -> None:
+    _check_type((bool, list, tuple), "a bool or a list of exception classes", name, value)
+    for each in () if isinstance(value, bool) else value:
+        if not (isinstance(each, type) and issubclass(each, Exception)):
+            raise TypeError(f"{name} must hold exception classes, not {each!r}.")
+
+
+def _check_groups(name: str, groups: Any) -> None:
+    _check_type(dict, "a dict of names and sizes", name, groups)
+    for group, size in groups.items():
+        check_name(f"A name in {name}", group)
+        _check_count(1, f"{name}[{group!r}]", size)
+
+
+def _check_lifetime(name: str, value: Any) -> None:
+    if value not in ("detached", "non_detached"):
+        raise ValueError(f'{name} must be None, "detached" or "non_detached", not {value!r}.')
+
+
+def _check_strategy(name: str, value: Any) -> None:
+    if isinstance(value, str):
+        if value not in ("DEFAULT", "SPREAD"):
+            raise ValueError(f'{name} must be "DEFAULT", "SPREAD" or a strategy, not {value!r}.')
+    else:
+        from shoal.util.scheduling_strategies import STRATEGIES
+
+        _check_type(STRATEGIES, "a string or a strategy", name, value)
+
+
+def _check_group(name: str, value: Any) -> None:
+    from shoal.util.placement_group import PlacementGroup
+
+    if value != "default":
+        _check_type(PlacementGroup, "a PlacementGroup", name, value)
+
+
+def _refuse(name: str, value: Any) -> None:
+    if value:
+        raise ValueError(f"Shoal does not support the option {name}.")
+
+
+def _ignore(name: str, _value: Any) -> None:
+    warnings.warn(f"The option {name} has no effect in Shoal.", stacklevel=5)
+
+
+_flag: Check = partial(_check_type, bool, "True or False")
+_PLACEMENT: dict[str, Check] = {
+    "num_cpus": check_amount,
+    "num_gpus": partial(check_amount, is_gpu=True),
+    "memory": check_amount,
+    "object_store_memory": check_amount,
+    "resources": _check_resources,
+    "accelerator_type": check_name,
+    "label_selector": lambda _, value: check_selector(value),
+    "scheduling_strategy": _check_strategy,
+    "placement_group": _check_group,
+    "placement_group_bundle_index": partial(_check_count, -1),
+    "placement_group_capture_child_tasks": _flag,
+    "runtime_env": lambda _, value: runtime_env.check(value),
+    "fallback_strategy": _refuse,
+}
+_ANY: dict[str, Check] = {"name": check_name, "enable_task_events": _flag, "_labels": _ignore}
+_CALL: dict[str, Check] = {
+    "num_returns": _check_num_returns,
+    "retry_exceptions": _check_retry_exceptions,
+    "_generator_backpressure_num_objects": _check_limit,
+}
+TASK_OPTIONS: dict[str, Check] = {
+    **_ANY,
+    **_PLACEMENT,
+    **_CALL,
+    "max_retries": partial(_check_count, -1),
+    "max_calls": partial(_check_count, 0),
+}
+ACTOR_OPTIONS: dict[str, Check] = {
+    **_ANY,
+    **_PLACEMENT,
+    "namespace": check_name,
+    "lifetime": _check_lifetime,
+    "get_if_exists": _flag,
+    "max_concurrency": partial(_check_count, 1),
+    "concurrency_groups": _check_groups,
+    "max_restarts": partial(_check_count, -1),
+    "max_task_retries": partial(_check_count, -1),
+    "max_pending_calls": _check_limit,
+    "allow_out_of_order_execution": _flag,
+    "enable_tensor_transport": _refuse,
+}
+METHOD_OPTIONS: dict[str, Check] = {
+    **_ANY,
+    **_CALL,
+    "max_task_retries": partial(_check_count, -1),
+    "concurrency_group": check_name,
+    "tensor_transport": _refuse,
+}
+
+
+def check_options(options: Mapping[str, Any], known: dict[str, Check], what: str) -> dict[str, Any]:
+    """Returns them with their dicts copied, so that a later change to one changes nothing."""
+    for name, value in options.items():
+        if name not in known:
+            import difflib
+
+            close = difflib.get_close_matches(name, known, 1)
+            hint = (
+                f"Did you mean {close[0]}?" if close else f"There are: {', '.join(sorted(known))}."
+            )
+            raise ValueError(f"Invalid option {name} for {what}. {hint}")
+        if value is not None:
+            known[name](name, value)
+    return {name: dict(v) if isinstance(v, dict) else v for name, v in options.items()}
+
+
+def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

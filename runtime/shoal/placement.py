@@ -1,0 +1,85 @@
+"""From a task's or an actor's options to where it may run, and what it hands down."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from shoal import runtime_env
+from shoal.model.resources import (
+    ACCELERATOR_LABEL,
+    CPU,
+    GPU,
+    MEMORY,
+    OBJECT_STORE_MEMORY,
+    Demand,
+    matching_bundles,
+    to_amounts,
+    to_floats,
+)
+from shoal.model.specs import Scope
+from shoal.scheduling.labels import check_selector
+
+if TYPE_CHECKING:
+    from shoal.util.placement_group import PlacementGroup
+    from shoal.worker.backend import Backend
+
+
+def place(
+    options: dict[str, Any], default_cpus: float, parent: Scope, backend: Backend
+) -> tuple[Demand, Scope]:
+    """`options` have been checked, and hold no None but that of `placement_group`."""
+    resources = {
+        CPU: options.get("num_cpus", default_cpus),
+        GPU: options.get("num_gpus", 0),
+        MEMORY: options.get("memory", 0),
+        OBJECT_STORE_MEMORY: options.get("object_store_memory", 0),
+        **options.get("resources", {}),
+    }
+    selector = dict(options.get("label_selector", {}))
+    if "accelerator_type" in options:
+        selector[ACCELERATOR_LABEL] = options["accelerator_type"]
+    demand = Demand(to_amounts(resources), check_selector(selector) if selector else ())
+    strategy = options.get("scheduling_strategy")
+    if options.get("placement_group", "default") != "default":
+        if strategy is not None:
+            raise ValueError("Give placement_group or scheduling_strategy, not both.")
+        from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+        strategy = PlacementGroupSchedulingStrategy(
+            options["placement_group"],
+            options.get("placement_group_bundle_index", -1),
+            options.get("placement_group_capture_child_tasks"),
+        )
+    captured_by = None
+    if strategy is None:
+        captured_by = parent.group_id
+        demand = replace(demand, group_id=captured_by)
+    elif isinstance(strategy, str):
+        demand = replace(demand, spread=strategy == "SPREAD")
+    else:
+        demand = strategy.apply(demand)
+        if demand.group_id is not None:
+            _check_fits(demand, strategy.placement_group)
+            capture = strategy.placement_group_capture_child_tasks
+            if capture or (capture is None and parent.group_id is not None):
+                captured_by = demand.group_id
+    env = runtime_env.merge(parent.runtime_env, options.get("runtime_env"), backend)
+    detached = parent.detached or options.get("lifetime") == "detached"
+    return demand, Scope(env, parent.depth + 1, captured_by, detached)
+
+
+def _check_fits(demand: Demand, group: PlacementGroup) -> None:
+    bundles = group.bundle_specs
+    if not -1 <= demand.bundle_index < len(bundles):
+        raise ValueError(
+            f"placement_group_bundle_index is {demand.bundle_index}, but the group has "
+            f"{len(bundles)} bundles. Use -1 for any of them."
+        )
+    if not matching_bundles(demand, [Demand(to_amounts(bundle)) for bundle in bundles]):
+        offered = bundles if demand.bundle_index < 0 else [bundles[demand.bundle_index]]
+        raise ValueError(
+            f"The resources {to_floats(demand.amounts)} cannot fit into any of the placement "
+            f"group's bundles that were named: {offered}."
+        )

@@ -1,0 +1,131 @@
+"""Values for the `scheduling_strategy` option, besides "DEFAULT" and "SPREAD"."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from shoal.model.resources import Demand, Selector
+from shoal.scheduling.labels import check_selector
+from shoal.util.placement_group import PlacementGroup
+
+
+class PlacementGroupSchedulingStrategy:
+    def __init__(
+        self,
+        placement_group: PlacementGroup | None,
+        placement_group_bundle_index: int = -1,
+        placement_group_capture_child_tasks: bool | None = None,
+    ) -> None:
+        if placement_group is not None and not isinstance(placement_group, PlacementGroup):
+            raise TypeError(f"placement_group must be a PlacementGroup, not {placement_group!r}.")
+        self.placement_group = placement_group
+        self.placement_group_bundle_index = placement_group_bundle_index
+        self.placement_group_capture_child_tasks = placement_group_capture_child_tasks
+
+    def apply(self, demand: Demand) -> Demand:
+        group, index = self.placement_group, self.placement_group_bundle_index
+        if not hasattr(index, "__index__"):
+            raise TypeError(f"placement_group_bundle_index must be an integer, not {index!r}.")
+        if group is None or group.is_empty:
+            if index != -1:
+                raise ValueError("placement_group_bundle_index needs a placement group.")
+            return demand
+        if demand.selector:
+            raise ValueError(
+                "label_selector and accelerator_type cannot choose among a placement group's "
+                "nodes. Give the group a bundle_label_selector."
+            )
+        return replace(demand, group_id=group.id.binary(), bundle_index=int(index))
+
+
+class NodeAffinitySchedulingStrategy:
+    def __init__(
+        self,
+        node_id: str,
+        soft: bool,
+        _spill_on_unavailable: bool = False,
+        _fail_on_unavailable: bool = False,
+    ) -> None:
+        self.node_id = node_id if isinstance(node_id, str) else node_id.hex()
+        self.soft = soft
+        self._spill_on_unavailable = _spill_on_unavailable
+        self._fail_on_unavailable = _fail_on_unavailable
+        try:
+            self._binary = bytes.fromhex(self.node_id)
+        except ValueError:
+            self._binary = b""
+        if not self._binary:
+            raise ValueError(f"node_id must be a NodeID of shoal.nodes(), not {node_id!r}.")
+        if _spill_on_unavailable and not soft:
+            raise ValueError("_spill_on_unavailable needs soft=True.")
+        if _fail_on_unavailable and soft:
+            raise ValueError("_fail_on_unavailable needs soft=False.")
+
+    def apply(self, demand: Demand) -> Demand:
+        return replace(
+            demand,
+            node_id=self._binary,
+            soft=bool(self.soft),
+            spill=bool(self._spill_on_unavailable),
+            fail_if_busy=bool(self._fail_on_unavailable),
+        )
+
+
+class In:
+    _operator = "in"
+
+    def __init__(self, *values: str) -> None:
+        if not values or not all(isinstance(value, str) for value in values):
+            raise ValueError(f"{type(self).__name__} takes one or more strings, not {values!r}.")
+        self.values = list(values)
+
+    def __str__(self) -> str:
+        return f"{self._operator}({','.join(self.values)})"
+
+
+class NotIn(In):
+    _operator = "!in"
+
+
+class Exists:
+    def __str__(self) -> str:
+        return "exists()"
+
+
+class DoesNotExist:
+    def __str__(self) -> str:
+        return "!exists()"
+
+
+Expressions = dict[str, In | Exists | DoesNotExist]
+
+
+class NodeLabelSchedulingStrategy:
+    def __init__(self, hard: Expressions, *, soft: Expressions | None = None) -> None:
+        if not hard and not soft:
+            raise ValueError("NodeLabelSchedulingStrategy needs `hard` or `soft` expressions.")
+        self.hard, self.soft = _selector(hard), _selector(soft)
+
+    def apply(self, demand: Demand) -> Demand:
+        return replace(demand, selector=demand.selector + self.hard, preferred=self.soft)
+
+
+def _selector(expressions: Expressions | None) -> Selector:
+    for key, value in (expressions or {}).items():
+        if not isinstance(value, (In, Exists, DoesNotExist)):
+            raise ValueError(f"{key!r} must have In, NotIn, Exists or DoesNotExist, not {value!r}.")
+    return check_selector({key: str(value) for key, value in (expressions or {}).items()})
+
+
+STRATEGIES = (
+    PlacementGroupSchedulingStrategy,
+    NodeAffinitySchedulingStrategy,
+    NodeLabelSchedulingStrategy,
+)
+SchedulingStrategyT = (
+    None
+    | str
+    | PlacementGroupSchedulingStrategy
+    | NodeAffinitySchedulingStrategy
+    | NodeLabelSchedulingStrategy
+)

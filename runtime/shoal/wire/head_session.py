@@ -1,0 +1,57 @@
+"""Blocking requests to the head, for programs that are not part of the cluster."""
+
+from __future__ import annotations
+
+import socket
+from typing import Any
+
+import msgspec
+
+from shoal.model.errors import AuthenticationError
+from shoal.model.settings import CONNECT_TIMEOUT_S
+from shoal.wire.credentials import TOKEN_VARIABLE, Credentials
+from shoal.wire.frames import encode_frames, read_frame
+from shoal.wire.handshake import WRONG_TOKEN
+from shoal.wire.host import HEAD_ID, Address
+from shoal.wire.messages.head import Answer, Request
+from shoal.wire.sockets import format_address
+
+_ANSWER_TIMEOUT_S = 30.0
+
+
+def read_answer(answer: Answer, kind: Any) -> Any:
+    if answer.error:
+        raise ValueError(answer.error)
+    return msgspec.msgpack.decode(answer.result, type=kind)
+
+
+def ask_head(
+    address: Address,
+    credentials: Credentials,
+    request: Request,
+    kind: Any = Any,
+    timeout_s: float = _ANSWER_TIMEOUT_S,
+) -> Any:
+    """Raises ConnectionError if the head cannot be reached, and ValueError if it refuses."""
+    where = format_address(*address)
+    try:
+        sock = socket.create_connection(address, CONNECT_TIMEOUT_S)
+        with credentials.connect_blocking(sock, b"", HEAD_ID) as sock:
+            sock.settimeout(timeout_s)
+            sock.sendall(encode_frames([request]))
+            return read_answer(_receive(sock), kind)
+    except (OSError, UnicodeError) as error:
+        if str(error) == WRONG_TOKEN:
+            raise AuthenticationError(
+                f"The Shoal head at {where} refused the token. Set {TOKEN_VARIABLE} to the "
+                "cluster's token."
+            ) from None
+        reason = getattr(error, "strerror", None) or error
+        raise ConnectionError(f"Cannot reach a Shoal head at {where}: {reason}.") from None
+
+
+def _receive(sock: socket.socket) -> Answer:
+    while True:
+        for message in read_frame(sock):
+            if isinstance(message, Answer):
+                return message

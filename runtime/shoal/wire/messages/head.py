@@ -1,0 +1,233 @@
+"""Requests to the head, and what it tells those who watch. Tags 50-99.
+
+A request is sent again after a reconnection, so doing one twice must be harmless.
+"""
+
+from msgspec import Struct
+
+from shoal.model.ids import NodeId, ObjectId, ProcessId
+from shoal.model.resources import Demand, NodeInfo, NodeLoad
+from shoal.model.settings import Settings
+from shoal.model.specs import ActorSpec, Constructor, GroupSpec, JobSpec
+from shoal.wire.messages.base import Message
+from shoal.wire.messages.leases import Cause
+from shoal.wire.messages.nodes import Activity, Pending
+
+DEPENDENCIES_UNREADY = "DEPENDENCIES_UNREADY"
+PENDING_CREATION = "PENDING_CREATION"
+ALIVE = "ALIVE"
+RESTARTING = "RESTARTING"
+DEAD = "DEAD"
+
+PENDING = "PENDING"
+CREATED = "CREATED"
+RESCHEDULING = "RESCHEDULING"
+REMOVED = "REMOVED"
+
+
+class NodeRow(Struct):
+    info: NodeInfo
+    load: NodeLoad
+    activity: Activity
+    alive: bool = True
+    death_reason: str = ""
+    ended_at: float = 0.0
+
+
+class JobRow(Struct):
+    spec: JobSpec
+    started_at: float
+    ended_at: float = 0.0
+
+
+class ActorRow(Struct):
+    spec: ActorSpec
+    state: str = DEPENDENCIES_UNREADY
+    incarnation: int = 0  # counts every attempt to start it
+    restarts: int = 0  # those that count against `max_restarts`
+    node_id: NodeId | None = None
+    worker_id: ProcessId | None = None
+    pid: int = 0
+    cause: Cause = Cause.CRASH  # of its last end
+    detail: str = ""
+    created_at: float = 0.0
+    ended_at: float = 0.0
+    was_alive: bool = False
+    stopping: bool = False  # told to stop, in order to restart
+    last_kill: bytes = b""
+
+
+class GroupRow(Struct):
+    spec: GroupSpec
+    state: str = PENDING
+    placed: dict[int, NodeId] = {}
+    created_at: float = 0.0
+    placed_at: float = 0.0
+    rounds: int = 0
+    left_behind: list[NodeId] = []  # draining nodes on which its work may still run
+
+
+class Identity(Struct):
+    cluster_id: str
+    settings: Settings
+
+
+class ClusterState(Struct):
+    nodes: list[NodeRow]
+    pending_actors: list[Pending]
+    pending_groups: list[GroupRow]
+    requested: list[Demand]
+
+
+class Request(Message, kw_only=True):
+    request_id: int = 0
+
+
+class Answer(Message, tag=50):
+    """`result` is MessagePack, of the type that the request's docstring names."""
+
+    request_id: int
+    result: bytes
+    error: str = ""
+
+
+class GetIdentity(Request, tag=51):
+    """Identity"""
+
+
+class GetCluster(Request, tag=52):
+    """ClusterState"""
+
+
+class ListJobs(Request, tag=53):
+    """list[JobRow]"""
+
+
+class DrainNode(Request, tag=54):
+    node_id: NodeId
+    deadline_s: float
+    reason: str = ""
+
+
+class RequestResources(Request, tag=55):
+    """What the autoscaler should keep room for, in place of the last such request."""
+
+    bundles: list[Demand]
+
+
+class RegisterActor(Request, tag=56):
+    """ActorRow | None: the actor that has the name already."""
+
+    spec: ActorSpec
+    job: JobSpec
+    code: bytes
+
+
+class LaunchActor(Request, tag=57):
+    id: ObjectId
+    constructor: Constructor
+
+
+class KillActor(Request, tag=58):
+    id: ObjectId
+    cause: Cause
+    detail: str
+    restart: bool = False
+    token: bytes = b""  # tells a repeat of a kill that allows a restart from a new one
+
+
+class FindActor(Request, tag=59):
+    """ActorRow | None"""
+
+    name: str
+    namespace: str
+
+
+class ListActors(Request, tag=60):
+    """list[ActorRow]"""
+
+    named_only: bool = False
+
+
+class WatchActor(Message, tag=61):
+    id: ObjectId
+
+
+class ActorUpdate(Message, tag=62):
+    id: ObjectId
+    state: str
+    incarnation: int
+    worker_id: ProcessId | None
+    cause: Cause
+    detail: str
+
+
+class CreateGroup(Request, tag=63):
+    """The sender watches the group from then on."""
+
+    spec: GroupSpec
+
+
+class RemoveGroup(Request, tag=64):
+    id: ObjectId
+
+
+class FindGroup(Request, tag=65):
+    """GroupRow | None, by id or else by name."""
+
+    id: ObjectId | None = None
+    name: str = ""
+    namespace: str = ""
+
+
+class ListGroups(Request, tag=66):
+    """list[GroupRow]"""
+
+
+class WatchGroup(Message, tag=67):
+    id: ObjectId
+
+
+class GroupUpdate(Message, tag=68):
+    id: ObjectId
+    state: str
+    placed: dict[int, NodeId]
+    bundles: list[Demand]
+
+
+class KvPut(Request, tag=69):
+    """bool: whether the key was there before."""
+
+    namespace: str
+    key: bytes
+    value: bytes
+    overwrite: bool = True
+
+
+class KvGet(Request, tag=70):
+    """bytes | None"""
+
+    namespace: str
+    key: bytes
+
+
+class KvDelete(Request, tag=71):
+    """int: how many keys went."""
+
+    namespace: str
+    key: bytes
+    by_prefix: bool = False
+
+
+class KvList(Request, tag=72):
+    """list[bytes]"""
+
+    namespace: str
+    prefix: bytes = b""
+
+
+class ExplainWait(Request, tag=73):
+    """str | None: why an actor, a group or else a task with this demand is not running."""
+
+    id: ObjectId | None = None
+    demand: Demand | None = None

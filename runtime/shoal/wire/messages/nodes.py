@@ -1,0 +1,167 @@
+"""Between agents and the head, and among agents. Tags 160-189."""
+
+from msgspec import Struct
+
+from shoal.model.ids import NodeId, ObjectId, ProcessId
+from shoal.model.resources import Demand, NodeInfo, NodeLoad
+from shoal.model.specs import ActorSpec, Constructor, JobSpec
+from shoal.model.values import Stored
+from shoal.wire.messages.base import Message
+from shoal.wire.messages.leases import Cause
+
+
+class HostedActor(Struct, array_like=True):
+    id: ObjectId
+    incarnation: int
+    worker_id: ProcessId | None  # None until its constructor has returned
+    pid: int
+
+
+class ActorEnded(Message, tag=160):
+    id: ObjectId
+    incarnation: int
+    cause: Cause
+    detail: str
+
+
+class RegisterNode(Message, tag=161):
+    """The first message on each link to the head: all that a restarted head must learn."""
+
+    cluster_id: str
+    info: NodeInfo
+    load: NodeLoad
+    processes: list[ProcessId]
+    jobs: list[JobSpec]
+    actors: list[HostedActor]
+    ended_actors: list[ActorEnded]
+    bundles: dict[bytes, list[int]]
+
+
+class Welcome(Message, tag=162):
+    nodes: list[tuple[NodeInfo, NodeLoad]]
+    dead: list[tuple[NodeId, str]]
+    ended_jobs: list[ProcessId]
+
+
+class Fenced(Message, tag=163):
+    reason: str
+
+
+class Heartbeat(Message, tag=164):
+    pass
+
+
+class Pending(Struct, array_like=True):
+    demand: Demand
+    count: int
+    name: str = ""
+
+
+class Activity(Struct):
+    """What a node waits for, and whether it could be removed without loss."""
+
+    pending: list[Pending] = []
+    running: list[Pending] = []
+    idle_since: float | None = None
+    owns_references: bool = False
+
+
+class LoadReport(Message, tag=165):
+    load: NodeLoad
+    activity: Activity | None = None  # None if it has not changed
+
+
+class NodeJoined(Message, tag=166):
+    info: NodeInfo
+    load: NodeLoad
+
+
+class Loads(Message, tag=167):
+    loads: list[tuple[NodeId, NodeLoad]]
+
+
+class WatchLoads(Message, tag=168):
+    """In a large cluster, only nodes that have work to place are sent the others' loads."""
+
+    wanted: bool
+
+
+class JobStarted(Message, tag=169):
+    job: JobSpec
+
+
+class JobEnded(Message, tag=170):
+    job_id: ProcessId
+
+
+class ProcessGone(Message, tag=171):
+    process_id: ProcessId
+
+
+class StartActor(Message, tag=172):
+    spec: ActorSpec
+    job: JobSpec
+    code: bytes
+    constructor: Constructor
+    incarnation: int
+    restarted: bool
+    patience_s: float
+
+
+class ActorBooked(Message, tag=173):
+    """Whether there was room. A `LoadReport` follows in the same frame."""
+
+    id: ObjectId
+    incarnation: int
+    booked: bool
+
+
+class ActorReady(Message, tag=174):
+    actor: HostedActor
+
+
+class StopActor(Message, tag=175):
+    id: ObjectId
+    incarnation: int
+    cause: Cause  # KILLED is at once; UNREFERENCED and DRAINED let running calls finish
+    detail: str
+
+
+class ReserveBundles(Message, tag=176):
+    group_id: ObjectId
+    round: int
+    bundles: dict[int, Demand]
+    patience_s: float
+
+
+class BundlesReserved(Message, tag=177):
+    group_id: ObjectId
+    round: int
+    reserved: bool
+
+
+class ReleaseBundles(Message, tag=178):
+    """With no indices the group is removed, and its work is ended."""
+
+    group_id: ObjectId
+    indices: list[int] | None = None
+
+
+class Drain(Message, tag=179):
+    deadline_s: float
+    reason: str
+
+
+class NodeLeaving(Message, tag=180):
+    reason: str
+
+
+class Adopt(Message, tag=181):
+    """Take these primaries off a draining node."""
+
+    values: list[Stored]
+
+
+class Adopted(Message, tag=182):
+    keys: list[bytes]
+    failed: list[bytes]

@@ -1,0 +1,134 @@
+"""Between an agent and the workers and drivers of its node. Tags 130-159."""
+
+from msgspec import Struct
+
+from shoal.model.ids import NodeId, ProcessId
+from shoal.model.resources import NodeInfo
+from shoal.model.settings import Settings
+from shoal.model.specs import ActorSpec, Constructor, JobSpec
+from shoal.wire.host import Address
+from shoal.wire.messages.base import Message
+
+
+class Membership(Struct):
+    """What a process needs to know of its cluster."""
+
+    cluster_id: str
+    settings: Settings
+    node: NodeInfo
+    head_address: Address
+
+
+class WorkerSetup(Struct):
+    """Handed to a worker as it is forked."""
+
+    membership: Membership
+    job: JobSpec
+    env_vars: dict[str, str]
+    gpu_ids: list[str]
+    sys_path: list[str]
+    cwd: str
+
+
+class Attach(Message, tag=130):
+    """A driver's first message."""
+
+    job: JobSpec
+
+
+class Attached(Message, tag=131):
+    membership: Membership
+
+
+class WorkerReady(Message, tag=132):
+    worker_id: ProcessId
+
+
+class Blocked(Message, tag=133):
+    """The running task waits for other work, or has stopped waiting."""
+
+    blocked: bool
+    code_id: bytes = b""
+
+
+class Hurry(Message, tag=134):
+    """Others want this worker: report `Idle` without lingering."""
+
+    lease_id: int
+
+
+class Idle(Message, tag=135):
+    lease_id: int
+
+
+class EndLease(Message, tag=136):
+    lease_id: int
+
+
+class LeaseDone(Message, tag=137):
+    """Answers `EndLease` once nothing of that lease runs."""
+
+    lease_id: int
+
+
+class Spent(Message, tag=138):
+    """The worker has reached `max_calls` and starts nothing more."""
+
+
+class Retire(Message, tag=139):
+    """Exit, unless others depend on you. With `only_ask`, just say whether they do."""
+
+    only_ask: bool = False
+
+
+class Staying(Message, tag=140):
+    needed: bool
+
+
+class Construct(Message, tag=141):
+    spec: ActorSpec
+    code: bytes
+    constructor: Constructor
+    restarted: bool
+
+
+class Constructed(Message, tag=142):
+    error: str = ""
+
+
+class EndActor(Message, tag=143):
+    """Finish the calls that have started, and exit."""
+
+    moving: bool
+
+
+class ActorExiting(Message, tag=144):
+    """The actor called `exit_actor`."""
+
+
+class NodeGone(Message, tag=145):
+    node_id: NodeId
+    reason: str
+
+
+class Output(Message, tag=146):
+    """What a worker printed, for its job's driver."""
+
+    label: str
+    text: bytes
+    is_stderr: bool
+
+
+class Notice(Message, tag=147):
+    """A warning for a job's driver."""
+
+    job_id: ProcessId
+    text: str
+
+
+class HeadChanged(Message, tag=149):
+    """The agent had to connect to the head anew, so older links may lead nowhere."""
+
+
+class FlushOutput(Message, tag=148):
+    """Sent back once all that this node's workers have printed is on its way."""

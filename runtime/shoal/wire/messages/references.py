@@ -1,0 +1,87 @@
+"""Between an object's owner, its borrowers and the nodes that store it. Tags 15-29."""
+
+from shoal.model.ids import NodeId, ObjectId
+from shoal.model.resources import Demand
+from shoal.model.values import Stored, Value
+from shoal.wire.messages.base import Message
+
+
+class Borrow(Message, tag=15):
+    ids: list[ObjectId]
+
+
+class Borrowed(Message, tag=16):
+    """Answers the oldest unanswered `Borrow` on this link."""
+
+
+class Release(Message, tag=17):
+    ids: list[ObjectId]
+
+
+class Await(Message, tag=18):
+    """Send the value when there is one. `missed` says where it was looked for in vain."""
+
+    id: ObjectId
+    missed: Stored | None = None
+
+
+class Resolved(Message, tag=19):
+    id: ObjectId
+    value: Value
+
+
+class CancelOwned(Message, tag=20):
+    id: ObjectId
+    force: bool
+    recursive: bool
+
+
+class FreeOwned(Message, tag=21):
+    id: ObjectId
+
+
+class Located(Message, tag=22):
+    """The sending node has a copy."""
+
+    key: bytes
+
+
+class Dropped(Message, tag=23):
+    """The sending node no longer has a copy."""
+
+    key: bytes
+
+
+class Moved(Message, tag=24):
+    """The sending node is leaving, and `node_id` holds these primaries now."""
+
+    keys: list[bytes]
+    node_id: NodeId
+
+
+class MoveNoted(Message, tag=25):
+    keys: list[bytes]
+
+
+class Free(Message, tag=26):
+    keys: list[bytes]
+
+
+class Promote(Message, tag=27):
+    """The primary is gone: keep your copy."""
+
+    key: bytes
+
+
+class ExplainObject(Message, tag=28):
+    id: ObjectId
+
+
+class Explained(Message, tag=29):
+    """At most one of the last three says where the trail goes on."""
+
+    id: ObjectId
+    text: str
+    demand: Demand | None = None
+    actor_id: ObjectId | None = None
+    borrowed: ObjectId | None = None

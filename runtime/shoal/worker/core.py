@@ -1,0 +1,181 @@
+"""A driver's or a worker's place in a cluster. This only wires the parts together."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+import weakref
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from shoal.model import ids
+from shoal.model.errors import LocalRayletDiedError, RayError, RaySystemError, RpcError
+from shoal.model.ids import NodeId, ObjectId
+from shoal.model.specs import JobSpec
+from shoal.store.client import AGENT_MESSAGES, StoreClient
+from shoal.wire import sockets
+from shoal.wire.credentials import Credentials
+from shoal.wire.head_session import read_answer
+from shoal.wire.host import Link
+from shoal.wire.loop import Loop
+from shoal.wire.messages.head import Answer, Request
+from shoal.wire.messages.processes import Membership
+from shoal.wire.messages.references import Explained
+from shoal.wire.routing import routes
+from shoal.worker.calls import Calls
+from shoal.worker.execution.context import Execution
+from shoal.worker.explanation import Explainer, question_for_head
+from shoal.worker.groups import Groups
+from shoal.worker.interrupts import guard_handlers, restore_handlers
+from shoal.worker.object_ref import ObjectRef
+from shoal.worker.objects import Objects
+from shoal.worker.ownership.owner import Owner
+from shoal.worker.session import session
+from shoal.worker.turns import Turns
+
+_HEAD_WARNING_S = 5.0
+_EXPLAIN_TIMEOUT_S = 5.0
+
+Ready = Callable[[], object]
+
+
+def listen(node_id: NodeId) -> tuple[ids.ProcessId, list[socket.socket]]:
+    """A new process id, and the sockets that it names."""
+    tcp = sockets.listen_tcp(ids.ip_of(node_id))
+    process_id = ids.new_process_id(node_id, tcp.getsockname()[1])
+    return process_id, [tcp, sockets.listen_local(sockets.local_name(process_id))]
+
+
+class Core:
+    def __init__(
+        self,
+        process_id: ids.ProcessId,
+        listeners: list[socket.socket],
+        agent_socket: socket.socket,
+        credentials: Credentials,
+        membership: Membership,
+        job: JobSpec,
+        open_arena: Callable[[], int],
+    ) -> None:
+        self.process_id = process_id
+        self.membership = membership
+        self.job = job
+        self.loop = Loop(process_id, credentials)
+        self.turns = Turns(self.loop)
+        self.owner = owner = Owner(process_id, self.loop, membership, job)
+        self.agent = self.loop.adopt(agent_socket, membership.node.id, owner)
+        self.store = StoreClient(self.agent, open_arena, lambda: self.objects.sweep_soon())
+        self.execution = Execution()
+        self.objects = Objects(self)
+        self.calls = Calls(self)
+        self.groups = Groups(self)
+        # Waits that no thread stands in. Each is given a function that raises, when all ends.
+        self.awaited: dict[object, Callable[[Callable[[], Any]], object]] = {}
+        self._explainer = Explainer(owner)
+        self._ended: tuple[type[RayError], str] | None = None
+
+        owner.peers.outgoing[membership.node.id] = self.agent
+        owner.routes.update(routes(self._explainer))
+        owner.routes.update(dict.fromkeys(AGENT_MESSAGES, self._on_store_message))
+        owner.on_link_closed.append(self._on_link_closed)
+        for listener in listeners:
+            self.loop.serve(listener, owner)
+        os.register_at_fork(after_in_child=partial(_leave_in_child, weakref.ref(self)))
+
+    def new_id(self, index: int = 0) -> ObjectId:
+        with self.turns.lock:
+            return self.owner.new_id(index)
+
+    def _on_store_message(self, _link: Link, message: Any) -> None:
+        self.store.on_message(message)
+
+    # Waiting
+
+    def wait(self, ready: Ready, timeout_s: float | None = None) -> bool:
+        """For what the runtime itself will bring about shortly."""
+        guard_handlers(self.turns.lock)
+        if self.turns.wait(ready, timeout_s):
+            return True
+        self.check_running()
+        return False
+
+    # For other tasks. A worker that runs tasks replaces this, to lend out its CPU meanwhile.
+    block = wait
+
+    def wait_for_head(self, ready: Ready) -> None:
+        began, head = monotonic(), self.owner.head
+        patience_s = self.membership.settings.head_reconnect_timeout_ms / 1000
+        pause_s = _HEAD_WARNING_S
+        while not self.wait(ready, pause_s):
+            where = sockets.format_address(*head.address)
+            text = f"The head at {where} has not answered for {monotonic() - began:.0f} s"
+            if monotonic() - began > patience_s:
+                raise RpcError(f"{text} ({head.lost_reason}).")
+            print(f"shoal: {text}. Waiting for it.", file=sys.stderr)
+            pause_s = min(2 * pause_s, 60.0)
+
+    def ask(self, request: Request, kind: Any = Any) -> Any:
+        answers: list[Answer] = []
+        with self.turns.lock:
+            self.check_running()
+            self.owner.head.request(request, answers.append)
+        self.wait_for_head(answers.__len__)
+        return read_answer(answers[0], kind)
+
+    def explain(self, ref: ObjectRef[Any]) -> str:
+        return self.explain_id(ref.binary())
+
+    def explain_id(self, object_id: ObjectId) -> str:
+        answers: list[Explained] = []
+        with self.turns.lock:
+            self._explainer.explain(object_id, answers.append)
+        if not self.wait(answers.__len__, _EXPLAIN_TIMEOUT_S):
+            return "Its owner does not answer: it is dead, or its code is holding the GIL."
+        (answer,) = answers
+        if answer.borrowed is not None:
+            return f"{answer.text}\n{self.explain_id(answer.borrowed)}"
+        question = question_for_head(answer)
+        return f"{answer.text}\n{self.ask(question, str)}" if question else answer.text
+
+    # Ending
+
+    def check_running(self) -> None:
+        if self._ended is not None:
+            raise self._ended[0](self._ended[1])
+
+    def _on_link_closed(self, link: Link, reason: str) -> None:
+        if link is self.agent:
+            node = self.membership.node.id.hex()
+            self._end(LocalRayletDiedError, f"This process's node, {node}, is gone: {reason}.")
+
+    def _end(self, kind: type[RayError], text: str) -> None:
+        """With the lock. Every wait, now and later, raises this."""
+        if self._ended is None:
+            self._ended = kind, text
+            self.turns.stop()
+            while self.awaited:
+                self.awaited.popitem()[1](self.check_running)
+
+    def close(self) -> None:
+        with self.turns.lock:
+            if self.turns.running:
+                self.loop.flush()
+            self._end(RaySystemError, "shoal.shutdown() was called.")
+        self.turns.join()
+        with self.turns.lock:
+            self.store.close()
+            self.loop.close()
+        restore_handlers()
+
+
+def _leave_in_child(reference: weakref.ref[Core]) -> None:
+    """A child that the user forks must not speak on its parent's links, or keep them open."""
+    if (core := reference()) is not None:
+        core.turns.abandon()
+        core._ended = RaySystemError, "A forked child cannot use its parent's Shoal connection."
+        core.loop.close()
+        if session.backend is core:
+            session.backend = session.scope = None

@@ -1,0 +1,87 @@
+"""Joining a node as a driver."""
+
+from __future__ import annotations
+
+import socket
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TextIO
+
+from shoal.model.ids import NodeId, ProcessId
+from shoal.model.settings import CONNECT_TIMEOUT_S
+from shoal.model.specs import JobSpec
+from shoal.store.arena import request_arena
+from shoal.wire import sockets
+from shoal.wire.credentials import Credentials
+from shoal.wire.frames import encode_frames, read_frame
+from shoal.wire.host import Link
+from shoal.wire.messages.processes import Attach, Attached, FlushOutput, Notice, Output
+from shoal.wire.routing import handles, routes
+from shoal.worker.core import Core, listen
+from shoal.worker.interrupts import guard_handlers
+
+_FAREWELL_S = 2.0
+
+
+class Driver(Core):
+    def __init__(
+        self, node_id: NodeId, credentials: Credentials, job_for: Callable[[ProcessId], JobSpec]
+    ) -> None:
+        """Raises OSError if the node is not on this machine."""
+        sock = socket.socket(socket.AF_UNIX)
+        listeners: list[socket.socket] = []
+        try:
+            sock.settimeout(6 * CONNECT_TIMEOUT_S)
+            sock.connect(sockets.local_name(node_id))
+            process_id, listeners = listen(node_id)
+            job = job_for(process_id)
+            credentials.connect_blocking(sock, process_id, node_id)
+            sock.sendall(encode_frames([Attach(job)]))
+            first, *others = read_frame(sock)
+            assert isinstance(first, Attached)
+        except BaseException:
+            for each in (sock, *listeners):
+                each.close()
+            raise
+        arena = partial(request_arena, credentials, process_id, node_id)
+        super().__init__(process_id, listeners, sock, credentials, first.membership, job, arena)
+        self.quiet = False
+        self._flushed = False
+        self.owner.routes.update(routes(self))
+        self.owner.on_messages(self.agent, others)
+        guard_handlers(self.turns.lock)
+        self.turns.start()
+
+    @handles(Output)
+    def on_output(self, _link: Link, output: Output) -> None:
+        lines = output.text.decode(errors="replace").removesuffix("\n").split("\n")
+        text = "".join(f"({output.label}) {line}\n" for line in lines)
+        _write(sys.stderr if output.is_stderr else sys.stdout, text)
+
+    @handles(Notice)
+    def on_notice(self, _link: Link, notice: Notice) -> None:
+        if not self.quiet:
+            _write(sys.stderr, f"shoal: {notice.text}\n")
+
+    @handles(FlushOutput)
+    def on_output_flushed(self, _link: Link, _message: FlushOutput) -> None:
+        self._flushed = True
+
+    def close(self) -> None:
+        """Waits briefly for what workers have printed, and for the head to hear what it must."""
+        with self.turns.lock:
+            self.agent.send(FlushOutput())
+        self.turns.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
+        super().close()
+
+
+def _write(stream: TextIO | Any, text: str) -> None:
+    try:
+        try:
+            stream.write(text)
+        except UnicodeEncodeError:
+            stream.write(text.encode("ascii", "backslashreplace").decode())
+        stream.flush()
+    except (OSError, ValueError, AttributeError, RuntimeError):  # closed, missing or in use
+        pass

@@ -1,0 +1,1 @@
+"""A process as the runner of tasks, or as an actor."""

@@ -1,0 +1,235 @@
+"""A worker that has become an actor."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from shoal.model import ids
+from shoal.model.errors import AsyncioActorExit
+from shoal.model.specs import SYSTEM_GROUP
+from shoal.wire.host import Link
+from shoal.wire.messages.calls import Leaving
+from shoal.wire.messages.processes import ActorExiting, Construct, Constructed, EndActor
+from shoal.wire.routing import handles
+from shoal.worker.execution.arguments import load_arguments
+from shoal.worker.execution.context import running_variable
+from shoal.worker.execution.inbox import Inbox, Invocation, Target
+from shoal.worker.execution.invoker import Invoker
+from shoal.worker.execution.replies import Replies
+from shoal.worker.remote_errors import describe
+from shoal.worker.session import session
+
+if TYPE_CHECKING:
+    from shoal.worker.core import Core
+
+_FOREVER_S = 3600.0
+_FAREWELL_S = 2.0
+
+
+class ActorRunner:
+    def __init__(self, core: Core, inbox: Inbox, replies: Replies, order: Construct) -> None:
+        self.core = core
+        self.replies = replies
+        self.invoker = Invoker(core, replies, self.resolve)
+        self.stopping = False
+        self._inbox = inbox
+        self._order = order
+        self._spec = spec = order.spec
+        self._main_queue: deque[Invocation] = deque()
+        self._lanes: dict[str, Callable[[Invocation], object]] = {}
+        self._limits = {SYSTEM_GROUP: 1, **spec.concurrency_groups, "": spec.max_concurrency}
+        self._moving = False
+        self._exit: SystemExit | None = None
+        inbox.accept, inbox.interrupt = self._accept, self._interrupt
+        execution = core.execution
+        execution.actor, execution.restarted = spec, order.restarted
+        execution.exit_actor = self._exit_actor
+        session.scope = spec.scope
+
+    def run(self) -> None:
+        error = self._construct()
+        with self.core.turns.lock:
+            self.core.agent.send(Constructed(error))
+            self.core.turns.tend()
+        if not error:
+            self._serve()
+            self._wind_down()
+
+    def _construct(self) -> str:
+        core, spec, constructor = self.core, self._spec, self._order.constructor
+        try:
+            cls = core.objects.load(self._order.code)
+            args, kwargs = load_arguments(core, constructor.args, constructor.dependencies)
+            build = partial(cls, *args, **kwargs)
+            if spec.is_async:
+                from shoal.worker.execution.async_lane import AsyncLane
+
+                lane = AsyncLane(self, spec.max_concurrency)
+                self._lanes[""] = lane.put
+                core.execution.instance = lane.call(build)
+            else:
+                core.execution.instance = build()
+        except SystemExit:
+            raise
+        except BaseException as error:
+            return describe(error, f"{spec.class_name}.__init__", ids.ip_of(core.process_id))
+        # The creator lets go of the arguments when it hears that the actor is alive.
+        core.wait(lambda: not core.owner.references.unanswered_borrows)
+        return ""
+
+    def _serve(self) -> None:
+        main_queue, turns, execution = self._main_queue, self.core.turns, self.core.execution
+        run, begin = self.invoker.run, self.begin
+
+        def has_work() -> object:
+            return main_queue or self.stopping
+
+        while turns.running and not self.stopping:
+            if not main_queue:
+                turns.wait(has_work, None, _FOREVER_S)
+            elif begin(invocation := main_queue.popleft()):
+                execution.running = invocation
+                try:
+                    run(invocation)
+                except SystemExit as request:
+                    self.on_system_exit(invocation, request)
+                execution.running = None
+
+    def begin(self, invocation: Invocation) -> bool:
+        """Whether to run it. It may have been cancelled and answered, or the actor may be ending."""
+        with self.core.turns.lock:
+            if invocation.cancelled or self.stopping:
+                return False
+            invocation.started_at = time()
+            return True
+
+    def resolve(self, target: Target) -> Callable[..., Any]:
+        instance, name = self.core.execution.instance, target.spec.target
+        if target.spec.concurrency_group not in self._limits:
+            raise ValueError(
+                f"{self._spec.class_name} has no concurrency group "
+                f"{target.spec.concurrency_group!r}."
+            )
+        if name == "__ray_call__":
+            return lambda function, *args, **kwargs: function(instance, *args, **kwargs)
+        if name == "__ray_ready__":
+            return lambda: True
+        if name == "__ray_terminate__":
+            return self._exit_actor
+        return getattr(instance, name)  # type: ignore[no-any-return]
+
+    def _accept(self, invocation: Invocation) -> None:
+        target = invocation.target
+        if target.lane is None:
+            group = target.spec.concurrency_group
+            group = group if group in self._limits else ""  # `resolve` reports it
+            target.lane = self._lanes.get(group) or self._open_lane(group)
+        target.lane(invocation)
+
+    def _open_lane(self, group: str) -> Callable[[Invocation], object]:
+        limit = self._limits[group]
+        put: Callable[[Invocation], object]
+        if self._spec.is_async and group != SYSTEM_GROUP:
+            from shoal.worker.execution.async_lane import AsyncLane
+
+            put = AsyncLane(self, limit).put
+        elif not group and limit == 1:
+            put = self._main_queue.append
+        else:
+            put = _ThreadLane(self, limit).put
+        self._lanes[group] = put
+        return put
+
+    def _interrupt(self, invocation: Invocation) -> None:
+        """A running method is cancelled only if it is a coroutine; others can ask `is_canceled`."""
+        if not invocation.started_at:
+            self.core.loop.call_soon(partial(self.replies.cancelled, invocation))
+        elif invocation.abort is not None:
+            invocation.abort()
+
+    # Ending
+
+    def _exit_actor(self) -> None:
+        with self.core.turns.lock:
+            self.core.agent.send(ActorExiting())
+            self.stopping = True
+            if (invocation := self.core.execution.current()) is not None:
+                self._inbox.active.pop(invocation.call.task_id, None)
+            self.core.turns.tend()
+        if self._spec.is_async and self._on_event_loop():
+            raise AsyncioActorExit
+        raise SystemExit(0)
+
+    @staticmethod
+    def _on_event_loop() -> bool:
+        import asyncio
+
+        return asyncio._get_running_loop() is not None
+
+    def on_system_exit(self, invocation: Invocation | None, request: SystemExit) -> None:
+        """The call is never answered: its caller learns of the actor's end."""
+        with self.core.turns.lock:
+            if invocation is not None:
+                self._inbox.active.pop(invocation.call.task_id, None)
+            self.stopping, self._exit = True, request
+            self.core.turns.tend()
+
+    @handles(EndActor)
+    def on_end(self, _link: Link, message: EndActor) -> None:
+        self.stopping, self._moving = True, message.moving
+
+    def _wind_down(self) -> None:
+        turns, inbox = self.core.turns, self._inbox
+
+        def nothing_runs() -> bool:
+            return not any(each.started_at for each in inbox.active.values())
+
+        turns.wait(nothing_runs, None if self._moving else _FAREWELL_S)
+        if self._moving:
+            with turns.lock:
+                inbox.accept = lambda invocation: invocation.link.send(Leaving())
+                for link in inbox.callers:
+                    link.send(Leaving())
+            turns.wait(lambda: not inbox.callers, _FAREWELL_S)
+        else:
+            turns.wait(lambda: not any(link.backlog_bytes for link in inbox.callers), _FAREWELL_S)
+        execution = self.core.execution
+        if (hook := getattr(execution.instance, "__ray_shutdown__", None)) is not None:
+            hook()
+        execution.instance = hook = None
+        if self._exit is not None:
+            raise self._exit
+
+
+class _ThreadLane:
+    def __init__(self, actor: ActorRunner, limit: int) -> None:
+        self._actor = actor
+        self._unstarted_threads = limit
+        self._queue: queue.SimpleQueue[Invocation] = queue.SimpleQueue()
+        self._free = threading.Semaphore(0)
+
+    def put(self, invocation: Invocation) -> None:
+        self._queue.put(invocation)
+        if self._unstarted_threads and not self._free.acquire(blocking=False):
+            self._unstarted_threads -= 1
+            threading.Thread(target=self._work, name="shoal-actor", daemon=True).start()
+
+    def _work(self) -> None:
+        actor = self._actor
+        while True:
+            if actor.begin(invocation := self._queue.get()):
+                running_variable.set(invocation)
+                try:
+                    actor.invoker.run(invocation)
+                except SystemExit as request:
+                    actor.on_system_exit(invocation, request)
+                running_variable.set(None)
+            del invocation
+            if self._unstarted_threads:
+                self._free.release()

@@ -1,0 +1,147 @@
+"""One concurrency group of an async actor: an event loop on a thread of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from shoal.model.errors import AsyncioActorExit
+from shoal.model.values import Stored
+from shoal.worker.execution.arguments import load_arguments
+from shoal.worker.execution.context import running_variable
+from shoal.worker.execution.inbox import Invocation
+from shoal.worker.execution.invoker import may_yield
+
+if TYPE_CHECKING:
+    from shoal.worker.execution.actor_runner import ActorRunner
+
+
+class AsyncLane:
+    def __init__(self, actor: ActorRunner, limit: int) -> None:
+        self._actor = actor
+        self._room = limit
+        self._waiting: deque[Invocation] = deque()
+        self._tasks: dict[Invocation, asyncio.Task[None]] = {}
+        self._start_due = False
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(_on_loop_error)
+        threading.Thread(target=self._run_loop, name="shoal-async", daemon=True).start()
+
+    def _run_loop(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        try:
+            self._loop.run_forever()
+        except SystemExit as request:  # from a background task
+            self._actor.on_system_exit(None, request)
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        """Run it inside the loop, so that a constructor can start tasks, and wait."""
+
+        async def inside() -> tuple[Any, BaseException | None]:
+            try:
+                return function(), None
+            except BaseException as error:
+                return None, error
+
+        result, error = asyncio.run_coroutine_threadsafe(inside(), self._loop).result()
+        if error is not None:
+            raise error
+        return result
+
+    def put(self, invocation: Invocation) -> None:
+        self._waiting.append(invocation)
+        if not self._start_due:  # one wake-up for a whole batch
+            self._start_due = True
+            self._actor.core.loop.call_soon(partial(self._loop.call_soon_threadsafe, self._start))
+
+    def _start(self) -> None:
+        self._start_due = False
+        while self._waiting and self._room:
+            invocation = self._waiting.popleft()
+            self._room -= 1
+            self._tasks[invocation] = self._loop.create_task(self._run(invocation))
+
+    def _cancel(self, invocation: Invocation) -> None:
+        if (task := self._tasks.get(invocation)) is not None:
+            task.cancel()
+
+    async def _run(self, invocation: Invocation) -> None:
+        actor, replies = self._actor, self._actor.replies
+        invocation.abort = partial(self._loop.call_soon_threadsafe, self._cancel, invocation)
+        try:
+            if actor.begin(invocation):
+                running_variable.set(invocation)
+                result = await self._call(invocation)
+                if invocation.cancelled:
+                    replies.cancelled(invocation)
+                else:
+                    replies.succeed(invocation, result)
+        except AsyncioActorExit:
+            pass
+        except SystemExit as request:
+            actor.on_system_exit(invocation, request)
+        except BaseException as error:
+            if invocation.cancelled:
+                replies.cancelled(invocation)
+            else:
+                replies.fail(invocation, error.args[0] if type(error) is _Escaped else error)
+        finally:
+            invocation.abort = invocation.on_change = None
+            del self._tasks[invocation]
+            self._room += 1
+            if self._waiting:
+                self._start()
+
+    async def _call(self, invocation: Invocation) -> Any:
+        core, call = self._actor.core, invocation.call
+        if call.dependencies and any(type(value) is Stored for _, _, value in call.dependencies):
+            # A fetch may be slow, and other calls must go on meanwhile.
+            load = partial(load_arguments, core, call.args, call.dependencies)
+            args, kwargs = await self._loop.run_in_executor(None, load)
+        else:
+            args, kwargs = load_arguments(core, call.args, call.dependencies)
+        try:
+            result = self._actor.resolve(invocation.target)(*args, **kwargs)
+        except StopIteration as error:  # a coroutine may not raise this one
+            raise _Escaped(error) from None
+        if inspect.iscoroutine(result):
+            result = await result
+        if invocation.target.spec.num_returns < 0:
+            await self._stream(invocation, result)
+        elif inspect.isasyncgen(result):
+            result = [item async for item in result]
+        return result
+
+    async def _stream(self, invocation: Invocation, items: Any) -> None:
+        changed = asyncio.Event()
+        invocation.on_change = partial(self._loop.call_soon_threadsafe, changed.set)
+        items = items if inspect.isasyncgen(items) else _as_async(items)
+        try:
+            async for item in items:
+                self._actor.replies.send_item(invocation, item)
+                while not may_yield(invocation):
+                    await changed.wait()
+                    changed.clear()
+                if invocation.cancelled or invocation.link.closed:
+                    return
+        finally:
+            await items.aclose()
+
+
+class _Escaped(Exception):
+    pass
+
+
+async def _as_async(items: Any) -> Any:
+    for item in items:
+        yield item
+
+
+def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if not isinstance(context.get("exception"), AsyncioActorExit):
+        loop.default_exception_handler(context)

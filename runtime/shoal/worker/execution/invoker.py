@@ -1,0 +1,84 @@
+"""Running one call on the current thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pickle import loads
+from typing import TYPE_CHECKING, Any
+
+from shoal.worker.execution.arguments import load_arguments
+from shoal.worker.execution.inbox import Invocation, Target
+from shoal.worker.execution.replies import Replies
+from shoal.worker.serialization import PICKLE_MARK
+
+if TYPE_CHECKING:
+    from shoal.worker.core import Core
+
+
+def may_yield(invocation: Invocation) -> bool:
+    """Whether a generator may go on, or has no reason left to wait."""
+    lead = invocation.yielded - invocation.consumed
+    limit = invocation.target.spec.backpressure
+    return not limit or lead < limit or invocation.cancelled or invocation.link.closed
+
+
+class Invoker:
+    def __init__(
+        self, core: Core, replies: Replies, resolve: Callable[[Target], Callable[..., Any]]
+    ) -> None:
+        # The call whose own code is running, and may be interrupted.
+        self.interruptible: Invocation | None = None
+        self._core = core
+        self._replies = replies
+        self._resolve = resolve
+
+    def run(self, invocation: Invocation) -> None:
+        """Answers the call. Only SystemExit gets out."""
+        replies, call, target = self._replies, invocation.call, invocation.target
+        try:
+            try:
+                self.interruptible = invocation
+                if invocation.cancelled:
+                    raise KeyboardInterrupt
+                function = target.function or self._resolve(target)
+                data = call.args
+                if call.dependencies is None and type(data) is bytes and data[0] == PICKLE_MARK:
+                    args = loads(data)
+                    result = (
+                        function(*args) if type(args) is tuple else function(*args[0], **args[1])
+                    )
+                else:
+                    args, kwargs = load_arguments(self._core, data, call.dependencies)
+                    result = function(*args, **kwargs)
+                    del kwargs
+                del args  # their pins may be what stands between the result and the store
+                if target.spec.num_returns < 0:
+                    self._stream(invocation, result)
+            finally:
+                self.interruptible = None
+            if invocation.cancelled:
+                replies.cancelled(invocation)
+            else:
+                replies.succeed(invocation, result)
+        except SystemExit:
+            raise
+        except BaseException as error:
+            if invocation.cancelled:
+                replies.cancelled(invocation)
+            else:
+                replies.fail(invocation, error)
+
+    def _stream(self, invocation: Invocation, items: Iterable[Any]) -> None:
+        ready = partial(may_yield, invocation)
+        try:
+            for item in items:
+                self._replies.send_item(invocation, item)
+                del item
+                if not ready():
+                    self._core.block(ready, None)
+                if invocation.cancelled or invocation.link.closed:
+                    return
+        finally:
+            if close := getattr(items, "close", None):
+                close()

@@ -1,0 +1,84 @@
+"""A worker's life, from just after the fork."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import socket
+import sys
+import traceback
+from functools import partial
+from typing import Any, NoReturn
+
+from shoal.model.specs import Scope
+from shoal.wire.credentials import Credentials
+from shoal.wire.messages.processes import Notice, WorkerReady, WorkerSetup
+from shoal.wire.routing import routes
+from shoal.worker.core import Core, listen
+from shoal.worker.execution.actor_runner import ActorRunner
+from shoal.worker.execution.inbox import Inbox
+from shoal.worker.execution.replies import Replies
+from shoal.worker.execution.task_runner import TaskRunner
+from shoal.worker.session import session
+
+
+def run_worker(
+    setup: WorkerSetup, credentials: Credentials, agent_fd: int, claim_fd: int, arena_fd: int
+) -> NoReturn:
+    status = 0
+    try:
+        _enter_environment(setup)
+        _serve(setup, credentials, agent_fd, claim_fd, arena_fd)
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else int(request.code is not None)
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    try:
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status & 0xFF)
+
+
+def _enter_environment(setup: WorkerSetup) -> None:
+    os.environ.update(setup.env_vars)
+    sys.path[:] = dict.fromkeys([*setup.sys_path, *sys.path])
+    sys.path_importer_cache.clear()  # the template's may be older than the job's files
+    try:
+        os.chdir(setup.cwd)
+    except OSError:  # the driver's folder need not exist on this node
+        pass
+    # Line by line, so that a task's output shows while it runs.
+    sys.stdout = sys.__stdout__ = _text_stream(1)  # type: ignore[misc]
+    sys.stderr = sys.__stderr__ = _text_stream(2)  # type: ignore[misc]
+    if numpy_random := sys.modules.get("numpy.random"):  # `random` reseeds itself after a fork
+        numpy_random.seed()
+
+
+def _text_stream(fd: int) -> Any:
+    return open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False)
+
+
+def _serve(
+    setup: WorkerSetup, credentials: Credentials, agent_fd: int, claim_fd: int, arena_fd: int
+) -> None:
+    process_id, listeners = listen(setup.membership.node.id)
+    agent, arena = socket.socket(fileno=agent_fd), partial(int, arena_fd)
+    core = Core(process_id, listeners, agent, credentials, setup.membership, setup.job, arena)
+    core.execution.is_worker, core.execution.gpu_ids = True, setup.gpu_ids
+    session.backend, session.scope = core, Scope()
+    inbox = core.execution.inbox = Inbox(core.owner.tasks)
+    replies = Replies(core, inbox)
+    tasks = TaskRunner(core, inbox, replies, claim_fd)
+    core.owner.routes.update(routes(inbox, replies, tasks))
+    core.owner.routes[Notice] = lambda _, notice: print(f"shoal: {notice.text}", file=sys.stderr)
+    core.owner.on_link_closed += [inbox.on_closed, replies.on_closed]
+    core.agent.send(WorkerReady(process_id))
+    core.loop.flush()
+    core.turns.start()
+    if (order := tasks.run()) is not None:
+        actor = ActorRunner(core, inbox, replies, order)
+        core.owner.routes.update(routes(actor))
+        actor.run()

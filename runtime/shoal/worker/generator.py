@@ -1,0 +1,124 @@
+"""What a generator task returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+
+from shoal.model.values import Failed
+from shoal.worker.object_ref import ObjectRef, load_ref
+from shoal.worker.ownership.records import Entry
+
+if TYPE_CHECKING:
+    from shoal.worker.core import Core
+    from shoal.worker.ownership.streams import Stream
+
+T = TypeVar("T")
+_NOT_READY = Entry(b"")
+
+
+class ObjectRefGenerator(Generic[T]):
+    """Yields a reference for each value as it is made. An error is the last one's value."""
+
+    def __init__(self, stream: Stream, core: Core) -> None:
+        self._stream = stream
+        self._core = core
+        self._objects = core.objects
+        self._completed: ObjectRef[None] = ObjectRef(stream.completion, core.objects)
+        self._error_given = False
+
+    def __del__(self) -> None:
+        core = self._core
+        core.loop.call_from_thread(partial(core.owner.tasks.abandon, self._stream))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "An ObjectRefGenerator cannot be passed to another process. Pass the references "
+            "that it yields."
+        )
+
+    @property
+    def _entry(self) -> Entry:
+        """What `wait` looks at."""
+        stream = self._stream
+        if stream.items:
+            return stream.items[0]
+        return stream.completion if stream.task is None else _NOT_READY
+
+    def completed(self) -> ObjectRef[None]:
+        """Ready when the task has ended, and holds its error if it failed."""
+        return self._completed
+
+    def next_ready(self) -> bool:
+        with self._core.turns.lock:
+            return self._stream.is_ready() and not self.is_finished()
+
+    def is_finished(self) -> bool:
+        stream = self._stream
+        return stream.task is None and not stream.items and not self._error_due()
+
+    def _error_due(self) -> bool:
+        return type(self._stream.completion.value) is Failed and not self._error_given
+
+    def _take(self) -> ObjectRef[T] | None:
+        with self._core.turns.lock:
+            stream = self._stream
+            if stream.items:
+                ref: ObjectRef[T] = ObjectRef(stream.take(), self._objects)
+                if self._core.loop.dirty:
+                    self._core.turns.tend()
+                return ref
+            if stream.task is None and self._error_due():
+                self._error_given = True
+                return self._completed  # type: ignore[return-value]
+            return None
+
+    def __iter__(self) -> ObjectRefGenerator[T]:
+        return self
+
+    def __next__(self) -> ObjectRef[T]:
+        while (ref := self._take()) is None:
+            if self.is_finished():
+                raise StopIteration
+            self._core.block(self._stream.is_ready, None)
+        return ref
+
+    def __aiter__(self) -> ObjectRefGenerator[T]:
+        return self
+
+    async def __anext__(self) -> ObjectRef[T]:
+        import asyncio
+
+        from shoal.worker.futures import call_on_loop
+
+        while (ref := self._take()) is None:
+            if self.is_finished():
+                raise StopAsyncIteration
+            arrived, core = asyncio.Event(), self._core
+            wake = partial(call_on_loop, asyncio.get_running_loop(), arrived.set)
+            with core.turns.lock:
+                core.check_running()
+                if self._stream.is_ready():
+                    continue
+                self._stream.watchers.append(wake)
+                core.awaited[arrived] = lambda _load, wake=wake: wake()  # type: ignore[misc]
+                core.turns.attend()
+            try:
+                await arrived.wait()
+            finally:
+                core.awaited.pop(arrived, None)
+        return ref
+
+
+class DynamicObjectRefGenerator:
+    """The value of a task with `num_returns="dynamic"`."""
+
+    def __init__(self, ids: list[bytes]) -> None:
+        self._refs = [load_ref(object_id, None) for object_id in ids]
+
+    def __iter__(self) -> Iterator[ObjectRef[Any]]:
+        return iter(self._refs)
+
+    def __len__(self) -> int:
+        return len(self._refs)

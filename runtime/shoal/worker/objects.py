@@ -1,0 +1,330 @@
+"""`put`, `get` and `wait` in a driver or a worker, and the ObjectRefs that they deal in."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import compress, count, islice
+from operator import attrgetter
+from pickle import dumps, loads
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from shoal.model import ids
+from shoal.model.errors import GetTimeoutError, RayError, RaySystemError
+from shoal.model.ids import ObjectId
+from shoal.model.values import Failed, Inline, Stored, Value
+from shoal.store.client import Block
+from shoal.store.outcomes import Failure
+from shoal.worker.object_ref import ObjectRef
+from shoal.worker.ownership.owner import store_error
+from shoal.worker.ownership.records import BORROWED, Entry
+from shoal.worker.remote_errors import unpack_error
+from shoal.worker.retrieval import Prefetcher, Retrieval
+from shoal.worker.serialization import (
+    CARRIED_BYTES,
+    PICKLE_MARK,
+    PLAIN_TYPES,
+    Serialized,
+    deserialize,
+    serialize,
+)
+
+if TYPE_CHECKING:
+    from shoal.worker.core import Core
+
+_SWEEP_S = 0.005
+_entry_of = attrgetter("_entry")
+_value_of = attrgetter("_entry.value")
+_objects_of = attrgetter("_objects")
+
+
+class Objects:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._lock = core.turns.lock
+        self._owner = core.owner
+        self._references = core.owner.references
+        self._inline_bytes = core.membership.settings.max_direct_call_object_size
+        self._prefetcher = Prefetcher(core.owner, core.store)
+        self._dropped: deque[Entry] = deque()
+        self._sweep_due = False
+        self.pinned: dict[ObjectId, ObjectRef[Any]] = {}
+
+    # Garbage. Finalizers run anywhere, so they only leave word here.
+
+    def drop(self, entry: Entry) -> None:
+        self._dropped.append(entry)
+        if not self._sweep_due:
+            self.sweep_soon()
+
+    def sweep_soon(self) -> None:
+        if not self._sweep_due:
+            self._sweep_due = True
+            loop = self._core.loop
+            loop.call_from_thread(partial(loop.call_later, _SWEEP_S, self._sweep_on_time))
+
+    def _sweep_on_time(self) -> None:
+        self._sweep_due = False
+        self.sweep()
+
+    def sweep(self) -> None:
+        """With the lock. Frees go out ahead of whatever is sent next."""
+        if dropped := self._dropped:
+            self._references.release([dropped.popleft() for _ in range(len(dropped))])
+            self._core.loop.flush()
+        self._core.store.flush_garbage()
+
+    # References
+
+    def check_own(self, refs: list[Any]) -> None:
+        if refs and set(map(_objects_of, refs)) != {self}:
+            raise ValueError(
+                "This ObjectRef was made before shoal.shutdown(), or by another connection, and "
+                "its object is gone."
+            )
+
+    def export_ref(self, ref: ObjectRef[Any], in_band: bool) -> Any:
+        if not self._core.turns.running:
+            raise ValueError(f"{ref} was made before shoal.shutdown(), and its object is gone.")
+        entry = ref._entry
+        entry.ref = weakref.ref(ref)
+        if not in_band:
+            self.pinned[entry.id] = ref
+        value = entry.value
+        if type(value) is Stored:
+            return value.key, value.size_bytes, value.nodes, value.refs
+        return value if type(value) is bytes else None
+
+    def import_ref(self, object_id: ObjectId, hint: Any) -> ObjectRef[Any]:
+        references = self._references
+        with self._lock:
+            entry = references.entries.get(object_id)
+            if entry is not None and entry.ref and (ref := entry.ref()) is not None:
+                return ref  # type: ignore[no-any-return]
+            if entry is None and type(hint) is bytes and len(hint) <= CARRIED_BYTES:
+                entry = references.carry(object_id, hint)
+            else:
+                (entry,) = references.acquire([object_id])
+                if hint is not None and entry.value is None and entry.kind == BORROWED:
+                    references.resolve(entry, hint if type(hint) is bytes else Stored(*hint))
+                self._core.turns.tend(urgent=False)
+            ref = ObjectRef(entry, self)
+            entry.ref = weakref.ref(ref)
+            return ref
+
+    # Writing
+
+    def put(self, value: object) -> ObjectRef[Any]:
+        if type(value) in PLAIN_TYPES and not isinstance(value, (bytes, str)):
+            data = dumps(value, 5)
+            if len(data) <= self._inline_bytes:
+                with self._lock:
+                    return ObjectRef(self._owner.put(self._owner.new_id(), data), self)
+        return self.put_serialized(serialize(value), self._inline_bytes)
+
+    def put_serialized(self, serialized: Serialized, inline_bytes: int) -> ObjectRef[Any]:
+        object_id = self._core.new_id()
+        value = self.to_value(serialized, ids.store_key(object_id, 0), inline_bytes)
+        with self._lock:
+            ref: ObjectRef[Any] = ObjectRef(self._owner.put(object_id, value), self)
+            if type(value) is Stored:
+                self._core.turns.tend()
+            return ref
+
+    def to_value(self, serialized: Serialized, key: bytes, inline_bytes: int) -> Value:
+        """Writes it to the store under `key`, if it is large."""
+        refs = serialized.ref_ids() if serialized.refs else []
+        if serialized.size_bytes <= inline_bytes:
+            return Inline(serialized.to_bytes(), refs) if refs else serialized.to_bytes()
+        core, answers = self._core, list[Block | Failure]()
+        try:
+            with self._lock:
+                self.sweep()
+                core.store.create(key, serialized.size_bytes, answers.append)
+            core.wait(answers.__len__)
+            if isinstance(block := answers[0], Failure):
+                raise store_error(block.miss.name, block.detail)
+            block.write(serialized.parts)
+        except BaseException:
+            with self._lock:
+                core.store.abort(key)
+                core.turns.tend()
+            raise
+        with self._lock:
+            core.store.seal(block)
+        return Stored(key, serialized.size_bytes, [self._owner.node_id], refs)
+
+    def free(self, refs: list[ObjectRef[Any]]) -> None:
+        self.check_own(refs)
+        with self._lock:
+            for ref in refs:
+                self._owner.free(ref._entry)
+            self._core.turns.tend()
+
+    # Reading
+
+    def load(self, value: Value, view: memoryview | None = None) -> Any:
+        """The caller must be keeping the value's own object alive."""
+        if type(value) is bytes:
+            return _deserialize(value)
+        assert not isinstance(value, bytes)
+        held: list[Entry] = []
+        try:
+            if value.refs:
+                with self._lock:  # one `Borrow` for them all
+                    held = self._references.acquire(value.refs)
+            if isinstance(value, Failed):
+                raise unpack_error(value)
+            return _deserialize(value.data if isinstance(value, Inline) else view)
+        finally:
+            for entry in held:
+                self.drop(entry)
+
+    def get_one(self, ref: ObjectRef[Any], timeout_s: float | None) -> Any:
+        entry = ref._entry
+        if ref._objects is self:
+            if entry.value is None and entry.task is not None and timeout_s is None:
+                self._core.block(lambda: entry.value is not None, None)
+            value = entry.value
+            if type(value) is bytes and value[0] == PICKLE_MARK:
+                try:
+                    return loads(value)
+                except Exception as error:
+                    raise _unreadable(error) from error
+        return self.get([ref], timeout_s)[0]
+
+    def get(self, refs: list[ObjectRef[Any]], timeout_s: float | None) -> list[Any]:
+        self.check_own(refs)
+        deadline = None if timeout_s is None else monotonic() + timeout_s
+        entries: list[Entry] = list(map(_entry_of, refs))
+        self._wait_for_small_values(entries, timeout_s)
+        values = [entry.value for entry in entries]
+        if set(map(type, values)) <= {bytes}:
+            return list(map(_deserialize, values))  # type: ignore[arg-type]
+        with self._lock:
+            self.sweep()
+            retrieval = Retrieval(self._owner, self._core.store, entries)
+        try:
+            if not retrieval.is_done():
+                left_s = None if deadline is None else max(deadline - monotonic(), 0.0)
+                # Values that are on this node already are not subject to the timeout.
+                if not self._core.block(retrieval.is_done, left_s):
+                    if not all(map(self._is_on_this_node, entries)):
+                        late = retrieval.results.count(None)
+                        raise GetTimeoutError(
+                            f"Get timed out: {late} of {len(refs)} objects were not ready after "
+                            f"{timeout_s} s. shoal.explain(ref) says what one is waiting for."
+                        )
+                    self._core.wait(retrieval.is_done)
+        finally:
+            with self._lock:
+                retrieval.close()
+        return self._load_all(retrieval)
+
+    def _is_on_this_node(self, entry: Entry) -> bool:
+        value = entry.value
+        return self._owner.node_id in value.nodes if type(value) is Stored else value is not None
+
+    def _load_all(self, retrieval: Retrieval) -> list[Any]:
+        results, retrieval.results = retrieval.results, []
+        if retrieval.error is not None:
+            del results  # a traceback would keep their pins
+            self.load(retrieval.error)
+        return [self.load(*result) for result in results]  # type: ignore[misc]
+
+    def _wait_for_small_values(self, entries: list[Entry], timeout_s: float | None) -> None:
+        """The call path: own tasks with plain results need no watcher each.
+
+        Returns at the first sign of anything else.
+        """
+        references, position, failures = self._references, 0, -1
+
+        def settled() -> bool:
+            nonlocal position, failures
+            while position < len(entries) and type(entries[position].value) is bytes:
+                position += 1
+            if position == len(entries):
+                return True
+            if entries[position].value is not None or entries[position].task is None:
+                return True
+            if failures != references.failures:
+                if failures >= 0 or any(type(entry.value) is Failed for entry in entries):
+                    return True
+                failures = references.failures
+            return False
+
+        if not settled():
+            self._core.block(settled, timeout_s)
+
+    def when_ready(
+        self, ref: ObjectRef[Any], callback: Callable[[Callable[[], Any]], object]
+    ) -> Callable[[], None]:
+        core = self._core
+
+        def on_done(retrieval: Retrieval) -> None:
+            core.awaited.pop(ref_and_callback, None)
+            callback(lambda: ref and self._load_all(retrieval)[0])
+
+        def cancel() -> None:
+            with self._lock:
+                core.awaited.pop(ref_and_callback, None)
+                retrieval.close()
+
+        ref_and_callback = ref, callback
+        with self._lock:
+            core.check_running()
+            core.awaited[ref_and_callback] = callback
+            retrieval = Retrieval(self._owner, core.store, [ref._entry], on_done)
+            core.turns.attend()
+        return cancel
+
+    def wait(
+        self, waitables: list[Any], wanted: int, timeout_s: float | None, fetch_local: bool
+    ) -> list[int]:
+        references, is_local = self._references, self._prefetcher.is_local
+        found: list[int] = []
+        look_again_at = 0
+
+        def enough() -> bool:
+            nonlocal found, look_again_at
+            if references.resolutions < look_again_at:
+                return False
+            # Iterators keep the scan in C: this runs once for each reference in a `wait` loop.
+            positions: Any = compress(count(), map(_value_of, waitables))
+            if fetch_local:
+                positions = (each for each in positions if is_local(waitables[each]._entry))
+            found = list(islice(positions, wanted))
+            if len(found) == wanted:
+                return True
+            # Each resolution readies at most one, but a stored value must be fetched at once.
+            stored = fetch_local and (self._owner.copies.stored or references.borrowed)
+            look_again_at = references.resolutions + (1 if stored else wanted - len(found))
+            return False
+
+        with self._lock:
+            if enough():
+                return found
+            self.check_own(waitables)
+            if references.borrowed:
+                for waitable in waitables:
+                    references.want(waitable._entry)
+        if not self._core.block(enough, timeout_s):
+            with self._lock:
+                look_again_at = 0
+                enough()
+                self._core.turns.tend()
+        return found
+
+
+def _deserialize(data: Any) -> Any:
+    try:
+        return deserialize(data)
+    except Exception as error:
+        raise _unreadable(error) from error
+
+
+def _unreadable(error: Exception) -> RayError:
+    return RaySystemError(f"A value cannot be unpickled in this process: {error!r}")

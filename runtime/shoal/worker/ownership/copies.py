@@ -1,0 +1,109 @@
+"""Which nodes store each owned object, and what to do when one no longer does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from shoal.model.ids import NodeId, ObjectId, object_of_key, task_of
+from shoal.model.values import Stored
+from shoal.wire.host import Host, Link
+from shoal.wire.messages.references import Dropped, Free, Located, Moved, MoveNoted, Promote
+from shoal.wire.peers import Peers
+from shoal.wire.routing import handles
+from shoal.worker.ownership.records import Entry
+
+
+class Copies:
+    def __init__(
+        self,
+        host: Host,
+        peers: Peers,
+        is_running: Callable[[ObjectId], bool],
+        on_lost: Callable[[Entry, str], None],
+    ) -> None:
+        self.stored: dict[bytes, Entry] = {}  # by store key
+        self._host = host
+        self._peers = peers
+        self._is_running = is_running
+        self._on_lost = on_lost
+        # A node can report a result before the worker's own reply arrives: task -> key -> nodes.
+        self._early: dict[ObjectId, dict[bytes, list[NodeId]]] = {}
+        self._frees: dict[NodeId, list[bytes]] = {}
+
+    def track(self, entry: Entry, value: Stored) -> Stored:
+        """Returns the value with every copy that is known by now."""
+        self.stored[value.key] = entry
+        if early := self._early.get(task_of(entry.id), {}).pop(value.key, None):
+            others = [each for each in early if each not in self._peers.dead_nodes]
+            return _at(value, list(dict.fromkeys([*value.nodes, *others])))
+        return value
+
+    def discard(self, value: Stored) -> None:
+        self.stored.pop(value.key, None)
+        self._free(value.key, value.nodes)
+
+    def on_attempt_ended(self, task_id: ObjectId) -> None:
+        for key, nodes in self._early.pop(task_id, {}).items():
+            self._free(key, nodes)
+
+    def _free(self, key: bytes, nodes: Iterable[NodeId]) -> None:
+        if not self._frees:
+            self._host.call_soon(self._send_frees)
+        for node_id in nodes:
+            self._frees.setdefault(node_id, []).append(key)
+
+    def _send_frees(self) -> None:
+        frees, self._frees = self._frees, {}
+        for node_id, keys in frees.items():
+            if node_id not in self._peers.dead_nodes:
+                self._peers.link(node_id).send(Free(keys))
+
+    def add(self, key: bytes, node_id: NodeId) -> None:
+        if (entry := self.stored.get(key)) is not None:
+            value = entry.value
+            assert isinstance(value, Stored)
+            if node_id not in value.nodes:
+                entry.value = _at(value, [*value.nodes, node_id])
+        elif self._is_running(task_id := task_of(object_of_key(key))):
+            self._early.setdefault(task_id, {}).setdefault(key, []).append(node_id)
+        else:
+            self._free(key, [node_id])
+
+    def remove(self, key: bytes, nodes: list[NodeId], reason: str) -> None:
+        if (entry := self.stored.get(key)) is None:
+            return
+        value = entry.value
+        assert isinstance(value, Stored)
+        if left := [node_id for node_id in value.nodes if node_id not in nodes]:
+            entry.value = _at(value, left)
+            if left[0] != value.nodes[0]:
+                self._peers.link(left[0]).send(Promote(key))
+        else:
+            self.discard(value)
+            entry.value = None
+            self._on_lost(entry, reason)
+
+    def on_node_died(self, node_id: NodeId) -> None:
+        reason = self._peers.dead_nodes[node_id]
+        for key in list(self.stored):
+            self.remove(key, [node_id], reason)
+
+    @handles(Located)
+    def on_located(self, link: Link, message: Located) -> None:
+        self.add(message.key, link.peer)
+
+    @handles(Dropped)
+    def on_dropped(self, link: Link, message: Dropped) -> None:
+        self.remove(message.key, [link.peer], f"node {link.peer.hex()} lost its copy")
+
+    @handles(Moved)
+    def on_moved(self, link: Link, message: Moved) -> None:
+        if message.node_id not in self._peers.dead_nodes:
+            for key in message.keys:
+                self.add(key, message.node_id)
+        link.send(MoveNoted(message.keys))
+
+
+def _at(value: Stored, nodes: list[NodeId]) -> Stored:
+    """Values are shared with unsent messages and running fetches, so they are never changed."""
+    return Stored(value.key, value.size_bytes, nodes, value.refs)

@@ -1,0 +1,110 @@
+"""Finished tasks, kept so that their stored results can be rebuilt.
+
+A kept task holds its arguments in one of three ways. Of one that another task stored, only the
+recipe is kept and the value may go. An actor handle is not held at all, so that lineage keeps no
+actor alive. Anything else (a `put`, a small value, a borrowed object) could not be had again, and
+stays alive.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from functools import partial
+
+from shoal.model.ids import ObjectId, is_actor_id
+from shoal.model.settings import Settings
+from shoal.model.values import Inline
+from shoal.wire.host import Host
+from shoal.worker.ownership.records import OWNED, Entry, Kept, Task
+from shoal.worker.ownership.references import References
+
+_TASK_OVERHEAD_BYTES = 600
+
+EVICTED = "LINEAGE_EVICTED: its task was forgotten, to stay within max_lineage_bytes"
+DISABLED = "LINEAGE_DISABLED: lineage_pinning_enabled is off"
+NO_RETRIES = "MAX_ATTEMPTS_EXCEEDED: its task has no retry left (max_retries, max_task_retries)"
+CANCELLED = "TASK_CANCELLED: its task was cancelled"
+WAS_PUT = "PUT: it was made by `put`, and only a task's result can be rebuilt"
+
+
+class Lineage:
+    def __init__(self, host: Host, settings: Settings, references: References) -> None:
+        self.size_bytes = 0
+        self.tasks: OrderedDict[ObjectId, Task] = OrderedDict()
+        self._host = host
+        self._settings = settings
+        self._references = references
+
+    def keep(self, task: Task) -> None:
+        """Call for a task that has ended, while it still holds its arguments."""
+        if not task.outputs:
+            _strip(task, "")
+        elif not self._settings.lineage_pinning_enabled:
+            _strip(task, DISABLED)
+        elif task.cancelled or not task.retries_left:
+            _strip(task, CANCELLED if task.cancelled else NO_RETRIES)
+        else:
+            self._hold_arguments(task)
+            while self.size_bytes > self._settings.max_lineage_bytes:
+                oldest = next(iter(self.tasks.values()))
+                self._let_go(oldest)
+                _strip(oldest, EVICTED)
+
+    def _hold_arguments(self, task: Task) -> None:
+        holds = task.holds or []
+        kept = Kept([each.id for each in holds], [], [], _TASK_OVERHEAD_BYTES + _size(task.args))
+        for entry in holds:
+            if entry.kind == OWNED and entry.task is not None:
+                entry.lineage_count += 1
+                kept.recipes.append(entry)
+            elif not is_actor_id(entry.id):
+                entry.count += 1
+                kept.values.append(entry)
+                kept.size_bytes += _size(entry.value)
+        task.lineage = kept
+        self.tasks[task.id] = task
+        self.size_bytes += kept.size_bytes
+
+    def reopen(self, task: Task) -> None:
+        """The task is going to run again, and holds its arguments as an unfinished one does."""
+        assert task.lineage is not None
+        task.holds = self._references.acquire(task.lineage.needs)
+        self._let_go(task)
+
+    def detach(self, entry: Entry) -> None:
+        """The entry will never need its task again."""
+        task, entry.task = entry.task, None
+        if task is not None:
+            task.outputs -= 1
+            if not task.outputs and task.lineage is not None:
+                self._let_go(task)
+                _strip(task, "")
+
+    def forget_if_unused(self, entry: Entry) -> None:
+        table = self._references.entries
+        if not entry.count and not entry.lineage_count and table.get(entry.id) is entry:
+            del table[entry.id]
+            self.detach(entry)
+
+    def _let_go(self, task: Task) -> None:
+        kept, task.lineage = task.lineage, None
+        assert kept is not None
+        del self.tasks[task.id]
+        self.size_bytes -= kept.size_bytes
+        for entry in kept.recipes:
+            entry.lineage_count -= 1
+            # Later and not by recursion: a chain may be a million tasks long.
+            self._host.call_soon(partial(self.forget_if_unused, entry))
+        self._references.release(kept.values)
+
+
+def _strip(task: Task, unrecoverable: str) -> None:
+    task.unrecoverable = unrecoverable
+    task.args = b""
+    task.dependencies = None
+
+
+def _size(value: object) -> int:
+    if isinstance(value, Inline):
+        return len(value.data)
+    return len(value) if isinstance(value, bytes) else 0

@@ -1,0 +1,180 @@
+"""Wires the parts of an owner together, and hands them their events."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from shoal.model import errors, ids
+from shoal.model.ids import ObjectId, ProcessId
+from shoal.model.specs import JobSpec
+from shoal.model.values import Stored, Value
+from shoal.wire.head_client import HeadClient
+from shoal.wire.host import Host, Link
+from shoal.wire.messages.processes import HeadChanged, Membership, NodeGone
+from shoal.wire.messages.references import CancelOwned, FreeOwned
+from shoal.wire.peers import Peers
+from shoal.wire.routing import deliver, handles, routes
+from shoal.worker.ownership.actor_calls import ActorCalls
+from shoal.worker.ownership.actor_creation import ActorCreation
+from shoal.worker.ownership.copies import Copies
+from shoal.worker.ownership.group_watch import GroupWatch
+from shoal.worker.ownership.leasing import Leasing
+from shoal.worker.ownership.lineage import Lineage
+from shoal.worker.ownership.records import BORROWED, OWNED, SENT, Entry, Task
+from shoal.worker.ownership.references import References
+from shoal.worker.ownership.streams import Stream
+from shoal.worker.ownership.tasks import Tasks
+
+_FETCH_ERRORS: dict[str, type[errors.RayError]] = {
+    "TIMED_OUT": errors.ObjectFetchTimedOutError,
+    "NO_MEMORY": errors.ObjectStoreFullError,
+    "NO_DISK": errors.OutOfDiskError,
+}
+
+
+def store_error(miss: str, detail: str) -> errors.RayError:
+    return _FETCH_ERRORS.get(miss, errors.ObjectLostError)(detail)
+
+
+class Owner:
+    def __init__(self, own_id: ProcessId, host: Host, membership: Membership, job: JobSpec) -> None:
+        settings = membership.settings
+        self.id = own_id
+        self.node_id = ids.node_of(own_id)
+        self.peers = peers = Peers(host, self)
+        self.head = head = HeadClient(host, membership.head_address)
+        self.references = references = References(own_id, host, peers, self)
+        self.copies = Copies(host, peers, self._is_running, self._on_lost)
+        self.lineage = Lineage(host, settings, references)
+        self.tasks = tasks = Tasks(host, settings, references, self.copies, self.lineage)
+        self.groups = GroupWatch(host, head)
+        self.leasing = Leasing(
+            host, settings, job, self.node_id, peers, tasks, self.groups, self.on_miss
+        )
+        self.actors = ActorCalls(host, peers, head, references, tasks)
+        self.creation = ActorCreation(job, head, references, self.actors)
+        self.routes = routes(self, references, self.copies, tasks, self.leasing, self.actors)
+        self.on_link_closed: list[Callable[[Link, str], object]] = []
+        head.routes.update(routes(self.groups, self.actors))
+        self._host = host
+        self._pack_id = ids.object_id_format(own_id).pack
+        self._last_number = 0
+
+    def new_id(self, index: int = 0) -> ObjectId:
+        self._last_number += 1
+        return self._pack_id(self._last_number, index, self.id)
+
+    def submit(self, task: Task) -> tuple[list[Entry], bool]:
+        """Returns an entry for each result, or a generator's one, and what `Route.add` does."""
+        count = task.callee.spec.num_returns
+        task.outputs = count if count >= 0 else 1
+        entries = [Entry(ids.result_id(task.id, index), task) for index in range(task.outputs)]
+        self.references.entries.update((entry.id, entry) for entry in entries)
+        if count < 0:
+            task.stream = Stream(entries[0], task)
+        return entries, self.tasks.start(task)
+
+    def put(self, object_id: ObjectId, value: Value) -> Entry:
+        entry = self.references.entries[object_id] = Entry(object_id, None, value)
+        if not isinstance(value, bytes) and value.refs:
+            entry.contained = self.references.acquire(value.refs)
+        if type(value) is Stored:
+            self.copies.track(entry, value)
+        return entry
+
+    def cancel(self, entry: Entry, force: bool, recursive: bool) -> None:
+        if entry.kind == OWNED:
+            self.tasks.cancel(ids.task_of(entry.id), force, recursive)
+        elif entry.kind == BORROWED:
+            self.peers.link(ids.owner_of(entry.id)).send(CancelOwned(entry.id, force, recursive))
+
+    def free(self, entry: Entry) -> None:
+        """Drop a stored value while references to it remain."""
+        if entry.kind == BORROWED:
+            self.peers.link(ids.owner_of(entry.id)).send(FreeOwned(entry.id))
+        elif entry.kind == OWNED and entry.value is None:
+            self.references.watch(entry, partial(self.free, entry))
+        elif entry.kind == OWNED and entry.count:
+            if type(entry.value) is Stored:
+                self.copies.discard(entry.value)
+            text = f"Object {entry.id.hex()} was freed by a call to `free`."
+            entry.freed = True
+            error = errors.ObjectFreedError(text, entry.id.hex())
+            self.references.resolve(entry, errors.as_value(error))
+
+    def on_miss(
+        self, object_id: ObjectId, value: Stored, miss: str, detail: str
+    ) -> errors.RayError | None:
+        entry = self.references.entries.get(object_id)
+        if miss != "LOST" or entry is None:
+            return store_error(miss, detail)
+        self.references.report_missed(entry, value)
+        return None
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether anything would be lost if this process ended now."""
+        return bool(self.references.lent or self.tasks.pending or self.creation.holds) or any(
+            entry.kind == OWNED and ids.is_actor_id(entry.id)
+            for entry in self.references.entries.values()
+        )
+
+    # Lifecycle
+
+    def on_unreferenced(self, entry: Entry) -> None:
+        if type(entry.value) is Stored:
+            self.copies.discard(entry.value)
+        elif ids.is_actor_id(entry.id) and not entry.freed:
+            self.creation.on_last_handle(entry.id)
+        entry.value, entry.watchers, entry.freed = None, None, False
+        self.lineage.forget_if_unused(entry)
+
+    def on_revived(self, entry: Entry) -> None:
+        self._host.call_soon(partial(self.tasks.rebuild, entry, "it is needed again"))
+
+    def on_missed(self, entry: Entry, missed: Stored) -> None:
+        nodes = ", ".join(node_id.hex() for node_id in missed.nodes)
+        self.copies.remove(missed.key, missed.nodes, f"it is no longer on node {nodes}")
+
+    def _on_lost(self, entry: Entry, reason: str) -> None:
+        self.tasks.rebuild(entry, reason)
+
+    def _is_running(self, task_id: ObjectId) -> bool:
+        task = self.tasks.pending.get(task_id)
+        return task is not None and task.state == SENT
+
+    # Receiver
+
+    def on_messages(self, link: Link, messages: list[Any]) -> None:
+        if link in self.peers.known or self.peers.admit(link):
+            deliver(self.routes, link, messages)
+
+    def on_closed(self, link: Link, reason: str) -> None:
+        self.references.on_closed(link, reason)
+        self.peers.forget(link)
+        self.tasks.on_closed(link)
+        self.leasing.on_closed(link, reason)
+        self.actors.on_closed(link, reason)
+        for callback in self.on_link_closed:
+            callback(link, reason)
+
+    @handles(NodeGone)
+    def on_node_gone(self, _link: Link, message: NodeGone) -> None:
+        self.peers.on_node_died(message.node_id, message.reason)
+        self.copies.on_node_died(message.node_id)
+
+    @handles(HeadChanged)
+    def on_head_changed(self, _link: Link, _message: HeadChanged) -> None:
+        if self.head.link is not None:
+            self.head.link.close("the head has changed")
+
+    @handles(CancelOwned)
+    def on_cancel_owned(self, _link: Link, message: CancelOwned) -> None:
+        self.tasks.cancel(ids.task_of(message.id), message.force, message.recursive)
+
+    @handles(FreeOwned)
+    def on_free_owned(self, _link: Link, message: FreeOwned) -> None:
+        if (entry := self.references.entries.get(message.id)) is not None:
+            self.free(entry)

@@ -1,0 +1,90 @@
+"""Exceptions on their way from the code that raised them to the code that calls `get`."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import traceback
+from typing import Any
+
+from shoal.model.errors import (
+    RayError,
+    RayTaskError,
+    UnserializableException,
+    exception_state,
+    rebuild_exception,
+)
+from shoal.model.values import Failed
+from shoal.worker.serialization import Serialized, deserialize, serialize
+
+_OWN_FRAMES = os.path.join(os.path.dirname(__file__), "execution")
+
+
+def describe(error: BaseException, name: str, ip: str) -> str:
+    """A traceback that starts at the user's code."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_OWN_FRAMES):
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames)
+    text = f"shoal::{name}() (pid={os.getpid()}, ip={ip})\n{''.join(lines).rstrip()}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def root_cause(error: BaseException) -> BaseException:
+    return (error.cause or error) if isinstance(error, RayTaskError) else error
+
+
+def pack_error(error: BaseException, name: str, text: str) -> tuple[Failed, Serialized]:
+    """The cause is pickled apart, so that the text arrives even where its class is unknown."""
+    cause = _serialize_cause(root_cause(error))
+    data = pickle.dumps((name, text, cause.to_bytes()), 5)
+    return Failed(data, cause.ref_ids(), from_task=True), cause
+
+
+class _Reduced:
+    def __init__(self, *reduction: Any) -> None:
+        self._reduction = reduction
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduction
+
+
+def _serialize_cause(cause: BaseException) -> Serialized:
+    try:
+        return serialize(cause)
+    except Exception:
+        pass
+    try:  # keep its type, and whatever of it can be pickled
+        args, state = exception_state(cause)
+        args = tuple(map(_or_repr, args))
+        state = {name: _or_repr(value) for name, value in state.items()}
+        return serialize(_Reduced(rebuild_exception, (type(cause), args, state)))
+    except Exception as problem:
+        return serialize(UnserializableException(f"{type(cause)} cannot be pickled: {problem}"))
+
+
+def _or_repr(value: object) -> object:
+    try:
+        serialize(value)
+    except Exception:
+        return repr(value)
+    return value
+
+
+def unpack_error(failed: Failed) -> RayError:
+    """A new exception each time, since raising one changes it."""
+    if failed.from_task:
+        name, text, data = pickle.loads(failed.data)
+        try:
+            cause = deserialize(data)
+        except Exception as problem:
+            cause = UnserializableException(f"The cause cannot be unpickled here: {problem!r}")
+        return RayTaskError(name, text, cause).as_instanceof_cause()
+    error: RayError = pickle.loads(failed.data)
+    if not failed.dependent:
+        return error
+    text = (
+        f"shoal::{failed.dependent}()\nOne or more of the input arguments for this task could not "
+        f"be computed:\n{type(error).__module__}.{type(error).__name__}: {error}"
+    )
+    return RayTaskError(failed.dependent, text, error).as_instanceof_cause()

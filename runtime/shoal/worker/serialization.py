@@ -1,0 +1,152 @@
+"""Python values as flat bytes.
+
+A value with no out-of-band buffer is its pickle. Otherwise it is
+
+    b"B" | number of buffers | pickle's size | each buffer's offset and size | pickle | buffers
+
+with every buffer on a 64-byte boundary, so that arrays can be read in place.
+"""
+
+from __future__ import annotations
+
+import pickle
+import struct
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from shoal.model.errors import RayTaskError, exception_state, rebuild_exception
+from shoal.model.settings import KIB
+
+if TYPE_CHECKING:
+    from shoal.worker.object_ref import ObjectRef
+
+# Plain pickle is safe for exactly these. It would take a class of `__main__` by name.
+PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes})
+PICKLE_MARK = 0x80
+
+_HEADER = struct.Struct("<cxxxIQ")
+_SPAN = struct.Struct("<QQ")
+_ALIGNMENT = 64
+# A reference to a value this small carries it, and is no longer counted.
+CARRIED_BYTES = KIB
+_HINT_BUDGET_BYTES = 128 * KIB
+
+custom_serializers: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
+
+
+class _ThreadState(threading.local):
+    collector: Serialized | None = None
+
+
+_state = _ThreadState()
+
+
+def collector() -> Serialized | None:
+    """The value that this thread is serializing, if any."""
+    return _state.collector
+
+
+class Serialized:
+    __slots__ = ("chunks", "write", "buffers", "refs", "parts", "size_bytes", "_hint_bytes")
+
+    def __init__(self) -> None:
+        self.chunks: list[Any] = []
+        self.write = self.chunks.append  # large bytes arrive here without a copy
+        self.buffers: list[pickle.PickleBuffer] = []
+        self.refs: list[ObjectRef[Any]] = []
+        self.parts: list[tuple[int, bytes | memoryview]] = []
+        self.size_bytes = 0
+        self._hint_bytes = 0
+
+    def add(self, ref: ObjectRef[Any], hint: Any) -> Any:
+        """Note a reference inside the value. Returns the hint that it is to carry."""
+        if type(hint) is not bytes:
+            self.refs.append(ref)
+        elif len(hint) > CARRIED_BYTES:
+            self.refs.append(ref)
+            self._hint_bytes += len(hint)
+            if self._hint_bytes > _HINT_BUDGET_BYTES:
+                return None
+        return hint
+
+    def lay_out(self) -> None:
+        views = [buffer.raw() for buffer in self.buffers]
+        start = offset = _HEADER.size + _SPAN.size * len(views) if views else 0
+        for chunk in self.chunks:
+            self.parts.append((offset, chunk))
+            offset += memoryview(chunk).nbytes
+        if views:
+            header = [_HEADER.pack(b"B", len(views), offset - start)]
+            for view in views:
+                offset += -offset % _ALIGNMENT
+                header.append(_SPAN.pack(offset, view.nbytes))
+                self.parts.append((offset, view))
+                offset += view.nbytes
+            self.parts.insert(0, (0, b"".join(header)))
+        self.size_bytes = offset
+
+    def to_bytes(self) -> bytes:
+        if not self.buffers:
+            return b"".join(self.chunks)
+        pieces: list[bytes | memoryview] = []
+        end = 0
+        for offset, part in self.parts:
+            pieces += bytes(offset - end), part
+            end = offset + len(part)
+        return b"".join(pieces)
+
+    def ref_ids(self) -> list[bytes]:
+        return [ref.binary() for ref in self.refs]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: Any) -> Any:
+        cls = type(obj)
+        if custom_serializers and (custom := custom_serializers.get(cls)) is not None:
+            return custom[1], (custom[0](obj),)
+        if isinstance(obj, BaseException) and _needs_rebuilding(cls):
+            return rebuild_exception, (cls, *exception_state(obj))
+        if cls.__name__ == "Tensor" and cls.__module__ == "torch":
+            from shoal.worker.tensors import reduce_tensor
+
+            return reduce_tensor(obj)
+        return super().reducer_override(obj)
+
+
+def _needs_rebuilding(cls: type[BaseException]) -> bool:
+    """Pickle calls an exception's class with its `args`, which a constructor need not accept."""
+    written_in_python = {
+        name for base in cls.__mro__ if base.__module__ != "builtins" for name in vars(base)
+    }
+    return (
+        not issubclass(cls, RayTaskError)
+        and not written_in_python.isdisjoint({"__init__", "__new__"})
+        and written_in_python.isdisjoint({"__reduce__", "__reduce_ex__", "__getstate__"})
+    )
+
+
+def serialize(value: object) -> Serialized:
+    """The result may share memory with `value`, so use it before that can change."""
+    serialized = Serialized()
+    outer, _state.collector = _state.collector, serialized
+    try:
+        _Pickler(serialized, 5, serialized.buffers.append).dump(value)
+    finally:
+        _state.collector = outer
+    serialized.lay_out()
+    return serialized
+
+
+def deserialize(data: bytes | memoryview) -> Any:
+    """Buffers are read-only views of `data`."""
+    if data[0] == PICKLE_MARK:
+        return pickle.loads(data)
+    view = memoryview(data)
+    _, count, pickle_bytes = _HEADER.unpack_from(view)
+    start = _HEADER.size + _SPAN.size * count
+    spans = _SPAN.iter_unpack(view[_HEADER.size : start])
+    buffers = [view[offset : offset + size] for offset, size in spans]
+    return pickle.loads(view[start : start + pickle_bytes], buffers=buffers)

@@ -1,0 +1,21 @@
+"""The connection that this process has to a cluster, if any."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False  # `typing` is slow to import, and this is loaded first of all
+
+if TYPE_CHECKING:
+    from shoal.model.specs import Scope
+    from shoal.worker.backend import Backend
+
+
+class Session:
+    __slots__ = ("backend", "scope")
+
+    def __init__(self) -> None:
+        self.backend: Backend | None = None
+        # A new object for each connection, so that what was bound to an old one is bound again.
+        self.scope: Scope | None = None
+
+
+session = Session()
