@@ -23,6 +23,7 @@ POD_LABELS = {
 }
 _SCHEDULER_PREFIXES = ("kueue.x-k8s.io/", "volcano.sh/", "kai.scheduler/", "yunikorn.apache.org/")
 _NO_SUBMITTER = "the operator submits the job itself, from no pod"
+_FEWER_SETTINGS = "kept, but Shoal has only some of Ray's settings, and ignores the others"
 _WHY_DROPPED = {
     "rayVersion": "the image decides the version",
     "submitterPodTemplate": _NO_SUBMITTER,
@@ -157,8 +158,7 @@ class Conversion:
                 del params[name]
                 self._dropped(f"{path}.rayStartParams.{name}", "Shoal needs no such option")
         if "system-config" in params:
-            del params["system-config"]
-            self._dropped(f"{path}.rayStartParams.system-config", "Shoal's settings differ")
+            self.notes.append(f"{path}.rayStartParams.system-config: {_FEWER_SETTINGS}")
         if not params:
             group.pop("rayStartParams", None)
         if "template" in group:
@@ -203,7 +203,7 @@ class Conversion:
             del container["lifecycle"]
         for _, variable in _mappings(container, "env"):
             if str(variable.get("name")).startswith("RAY_"):
-                self.notes.append(f"{path}.env[{variable['name']}]: kept, but Shoal ignores it")
+                self.notes.append(f"{path}.env[{variable['name']}]: {_FEWER_SETTINGS}")
         for index, mount in _mappings(container, "volumeMounts"):
             if mount.get("mountPath") == "/tmp/ray" and "temp-dir" not in params:
                 self.notes.append(

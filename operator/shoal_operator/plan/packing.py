@@ -86,7 +86,9 @@ class Supply:
 def matches(value: str | None, wanted: str) -> bool:
     if wanted.startswith("!"):
         return not matches(value, wanted[1:])
-    if wanted.lower().startswith("in(") and wanted.endswith(")"):
+    if wanted == "exists()":
+        return value is not None
+    if wanted.startswith("in(") and wanted.endswith(")"):
         return value in [each.strip() for each in wanted[3:-1].split(",")]
     return value == wanted
 

@@ -118,7 +118,9 @@ def resolve_node(group: GroupSpec, path: str) -> NodeSpec:
     grace_period_s, drain_s = _stop_times(pod, params.get("drain-timeout"), where + "drain-timeout")
     options = {param: resources[name] for param, name in _BUILT_IN.items() if name in resources}
     options["drain-timeout"] = drain_s
-    if "object-store-memory" in params:
+    if "object_store_memory" in resources:
+        options["object-store-memory"] = resources.pop("object_store_memory")
+    elif "object-store-memory" in params:
         size = parse_quantity(params["object-store-memory"], where + "object-store-memory")
         options["object-store-memory"] = size
     texts = {

@@ -46,6 +46,7 @@ def sizes(world, kubelets=False):
         ([need(6, CPU=1), need(2, CPU=1, GPU=1)], {"gpu": 1}),
         ([need(3, CPU=0.1, memory=2**29)], {"cpu": 2}),
         ([need(1, {"zone": "in(a, b)"}, CPU=1)], {"cpu": 1}),
+        ([need(1, {"zone": "!exists()"}, CPU=1)], {"gpu": 1}),
         ([need(1, {"zone": "!a"}, CPU=1)], {"gpu": 1}),
         ([need(1, {"zone": "b"}, CPU=1), need(1, GPU=3), need(1, unknown=1)], {}),
     ],
