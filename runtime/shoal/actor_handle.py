@@ -95,7 +95,7 @@ class ActorMethod:
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
-            f"An actor's method cannot be called directly. Use {self._method_name}.remote() instead."
+            f"An actor's method cannot be called directly. Use {self._method_name}.remote()."
         )
 
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -55,12 +55,9 @@ class Signature:
         ]
         signature = inspect.Signature(parameters)
         try:
+            signature.bind_partial(*args, **kwargs)  # a misspelt keyword, before what it leaves out
             signature.bind(*args, **kwargs)
-        except TypeError:
-            try:  # an unknown keyword is the likelier cause of a missing argument
-                signature.bind_partial(*args, **kwargs)
-            except TypeError as cause:
-                error = cause
+        except TypeError as error:
             raise TypeError(f"{self._name}(): {error}") from None
         if len(self._right_shapes) < _REMEMBERED_SHAPES:
             self._right_shapes.add(shape)

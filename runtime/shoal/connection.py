@@ -124,10 +124,11 @@ def _refuse_node_options(address: str, options: dict[str, Any]) -> None:
 def _attach_to_cluster(address: str, job: JobOptions) -> Driver:
     from shoal.launch.discovery import find_cluster
     from shoal.launch.registry import is_here
-    from shoal.wire.head_session import ask_head
-    from shoal.wire.messages.head import ClusterState, GetCluster
+    from shoal.wire.head_session import ask_head, check_python
+    from shoal.wire.messages.head import ClusterState, GetCluster, GetIdentity, Identity
 
     head, credentials = find_cluster(address)
+    check_python(ask_head(head, credentials, GetIdentity(), Identity))
     cluster: ClusterState = ask_head(head, credentials, GetCluster(), ClusterState)
     for row in sorted(cluster.nodes, key=lambda row: row.load.draining):
         if row.alive and is_here(row.info.id):

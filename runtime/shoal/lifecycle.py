@@ -41,7 +41,7 @@ _NO_EFFECT = frozenset(
     ]
 )
 
-_lock = _thread.RLock()  # type: ignore[attr-defined]
+_lock = _thread.RLock()
 _embedded: NodeProcess | None = None
 _context: Context | None = None
 

@@ -30,7 +30,7 @@ class RuntimeContext:
 
     @property
     def job_id(self) -> ids.JobID:
-        return ids.JobID.from_hex(self.get_job_id())
+        return ids.JobID(bytes.fromhex(self.get_job_id()))
 
     def get_job_id(self) -> str:
         return ids.job_name(connected().job.id)

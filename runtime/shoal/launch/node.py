@@ -23,7 +23,7 @@ from shoal.model.errors import AuthenticationError
 from shoal.model.settings import DEFAULT_HEAD_PORT, load_settings
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
-from shoal.wire.head_session import ask_head
+from shoal.wire.head_session import ask_head, check_python
 from shoal.wire.host import Address
 from shoal.wire.messages.head import GetIdentity, Identity
 
@@ -117,7 +117,7 @@ def _fork(serve: Callable[..., NoReturn], extra: socket.socket | None, sock: soc
         linux.close_fds_except(*(each.fileno() for each in inherited))
         serve(*inherited)
     except BaseException:
-        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        sys.excepthook(*sys.exc_info())
     finally:
         os._exit(1)
 
@@ -147,4 +147,5 @@ def _join(address: Address, credentials: Credentials, timeout_s: float) -> Ident
                 print(f"shoal: {(said := str(error))} Waiting for it.", file=sys.stderr)
             time.sleep(pause_s := min(2 * pause_s, 1.0))
         else:
+            check_python(identity)
             return identity

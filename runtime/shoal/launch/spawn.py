@@ -1,4 +1,4 @@
-"""Starting a node as a child process. It imports next to nothing, so the child gets a head start."""
+"""Starting a node as a child process. It imports next to nothing, so the child starts early."""
 
 from __future__ import annotations
 

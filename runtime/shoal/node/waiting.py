@@ -112,7 +112,7 @@ class Waiting:
             self._cluster.report_soon()
 
     def _line_of(self, ask: Ask) -> Iterable[Ask]:
-        return self.shapes.get(ask.request.demand, {}).get(ask.line, ())  # type: ignore[call-overload,no-any-return]
+        return self.shapes.get(ask.request.demand, {}).get(ask.line, ())  # type: ignore[call-overload]
 
     def on_closed(self, link: Link) -> None:
         if self._jobs.pop(link, None) is not None:

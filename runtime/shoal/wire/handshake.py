@@ -38,7 +38,7 @@ def _proof(token: str, role: bytes, transcript: bytes) -> bytes:
 
 
 class Handshake:
-    """Write `opening`; then, until `needed` is 0, read that many bytes and write `step`'s answer."""
+    """Write `opening`. Until `needed` is 0, read that many bytes and write `step`'s answer."""
 
     opening = b""
     needed = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import sys
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from shoal.wire.credentials import TOKEN_VARIABLE, Credentials
 from shoal.wire.frames import encode_frames, read_frame
 from shoal.wire.handshake import WRONG_TOKEN
 from shoal.wire.host import HEAD_ID, Address
-from shoal.wire.messages.head import Answer, Request
+from shoal.wire.messages.head import Answer, Identity, Request
 from shoal.wire.sockets import format_address
 
 _ANSWER_TIMEOUT_S = 30.0
@@ -48,6 +49,13 @@ def ask_head(
             ) from None
         reason = getattr(error, "strerror", None) or error
         raise ConnectionError(f"Cannot reach a Shoal head at {where}: {reason}.") from None
+
+
+def check_python(identity: Identity) -> None:
+    """Functions travel as bytecode, which another version of Python would misread."""
+    if identity.python != sys.version_info[:2]:
+        theirs, ours = ("{}.{}".format(*each) for each in (identity.python, sys.version_info))
+        raise ValueError(f"The cluster runs Python {theirs}, and this is {ours}. They must match.")
 
 
 def _receive(sock: socket.socket) -> Answer:

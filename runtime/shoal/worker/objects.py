@@ -203,7 +203,7 @@ class Objects:
         self._wait_for_small_values(entries, timeout_s)
         values = [entry.value for entry in entries]
         if set(map(type, values)) <= {bytes}:
-            return list(map(_deserialize, values))  # type: ignore[arg-type]
+            return list(map(_deserialize, values))
         with self._lock:
             self.sweep()
             retrieval = Retrieval(self._owner, self._core.store, entries)

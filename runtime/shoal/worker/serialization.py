@@ -9,10 +9,12 @@ with every buffer on a 64-byte boundary, so that arrays can be read in place.
 
 from __future__ import annotations
 
+import marshal
 import pickle
 import struct
 import threading
 from collections.abc import Callable
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -30,6 +32,7 @@ PICKLE_MARK = 0x80
 _HEADER = struct.Struct("<cxxxIQ")
 _SPAN = struct.Struct("<QQ")
 _ALIGNMENT = 64
+_MARSHAL_WITHOUT_SHARING = 2  # the same code always gives the same bytes
 # A reference to a value this small carries it, and is no longer counted.
 CARRIED_BYTES = KIB
 _HINT_BUDGET_BYTES = 128 * KIB
@@ -107,6 +110,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         cls = type(obj)
         if custom_serializers and (custom := custom_serializers.get(cls)) is not None:
             return custom[1], (custom[0](obj),)
+        if cls is CodeType:  # cloudpickle drops the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(obj, _MARSHAL_WITHOUT_SHARING),)
         if isinstance(obj, BaseException) and _needs_rebuilding(cls):
             return rebuild_exception, (cls, *exception_state(obj))
         if cls.__name__ == "Tensor" and cls.__module__ == "torch":

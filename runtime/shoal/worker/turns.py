@@ -16,6 +16,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
 from shoal.wire.loop import Loop
 
@@ -133,7 +134,7 @@ class Turns:
         began = monotonic()
         deadline = float("inf") if timeout_s is None else began + timeout_s
         events: list[tuple[int, int]] | None = None
-        follower = None
+        follower: Any = None
         try:
             while True:
                 with lock:

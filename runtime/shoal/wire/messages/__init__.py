@@ -18,7 +18,8 @@ from shoal.wire.messages.base import Message
 
 
 def _kinds(parent: type) -> list[type]:
-    return [kind for child in parent.__subclasses__() for kind in _kinds(child) or [child]]
+    children: list[type] = parent.__subclasses__()
+    return [kind for child in children for kind in _kinds(child) or [child]]
 
 
-ALL_MESSAGES: Any = list[Union[tuple(_kinds(Message))]]  # type: ignore[misc,valid-type]  # noqa: UP007
+ALL_MESSAGES: Any = list[Union[tuple(_kinds(Message))]]  # type: ignore[misc]  # noqa: UP007

@@ -3,6 +3,8 @@
 A request is sent again after a reconnection, so doing one twice must be harmless.
 """
 
+import sys
+
 from msgspec import Struct
 
 from shoal.model.ids import NodeId, ObjectId, ProcessId
@@ -70,6 +72,7 @@ class GroupRow(Struct):
 class Identity(Struct):
     cluster_id: str
     settings: Settings
+    python: tuple[int, int] = sys.version_info[:2]
 
 
 class ClusterState(Struct):

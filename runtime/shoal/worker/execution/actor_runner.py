@@ -102,7 +102,7 @@ class ActorRunner:
                 execution.running = None
 
     def begin(self, invocation: Invocation) -> bool:
-        """Whether to run it. It may have been cancelled and answered, or the actor may be ending."""
+        """Whether to run it: it may have been cancelled, or the actor may be ending."""
         with self.core.turns.lock:
             if invocation.cancelled or self.stopping:
                 return False

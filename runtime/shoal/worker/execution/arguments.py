@@ -40,6 +40,7 @@ def load_arguments(
         packed, places, values = values[0], places[1:], values[1:]
     else:
         packed = core.objects.load(args)
+    keywords: Any
     positional, keywords = (packed, {}) if type(packed) is tuple else packed
     if places:
         positional = list(positional)

@@ -59,7 +59,7 @@ class TaskRunner:
         self._main_thread = threading.get_ident()
         inbox.accept = self._queue.append
         inbox.interrupt = self._interrupt
-        core.block = self._block  # type: ignore[method-assign,assignment]
+        core.block = self._block  # type: ignore[method-assign]
         signal.signal(signal.SIGINT, self._on_sigint)
         guard_handlers(core.turns.lock)
 
