@@ -1,5 +1,5 @@
-"""The `ray` alias."""
+"""The `ray` alias: `import ray` finds Shoal, in the processes that ask for it."""
 
+from shoal.compat.alias import install_alias
 
-def install_alias() -> None:
-    """From now on, `import ray` in this process finds Shoal."""
+__all__ = ["install_alias"]

@@ -1,0 +1,47 @@
+"""A folder that gives the alias to every process that has it on PYTHONPATH and PATH."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+from shoal.compat.names import RAY_VERSION
+
+_MARK = "shoal.compat"
+_PACKAGE = f'''"""Written by {_MARK}: here, `ray` is Shoal."""
+
+from shoal.compat import install_alias as _install_alias
+
+__shoal_alias__ = True
+_install_alias()
+'''
+# Some libraries ask `importlib.metadata` for Ray's version before they import it.
+_METADATA = f"Metadata-Version: 2.1\nName: ray\nVersion: {RAY_VERSION}\nSummary: {_MARK}\n"
+
+
+def write_folder(folder: Path) -> None:
+    """Refuses to replace anything that it did not write, such as a real Ray."""
+    command = f'exec {shlex.quote(sys.executable)} -m shoal.cli "$@"'
+    files = {
+        folder / "ray/__init__.py": (_PACKAGE, 0o644),
+        folder / "bin/ray": (f"#!/bin/sh\n# Written by {_MARK}.\n{command}\n", 0o755),
+        folder / f"ray-{RAY_VERSION}.dist-info/METADATA": (_METADATA, 0o644),
+    }
+    for path in files:
+        if path.exists() and _MARK.encode() not in path.read_bytes():
+            raise FileExistsError(f"{path} is not Shoal's alias. Choose another folder.")
+    for path, (text, mode) in files.items():
+        if not path.exists() or path.read_text() != text:
+            _replace(path, text, mode)
+
+
+def _replace(path: Path, text: str, mode: int) -> None:
+    """In one step, since another process may be reading it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        file.write(text)
+    os.chmod(file.name, mode)
+    os.replace(file.name, path)
