@@ -1,0 +1,205 @@
+"""A node's Prometheus page. Names and labels are Ray's wherever Ray has the same measure."""
+
+from __future__ import annotations
+
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import psutil
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+
+from shoal import __version__
+from shoal.model.ids import ip_of
+from shoal.model.resources import UNIT
+from shoal.model.settings import MIB
+from shoal.node.metrics_server import on_loop
+
+if TYPE_CHECKING:
+    from shoal.node.agent import Agent
+    from shoal.node.usage import Sampler
+    from shoal.wire.loop import Loop
+
+Labels = dict[str, str]
+
+
+class Reading(NamedTuple):
+    name: str
+    value: float
+    labels: Labels = {}
+
+
+_HELP = {
+    "ray_object_store_used_memory": "Bytes of the store's memory in use.",
+    "ray_object_store_available_memory": "Bytes of the store's memory that are free.",
+    "ray_object_store_fallback_memory": "Bytes of objects in mapped files.",
+    "ray_object_store_num_local_objects": "Objects on this node, in memory or on disk.",
+    "ray_object_store_memory": "Bytes of objects, by where they are.",
+    "ray_object_manager_bytes": "Bytes moved between nodes since the start.",
+    "ray_spill_manager_objects_bytes": "Bytes of primaries in memory, and spilled or restored.",
+    "ray_spill_manager_request_total": "Objects spilled and restored since the start.",
+    "ray_pull_manager_requests": "Fetches that wait for room in the store.",
+    "ray_resources": "Logical resources, booked and free.",
+    "ray_tasks": "Tasks that hold a worker on this node, or wait for one here.",
+    "ray_scheduler_unscheduleable_tasks": "Requests for a worker that wait here, by reason.",
+    "ray_internal_num_infeasible_scheduling_classes": "Kinds of task that no node can fit.",
+    "ray_node_cpu_utilization": "Use of the node's CPUs, in percent.",
+    "ray_node_cpu_count": "CPUs that the node may use.",
+    "ray_node_mem_used": "Bytes of memory in use.",
+    "ray_node_mem_available": "Bytes of memory left.",
+    "ray_node_mem_total": "Bytes of memory that the node may use.",
+    "ray_node_disk_usage": "Bytes in use on the disk of the node's folder.",
+    "ray_node_disk_free": "Bytes free on the disk of the node's folder.",
+    "ray_node_network_sent": "Bytes sent on all interfaces.",
+    "ray_node_network_received": "Bytes received on all interfaces.",
+    "ray_node_gpus_available": "1 for each GPU.",
+    "ray_node_gpus_utilization": "Use of a GPU, in percent.",
+    "ray_node_gram_used": "MiB of a GPU's memory in use.",
+    "ray_node_gram_available": "MiB of a GPU's memory left.",
+    "ray_actors": "The cluster's actors, by state and class.",
+    "ray_placement_groups": "The cluster's placement groups, by state.",
+    "ray_running_jobs": "The cluster's drivers.",
+    "ray_cluster_active_nodes": "The cluster's living nodes.",
+    "shoal_object_store_pinned_bytes": "Bytes of the store that are being read or written.",
+    "shoal_node_workers": "Worker processes, by what they do.",
+    "shoal_node_draining": "1 while the node drains.",
+    "shoal_node_head_connected": "1 while the node has a link to the head.",
+    "shoal_application_samples_dropped": "Samples of shoal.util.metrics that found no room.",
+}
+
+
+class Page:
+    """Each scrape reads afresh. `collect` runs off the loop."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        agent: Agent,
+        sampler: Sampler,
+        more: Callable[[Labels], Iterable[Metric]],
+    ) -> None:
+        self._loop = loop
+        self._agent = agent
+        self._sampler = sampler
+        self._more = more
+        self._node = agent.membership.node
+        self._ip = ip_of(self._node.id)
+        self._common = {
+            "SessionName": f"session_{agent.membership.cluster_id}",
+            "Version": __version__,
+        }
+        self._registry = CollectorRegistry(auto_describe=False)
+        self._registry.register(self)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        node, common = self._node, {**self._common, "NodeAddress": self._ip}
+        readings = on_loop(self._loop, lambda: [*_store(self._agent), *_work(self._agent)])
+        yield from gauges(readings, {**common, "Component": "raylet"})
+        machine = {
+            "ip": self._ip,
+            "IsHeadNode": str(node.is_head).lower(),
+            "RayNodeType": "head" if node.is_head else "worker",
+        }
+        yield from gauges(self._machine(), {**self._common, **machine})
+        yield from self._more(common)
+
+    def _machine(self) -> Iterator[Reading]:
+        usage = self._sampler.sample()
+        yield Reading("ray_node_cpu_utilization", usage.cpu_percent)
+        yield Reading("ray_node_cpu_count", usage.cpus)
+        yield Reading("ray_node_mem_used", usage.memory_used_bytes)
+        yield Reading("ray_node_mem_available", usage.memory_bytes - usage.memory_used_bytes)
+        yield Reading("ray_node_mem_total", usage.memory_bytes)
+        with suppress(OSError):
+            disk = shutil.disk_usage(self._node.temp_dir)
+            yield Reading("ray_node_disk_usage", disk.used)
+            yield Reading("ray_node_disk_free", disk.free)
+        with suppress(OSError):
+            if network := psutil.net_io_counters():
+                yield Reading("ray_node_network_sent", network.bytes_sent)
+                yield Reading("ray_node_network_received", network.bytes_recv)
+        for index, gpu in enumerate(usage.gpus):
+            labels = {"GpuIndex": str(index), "GpuDeviceName": gpu.model}
+            free_bytes = gpu.memory_bytes - gpu.memory_used_bytes
+            yield Reading("ray_node_gpus_available", 1, labels)
+            yield Reading("ray_node_gpus_utilization", gpu.percent, labels)
+            yield Reading("ray_node_gram_used", gpu.memory_used_bytes / MIB, labels)
+            yield Reading("ray_node_gram_available", free_bytes / MIB, labels)
+
+
+def is_built_in(name: str) -> bool:
+    return name in _HELP or f"{name}_total" in _HELP
+
+
+def gauges(readings: Iterable[Reading], common: Labels) -> Iterable[Metric]:
+    families: dict[str, Metric] = {}
+    for name, value, labels in readings:
+        if name not in families:
+            families[name] = Metric(name, _HELP[name], "gauge")
+        families[name].add_sample(name, {**common, **labels}, value)
+    return families.values()
+
+
+def _by(name: str, label: str, **values: float) -> Iterator[Reading]:
+    return (Reading(name, value, {label: key}) for key, value in values.items())
+
+
+def _store(agent: Agent) -> Iterator[Reading]:
+    stats = agent.store.stats()
+    yield Reading("ray_object_store_used_memory", stats.used_bytes)
+    yield Reading("ray_object_store_available_memory", stats.capacity_bytes - stats.used_bytes)
+    yield Reading("ray_object_store_fallback_memory", stats.fallback_bytes)
+    yield Reading("ray_object_store_num_local_objects", stats.objects)
+    yield Reading("shoal_object_store_pinned_bytes", stats.pinned_bytes)
+    yield from _by(
+        "ray_object_store_memory", "Location",
+        MMAP_SHM=stats.used_bytes, MMAP_DISK=stats.fallback_bytes, SPILLED=stats.on_disk_bytes,
+    )  # fmt: skip
+    yield from _by(
+        "ray_spill_manager_objects_bytes", "State",
+        Pinned=max(stats.primary_bytes - stats.on_disk_bytes, 0),
+        Spilled=stats.spilled_bytes, Restored=stats.restored_bytes,
+    )  # fmt: skip
+    yield from _by(
+        "ray_spill_manager_request_total", "Type",
+        Spilled=stats.spilled_objects, Restored=stats.restored_objects,
+    )  # fmt: skip
+    yield from _by(
+        "ray_object_manager_bytes", "Type",
+        PushedFromLocalPlasma=stats.sent_bytes, Received=stats.received_bytes,
+    )  # fmt: skip
+    yield from _by("ray_pull_manager_requests", "Type", Queued=stats.queued_pulls)
+
+
+def _work(agent: Agent) -> Iterator[Reading]:
+    free, waiting = agent.ledger.load().free.amounts, agent.waiting
+    for name, total in agent.membership.node.total.amounts.items():
+        if not name.startswith("node:"):
+            left = max(free.get(name, 0), 0)
+            yield Reading("ray_resources", (total - left) / UNIT, {"Name": name, "State": "USED"})
+            yield Reading("ray_resources", left / UNIT, {"Name": name, "State": "AVAILABLE"})
+    tasks = Counter(("RUNNING", lease.request.name) for lease in agent.leases.all if lease.worker)
+    for pending in waiting.pending():
+        tasks["PENDING_NODE_ASSIGNMENT", pending.name] += pending.count
+    for (state, name), count in tasks.items():
+        yield Reading("ray_tasks", count, {"State": state, "Name": name})
+    infeasible = len(waiting.infeasible)
+    yield Reading("ray_internal_num_infeasible_scheduling_classes", waiting.infeasible_classes())
+    yield from _by(
+        "ray_scheduler_unscheduleable_tasks", "Reason",
+        Infeasible=infeasible, WaitingForResources=len(waiting.asks) - infeasible,
+        WaitingForWorkers=sum(lease.worker is None for lease in agent.leases.all),
+    )  # fmt: skip
+    uses = Counter(
+        "idle" if worker.tenant is None else "actor" if worker.kind.for_actor else "task"
+        for worker in agent.pool.by_id.values()
+    )
+    yield from _by("shoal_node_workers", "Use", **{u: uses[u] for u in ("idle", "task", "actor")})
+    yield Reading("shoal_node_draining", agent.cluster.draining)
+    connected = agent.cluster.joined and agent.cluster.head.lost_at is None
+    yield Reading("shoal_node_head_connected", connected)

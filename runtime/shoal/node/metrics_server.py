@@ -1,0 +1,164 @@
+"""HTTP on the metrics port: probes and Prometheus metrics, served off the agent's loop.
+
+Anyone may connect, so what a peer can take is bounded: the size of its request, its time, and the
+number of connections, of which the oldest gives way to the newest.
+"""
+
+from __future__ import annotations
+
+import io
+import queue
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from shoal.model.settings import KIB
+
+if TYPE_CHECKING:
+    from shoal.node.agent import Agent
+    from shoal.wire.loop import Loop
+
+_REQUEST_BYTES = 16 * KIB
+_MAX_CONNECTIONS = 64
+_PEER_TIMEOUT_S = 10.0
+_LOOP_TIMEOUT_S = 3.0
+_ACCEPT_PAUSE_S = 0.1
+_TEXT = "text/plain; charset=utf-8"
+_PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
+
+T = TypeVar("T")
+
+
+class LoopStalled(Exception):
+    pass
+
+
+def on_loop(loop: Loop, read: Callable[[], T]) -> T:
+    """Run `read` on the agent's loop, from another thread."""
+    results: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            results.put(read())
+        except Exception as error:  # being looked at must not end the node
+            results.put(error)
+
+    loop.call_from_thread(run)
+    try:
+        result = results.get(timeout=_LOOP_TIMEOUT_S)
+    except queue.Empty:
+        raise LoopStalled from None
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+class MetricsServer:
+    def __init__(self, loop: Loop, agent: Agent, render_metrics: Callable[[], bytes]) -> None:
+        self._loop = loop
+        self._agent = agent
+        self._render_metrics = render_metrics
+        self._peers: dict[socket.socket, None] = {}
+        self._peers_lock = threading.Lock()
+        self._scraping = threading.Lock()
+
+    def serve(self, listener: socket.socket) -> None:
+        listener.setblocking(True)
+        while listener.fileno() >= 0:
+            try:
+                sock, _ = listener.accept()
+            except OSError:  # out of descriptors
+                time.sleep(_ACCEPT_PAUSE_S)
+                continue
+            with self._peers_lock:
+                if len(self._peers) >= _MAX_CONNECTIONS:
+                    del self._peers[oldest := next(iter(self._peers))]
+                    with suppress(OSError):
+                        oldest.shutdown(socket.SHUT_RDWR)
+                self._peers[sock] = None
+            try:
+                threading.Thread(target=self._converse, args=(sock,), daemon=True).start()
+            except RuntimeError:  # out of threads
+                self._hang_up(sock)
+
+    def _converse(self, sock: socket.socket) -> None:
+        try:
+            with suppress(OSError):
+                _Handler(sock, ("", 0), self)  # type: ignore[arg-type]
+        finally:
+            self._hang_up(sock)
+
+    def _hang_up(self, sock: socket.socket) -> None:
+        with self._peers_lock:
+            self._peers.pop(sock, None)
+            sock.close()
+
+    def page(self, path: str) -> tuple[HTTPStatus, str, bytes]:
+        try:
+            if path in ("/metrics", "/"):
+                return self._metrics()
+            if path not in ("/healthz", "/readyz"):
+                return HTTPStatus.NOT_FOUND, _TEXT, b"Try /metrics, /healthz or /readyz.\n"
+            problem = on_loop(self._loop, self._why_not_ready)
+            if path == "/healthz" or not problem:
+                return HTTPStatus.OK, _TEXT, b"ok\n"
+        except LoopStalled:
+            problem = "The node's agent is not responding."
+        except Exception:
+            traceback.print_exc()
+            return HTTPStatus.INTERNAL_SERVER_ERROR, _TEXT, b"The node's log says what failed.\n"
+        return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, f"{problem}\n".encode()
+
+    def _metrics(self) -> tuple[HTTPStatus, str, bytes]:
+        # One at a time, so that a flood of scrapes leaves the loop its share of the GIL.
+        if not self._scraping.acquire(timeout=_PEER_TIMEOUT_S):
+            return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, b"Too many scrapes at once.\n"
+        try:
+            return HTTPStatus.OK, _PROMETHEUS, self._render_metrics()
+        finally:
+            self._scraping.release()
+
+    def _why_not_ready(self) -> str:
+        """A node stays ready while its head is away: its work goes on."""
+        cluster = self._agent.cluster
+        if cluster.draining:
+            return "The node is draining."
+        return "" if cluster.joined else "The node has not joined its cluster yet."
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Any
+    timeout = _PEER_TIMEOUT_S
+
+    def handle(self) -> None:
+        request = b""
+        while b"\r\n\r\n" not in request and b"\n\n" not in request:
+            if len(request) > _REQUEST_BYTES or not (data := self.connection.recv(4 * KIB)):
+                return
+            request += data
+        self.rfile.close()
+        self.rfile = io.BytesIO(request)
+        self.handle_one_request()
+
+    def do_GET(self) -> None:
+        status, content_type, body = self.server.page(self.path.partition("?")[0])
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def version_string(self) -> str:
+        return "shoal"
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Strangers do not get to fill the node's log."""
