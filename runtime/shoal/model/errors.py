@@ -258,3 +258,5 @@ PUBLIC_MODULE = "shoal.exceptions"
 for _value in list(globals().values()):
     if isinstance(_value, type) and issubclass(_value, RayError):
         _value.__module__ = PUBLIC_MODULE
+# cloudpickle would copy a class whose module is not loaded, and `except` would then miss it.
+__import__(PUBLIC_MODULE)
