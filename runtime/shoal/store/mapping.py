@@ -10,6 +10,7 @@ import ctypes
 import errno
 import mmap
 import os
+import time
 import weakref
 from collections.abc import Callable
 from ctypes import c_int, c_int64, c_size_t, c_ssize_t, c_void_p
@@ -24,6 +25,8 @@ _MADV_COLLAPSE = 25
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 _MAP_FAILED = c_void_p(-1).value
 _RELEASE_GIL_BYTES = 256 * KIB
+_SLOW_HUGE_PAGE_S = 0.0015  # about what a chunk of small pages takes
+_SMALL_CHUNKS_AFTER_SLOW = 64
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_int64]
@@ -153,6 +156,7 @@ class ArenaMapping(Mapping):
         self._bytes = self._reservation.view(self.address - reserved, size_bytes)
         self._prepared = bytearray(size_bytes // CHUNK_BYTES)
         self._page_returns = 0
+        self._small_chunks_left = 0
         _shared[self.address] = self
 
     def reopen(self) -> int:
@@ -169,16 +173,30 @@ class ArenaMapping(Mapping):
     def prepare(self, offset: int, size_bytes: int) -> None:
         """Map the range before it is written: a fault for each small page costs more than the copy.
 
-        A collapse makes huge pages even where the system gives shared memory none by itself.
+        `pwrite` fills new pages faster still, but its lock lets only one writer on the node do so.
         """
         prepared, stop = self._prepared, -(-(offset + size_bytes) // CHUNK_BYTES)
         chunk = offset // CHUNK_BYTES
         while (chunk := prepared.find(0, chunk, stop)) >= 0:
             prepared[chunk] = 1
             address = self.address + chunk * CHUNK_BYTES
-            _libc.madvise(address, 1, _MADV_POPULATE_READ)  # an empty range is not collapsed
-            _libc.madvise(address, CHUNK_BYTES, _MADV_COLLAPSE)
+            if self._small_chunks_left > 0:
+                self._small_chunks_left -= 1
+            else:
+                self._make_huge(address)
             _libc.madvise(address, CHUNK_BYTES, _MADV_POPULATE_READ)
+
+    def _make_huge(self, address: int) -> None:
+        """A collapse makes a huge page even where the system gives shared memory none by itself.
+
+        That is slower than small pages if the kernel must compact memory for it, or if a hypervisor
+        takes free huge pages away from its guest. Then small pages serve for a while.
+        """
+        started_s = time.thread_time()
+        _libc.madvise(address, 1, _MADV_POPULATE_READ)  # an empty range is not collapsed
+        _libc.madvise(address, CHUNK_BYTES, _MADV_COLLAPSE)
+        if time.thread_time() - started_s > _SLOW_HUGE_PAGE_S:
+            self._small_chunks_left = _SMALL_CHUNKS_AFTER_SLOW
 
     def note_page_returns(self, page_returns: int) -> None:
         if page_returns != self._page_returns:
