@@ -10,7 +10,7 @@ from shoal.model.values import Failed, Stored, Value
 from shoal.store.client import Fetch, StoreClient
 from shoal.store.outcomes import Failure
 from shoal.worker.ownership.owner import Owner
-from shoal.worker.ownership.records import OWNED, Entry
+from shoal.worker.ownership.records import BORROWED, OWNED, Entry
 
 # A value, and its bytes in the store if it is there.
 Retrieved = tuple[Value, memoryview | None]
@@ -62,11 +62,19 @@ class Retrieval:
                 self._owner.references.watch(self._entries[index], watcher)
             elif type(value) is Stored:
                 stored.append((index, value))
+                if self._entries[index].kind == BORROWED:  # its owner may die in mid-fetch
+                    watcher = self._watching[index] = partial(self._on_replaced, index)
+                    self._owner.references.watch(self._entries[index], watcher)
             else:
                 self._found(index, value, None)
         if stored and not self._closed:
             values = [value for _, value in stored]
             self._fetches.append(self._store.fetch(values, partial(self._on_fetched, stored)))
+
+    def _on_replaced(self, index: int) -> None:
+        value = self._entries[index].value
+        if type(value) is Failed and not self._closed and self.results[index] is None:
+            self._found(index, value, None)
 
     def _on_fetched(
         self, asked: list[tuple[int, Stored]], position: int, result: memoryview | Failure
