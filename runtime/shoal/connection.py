@@ -28,6 +28,7 @@ CLIENT_SCHEMES = ("shoal://", "ray://")
 # A job that was submitted to the cluster is told of itself through these.
 SUBMISSION_ID_VARIABLE = "SHOAL_JOB_SUBMISSION_ID"
 JOB_RUNTIME_ENV_VARIABLE = "SHOAL_JOB_RUNTIME_ENV"
+NODE_ID_VARIABLE = "SHOAL_JOB_NODE_ID"
 
 # A program that sets these expects a cluster of that size, which an existing one is not.
 _SIZES = ("num_cpus", "num_gpus", "resources", "labels", "object_store_memory", "system_config")
@@ -130,7 +131,8 @@ def _attach_to_cluster(address: str, job: JobOptions) -> Driver:
     head, credentials = find_cluster(address)
     check_python(ask_head(head, credentials, GetIdentity(), Identity))
     cluster: ClusterState = ask_head(head, credentials, GetCluster(), ClusterState)
-    for row in sorted(cluster.nodes, key=lambda row: row.load.draining):
+    own = os.environ.get(NODE_ID_VARIABLE)
+    for row in sorted(cluster.nodes, key=lambda row: (row.info.id.hex() != own, row.load.draining)):
         if row.alive and is_here(row.info.id):
             return _attach(row.info.id, credentials, job)
     where = format_address(*head)

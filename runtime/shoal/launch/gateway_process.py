@@ -1,10 +1,120 @@
+"""The gateway as a helper of the head's node, which holds its ports for as long as it lives."""
+
 from __future__ import annotations
 
+import os
+import socket
+from functools import partial
 from typing import TYPE_CHECKING
 
+import msgspec
+
+from shoal.launch.spawn import python_command, spawn
+from shoal.launch.supervised import Supervised, start_child
+from shoal.model.settings import DEFAULT_DASHBOARD_PORT
+from shoal.wire import sockets
+from shoal.wire.host import Address
+
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from shoal.launch.agent_process import AgentProcess
+
+LIFELINE_FD, FIRST_DASHBOARD_FD = 3, 4
+READY = b"ready"
+
+_EVERYWHERE = ("0.0.0.0", "::")
+
+
+class GatewayOrders(msgspec.Struct):
+    token: str
+    head_address: Address
+    node_id: bytes
+    grpc_addresses: list[str]
+    dashboard_sockets: int
 
 
 def start_gateway(process: AgentProcess) -> None:
-    pass
+    options, started, loop = process.options, process.started, process.loop
+    # `kubectl port-forward` arrives on the pod's loopback address.
+    hosts = list(dict.fromkeys([started.node_ip_address, sockets.LOOPBACK]))
+    reserved: list[socket.socket] = []
+    listeners: list[socket.socket] = []
+    if options.client_port is not None:
+        reserved = _on_all(_reserve, hosts, options.client_port, "--client-port")
+        started.client_address = _address_of(reserved[0], started.node_ip_address)
+    if options.dashboard_port is not None:
+        hosts = [sockets.resolve(options.dashboard_host)] if options.dashboard_host else hosts
+        listeners = _listen_for_http(hosts, options.dashboard_port, options.started_by == "init")
+        started.dashboard_url = _address_of(listeners[0], started.node_ip_address)
+    orders = msgspec.msgpack.encode(
+        GatewayOrders(
+            started.token,
+            sockets.parse_address(started.address, 0),
+            bytes.fromhex(started.node_id),
+            [sockets.format_address(*sock.getsockname()[:2]) for sock in reserved],
+            len(listeners),
+        )
+    )
+    start = partial(_spawn, listeners, reserved)
+
+    def on_first_visit(_events: int) -> None:
+        for listener in listeners:
+            loop.unwatch(listener.fileno())
+        process.helpers.append(Supervised(loop, "gateway", start, orders))
+
+    if reserved:
+        child = start_child(start, orders)
+        if (answer := child[0].recv(2**16)) != READY:
+            os.waitpid(child[1], 0)
+            raise OSError(answer[1:].decode() or "The gateway ended as it started.")
+        process.helpers.append(Supervised(loop, "gateway", start, orders, child))
+    else:
+        for listener in listeners:
+            loop.watch(listener.fileno(), on_first_visit)
+
+
+def _spawn(
+    listeners: list[socket.socket], _kept_open: list[socket.socket], lifeline: socket.socket
+) -> int:
+    fds = dict(enumerate(map(socket.socket.fileno, [lifeline, *listeners]), LIFELINE_FD))
+    return spawn(python_command("shoal.gateway.main", "shoal-gateway"), fds)
+
+
+def _reserve(ip: str, port: int) -> socket.socket:
+    """gRPC cannot adopt a socket. One that is bound and does not listen keeps the port for it."""
+    with sockets.listen_tcp(ip, port) as trial:
+        port = trial.getsockname()[1]
+    sock = socket.socket(sockets.family_of(ip))
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    sock.bind((ip, port))
+    return sock
+
+
+def _listen_for_http(hosts: list[str], port: int, prefer_usual: bool) -> list[socket.socket]:
+    if prefer_usual and not port:
+        try:
+            return _on_all(sockets.listen_tcp, hosts, DEFAULT_DASHBOARD_PORT, "")
+        except OSError:
+            pass
+    return _on_all(sockets.listen_tcp, hosts, port, "--dashboard-port")
+
+
+def _on_all(
+    bind: Callable[[str, int], socket.socket], hosts: list[str], port: int, flag: str
+) -> list[socket.socket]:
+    bound: list[socket.socket] = []
+    try:
+        for host in hosts[:1] if hosts[0] in _EVERYWHERE else hosts:
+            bound.append(bind(host, port))
+            port = bound[0].getsockname()[1]
+    except OSError as error:
+        for sock in bound:
+            sock.close()
+        raise OSError(f"{error.strerror}. Choose another port with {flag}.") from None
+    return bound
+
+
+def _address_of(sock: socket.socket, node_ip: str) -> str:
+    host, port = sock.getsockname()[:2]
+    return sockets.format_address(node_ip if host in _EVERYWHERE else host, port)

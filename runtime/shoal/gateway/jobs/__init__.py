@@ -1,0 +1,1 @@
+"""Submitted jobs: shell commands that run once, somewhere in the cluster."""

@@ -1,0 +1,102 @@
+"""From a submission to the detached actor that supervises it.
+
+The gateway speaks to the head itself and is no driver: it unpickles nothing, and a job owes it
+nothing once the head has these requests.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from shoal import runtime_env
+from shoal.actor_handle import Interface
+from shoal.gateway.head_access import HeadAccess
+from shoal.gateway.jobs.records import Submission
+from shoal.gateway.jobs.supervisor import JobSupervisor
+from shoal.model import ids
+from shoal.model.resources import CPU, GPU, MEMORY, Demand, to_amounts
+from shoal.model.settings import KIB
+from shoal.model.specs import ActorSpec, Constructor, JobSpec, Scope
+from shoal.options import ACTOR_OPTIONS, check_name, check_options
+from shoal.scheduling.labels import check_selector
+from shoal.wire.messages.head import FindActor, LaunchActor, RegisterActor, Request
+
+_NAMESPACE = "_shoal_jobs"
+_LONGEST_ENTRYPOINT_BYTES = 127 * KIB  # Linux takes no longer argument
+_OPTION_NAMES = {CPU: "num_cpus", GPU: "num_gpus", MEMORY: "memory"}
+
+
+def check(
+    submission_id: str,
+    entrypoint: str,
+    metadata: Mapping[str, str],
+    resources: Mapping[str, float],
+    label_selector: Mapping[str, str],
+) -> None:
+    try:
+        check_name("submission_id", submission_id)
+        msgspec.convert(entrypoint, str)
+        msgspec.convert(dict(metadata), dict[str, str])
+        options: dict[str, Any] = {"resources": {}}
+        for name, amount in resources.items():
+            if name in _OPTION_NAMES:
+                options[_OPTION_NAMES[name]] = amount
+            else:
+                options["resources"][name] = amount
+        check_options(options, ACTOR_OPTIONS, "jobs")
+        check_selector(dict(label_selector))
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+    if "\0" in submission_id + entrypoint:
+        raise ValueError("A job's id and entrypoint cannot hold a NUL character.")
+    if not entrypoint.strip() or len(entrypoint.encode()) > _LONGEST_ENTRYPOINT_BYTES:
+        raise ValueError(
+            f"The entrypoint must be a shell command of 1 to {_LONGEST_ENTRYPOINT_BYTES} bytes."
+        )
+
+
+def environment_json(env: Mapping[str, Any] | None, head: HeadAccess) -> str:
+    """Blocks."""
+    try:
+        runtime_env.check(env)
+        return runtime_env.merge("", dict(env or {}), head)  # type: ignore[arg-type]
+    except (TypeError, FileNotFoundError) as error:
+        raise ValueError(str(error)) from None
+
+
+def new_actor_id(node_id: ids.NodeId) -> ids.ObjectId:
+    owner = ids.new_process_id(node_id, 0)
+    return ids.object_id_format(owner).pack(1, ids.ACTOR_INDEX, owner)
+
+
+def _actor_name(submission: Submission) -> str:
+    return f"{submission.id[:200]}/{ids.job_name(ids.owner_of(submission.actor_id))}"
+
+
+def find(submission: Submission) -> FindActor:
+    return FindActor(_actor_name(submission), _NAMESPACE)
+
+
+def requests(submission: Submission) -> list[Request]:
+    """They are harmless to repeat."""
+    job = JobSpec(ids.owner_of(submission.actor_id), _NAMESPACE, log_to_driver=False)
+    code = pickle.dumps(JobSupervisor, 5)
+    spec = ActorSpec(
+        submission.actor_id,
+        job.id,
+        JobSupervisor.__name__,
+        blake2b(code, digest_size=16).digest(),
+        msgspec.msgpack.encode(Interface(JobSupervisor.__name__, {}, True, 0, -1, False)),
+        Demand(to_amounts(submission.resources), check_selector(submission.label_selector)),
+        Scope(submission.runtime_env_json, 1, detached=True),
+        _actor_name(submission),
+        _NAMESPACE,
+        detached=True,
+    )
+    arguments = pickle.dumps((msgspec.msgpack.encode(submission),), 5)
+    return [RegisterActor(spec, job, code), LaunchActor(spec.id, Constructor(arguments))]

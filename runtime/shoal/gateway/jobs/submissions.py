@@ -1,0 +1,269 @@
+"""Submitting, following and stopping jobs. All state is the head's; this only caches it.
+
+Methods raise UnknownJobError, ValueError for a bad request, and ConnectionError while the head is
+away. Records of claims and endings are keyed by the supervisor's id, so an id that is deleted and
+used again starts clean.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from shoal.gateway.head_access import HeadAccess
+from shoal.gateway.jobs import launching, records
+from shoal.gateway.jobs.records import Claim, Ending, Record, Submission
+from shoal.gateway.jobs.supervisor import driver_of
+from shoal.model import ids
+from shoal.model.settings import MIB
+from shoal.wire.messages import head as api
+from shoal.wire.messages.leases import Cause
+
+R = TypeVar("R", bound=Record)
+
+ENDED_JOBS_KEPT = 1000
+ENDED_LOG_BYTES_KEPT = 256 * MIB
+_TEND_S = 2.0
+_FOLLOW_S = 0.1
+
+
+class UnknownJobError(LookupError):
+    pass
+
+
+class JobStillActiveError(ValueError):
+    pass
+
+
+class Job(Struct):
+    submission_id: str
+    entrypoint: str
+    status: str
+    message: str
+    runtime_env_json: str
+    metadata: dict[str, str]
+    entrypoint_resources: dict[str, float]
+    entrypoint_label_selector: dict[str, str]
+    submit_time_ms: int
+    start_time_ms: int = 0
+    end_time_ms: int = 0
+    exit_code: int | None = None
+    job_id: str = ""
+    node_id: str = ""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in (records.PENDING, records.RUNNING)
+
+
+class _Known:
+    def __init__(self, submission: Submission) -> None:
+        self.submission = submission
+        self.key = submission.actor_id
+        self.claim: Claim | None = None
+        self.ending: Ending | None = None
+        self.launched = False
+        self.job_id = ""
+        self.log_pages: int | None = None  # counted once it has ended
+
+
+class Submissions:
+    def __init__(self, head: HeadAccess, node_id: ids.NodeId) -> None:
+        self._head = head
+        self._ask = head.request
+        self._node_id = node_id
+        self._known: dict[str, _Known] = {}
+
+    async def submit(
+        self,
+        entrypoint: str,
+        submission_id: str = "",
+        runtime_env: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, str] | None = None,
+        resources: Mapping[str, float] | None = None,
+        label_selector: Mapping[str, str] | None = None,
+    ) -> tuple[Job, bool]:
+        """Returns the job, and whether it is new. If not, nothing was started."""
+        submission_id = submission_id or f"shoalsubmit_{os.urandom(8).hex()}"
+        metadata, resources = metadata or {}, resources or {}
+        launching.check(submission_id, entrypoint, metadata, resources, label_selector or {})
+        submission = Submission(
+            submission_id,
+            entrypoint,
+            await asyncio.to_thread(launching.environment_json, runtime_env, self._head),
+            dict(metadata),
+            dict(resources),
+            dict(label_selector or {}),
+            launching.new_actor_id(self._node_id),
+            time.time(),
+        )
+        existed = await self._ask(records.write_once(submission_id.encode(), submission))
+        return await self.get(submission_id), not existed
+
+    async def get(self, submission_id: str) -> Job:
+        return await self._describe(await self._current(submission_id))
+
+    async def list_all(self, active_only: bool = False) -> list[Job]:
+        """Oldest first."""
+        known = [each for each in await self._all() if not (active_only and each.ending)]
+        return [await self._describe(each) for each in known]
+
+    async def stop(self, submission_id: str) -> bool:
+        """False if it had ended already."""
+        known = await self._current(submission_id)
+        if known.ending is not None:
+            return False
+        await self._ask(api.KvPut(records.STOP_REQUESTS, known.key, b""))
+        await self._ask(records.write_once(known.key, Claim(b"", time.time())))
+        await self._refresh(known)
+        return True
+
+    async def delete(self, submission_id: str) -> None:
+        known = await self._current(submission_id)
+        if known.ending is None:
+            raise JobStillActiveError(f"The job {submission_id!r} has not ended. Stop it first.")
+        await self._forget(known)
+
+    async def logs(
+        self, submission_id: str, follow: bool = False, offset: int = 0
+    ) -> AsyncIterator[bytes]:
+        """A chunk may end in the middle of a character."""
+        async for _, chunk in self.logs_with_offsets(submission_id, follow, offset):
+            yield chunk
+
+    async def logs_with_offsets(
+        self, submission_id: str, follow: bool = False, offset: int = 0
+    ) -> AsyncIterator[tuple[int, bytes]]:
+        """Offsets jump over output that is no longer kept."""
+        known = await self._current(submission_id)
+        space = records.log_space(known.key)
+        while True:
+            complete = known.ending is not None or not follow
+            for key in sorted(await self._ask(api.KvList(space))):
+                start = int.from_bytes(key, "big") * records.LOG_PAGE_BYTES
+                if start + records.LOG_PAGE_BYTES > offset:
+                    page = await self._ask(api.KvGet(space, key)) or b""
+                    offset = max(offset, start)
+                    if chunk := page[offset - start :]:
+                        yield offset, chunk
+                        offset += len(chunk)
+            if complete:
+                return
+            await asyncio.sleep(_FOLLOW_S)
+            await self._refresh(known)
+
+    async def tend(self) -> None:
+        """For ever: start jobs that a crash left unstarted, and forget the oldest."""
+        while True:
+            try:
+                await self._prune(await self._all())
+            except (ConnectionError, ValueError):
+                pass  # whoever asks for a job hears of it
+            await asyncio.sleep(_TEND_S)
+
+    async def _read(self, kind: type[R], key: bytes) -> R | None:
+        return records.decode(kind, await self._ask(records.read(kind, key)))
+
+    async def _current(self, submission_id: str) -> _Known:
+        if (known := self._known.get(submission_id)) is None:
+            submission = await self._read(Submission, submission_id.encode(errors="replace"))
+            if submission is None:
+                raise UnknownJobError(f"There is no job with the id {submission_id!r}.")
+            known = self._known.setdefault(submission_id, _Known(submission))
+        await self._refresh(known)
+        return known
+
+    async def _all(self) -> list[_Known]:
+        keys = await self._ask(api.KvList(Submission.space))
+        found = []
+        for key in keys:
+            try:
+                found.append(await self._current(key.decode()))
+            except UnknownJobError:  # deleted meanwhile
+                pass
+        return sorted(found, key=lambda known: known.submission.submitted_at)
+
+    async def _refresh(self, known: _Known) -> None:
+        if known.ending is not None:
+            return
+        ending = await self._read(Ending, known.key)
+        claim = known.claim = known.claim or await self._read(Claim, known.key)
+        if ending is None and claim is None and not known.launched:
+            for request in launching.requests(known.submission):
+                await self._ask(request)
+            known.launched = True
+        if ending is None and (verdict := await self._verdict(known)) is not None:
+            await self._ask(api.KillActor(known.key, Cause.KILLED, "its job has ended."))
+            await self._ask(records.write_once(known.key, verdict))
+            ending = await self._read(Ending, known.key)
+        if ending is not None:
+            known.claim = known.claim or await self._read(Claim, known.key)
+            known.ending = ending
+
+    async def _verdict(self, known: _Known) -> Ending | None:
+        """The ending of a job whose supervisor will write none."""
+        if known.claim is not None and not known.claim.worker_id:
+            return Ending(records.STOPPED, "It was stopped before it started.", time.time())
+        if await self._ask(launching.find(known.submission)) is not None:
+            return None
+        if await self._ask(api.KvGet(records.STOP_REQUESTS, known.key)) is not None:
+            return Ending(records.STOPPED, "It was stopped.", time.time())
+        rows: list[api.ActorRow] = await self._ask(api.ListActors(), list[api.ActorRow])
+        detail = next((row.detail for row in rows if row.spec.id == known.key), "it has ended.")
+        what = "was lost with its supervisor" if known.claim else "could not be started"
+        return Ending(records.FAILED, f"The entrypoint {what}: {detail}", time.time())
+
+    async def _describe(self, known: _Known) -> Job:
+        submission, claim, ending = known.submission, known.claim, known.ending
+        job = Job(
+            submission.id,
+            submission.entrypoint,
+            records.PENDING,
+            "",
+            submission.runtime_env_json,
+            submission.metadata,
+            submission.resources,
+            submission.label_selector,
+            int(submission.submitted_at * 1000),
+        )
+        if claim is not None and claim.worker_id:
+            job.start_time_ms = int(claim.at * 1000)
+            job.node_id = ids.node_of(claim.worker_id).hex()
+        if ending is not None:
+            job.status, job.message, job.exit_code = ending.status, ending.message, ending.exit_code
+            job.end_time_ms, job.job_id = int(ending.at * 1000), ending.job_id or known.job_id
+        elif job.node_id:
+            if not known.job_id:
+                rows = await self._ask(api.ListJobs(), list[api.JobRow])
+                known.job_id = driver_of(submission, rows)
+            job.status, job.message, job.job_id = records.RUNNING, "It is running.", known.job_id
+        else:
+            job.message = await self._ask(api.ExplainWait(known.key)) or "It is starting."
+        return job
+
+    async def _prune(self, everything: list[_Known]) -> None:
+        ended = [known for known in everything if known.ending is not None]
+        log_bytes = 0
+        for count, known in enumerate(reversed(ended)):
+            space = records.log_space(known.key)
+            if known.log_pages is None:
+                known.log_pages = len(await self._ask(api.KvList(space)))
+            log_bytes += known.log_pages * records.LOG_PAGE_BYTES
+            if count >= ENDED_JOBS_KEPT:
+                await self._forget(known)
+            elif known.log_pages and log_bytes > ENDED_LOG_BYTES_KEPT:
+                await self._ask(api.KvDelete(space, b"", by_prefix=True))
+                known.log_pages = 0
+
+    async def _forget(self, known: _Known) -> None:
+        await self._ask(api.KvDelete(records.log_space(known.key), b"", by_prefix=True))
+        # Before its claim and its ending, without which it would look new.
+        await self._ask(api.KvDelete(Submission.space, known.submission.id.encode()))
+        self._known.pop(known.submission.id, None)
+        for space in (Claim.space, Ending.space, records.STOP_REQUESTS):
+            await self._ask(api.KvDelete(space, known.key))

@@ -1,0 +1,152 @@
+"""The actor that runs one job's entrypoint, and records what becomes of it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from shoal.connection import JOB_RUNTIME_ENV_VARIABLE, NODE_ID_VARIABLE, SUBMISSION_ID_VARIABLE
+from shoal.gateway.jobs import records
+from shoal.gateway.jobs.entrypoint import Entrypoint
+from shoal.gateway.jobs.output import OutputPages
+from shoal.gateway.jobs.records import Claim, Ending, Submission
+from shoal.model import ids
+from shoal.runtime_env import parse
+from shoal.wire.credentials import TOKEN_VARIABLE
+from shoal.wire.messages.head import JobRow, KillActor, KvGet, ListJobs
+from shoal.wire.messages.leases import Cause
+from shoal.wire.sockets import format_address
+from shoal.worker.core import Core
+from shoal.worker.session import session
+
+STOP_GRACE_VARIABLES = ("SHOAL_JOB_STOP_WAIT_TIME_S", "RAY_JOB_STOP_WAIT_TIME_S")
+_STOP_GRACE_S = 3.0
+_REPORT_S = 0.2
+_QUOTED_BYTES = 4000
+_QUOTED_LINES = 10
+
+
+def driver_of(submission: Submission, rows: list[JobRow]) -> str:
+    """The id of the first driver that the entrypoint started, if any."""
+    own = (row for row in reversed(rows) if row.spec.submission_id == submission.id)
+    # An id can be deleted and used again, so older drivers may carry it too.
+    since = [row for row in own if row.started_at >= submission.submitted_at]
+    return ids.job_name(since[-1].spec.id) if since else ""
+
+
+class JobSupervisor:
+    def __init__(self, record: bytes) -> None:
+        submission = records.decode(Submission, record)
+        assert submission is not None and isinstance(session.backend, Core)
+        self._core = session.backend
+        self._submission = submission
+        self._key = submission.actor_id
+        self._output = OutputPages(records.log_space(self._key))
+        threading.Thread(target=self._supervise, name="shoal-job", daemon=True).start()
+
+    def _supervise(self) -> None:
+        ask = self._core.ask
+        try:
+            ask(records.write_once(self._key, Claim(self._core.process_id, time.time())))
+            claim = records.decode(Claim, ask(records.read(Claim, self._key)))
+            if claim is not None and claim.worker_id == self._core.process_id:
+                ask(records.write_once(self._key, self._run()))
+            ask(KillActor(self._key, Cause.EXITED, "its job has ended."))
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)  # the gateway records the failure
+
+    def _run(self) -> Ending:
+        scratch = self._core.membership.node.temp_dir
+        try:
+            with tempfile.TemporaryDirectory(prefix="job-", dir=scratch) as alias_dir:
+                grace_s = _stop_grace_s()
+                environ = self._environ(alias_dir)
+                entrypoint = Entrypoint(self._submission.entrypoint, environ, self._on_output)
+                stopped = self._follow(entrypoint, grace_s)
+        except (OSError, ValueError) as error:
+            message = f"The entrypoint could not be started: {error}"
+            return Ending(records.FAILED, message, time.time())
+        ended_at, code = time.time(), entrypoint.exit_code
+        self._send_output()
+        if stopped:
+            status, message = records.STOPPED, "It was stopped."
+        elif code == 0:
+            status, message = records.SUCCEEDED, "It finished successfully."
+        else:
+            status, message = records.FAILED, self._failure(code or 0)
+        job_id = driver_of(self._submission, self._core.ask(ListJobs(), list[JobRow]))
+        return Ending(status, message, ended_at, code, job_id)
+
+    def _follow(self, entrypoint: Entrypoint, grace_s: float) -> bool:
+        """Until it has ended. Returns whether it was stopped."""
+        while not entrypoint.ended.wait(_REPORT_S):
+            self._send_output()
+            asked = self._core.ask(KvGet(records.STOP_REQUESTS, self._key)) is not None
+            if asked and not entrypoint.ended.is_set():
+                entrypoint.stop(grace_s)
+                return True
+        return False
+
+    def _on_output(self, data: bytes) -> None:
+        self._output.write(data)
+        with suppress(OSError):  # to the node's own logs as well
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+
+    def _send_output(self) -> None:
+        for request in self._output.updates():
+            self._core.ask(request)
+
+    def _failure(self, code: int) -> str:
+        how = f"failed with exit code {code}"
+        if code < 0:
+            how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        lines = self._output.tail(_QUOTED_BYTES).decode(errors="replace").splitlines()
+        quoted = "\n".join(lines[-_QUOTED_LINES:])
+        return f"The entrypoint {how}." + (f" Its output ended with:\n{quoted}" if quoted else "")
+
+    def _environ(self, alias_dir: str) -> dict[str, str]:
+        core, submission = self._core, self._submission
+        node = core.membership.node
+        environ = {
+            **os.environ,
+            "SHOAL_ADDRESS": format_address(*core.membership.head_address),
+            TOKEN_VARIABLE: core.loop.credentials.token,
+            NODE_ID_VARIABLE: node.id.hex(),
+            SUBMISSION_ID_VARIABLE: submission.id,
+            JOB_RUNTIME_ENV_VARIABLE: submission.runtime_env_json,
+        }
+        environ.setdefault("PYTHONUNBUFFERED", "1")
+        # `python` is the interpreter of the job's environment.
+        environ["PATH"] = _joined(os.path.dirname(sys.executable), environ.get("PATH", os.defpath))
+        own_variables = parse(submission.runtime_env_json).env_vars()
+        if not core.execution.gpu_ids and "CUDA_VISIBLE_DEVICES" not in own_variables:
+            environ["CUDA_VISIBLE_DEVICES"] = ",".join(node.gpu_ids)  # as for any other driver
+        own = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
+        folders = [each for each in sys.path if not each.startswith(own)]
+        if importlib.util.find_spec("ray") is None:
+            from shoal.compat.folder import write_folder
+
+            write_folder(Path(alias_dir))
+            folders.append(alias_dir)
+            environ["PATH"] = _joined(environ["PATH"], os.path.join(alias_dir, "bin"))
+        environ["PYTHONPATH"] = _joined(*folders)
+        return environ
+
+
+def _joined(*folders: str) -> str:
+    return os.pathsep.join(filter(None, folders))
+
+
+def _stop_grace_s() -> float:
+    texts = [os.environ[name] for name in STOP_GRACE_VARIABLES if name in os.environ]
+    return float(texts[0]) if texts else _STOP_GRACE_S

@@ -1,0 +1,76 @@
+"""The Jobs service: submitted jobs over gRPC."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator
+
+from shoal.gateway.jobs.submissions import Job, Submissions
+from shoal.gateway.rpc import Context, errors_as_status
+from shoal.protocol import jobs_pb2 as pb
+from shoal.protocol.jobs_pb2_grpc import JobsServicer
+
+
+class JobsService(JobsServicer):
+    def __init__(self, jobs: Submissions) -> None:
+        self._jobs = jobs
+
+    async def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobReply:
+        async with errors_as_status(context):
+            try:
+                runtime_env = json.loads(request.runtime_env_json or "{}")
+            except ValueError as error:
+                raise ValueError(f"The runtime environment is not JSON: {error}") from None
+            job, created = await self._jobs.submit(
+                request.entrypoint,
+                request.submission_id,
+                runtime_env,
+                request.metadata,
+                request.entrypoint_resources,
+                request.entrypoint_label_selector,
+            )
+        return pb.SubmitJobReply(job=_message(job), created=created)
+
+    async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.Job:
+        async with errors_as_status(context):
+            return _message(await self._jobs.get(request.submission_id))
+
+    async def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsReply:
+        async with errors_as_status(context):
+            jobs = await self._jobs.list_all(request.active_only)
+        return pb.ListJobsReply(jobs=map(_message, jobs))
+
+    async def GetJobLogs(
+        self, request: pb.GetJobLogsRequest, context: Context
+    ) -> AsyncIterator[pb.JobLogChunk]:
+        chunks = self._jobs.logs_with_offsets(request.submission_id, request.follow, request.offset)
+        async with errors_as_status(context):
+            async for _offset, chunk in chunks:
+                yield pb.JobLogChunk(data=chunk)
+
+    async def StopJob(self, request: pb.StopJobRequest, context: Context) -> pb.StopJobReply:
+        async with errors_as_status(context):
+            return pb.StopJobReply(stopped=await self._jobs.stop(request.submission_id))
+
+    async def DeleteJob(self, request: pb.DeleteJobRequest, context: Context) -> pb.DeleteJobReply:
+        async with errors_as_status(context):
+            await self._jobs.delete(request.submission_id)
+        return pb.DeleteJobReply()
+
+
+def _message(job: Job) -> pb.Job:
+    return pb.Job(
+        submission_id=job.submission_id,
+        entrypoint=job.entrypoint,
+        status=pb.Job.Status.Value(job.status),
+        message=job.message,
+        runtime_env_json=job.runtime_env_json,
+        metadata=job.metadata,
+        entrypoint_resources=job.entrypoint_resources,
+        entrypoint_label_selector=job.entrypoint_label_selector,
+        start_time_ms=job.start_time_ms,
+        end_time_ms=job.end_time_ms,
+        exit_code=job.exit_code,
+        job_id=job.job_id,
+        node_id=job.node_id,
+    )

@@ -1,0 +1,109 @@
+"""The gateway's process. The head's node starts it, and starts it again if it dies."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from shoal.gateway.services import Services
+from shoal.launch import linux
+from shoal.launch.gateway_process import FIRST_DASHBOARD_FD, LIFELINE_FD, READY, GatewayOrders
+from shoal.model.settings import GIB
+from shoal.wire.credentials import TLS_VARIABLE, Credentials
+
+_SERVER_OPTIONS = {
+    "grpc.so_reuseport": 0,  # or two clusters could share a port without knowing
+    "grpc.max_receive_message_length": GIB,
+    "grpc.max_send_message_length": -1,
+    # Finds clients that vanished without a word, and lets them look for the gateway likewise.
+    "grpc.keepalive_time_ms": 15_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.http2.ping_timeout_ms": 20_000,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.http2.min_ping_interval_without_data_ms": 1000,
+    "grpc.http2.max_ping_strikes": 0,
+}
+
+
+def main() -> NoReturn:
+    lifeline = socket.socket(fileno=LIFELINE_FD)
+    try:
+        linux.set_name("shoal-gateway")
+        lifeline.set_inheritable(False)
+        asyncio.run(_serve(lifeline))
+    except (OSError, ValueError) as error:
+        lifeline.send(f"!The gateway cannot start: {error}".encode())
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    os._exit(1)
+
+
+async def _serve(lifeline: socket.socket) -> None:
+    orders = msgspec.msgpack.decode(lifeline.recv(2**16), type=GatewayOrders)
+    asyncio.get_running_loop().add_reader(lifeline, os._exit, 0)
+    services = Services(Credentials.with_token(orders.token), orders.head_address, orders.node_id)
+    fds = range(FIRST_DASHBOARD_FD, FIRST_DASHBOARD_FD + orders.dashboard_sockets)
+    listeners = [socket.socket(fileno=fd) for fd in fds]
+    for listener in listeners:
+        listener.set_inheritable(False)
+    # Held, since a server that is collected stops.
+    _server = await _serve_grpc(services, orders.grpc_addresses) if orders.grpc_addresses else None
+    lifeline.send(READY)  # the dashboard's socket is listening already
+    if listeners:
+        try:
+            await _serve_http(services, listeners)
+        except Exception:  # clients and jobs do not need it
+            traceback.print_exc()
+    gc.freeze()
+    gc.enable()
+    await services.jobs.tend()
+
+
+async def _serve_grpc(services: Services, addresses: list[str]) -> object:
+    import grpc
+
+    from shoal.gateway.admin_service import AdminService
+    from shoal.gateway.jobs_service import JobsService
+    from shoal.gateway.rpc import RequireToken
+    from shoal.protocol import admin_pb2_grpc, jobs_pb2_grpc
+
+    server = grpc.aio.server(
+        interceptors=[RequireToken(services.credentials.token)],
+        options=list(_SERVER_OPTIONS.items()),
+    )
+    admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
+    jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)
+    tls_dir = services.credentials.tls_dir
+    for address in addresses:
+        try:
+            if tls_dir is None:
+                server.add_insecure_port(address)
+            else:
+                pair = Path(tls_dir, "tls.key").read_bytes(), Path(tls_dir, "tls.crt").read_bytes()
+                server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+        except RuntimeError:
+            also = f", or the key in {TLS_VARIABLE} is not valid" if tls_dir else ""
+            raise OSError(f"it cannot listen on {address}: the port is taken{also}.") from None
+    await server.start()
+    return server
+
+
+async def _serve_http(services: Services, listeners: list[socket.socket]) -> None:
+    from aiohttp import web
+
+    from shoal.gateway.dashboard import build_app
+
+    runner = web.AppRunner(build_app(services), access_log=None, handle_signals=False)
+    await runner.setup()
+    for listener in listeners:
+        tls = services.credentials.tls_for(listener, server_side=True)
+        await web.SockSite(runner, listener, ssl_context=tls).start()

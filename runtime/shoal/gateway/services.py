@@ -1,0 +1,18 @@
+"""What the gateway's gRPC and HTTP front ends share."""
+
+from __future__ import annotations
+
+from shoal.gateway.head_access import HeadAccess
+from shoal.gateway.jobs.submissions import Submissions
+from shoal.model.ids import NodeId
+from shoal.wire.credentials import Credentials
+from shoal.wire.host import Address
+
+
+class Services:
+    def __init__(self, credentials: Credentials, head_address: Address, node_id: NodeId) -> None:
+        self.credentials = credentials
+        self.head_address = head_address
+        self.node_id = node_id
+        self.head = HeadAccess(head_address, credentials)
+        self.jobs = Submissions(self.head, node_id)

@@ -1,0 +1,72 @@
+import grpc
+import pytest
+
+import shoal
+from shoal.autoscaler.sdk import request_resources
+from shoal.protocol import admin_pb2 as pb
+from shoal.protocol.admin_pb2_grpc import AdminStub
+from steering import eventually
+
+
+@shoal.remote
+class Holder:
+    def ping(self):
+        return True
+
+
+@pytest.fixture
+def admin(cluster, channel_to):
+    head = cluster.add_node(client_port=0, node_name="top")
+    cluster.connect()
+    return AdminStub(channel_to(head.started))
+
+
+def state(admin):
+    return admin.GetClusterState(pb.GetClusterStateRequest())
+
+
+def shapes(demands):
+    return {(*sorted(each.shape.resources.items()),): each.count for each in demands}
+
+
+def test_waiting_work_is_reported_by_shape(admin):
+    task = shoal.remote(num_gpus=1)(lambda: None)
+    _waiting = [task.remote() for _ in range(5)], Holder.options(resources={"disk": 2}).remote()
+    group = shoal.util.placement_group([{"CPU": 8}] * 2, "STRICT_SPREAD")
+    wanted = {(("CPU", 1), ("GPU", 1)): 5, (("CPU", 1), ("disk", 2)): 1}
+    eventually(lambda: shapes(state(admin).demand) == wanted)
+    (pending,) = eventually(lambda: state(admin).pending_placement_groups)
+    assert (pending.id, pending.strategy) == (group.id.hex(), "STRICT_SPREAD")
+    assert [dict(bundle.resources) for bundle in pending.bundles] == [{"CPU": 8}] * 2
+    (node,) = state(admin).nodes
+    assert (node.name, node.is_head, node.state, node.total["CPU"]) == ("top", True, 1, 1)
+
+
+def test_each_request_for_resources_replaces_the_last(admin):
+    request_resources(num_cpus=3, bundles=[{"GPU": 1}, {"GPU": 1}])
+    assert shapes(state(admin).requested) == {(("CPU", 1),): 3, (("GPU", 1),): 2}
+    request_resources(bundles=[{"CPU": 2}], bundle_label_selectors=[{"zone": "a"}])
+    (only,) = state(admin).requested
+    assert dict(only.shape.label_selector) == {"zone": "a"}
+    for bad in ({"num_cpus": 1.5}, {"bundles": {"CPU": 1}}, {"bundles": [{"CPU": -1}]}):
+        with pytest.raises((TypeError, ValueError)):
+            request_resources(**bad)
+    request_resources()
+    assert not state(admin).requested
+
+
+def test_a_busy_node_is_not_drained_as_idle(admin, cluster):
+    node = cluster.add_node(resources={"here": 1})
+    actor = Holder.options(resources={"here": 1}).remote()
+    shoal.get(actor.ping.remote())
+    request = pb.DrainNodeRequest(node_id=node.node_id, only_if_idle=True, reason="too quiet")
+    eventually(lambda: state(admin).nodes[1].idle_seconds == 0)
+    assert not admin.DrainNode(request).accepted
+    shoal.kill(actor)
+    eventually(lambda: admin.DrainNode(request).accepted)
+    eventually(lambda: state(admin).nodes[1].state == pb.Node.DEAD)
+    assert "too quiet" in state(admin).nodes[1].death_reason
+    assert admin.DrainNode(request).accepted
+    with pytest.raises(grpc.RpcError) as caught:
+        admin.DrainNode(pb.DrainNodeRequest(node_id="not hex"))
+    assert caught.value.code() == grpc.StatusCode.NOT_FOUND
