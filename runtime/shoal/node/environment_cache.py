@@ -1,0 +1,131 @@
+"""Folders that are built once and used by many, shared by the nodes of one machine.
+
+Format 1: an entry is the folder KEY and the file KEY.lock. The file holds the folder's size once
+the folder is whole, and nothing until then. Whoever uses an entry holds a shared `flock` on the
+file, and whoever builds or removes it an exclusive one. Locks end with their process, so a node
+that is killed leaves nothing to repair.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, NamedTuple
+
+from shoal.model.settings import MIB
+
+MAX_CACHE_BYTES = 10 * 1024 * MIB
+MAX_CACHE_ENTRIES = 100
+
+_POLL_S = 0.02
+
+
+class Deadline:
+    def __init__(self, timeout_s: float) -> None:
+        """-1 is never."""
+        self._timeout_s = timeout_s
+        self._at = time.monotonic() + timeout_s if timeout_s >= 0 else float("inf")
+
+    def left_s(self, at_most_s: float) -> float:
+        self.check()
+        return max(min(self._at - time.monotonic(), at_most_s), 0.001)
+
+    def check(self) -> None:
+        if time.monotonic() >= self._at:
+            raise TimeoutError(f"it took longer than setup_timeout_seconds ({self._timeout_s}).")
+
+
+class Hold(NamedTuple):
+    """The folder stays until `lock` is closed."""
+
+    folder: str
+    lock: IO[bytes]
+
+
+class Cache:
+    def __init__(
+        self, root: str, max_bytes: int = MAX_CACHE_BYTES, max_entries: int = MAX_CACHE_ENTRIES
+    ) -> None:
+        self._root = os.path.join(root, "environments-1")
+        self._max_bytes = max_bytes
+        self._max_entries = max_entries
+
+    def hold(self, identity: object, build: Callable[[str], object], deadline: Deadline) -> Hold:
+        """Calls `build` with an empty folder, unless someone has done so for this identity."""
+        os.makedirs(self._root, exist_ok=True)
+        folder = os.path.join(self._root, hashlib.sha256(repr(identity).encode()).hexdigest()[:24])
+        while True:
+            if lock := _try_lock(folder, fcntl.LOCK_SH):
+                if _is_whole(folder):
+                    os.utime(lock.fileno())
+                    return Hold(folder, lock)
+                lock.close()
+            if lock := _try_lock(folder, fcntl.LOCK_EX):
+                with lock:
+                    if not _is_whole(folder):
+                        _build(folder, lock, build)
+                        self._trim()
+            else:
+                time.sleep(deadline.left_s(_POLL_S))
+
+    def _trim(self) -> None:
+        entries = []
+        for name in os.listdir(self._root):
+            if name.endswith(".lock"):
+                path = os.path.join(self._root, name)
+                with suppress(FileNotFoundError), open(path, "rb") as file:
+                    used_at, size = os.fstat(file.fileno()).st_mtime, int(file.read() or 0)
+                    entries.append((used_at, size, path.removesuffix(".lock")))
+        count, total = len(entries), sum(size for _, size, _ in entries)
+        for _, size, folder in sorted(entries):
+            unwanted = not size or total > self._max_bytes or count > self._max_entries
+            if unwanted and (lock := _try_lock(folder, fcntl.LOCK_EX)):
+                with lock:
+                    if size or not _is_whole(folder):
+                        _remove(folder, lock)
+                        count, total = count - 1, total - size
+
+
+def _try_lock(folder: str, kind: int) -> IO[bytes] | None:
+    lock = open(f"{folder}.lock", "ab", buffering=0)  # noqa: SIM115
+    try:
+        fcntl.flock(lock, kind | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(lock.fileno()), os.stat(lock.name)):  # not just removed
+            return lock
+    except (BlockingIOError, FileNotFoundError):
+        pass
+    lock.close()
+    return None
+
+
+def _is_whole(folder: str) -> bool:
+    return os.path.getsize(f"{folder}.lock") > 0 and os.path.isdir(folder)
+
+
+def _build(folder: str, lock: IO[bytes], build: Callable[[str], object]) -> None:
+    """In place, since a virtual environment cannot be moved."""
+    try:
+        lock.truncate(0)
+        shutil.rmtree(folder, ignore_errors=True)
+        os.mkdir(folder)
+        build(folder)
+        sizes = (
+            os.lstat(os.path.join(parent, name)).st_size
+            for parent, _, names in os.walk(folder)
+            for name in names
+        )
+        lock.write(b"%d" % max(sum(sizes), 1))
+    except BaseException:
+        _remove(folder, lock)
+        raise
+
+
+def _remove(folder: str, lock: IO[bytes]) -> None:
+    lock.truncate(0)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.unlink(f"{folder}.lock")

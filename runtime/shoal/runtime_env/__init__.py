@@ -1,0 +1,115 @@
+"""Runtime environments: what a job, a task or an actor needs in the process that runs it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from shoal.runtime_env.fields import DEFAULT_SETUP_TIMEOUT_S, INSTALLERS, normalize
+
+if TYPE_CHECKING:
+    from shoal.worker.backend import Backend
+
+__all__ = ["RuntimeEnv", "RuntimeEnvConfig", "check", "merge", "parse"]
+
+
+class RuntimeEnvConfig(dict[str, Any]):
+    """How an environment is set up. A timeout of -1 is none."""
+
+    def __init__(self, setup_timeout_seconds: int = DEFAULT_SETUP_TIMEOUT_S, **more: Any) -> None:
+        config = {"setup_timeout_seconds": setup_timeout_seconds, **more}
+        super().__init__(normalize({"config": config})["config"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self)
+
+
+class RuntimeEnv(dict[str, Any]):
+    """A dict whose fields are checked as they are set. A plain dict does as well everywhere."""
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(normalize(fields))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        fields = normalize({**self, name: value})
+        self.clear()
+        self.update(fields)
+
+    def set(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self)
+
+    def serialize(self) -> str:
+        return msgspec.json.encode(self, order="sorted").decode()
+
+    @classmethod
+    def deserialize(cls, text: str) -> RuntimeEnv:
+        return cls(**msgspec.json.decode(text or "{}"))
+
+    def env_vars(self) -> dict[str, str]:
+        return dict(self.get("env_vars", {}))
+
+    def has_working_dir(self) -> bool:
+        return "working_dir" in self
+
+    def working_dir(self) -> str:
+        return str(self.get("working_dir", ""))
+
+    def working_dir_uri(self) -> str | None:
+        return self.working_dir() or None
+
+    def py_modules(self) -> list[Any]:
+        return list(self.get("py_modules", []))
+
+    py_modules_uris = py_modules
+
+    def has_pip(self) -> bool:
+        return "pip" in self
+
+    def pip_config(self) -> dict[str, Any]:
+        return dict(self.get("pip", {}))
+
+    def has_uv(self) -> bool:
+        return "uv" in self
+
+    def uv_config(self) -> dict[str, Any]:
+        return dict(self.get("uv", {}))
+
+    def has_conda(self) -> bool:
+        return False
+
+    def has_py_container(self) -> bool:
+        return False
+
+
+def check(env: object) -> None:
+    if env is not None:
+        normalize(env)
+
+
+def merge(inherited: str, env: dict[str, Any] | None, backend: Backend) -> str:
+    """Canonical JSON, with what was local uploaded.
+
+    Variables are merged, and any other field replaces the inherited one.
+    """
+    if not env:
+        return inherited
+    fields = normalize(env)
+    if "working_dir" in fields or "py_modules" in fields:
+        from shoal.runtime_env.uploads import upload_for_job
+
+        fields = upload_for_job(fields, backend)
+    fields.pop("excludes", None)
+    merged = msgspec.json.decode(inherited or "{}")
+    if any(name in fields for name in INSTALLERS):
+        merged = {name: value for name, value in merged.items() if name not in INSTALLERS}
+    if "env_vars" in fields:
+        fields["env_vars"] = {**merged.get("env_vars", {}), **fields["env_vars"]}
+    merged.update(fields)
+    return msgspec.json.encode(merged, order="sorted").decode() if merged else ""
+
+
+parse = RuntimeEnv.deserialize

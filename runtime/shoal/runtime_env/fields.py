@@ -1,0 +1,153 @@
+"""The fields of a runtime environment: checking each, and giving it its one full form."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+DEFAULT_SETUP_TIMEOUT_S = 600
+INSTALLERS = ("pip", "uv")
+INSTALL_OPTIONS = {"pip": "pip_install_options", "uv": "uv_pip_install_options"}
+ARCHIVE_SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar.xz")
+WHEEL_SUFFIX = ".whl"
+# The head keeps these. Ray's submitters write the second.
+STORED_SCHEMES = ("package", "gcs")
+_DOWNLOADED_SCHEMES = ("https", "http", "file")
+_RAY_BOOKKEEPING = ("_ray_commit", "_ray_release")
+
+
+def normalize(env: object) -> dict[str, Any]:
+    """A checked copy, without the fields that are empty."""
+    if not isinstance(env, dict):
+        raise TypeError(f"runtime_env must be a dict, not {type(env).__name__}.")
+    fields = {}
+    for name, value in env.items():
+        if value is None or name in _RAY_BOOKKEEPING:
+            continue
+        if name not in _FIELDS:
+            raise ValueError(
+                f"The runtime_env field {name!r} is not supported. These are: {', '.join(_FIELDS)}."
+            )
+        if value := _FIELDS[name](value):
+            fields[name] = value
+    if all(name in fields for name in INSTALLERS):
+        raise ValueError("runtime_env can have pip or uv, not both.")
+    return fields
+
+
+def is_uri(location: object) -> bool:
+    return isinstance(location, str) and "://" in location
+
+
+def file_name(uri: str) -> str:
+    return uri.partition("#")[0].partition("?")[0].rpartition("/")[2]
+
+
+def _variables(variables: object) -> dict[str, str]:
+    if not isinstance(variables, dict):
+        raise TypeError(f"env_vars must be a dict, not {type(variables).__name__}.")
+    for name, value in variables.items():
+        if not isinstance(name, str) or not isinstance(value, str):
+            raise TypeError(f"env_vars must map strings to strings, not {name!r} to {value!r}.")
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"env_vars cannot set {name!r} to {value!r}.")
+    return dict(variables)
+
+
+def _location(field: str, suffixes: tuple[str, ...], value: object) -> str:
+    location = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(location, str):
+        raise TypeError(f"{field} takes a path or a URI, not {type(value).__name__}.")
+    if is_uri(location):
+        if (scheme := location.partition("://")[0]) not in STORED_SCHEMES + _DOWNLOADED_SCHEMES:
+            raise ValueError(
+                f"{field} cannot be fetched from {scheme}://. Give a local path, or an https:// "
+                "address, which may be a signed one."
+            )
+        if not file_name(location).endswith(suffixes):
+            raise ValueError(f"A URI in {field} must end in one of {', '.join(suffixes)}.")
+    return location
+
+
+def _modules(modules: object) -> list[str | ModuleType]:
+    if not isinstance(modules, list | tuple):
+        raise TypeError(f"py_modules must be a list, not {type(modules).__name__}.")
+    suffixes = (*ARCHIVE_SUFFIXES, WHEEL_SUFFIX)
+    if "" in modules:
+        raise ValueError("py_modules holds an empty path.")
+    return [
+        each if isinstance(each, ModuleType) else _location("py_modules", suffixes, each)
+        for each in modules
+    ]
+
+
+def _strings(field: str, values: object) -> list[str]:
+    if not isinstance(values, list | tuple) or not all(isinstance(v, str) for v in values):
+        raise TypeError(f"{field} must be a list of strings, not {values!r}.")
+    return list(values)
+
+
+def _installer(tool: str, value: object) -> dict[str, Any] | None:
+    given = dict(value) if isinstance(value, dict) else {"packages": value}
+    check, version, options = f"{tool}_check", f"{tool}_version", INSTALL_OPTIONS[tool]
+    known = ("packages", check, version, options)
+    for name in given:
+        if name not in known:
+            raise ValueError(f"{tool} has no field {name!r}. There are: {', '.join(known)}.")
+    if "packages" not in given:
+        raise ValueError(f"{tool} needs the field 'packages'.")
+    given = {check: False} | {name: each for name, each in given.items() if each is not None}
+    packages = given.get("packages")
+    if isinstance(packages, str | os.PathLike):
+        packages = _read_requirements(tool, packages)
+    given["packages"] = _strings(f"{tool}'s packages", packages)
+    if not isinstance(given[check], bool):
+        raise TypeError(f"{check} must be True or False, not {given[check]!r}.")
+    if not isinstance(given.get(version, ""), str):
+        raise TypeError(f"{version} must be a string such as '==1.2', not {given[version]!r}.")
+    if options in given:
+        given[options] = _strings(options, given[options])
+    return given if given["packages"] else None
+
+
+def _read_requirements(tool: str, path: str | os.PathLike[str]) -> list[str]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return file.read().strip().splitlines()
+    except (OSError, UnicodeError) as error:
+        raise ValueError(
+            f"{tool} takes a list of packages or a requirements file, and {os.fspath(path)!r} "
+            f"cannot be read: {getattr(error, 'strerror', error)}."
+        ) from None
+
+
+def _config(config: object) -> dict[str, Any]:
+    if not isinstance(config, dict):
+        raise TypeError(f"config must be a dict, not {type(config).__name__}.")
+    for name, value in config.items():
+        if name not in ("setup_timeout_seconds", "eager_install", "log_files"):
+            raise ValueError(f"config has no field {name!r}. There is: setup_timeout_seconds.")
+        if value and name != "setup_timeout_seconds":
+            warnings.warn(f"The runtime_env config {name} has no effect in Shoal.", stacklevel=4)
+    if (timeout_s := config.get("setup_timeout_seconds")) is None:
+        return {}
+    if isinstance(timeout_s, bool) or not isinstance(timeout_s, int):
+        raise TypeError(f"setup_timeout_seconds must be a whole number, not {timeout_s!r}.")
+    if timeout_s <= 0 and timeout_s != -1:
+        raise ValueError(f"setup_timeout_seconds must be above 0, or -1 for none, not {timeout_s}.")
+    return {"setup_timeout_seconds": timeout_s}
+
+
+_FIELDS: dict[str, Callable[[object], object]] = {
+    "env_vars": _variables,
+    "working_dir": partial(_location, "working_dir", ARCHIVE_SUFFIXES),
+    "py_modules": _modules,
+    "excludes": partial(_strings, "excludes"),
+    "pip": partial(_installer, "pip"),
+    "uv": partial(_installer, "uv"),
+    "config": _config,
+}

@@ -1,0 +1,74 @@
+import io
+import os
+import tarfile
+import zipfile
+
+import pytest
+
+from archives import zipped
+from shoal.node.environment_cache import Deadline
+from shoal.node.unpacking import unpack
+
+
+def tarred(*members):
+    """Each is a name, for a file, or a name and where it links to."""
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w:gz") as archive:
+        for name, *link in members:
+            info = tarfile.TarInfo(name)
+            info.mode = 0o4755
+            if link:
+                info.type, info.linkname = tarfile.SYMTYPE, link[0]
+            archive.addfile(info)
+    return content.getvalue()
+
+
+def zipped_link(name, target):
+    info = zipfile.ZipInfo(name)
+    info.external_attr = 0o120777 << 16
+    return zipped({info: target})
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _: zipped({"../out": ""}),
+        lambda _: zipped({"a/../../out": ""}),
+        lambda outside: zipped({f"{outside}/out": ""}),
+        lambda outside: zipped_link("link", str(outside)),
+        lambda _: tarred(["../out"]),
+        lambda _: tarred(["link", ".."]),
+        lambda _: tarred(["link", ".."], ["link/out"]),
+        lambda _: tarred(["link", ".."], ["link/out", "x"]),
+        lambda _: tarred(["link", "../out"], ["link"]),
+        lambda _: tarred(["up", "here/.."], ["here", "."]),
+    ],
+)
+def test_an_archive_cannot_reach_outside_its_folder(make, folder):
+    with pytest.raises((ValueError, FileExistsError), match=r"outside|exists"):
+        unpack(io.BytesIO(make(folder.parent)), str(folder), Deadline(-1))
+    assert os.listdir(folder.parent) == ["in"]
+
+
+def test_inner_links_and_the_right_to_run_are_kept(folder):
+    unpack(io.BytesIO(tarred(["bin/run"], ["run", "bin/run"])), str(folder), Deadline(-1))
+    assert (folder / "run").is_symlink()
+    assert (folder / "run").stat().st_mode & 0o7777 == 0o755
+
+
+def test_unpacking_stops_at_its_bound(folder):
+    with pytest.raises(ValueError, match="more than 2 MiB"):
+        unpack(io.BytesIO(zipped({"a": bytes(2**24)})), str(folder), Deadline(-1), 2**21)
+    assert (folder / "a").stat().st_size <= 2**21
+
+
+@pytest.mark.parametrize("content", [b"", b"text", zipped({"a": "b"})[:-30]])
+def test_a_damaged_archive_is_called_so(content, folder):
+    with pytest.raises(ValueError, match="not a whole"):
+        unpack(io.BytesIO(content), str(folder), Deadline(-1))
