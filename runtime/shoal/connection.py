@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import site
 import sys
 import warnings
 from functools import partial
@@ -154,7 +155,7 @@ def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
     except OSError:
         cwd = "/"
     # Workers have their own interpreter's folders, which on another node may be different ones.
-    own = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
+    own = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", site.getusersitepackages())
     folders = [os.path.join(cwd, each) for each in [*sys.path, ""] if isinstance(each, str)]
     spec = JobSpec(
         job_id,

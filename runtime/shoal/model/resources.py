@@ -85,6 +85,7 @@ class NodeInfo(Struct, frozen=True):
     pid: int = 0
     temp_dir: str = ""
     started_at: float = 0.0
+    drain_timeout_s: float = 60.0
 
 
 class NodeLoad(Struct, array_like=True):

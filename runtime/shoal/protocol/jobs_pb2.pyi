@@ -106,7 +106,7 @@ class SubmitJobRequest(_message.Message):
     @_builtins.property
     def entrypoint_resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Held while the entrypoint runs: "CPU", "GPU", "memory" in bytes, and the user's own. The job
-        stays PENDING, and counts as demand, until a node has them. With none it runs on the head node.
+        stays PENDING, and counts as demand, until a node has them. It prefers other nodes to the head.
         """
 
     @_builtins.property
@@ -395,16 +395,20 @@ class JobLogChunk(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DATA_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """A chunk may end in the middle of a character."""
+    offset: _builtins.int
+    """Where `data` begins in the whole output. Only its end is kept, so this can jump."""
     def __init__(
         self,
         *,
         data: _builtins.bytes = ...,
+        offset: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "offset", b"offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -118,6 +118,12 @@ class StoreService:
     def primaries(self) -> list[Stored]:
         entries, own_id = self._table.entries.values(), self._loop.own_id
         return [Stored(entry.key, entry.size_bytes, [own_id]) for entry in entries if entry.primary]
+
+    def pins(self) -> Iterator[tuple[bytes, bytes, int]]:
+        """Each reader, with the key (empty once it is freed) and the size of what it holds."""
+        for link, session in self._sessions.items():
+            for slot in session.pinned():
+                yield link.peer, slot.entry.key if slot.entry else b"", slot.size_bytes
 
     def stats(self) -> StoreStats:
         table = self._table

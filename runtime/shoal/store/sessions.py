@@ -142,6 +142,9 @@ class Session:
     def refuse(self, request: int, index: int, failure: Failure) -> None:
         self.link.send(StoreRequestFailed(request, index, failure.miss.value, failure.detail))
 
+    def pinned(self) -> list[Slot]:
+        return [pins[0] for pins in self._pins.values()]
+
     def close(self) -> None:
         while self.fetches:
             self._loader.cancel(self.fetches.popitem()[1])
