@@ -1,0 +1,176 @@
+"""What goes wrong, and when. A run has one climate, so that a fault excuses as little as it can."""
+
+from functools import partial
+
+from shoal.wire.host import HEAD_ID
+from shoal.wire.messages.head import DrainNode
+
+_HARMLESS = ["evict", "stall", "join"]
+_HEAD = ["restart_head", "restart_head", "stall_head", "reset_head_link"]
+_PROCESSES = ["kill_worker", "kill_worker", "kill_worker", "kill_driver"]
+_NODES = ["kill_node", "kill_node", "vanish_node", "freeze_node", "damage", "hasty_drain"]
+_NETWORK = ["partition", "reset"]
+CLIMATES = {
+    "calm": _HARMLESS,
+    "drains": ["drain", "drain", *_HARMLESS],
+    "head": [*_HEAD, "join"],
+    "head and drains": [*_HEAD, "drain", "drain"],
+    "processes": [*_PROCESSES, "stall"],
+    "nodes": [*_NODES, "evict"],
+    "network": _NETWORK,
+    "storm": [*_HARMLESS, *_HEAD, *_PROCESSES, *_NODES, *_NETWORK, "drain"],
+}
+_NO_DEADLINE_S = 1e6
+
+
+class Faults:
+    def __init__(self, world, rng, climate):
+        self._world = world
+        self._rng = rng
+        self._kinds = CLIMATES[climate]
+        self._left = rng.choice([1, 2, 4, 8])
+        # Counted in messages and not in seconds, so that faults strike where things happen.
+        self._gap = rng.choice([60, 200, 500])
+        self._countdown = rng.randrange(self._gap)
+
+    def on_traffic(self):
+        self._countdown -= 1
+        if self._countdown < 0 < self._left:
+            rng = self._rng
+            self._left -= 1
+            self._countdown = rng.randrange(rng.choice([10, self._gap, self._gap]))
+            self._world.clock.after(rng.random() * 0.001, self._strike)
+
+    def stop(self):
+        self._left = 0
+
+    def _strike(self):
+        kind = self._rng.choice(self._kinds)
+        self._world.log(f"FAULT {kind}")
+        self._world.oracle.seen[kind] += 1
+        getattr(self, kind)()
+
+    def _pick(self, choices):
+        return [self._rng.choice(choices)] if choices else []
+
+    def _a_node(self):
+        """Never the head's."""
+        return self._pick([node for node in self._world.live_nodes() if not node.info.is_head])
+
+    def _duration_s(self):
+        return self._rng.choice([0.05, 0.5, 2, 20]) * self._rng.random()
+
+    # These lose nothing
+
+    def evict(self):
+        for node in self._world.live_nodes():
+            node.process.call_later(0, partial(self._evict, node.agent.store))
+
+    def _evict(self, store):
+        for key in store.evictable():
+            if self._rng.random() < 0.5:
+                store.drop(key)
+
+    def stall(self):
+        for client in self._pick(self._world.live_clients()):
+            client.process.stall(self._duration_s())
+
+    def join(self):
+        self._world.add_node(2, self._rng.choice([0, 1]))
+
+    def drain(self, deadline_s=_NO_DEADLINE_S):
+        for node in self._a_node():
+            if self._rng.random() < 0.5:
+                begin = partial(node.agent.draining.begin, deadline_s, "it got SIGTERM")
+                node.process.call_later(0, begin)
+            elif node.agent.cluster.joined:
+                self._world.ask_as_admin(DrainNode(node.id, deadline_s))
+            else:
+                continue
+            self._world.oracle.happened["deadline"] += deadline_s < _NO_DEADLINE_S
+            self._world.replace(node)
+
+    def restart_head(self):
+        self._world.restart_head(self._duration_s())
+
+    def stall_head(self):
+        self._world.head.host.stall(self._duration_s())
+
+    def reset_head_link(self):
+        for link in self._pick([link for link in self._links() if link.peer == HEAD_ID]):
+            link.reset()
+
+    # These may
+
+    def kill_worker(self):
+        workers = [each for each in self._world.live_clients() if hasattr(each, "inbox")]
+        busy = [each for each in workers if each.inbox.active or each.references.lent]
+        for worker in self._pick(workers + 3 * busy):
+            self._kill(worker.process)
+
+    def kill_driver(self):
+        for driver in self._pick(self._world.drivers[1:]):
+            self._kill(driver.process)
+
+    def _kill(self, process):
+        self._world.oracle.happened["killed"] += 1
+        process.end("was killed", violent=True)
+
+    def kill_node(self):
+        for node in self._a_node():
+            self._world.lose(node)
+            self._kill(node.process)
+
+    def vanish_node(self):
+        """No connection closes."""
+        for node in self._a_node():
+            self._world.lose(node)
+            node.machine.vanished = True
+            for process in list(node.machine.processes):
+                self._kill(process)
+
+    def freeze_node(self):
+        for node in self._a_node():
+            seconds, machine = self._duration_s(), node.machine
+            self._world.silence_s[node] += seconds
+            if self._rng.random() < 0.3:
+                node.process.stall(seconds)
+                continue
+            machine.frozen_until = max(machine.frozen_until, self._world.clock.now + seconds)
+            for process in machine.processes:
+                process.stall(seconds)
+
+    def hasty_drain(self):
+        self.drain(self._rng.choice([0, 0.1, 1]))
+
+    def damage(self):
+        for node in self._pick(self._world.live_nodes()):
+            for key in self._pick(list(node.agent.store.primary)):
+                self._world.oracle.happened["damage"] += 1
+                node.process.call_later(0, partial(node.agent.store.drop, key))
+
+    def partition(self):
+        for node in self._a_node():
+            seconds, others = self._duration_s(), [each.machine for each in self._world.live_nodes()]
+            until = self._world.clock.now + seconds
+            self._world.silence_s[node] += seconds
+            for other in others if self._rng.random() < 0.5 else self._pick(others):
+                for one, two in ((node.machine, other), (other, node.machine)):
+                    one.cut_until[two] = max(one.cut_until.get(two, 0.0), until)
+
+    def reset(self):
+        for link in self._pick([link for link in self._links() if link.peer != HEAD_ID]):
+            if link.process.id != HEAD_ID:
+                self._world.oracle.on_reset([link.process, link.other.process])
+            link.reset()
+
+    def _links(self):
+        """Those that run over TCP."""
+        return [
+            link
+            for process in self._world.network.listeners.values()
+            for link in process.links
+            if link.established
+            and link.other.established
+            and (link.far_machine is not process.machine or link.peer == HEAD_ID)
+        ]

@@ -1,0 +1,74 @@
+"""What is still held, queued or running. Once user code has let go of all, nothing may be."""
+
+from shoal.wire.messages.head import DEAD
+
+
+def leftovers(world, drivers_have_ended):
+    """Each is a line of text."""
+    for name, table in _tables(world, drivers_have_ended):
+        if table:
+            yield f"{name}: {world.describe(table)[:600]}"
+
+
+def _tables(world, drivers_have_ended):
+    for client in world.live_clients():
+        for name, table in _of_client(client):
+            yield f"{client.process.name} {name}", table
+    for node in world.live_nodes():
+        for name, table in _of_agent(node, drivers_have_ended):
+            yield f"{node.info.name} {name}", table
+    for name, table in _of_head(world, drivers_have_ended):
+        yield f"head {name}", table
+
+
+def _of_client(client):
+    owner, references = client.owner, client.references
+    yield "tasks", {task.id: task.state for task in owner.tasks.pending.values()}
+    yield "entries", {e.id: (e.count, e.lineage_count) for e in references.entries.values()}
+    yield "lent", references.lent
+    yield "borrowed", [list(each) for each in references.borrowed.values() if each]
+    yield "unanswered borrows", references.unanswered_borrows
+    yield "stored", list(owner.copies.stored)
+    yield "lineage", list(owner.lineage.tasks) or owner.lineage.size_bytes
+    yield "lease requests", list(owner.leasing.requests)
+    yield "leases", list(owner.leasing.leases)
+    yield "actor channels", list(owner.actors.channels)
+    yield "constructor arguments", list(owner.creation.holds)
+    yield "requests to the head", [request for request, _ in owner.head.unanswered.values()]
+    if hasattr(client, "inbox"):
+        yield "calls", list(client.inbox.active)
+        yield "results held", [list(each) for each in client.replies.held.values() if each]
+
+
+def _of_agent(node, drivers_have_ended):
+    agent, store = node.agent, node.agent.store
+    yield "objects", list(store.objects)
+    yield "unsealed objects", [each.key for each in store.creations.values()]
+    yield "pins", [pull.keys for pull in store.pulls]
+    yield "leases", [(lease.id, lease.holder, lease.started) for lease in agent.leases.all]
+    yield "lease counts", len(agent.leases.by_class) + len(agent.leases.by_line)
+    yield "lease requests", [ask.request for ask in agent.waiting.asks.values()]
+    yield "lines", list(agent.waiting.shapes)
+    yield "actors", list(agent.hosting.actors)
+    yield "bundles", agent.ledger.bundles()
+    load, total = agent.ledger.load(), node.info.total
+    yield "ledger", not (agent.ledger.is_idle() and load.free == load.uncommitted == total) and load
+    if drivers_have_ended:
+        yield "workers", list(agent.pool.by_id) or len(agent.pool.by_link)
+        yield "is still draining", agent.cluster.draining
+    yield "is wrong about", sorted(set(agent.cluster.view.nodes) ^ set(node.world.head.nodes.alive))
+
+
+def _of_head(world, drivers_have_ended):
+    head = world.head
+    yield "actors", {key: row.state for key, row in head.actors.rows.items() if row.state != DEAD}
+    yield "recipes", list(head.actors.recipes) + list(head.actors.classes)
+    yield "actors to place", [row.spec.id for row in head.placement.waiting()]
+    yield "groups", {key: row.state for key, row in head.groups.living.items()}
+    live = {node.id for node in world.live_nodes()}
+    yield "is wrong about", sorted(live.symmetric_difference(head.nodes.alive))
+    loads = {node.id: node.agent.ledger.load().free for node in world.live_nodes()}
+    stale = [n for n, view in head.nodes.view.nodes.items() if view.load.free != loads.get(n)]
+    yield "has a stale load for", stale
+    if drivers_have_ended:
+        yield "jobs", head.jobs.running()

@@ -1,0 +1,355 @@
+"""Sees all that user code does and gets, and says when that breaks a promise.
+
+An error, or a second run of a task, needs an excuse: something that really happened and explains it.
+"""
+
+import pickle
+import re
+import zlib
+from collections import Counter
+
+from msgspec import msgpack
+
+from shoal.model import errors, ids
+from shoal.model.resources import CPU, GPU, UNIT
+from shoal.model.values import Failed
+
+
+class Violation(AssertionError):
+    pass
+
+
+def mix(*parts):
+    return zlib.crc32(repr(parts).encode())
+
+
+def item_count(salt):
+    return salt % 5
+
+
+class TaskRecord:
+    def __init__(self, task, digest, dependencies, actor_id, number):
+        self.id = task.id
+        self.spec = task.callee.spec
+        self.parent = task.parent
+        self.digest = digest
+        self.dependencies = dependencies
+        self.actor_id = actor_id
+        self.number = number  # in order of submission
+        self.cancelled = False
+        self.runs = []
+
+
+class Run:
+    def __init__(self, client, invocation):
+        self.client = client
+        self.attempt = invocation.call.attempt
+        self.running = True
+        self.answered = self.raised = False
+
+
+class ActorRecord:
+    def __init__(self, spec):
+        self.spec = spec
+        self.in_order = spec.max_concurrency == 1
+        self.acknowledged = False
+        self.may_die = False  # user code has done what ends it
+        self.restarts_asked = 0
+        self.incarnations = []
+
+
+class Oracle:
+    def __init__(self, world):
+        self.tasks = {}
+        self.actors = {}
+        self.groups = {}
+        self.happened = Counter()  # faults, and what user code did that works like one
+        self.seen = Counter()  # what the run has exercised
+        self._world = world
+        self._puts = {}
+        self._inside = {}
+        self._ends = {}  # how each process ended
+        self._exposed = set()  # objects that a process held as it died, or as its link broke
+        self._freed = set()
+        self._removed_groups = set()
+        self._reset = set()  # processes
+        self._last_call = {}
+
+    def require(self, condition, text):
+        if not condition:
+            raise Violation(text)
+
+    def _name(self, some_id):
+        return self._world.name_of(some_id)
+
+    def _any(self, *kinds):
+        return sum(self.happened[kind] for kind in kinds)
+
+    def _is_fenced(self, process_id):
+        return ids.node_of(process_id) in self._world.lost_nodes
+
+    def _has_failed(self, process_id):
+        return (
+            self._ends.get(process_id, "retired") != "retired"
+            or self._is_fenced(process_id)
+            or process_id in self._reset
+        )
+
+    # What happens
+
+    def on_put(self, object_id, digest, inside):
+        self._puts[object_id] = digest
+        self.on_contains(object_id, inside)
+
+    def on_contains(self, object_id, inside):
+        for inner in inside:
+            self._inside.setdefault(inner, []).append(object_id)
+
+    def on_submit(self, _client, task, salt, dependencies, actor_id):
+        digest = mix(salt, *map(self._expected, dependencies))
+        self.tasks[task.id] = TaskRecord(task, digest, dependencies, actor_id, len(self.tasks))
+
+    def on_cancel(self, task, force):
+        task.cancelled = True
+        self.happened["forced cancel"] += force
+
+    def on_free(self, object_id):
+        self._freed.add(object_id)
+        self.happened["free"] += 1
+
+    def on_actor_created(self, spec, arguments):
+        self.on_contains(spec.id, arguments)
+        record = self.actors[spec.id] = ActorRecord(spec)
+        return record
+
+    def on_actor_killed(self, actor_id, restart):
+        record = self.actors[actor_id]
+        record.restarts_asked += restart
+        record.may_die |= not restart
+
+    def on_group_removed(self, group_id):
+        self._removed_groups.add(group_id)
+
+    def on_process_ended(self, client, how):
+        self._ends[client.process.id] = how
+        if how != "retired":
+            self.expose(client)
+            self.happened["death"] += 1
+            self.happened["death of a task's worker"] += getattr(client, "actor", 1) is None
+
+    def expose(self, client):
+        self._exposed.update(client.references.entries)
+
+    def on_reset(self, processes):
+        self.happened["reset"] += 1
+        for process in processes:
+            if (client := self._world.clients.get(process.id)) is not None:
+                self._reset.add(process.id)
+                self.expose(client)
+
+    def _is_exposed(self, object_id, visited=()):
+        outer = [each for each in self._inside.get(object_id, ()) if each not in visited]
+        return object_id in self._exposed or any(
+            self._is_exposed(each, (*visited, object_id)) for each in outer
+        )
+
+    def on_kill_by_agent(self, process):
+        client = self._world.clients[process.id]
+        if client.actor is None and client.running is not None:
+            group_id = client.running.target.spec.demand.group_id
+            self.require(
+                self._any("death", "forced cancel", "reset", "lost node", "deadline")
+                or group_id in self._removed_groups,
+                f"{process.name} was killed in mid-task, with nothing to excuse it",
+            )
+
+    # Running
+
+    def on_start(self, client, invocation):
+        task, run = self.tasks[invocation.call.task_id], Run(client, invocation)
+        if not self._is_fenced(client.process.id):
+            if task.runs or run.attempt:
+                self._check_repeat(task, run)
+            if task.actor_id is None:
+                self._check_resources(client.node)
+            elif self.actors[task.actor_id].in_order:
+                self._check_order(task, invocation.link)
+        task.runs.append(run)
+        self.seen["task" if task.actor_id is None else "actor call"] += 1
+        return run
+
+    def on_stop(self, run):
+        run.running = False
+
+    def _check_repeat(self, task, run):
+        name, owner = self._name(task.id), ids.owner_of(task.id)
+        self.require(
+            all(each.attempt != run.attempt for each in task.runs),
+            f"attempt {run.attempt} of {name} started twice",
+        )
+        if not task.runs:
+            return
+        last = task.runs[-1]
+        self.seen["rebuild" if last.answered and not last.raised else "retry"] += 1
+        self.require(
+            task.spec.max_retries < 0
+            or len(task.runs) <= task.spec.max_retries + self.happened["deadline"],
+            f"{name} started more often than max_retries={task.spec.max_retries} allows",
+        )
+        self.require(
+            self._any("lost node", "damage", "reset")
+            or (last.raised and task.spec.retry_exceptions)
+            or (self._has_failed(last.client.process.id) and not self._has_moved(last))
+            or self._has_failed(owner),
+            f"{name} started again, though nothing had failed",
+        )
+        for other in task.runs:
+            self.require(
+                not other.running or self._has_failed(other.client.process.id) or self._reset,
+                f"{name} runs on {other.client.process.name} and {run.client.process.name} at once",
+            )
+
+    def _has_moved(self, run):
+        return run.answered and self._ends.get(run.client.process.id) == "ended as an actor"
+
+    def _check_order(self, task, link):
+        if any(run.answered for run in task.runs):
+            return  # a result that is being rebuilt, or an exception that is retried
+        caller = ids.owner_of(task.id)
+        for line in [link] if task.runs or self._reset else [link, (caller, task.actor_id)]:
+            last = self._last_call.get(line, task)
+            self.require(
+                last.number <= task.number,
+                f"{self._name(task.id)} started after the later call {self._name(last.id)}",
+            )
+            self._last_call[line] = task
+
+    def _check_resources(self, node):
+        used = Counter()
+        for process in node.machine.processes:
+            worker = self._world.clients.get(process.id)
+            if running := getattr(worker, "running", None):
+                amounts = dict(running.target.spec.demand.amounts)
+                amounts[CPU] = 0 if worker.has_lent else amounts.get(CPU, 0)
+            elif actor := getattr(worker, "actor", None):
+                amounts = dict(actor.demand.amounts)
+            else:
+                continue
+            used[CPU] += amounts.get(CPU, 0)
+            self.require(bool(worker.gpu_ids) == (GPU in amounts), f"{process.name}: wrong GPUs")
+            for device in worker.gpu_ids:
+                used[device] += min(amounts[GPU], UNIT)
+        for name, amount in used.items():
+            limit = node.info.total.amounts[CPU] if name == CPU else UNIT
+            what = name if name == CPU else f"of GPU {name}"
+            self.require(amount <= limit, f"{node.info.name} runs work that needs more {what}")
+
+    def on_construct(self, client, order):
+        record = self.actors[order.spec.id]
+        if not self._is_fenced(client.process.id):
+            for other in record.incarnations:
+                self.require(
+                    not other.process.alive or self._is_fenced(other.process.id),
+                    f"{other.process.name} and {client.process.name} are the same actor",
+                )
+            self._check_resources(client.node)
+        self.seen["restart" if record.incarnations else "actor"] += 1
+        record.incarnations.append(client)
+
+    # What user code gets
+
+    def _expected(self, object_id):
+        if object_id in self._puts:
+            return self._puts[object_id]
+        return mix(self.tasks[ids.task_of(object_id)].digest, ids.index_of(object_id))
+
+    def on_value(self, client, object_id, digest):
+        self.seen["value" if ids.owner_of(object_id) == client.process.id else "borrowed value"] += 1
+        self.require(digest == self._expected(object_id), f"{self._name(object_id)} is wrong")
+
+    def on_stream_end(self, client, completion, taken, expected):
+        self.seen["stream"] += 1
+        if type(completion.value) is Failed:
+            self.on_error(client, completion.id, completion.value)
+        else:
+            name = self._name(completion.id)
+            self.require(taken == expected, f"{name} gave {taken} items of {expected}")
+
+    def on_error(self, client, object_id, failed):
+        if self._is_fenced(client.process.id):
+            return
+        name = self._name(object_id)
+        if failed.from_task:
+            raisers = {
+                mix(task.id)
+                for task in self._upstream(object_id)
+                if any(run.raised for run in task.runs)
+            }
+            self.require(msgpack.decode(failed.data)[0] in raisers, f"{name} has another's error")
+            return
+        error = pickle.loads(failed.data)
+        self.seen[type(error).__name__] += 1
+        self.require(
+            self._is_excused(error),
+            f"{client.process.name} got {type(error).__name__} for {name}, with nothing to excuse "
+            f"it: {error}",
+        )
+
+    def _upstream(self, object_id):
+        found, todo = {}, [object_id]
+        while todo:
+            if (task := self.tasks.get(ids.task_of(todo.pop()))) and task not in found:
+                found[task] = None
+                todo += task.dependencies
+        return found
+
+    def _is_excused(self, error):
+        kind, about = type(error), bytes.fromhex(getattr(error, "object_ref_hex", ""))
+        if kind is errors.TaskCancelledError:
+            task = self.tasks[bytes.fromhex(re.search(r"\((\w+)\)", str(error))[1])]
+            while task is not None and not task.cancelled:
+                task = self.tasks.get(task.parent)
+            return task is not None
+        if kind is errors.OwnerDiedError:
+            return self._has_failed(ids.owner_of(about)) or self._is_exposed(about)
+        if kind is errors.ReferenceCountingAssertionError:
+            return self._is_exposed(about)
+        if kind is errors.ObjectFreedError:
+            return about in self._freed
+        if kind in (errors.ObjectReconstructionFailedError, errors.ObjectLostError):
+            return self._any("lost node", "damage", "reset")
+        if kind is errors.NodeDiedError:
+            return self._any("lost node", "deadline", "reset")
+        if kind in (errors.WorkerCrashedError, errors.RaySystemError):
+            return self._any("death of a task's worker")
+        if kind is errors.TaskPlacementGroupRemoved:
+            return any(map(self._is_group_gone, self.groups))
+        if isinstance(error, errors.RayActorError):
+            record = self.actors[bytes.fromhex(error.actor_id)]
+            blows = record.restarts_asked + self._any("killed", "lost node", "deadline", "reset")
+            return self._may_end(record) or (
+                blows > 0
+                if kind is errors.ActorUnavailableError
+                else 0 <= record.spec.max_restarts < blows
+            )
+        return False
+
+    def _is_group_gone(self, group_id):
+        return group_id in self._removed_groups or self._has_failed(self.groups[group_id].job_id)
+
+    def _may_end(self, record):
+        spec = record.spec
+        creator_failed = self._has_failed(ids.owner_of(spec.id))
+        return (
+            record.may_die
+            or (spec.demand.group_id is not None and self._is_group_gone(spec.demand.group_id))
+            or (creator_failed and not (spec.detached and record.incarnations))
+            or (not spec.detached and (self._is_exposed(spec.id) or self._has_failed(spec.job_id)))
+        )
+
+    def on_node_dead(self, node, reason):
+        if not reason.startswith("it was drained") or "deadline" in reason:
+            self.require(
+                not node.process.alive or "deadline" in reason or self._world.was_silent(node),
+                f"{node.info.name} was declared dead, though it was well: {reason}",
+            )

@@ -1,0 +1,94 @@
+"""One seed, from an empty cluster to an empty cluster."""
+
+from random import Random
+
+from shoal.model.settings import Settings
+from shoal.model.specs import Scope
+from shoal.wire.messages.head import ActorRow, ListActors
+from simulator.faults import CLIMATES, Faults
+from simulator.leftovers import leftovers
+from simulator.oracle import Violation
+from simulator.script import Script, Workload
+from simulator.world import World
+
+_PATIENCE_S = 400.0
+_MAX_EVENTS = 400_000
+
+
+class SeedFailed(AssertionError):
+    pass
+
+
+def climate_of(seed):
+    return list(CLIMATES)[seed % len(CLIMATES)]
+
+
+def run_seed(seed, trace=None):
+    """Returns the world as it ended."""
+    rng = Random(seed)
+    world = World(rng.random(), _settings(rng), trace)
+    try:
+        _run(world, rng, climate_of(seed))
+    except Exception as error:
+        raise SeedFailed(
+            f"Seed {seed} ({climate_of(seed)}) at {world.clock.now:.5f} s: "
+            f"{type(error).__name__}: {error}\n"
+            f"Replay it with: PYTHONPATH=tests/support python -m simulator {seed} --trace"
+        ) from error
+    return world
+
+
+def _settings(rng):
+    return Settings(
+        worker_lease_timeout_milliseconds=rng.choice([20, 20, 20, 0]),
+        idle_worker_killing_time_threshold_ms=rng.choice([1000, 20]),
+        max_lineage_bytes=rng.choice([2**30, 2**30, 5000]),
+        task_retry_delay_ms=rng.choice([0, 0, 50]),
+        health_check_failure_threshold=6,
+        head_restart_grace_ms=15_000,
+    )
+
+
+def _run(world, rng, climate):
+    shapes = [(rng.randint(2, 3), rng.choice([0, 0, 2])) for _ in range(rng.randint(2, 4))]
+    world.workload = Workload(rng, shapes)
+    nodes = [world.add_node(*shape) for shape in shapes]
+    settle(world, "the nodes did not join", lambda: all(n.agent.cluster.joined for n in nodes))
+    faults = Faults(world, Random(rng.random()), climate)
+    world.on_traffic = faults.on_traffic
+    for node in [nodes[0], *rng.choices(nodes, k=rng.choice([0, 0, 1, 2]))]:
+        steps, seed = rng.choice([10, 25, 50]), rng.random()
+        world.add_driver(node, lambda c, n=steps, s=seed: Script(c, Scope()).run_driver(s, n))
+    finish(world, faults.stop)
+
+
+def finish(world, on_drivers_done=lambda: None):
+    """Wait for the drivers, and see that nothing is left while they live, nor after."""
+
+    def drivers_are_done():
+        return all(driver.finished or not driver.process.alive for driver in world.drivers)
+
+    settle(world, "a driver waits for ever", drivers_are_done)
+    on_drivers_done()
+    world.add_driver(next(iter(world.nodes.values())), _kill_detached_actors)
+    settle(world, "the head does not answer", drivers_are_done)
+    settle(world, "left over", lambda: not any(leftovers(world, False)))
+    for driver in world.drivers:
+        driver.process.end("exited")
+    settle(world, "left over after the jobs", lambda: not any(leftovers(world, True)), True)
+
+
+def _kill_detached_actors(client):
+    for row in (yield from client.ask(ListActors(), list[ActorRow])):
+        if row.spec.detached:
+            yield from client.kill_actor(row.spec.id, restart=False)
+
+
+def settle(world, complaint, condition, drivers_have_ended=False):
+    began = world.clock.now
+    while not condition():
+        waited_s = world.clock.now - began
+        if waited_s > _PATIENCE_S or world.clock.events > _MAX_EVENTS:
+            lines = "\n  ".join(leftovers(world, drivers_have_ended))
+            raise Violation(f"{complaint}, after {waited_s:.0f} s:\n  {lines}")
+        world.clock.run_for(0.05 + min(waited_s / 8, 1.0))
