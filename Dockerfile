@@ -17,6 +17,11 @@ COPY runtime /src/runtime
 COPY operator /src/operator
 RUN python -m pip install --quiet --no-deps /src && rm -r /src
 
+# `import ray` and the `ray` command are Shoal. They come last, so a real Ray would win.
+RUN python -m shoal.compat /opt/shoal-ray \
+    && echo /opt/shoal-ray >"$(python -c 'import site; print(site.getsitepackages()[0])')/shoal-ray.pth"
+ENV PATH=$PATH:/opt/shoal-ray/bin
+
 # A number, so that the kubelet can tell that it is not root.
 USER 1000
 WORKDIR /tmp

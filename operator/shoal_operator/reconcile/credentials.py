@@ -36,9 +36,10 @@ async def load_credentials(
         return Problem(_REASON, f"Secret {name} belongs to an earlier cluster of this name.")
     if problem := _lacks(secret, name, [auth.secret_key]):
         return problem
-    token = _value(secret, auth.secret_key).decode(errors="replace").strip()
-    if not (token and token.isascii() and token.isprintable()):
-        return Problem(_REASON, f"The token in Secret {name} must be one line of ASCII.")
+    token = _value(secret, auth.secret_key).decode(errors="replace")
+    if not (token.isascii() and token.isprintable() and token == token.strip()):
+        rule = "must be printable ASCII, with no line break or space at its end"
+        return Problem(_REASON, f"The token in Secret {name} {rule}.")
     if cluster.spec.tls is None:
         return Credentials(token)
 

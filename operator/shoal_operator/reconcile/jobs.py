@@ -15,6 +15,7 @@ from shoal_operator.plan.job import (
     FINAL,
     OWNER_NAME,
     OWNER_UID,
+    POLL_S,
     JobObservation,
     attempt_cluster,
     plan_job,
@@ -33,12 +34,16 @@ from shoal_operator.spec.job import CLUSTER_NAME_KEYS
 from shoal_operator.spec.objects import Identity, Job, job_status, read_job
 from shoal_operator.spec.status import JobStatus
 
+# An operator that has just started has not yet called every head, so their silence means nothing.
+WARM_UP_S = 60
+
 
 class JobReconciler:
     def __init__(self, kube: Kube, gateway_of: Callable[[Identity], Gateway | None]) -> None:
         self.queue = WorkQueue("ShoalJob", self.reconcile)
         self._kube, self._gateway_of = kube, gateway_of
         self._running: dict[Key, str] = {}  # submission ids
+        self._warm_at = time.monotonic() + WARM_UP_S
 
     async def is_abandoned(self, namespace: str, submission: Submission) -> bool:
         """Whether a ShoalJob submitted it, and has since been deleted or has given it up."""
@@ -68,6 +73,9 @@ class JobReconciler:
             self._running[key] = job.status.job_id
 
         seen, gateway = await self._observe(job)
+        running = job.status.job_deployment_status == "Running"
+        if running and seen.clusters and gateway is None and time.monotonic() < self._warm_at:
+            return POLL_S
         plan = plan_job(job, seen, time.time())
         for action in plan.actions:
             if refusal := await self._perform(job, action, gateway):
