@@ -15,6 +15,7 @@ from shoal.head.jobs import Jobs
 from shoal.head.journal import Journal, Storage
 from shoal.head.key_values import KeyValues
 from shoal.head.nodes import Nodes
+from shoal.head.surveys import Surveys
 from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of
 from shoal.model.resources import Demand, NodeLoad
 from shoal.model.settings import Settings
@@ -38,9 +39,10 @@ class Head:
         self.groups = groups = Groups(host, journal, self.nodes)
         self.actors = actors = Actors(host, journal, self.nodes)
         self.placement = actors.placement = ActorPlacement(host, self.nodes, actors, groups)
+        surveys = Surveys(self)
         self.routes = routes(
             self, self.nodes, self.jobs, groups, actors, self.placement,
-            KeyValues(journal), Explanations(self),
+            KeyValues(journal), Explanations(self), surveys, surveys.gatherer,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead = self._on_actor_dead

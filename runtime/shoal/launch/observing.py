@@ -5,25 +5,24 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
+from shoal.node.inspection import Inspection
+
 if TYPE_CHECKING:
     from shoal.launch.agent_process import AgentProcess
 
 
 def observe(process: AgentProcess) -> None:
-    fd = process.metrics_listener.fileno()
+    loop, agent, listener = process.loop, process.agent, process.metrics_listener
+    inspection = Inspection(loop, agent, process.folders.logs)
+
+    def serve() -> None:
+        from shoal.node.metrics import Page
+        from shoal.node.metrics_server import MetricsServer
+
+        MetricsServer(loop, agent, Page(loop, agent, inspection).render).serve(listener)
 
     def on_first_connection(_events: int) -> None:
-        process.loop.unwatch(fd)
-        threading.Thread(target=_serve, args=(process,), name="shoal-metrics", daemon=True).start()
+        loop.unwatch(listener.fileno())
+        threading.Thread(target=serve, name="shoal-metrics", daemon=True).start()
 
-    process.loop.watch(fd, on_first_connection)
-
-
-def _serve(process: AgentProcess) -> None:
-    from shoal.node.metrics import Page
-    from shoal.node.metrics_server import MetricsServer
-    from shoal.node.usage import Sampler
-
-    loop, agent = process.loop, process.agent
-    page = Page(loop, agent, Sampler(agent.membership.node), lambda _: ())
-    MetricsServer(loop, agent, page.render).serve(process.metrics_listener)
+    loop.watch(listener.fileno(), on_first_connection)

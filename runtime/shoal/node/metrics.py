@@ -4,25 +4,39 @@ from __future__ import annotations
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import accumulate
+from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 import psutil
+from msgspec.msgpack import decode
 from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.utils import floatToGoString
 
 from shoal import __version__
 from shoal.model.ids import ip_of
 from shoal.model.resources import UNIT
 from shoal.model.settings import MIB
 from shoal.node.metrics_server import on_loop
+from shoal.wire.head_session import ask_head
+from shoal.wire.messages.inspection import CENSUS, Findings, Question, Survey
+from shoal.wire.reports import Census, Series
 
 if TYPE_CHECKING:
     from shoal.node.agent import Agent
-    from shoal.node.usage import Sampler
+    from shoal.node.inspection import Inspection
     from shoal.wire.loop import Loop
 
 Labels = dict[str, str]
+
+_HEAD_TIMEOUT_S = 2.0
+_SUFFIXES = {
+    "gauge": [""],
+    "counter": ["", "_total"],
+    "histogram": ["", "_bucket", "_count", "_sum"],
+}
 
 
 class Reading(NamedTuple):
@@ -73,17 +87,10 @@ _HELP = {
 class Page:
     """Each scrape reads afresh. `collect` runs off the loop."""
 
-    def __init__(
-        self,
-        loop: Loop,
-        agent: Agent,
-        sampler: Sampler,
-        more: Callable[[Labels], Iterable[Metric]],
-    ) -> None:
+    def __init__(self, loop: Loop, agent: Agent, inspection: Inspection) -> None:
         self._loop = loop
         self._agent = agent
-        self._sampler = sampler
-        self._more = more
+        self._inspection = inspection
         self._node = agent.membership.node
         self._ip = ip_of(self._node.id)
         self._common = {
@@ -106,10 +113,31 @@ class Page:
             "RayNodeType": "head" if node.is_head else "worker",
         }
         yield from gauges(self._machine(), {**self._common, **machine})
-        yield from self._more(common)
+        if node.is_head:
+            yield from gauges(self._cluster(), {**common, "Component": "gcs_server"})
+        if (recorded := self._inspection.application_metrics) is not None:
+            yield from gauges(
+                [Reading("shoal_application_samples_dropped", recorded.dropped)], common
+            )
+            snapshot = on_loop(self._loop, recorded.snapshot)
+            yield from _application(snapshot, {**common, "Component": "core_worker"})
+
+    def _cluster(self) -> Iterator[Reading]:
+        head, request = self._agent.membership.head_address, Survey(Question(CENSUS))
+        try:
+            findings = ask_head(head, self._loop.credentials, request, Findings, _HEAD_TIMEOUT_S)
+        except ConnectionError:  # the node's own figures are still worth having
+            return
+        census = decode(findings.reports[0][1], type=Census)
+        for state, name, count in census.actors:
+            yield Reading("ray_actors", count, {"State": state, "Name": name, "Source": "gcs"})
+        for state, count in census.groups.items():
+            yield Reading("ray_placement_groups", count, {"State": state, "Source": "gcs"})
+        yield Reading("ray_running_jobs", census.running_jobs)
+        yield Reading("ray_cluster_active_nodes", census.nodes)
 
     def _machine(self) -> Iterator[Reading]:
-        usage = self._sampler.sample()
+        usage = self._inspection.sampler.sample()
         yield Reading("ray_node_cpu_utilization", usage.cpu_percent)
         yield Reading("ray_node_cpu_count", usage.cpus)
         yield Reading("ray_node_mem_used", usage.memory_used_bytes)
@@ -132,8 +160,35 @@ class Page:
             yield Reading("ray_node_gram_available", free_bytes / MIB, labels)
 
 
-def is_built_in(name: str) -> bool:
-    return name in _HELP or f"{name}_total" in _HELP
+def _application(snapshot: list[tuple[bytes, list[Series]]], common: Labels) -> Iterable[Metric]:
+    families: dict[str, Metric] = {}
+    taken = dict.fromkeys(_HELP, "")  # Prometheus refuses a page on which two metrics share a name
+    for process_id, all_series in snapshot:
+        for series in all_series:
+            name = f"ray_{series.name}"
+            if series.kind == "counter":
+                name = name.removesuffix("_total")
+            names = [name + suffix for suffix in _SUFFIXES[series.kind]]
+            if any(taken.get(each, series.name) != series.name for each in names):
+                continue
+            if name not in families:
+                families[name] = Metric(name, series.description, series.kind)
+                taken.update(dict.fromkeys(names, series.name))
+            labels = {**common, "WorkerId": process_id.hex(), **dict(series.tags)}
+            _add_samples(families[name], series, labels)
+    return families.values()
+
+
+def _add_samples(family: Metric, series: Series, labels: Labels) -> None:
+    name = family.name
+    if series.kind != "histogram":
+        family.add_sample(name + _SUFFIXES[series.kind][-1], labels, series.value)
+        return
+    for bound, count in zip((*series.boundaries, inf), accumulate(series.counts), strict=True):
+        le = floatToGoString(bound)  # type: ignore[no-untyped-call]
+        family.add_sample(f"{name}_bucket", {**labels, "le": le}, count)
+    family.add_sample(f"{name}_count", labels, sum(series.counts))
+    family.add_sample(f"{name}_sum", labels, series.value)
 
 
 def gauges(readings: Iterable[Reading], common: Labels) -> Iterable[Metric]:

@@ -22,6 +22,7 @@ from shoal.wire.head_session import read_answer
 from shoal.wire.host import Link
 from shoal.wire.loop import Loop
 from shoal.wire.messages.head import Answer, Request
+from shoal.wire.messages.inspection import FAREWELL, Findings, Found, Inquire
 from shoal.wire.messages.processes import Membership
 from shoal.wire.messages.references import Explained
 from shoal.wire.routing import routes
@@ -74,12 +75,14 @@ class Core:
         self.groups = Groups(self)
         # Waits that no thread stands in. Each is given a function that raises, when all ends.
         self.awaited: dict[object, Callable[[Callable[[], Any]], object]] = {}
-        self._explainer = Explainer(owner)
+        self.explainer = Explainer(owner)
+        self.flush_metrics: Callable[[], object] = lambda: None
         self._ended: tuple[type[RayError], str] | None = None
 
         owner.peers.outgoing[membership.node.id] = self.agent
-        owner.routes.update(routes(self._explainer))
+        owner.routes.update(routes(self.explainer))
         owner.routes.update(dict.fromkeys(AGENT_MESSAGES, self._on_store_message))
+        owner.routes[Inquire] = self._on_inquire
         owner.on_link_closed.append(self._on_link_closed)
         for listener in listeners:
             self.loop.serve(listener, owner)
@@ -131,7 +134,7 @@ class Core:
     def explain_id(self, object_id: ObjectId) -> str:
         answers: list[Explained] = []
         with self.turns.lock:
-            self._explainer.explain(object_id, answers.append)
+            self.explainer.explain(object_id, answers.append)
         if not self.wait(answers.__len__, _EXPLAIN_TIMEOUT_S):
             return "Its owner does not answer: it is dead, or its code is holding the GIL."
         (answer,) = answers
@@ -139,6 +142,25 @@ class Core:
             return f"{answer.text}\n{self.explain_id(answer.borrowed)}"
         question = question_for_head(answer)
         return f"{answer.text}\n{self.ask(question, str)}" if question else answer.text
+
+    # Being looked at
+
+    def _on_inquire(self, link: Link, inquiry: Inquire) -> None:
+        if inquiry.question.topic == FAREWELL:
+            self.hand_over(exiting=False)
+            link.send(Found(inquiry.serial, Findings()))
+        else:
+            from shoal.worker.inspection import answer
+
+            answer(self, link, inquiry)
+
+    def hand_over(self, exiting: bool) -> None:
+        """With the lock. Sends off the metrics and tasks that should outlive this process."""
+        self.flush_metrics()
+        if self.owner.tasks.history or (exiting and self.owner.tasks.pending):
+            from shoal.worker.inspection import hand_over_tasks
+
+            hand_over_tasks(self, exiting)
 
     # Ending
 

@@ -71,6 +71,8 @@ class Driver(Core):
     def close(self) -> None:
         """Waits briefly for what workers have printed, and for the head to hear what it must."""
         with self.turns.lock:
+            if self.turns.running:
+                self.hand_over(exiting=True)
             self.agent.send(FlushOutput())
         self.turns.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
         super().close()

@@ -1,1 +1,71 @@
-"""Asking running processes what they know, for the state API. Tags 190-229."""
+"""Asking running processes what they know, for the state API. Tags 190-229.
+
+A `Survey` goes to the head, which sends its question to the agents, which send it to their
+processes. Bodies are MessagePack of the types in `wire/reports.py`, and pass through unopened.
+"""
+
+from msgspec import Struct
+
+from shoal.model.ids import ProcessId
+from shoal.wire.messages.base import Message
+from shoal.wire.messages.head import Request
+
+# What drivers and workers answer.
+RUNNING = "running"
+TASKS = "tasks"
+REFERENCES = "references"
+EXPLANATION = "explanation"
+FAREWELL = "farewell"  # hand over now, since you may be killed
+# What agents answer.
+WORKERS = "workers"
+STORES = "stores"
+PINS = "pins"
+SAMPLES = "samples"
+LOG_FILES = "log files"
+LOG_TEXT = "log text"
+# What the head answers.
+CENSUS = "census"
+
+
+class Question(Struct, array_like=True):
+    topic: str
+    body: bytes = b""
+    patience_s: float = 3.0  # with a process; an agent is given a little longer
+    only: list[bytes] | None = None  # the nodes, or the processes, to ask
+    skip: list[bytes] = []  # those that have just failed to answer
+    hints: dict[ProcessId, bytes] = {}  # each goes to that process alone
+
+
+class Findings(Struct, array_like=True):
+    reports: list[tuple[bytes, bytes]] = []  # who, and the body
+    gaps: list[tuple[bytes, str]] = []  # who is missing, and why
+
+
+class Survey(Request, tag=190):
+    """Findings"""
+
+    question: Question
+
+
+class Inquire(Message, tag=191):
+    serial: int
+    question: Question
+
+
+class Found(Message, tag=192):
+    serial: int
+    findings: Findings
+
+
+class HandOver(Message, tag=193):
+    """A process leaves its finished tasks with the head, by way of its agent."""
+
+    process_id: ProcessId
+    count: int
+    body: bytes
+
+
+class Measured(Message, tag=194):
+    """Application metrics since the last such message, for the agent."""
+
+    body: bytes

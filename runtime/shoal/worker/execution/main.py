@@ -21,6 +21,8 @@ from shoal.worker.execution.replies import Replies
 from shoal.worker.execution.task_runner import TaskRunner
 from shoal.worker.session import session
 
+_HAND_OVER_S = 1.0
+
 
 def run_worker(
     setup: WorkerSetup, credentials: Credentials, agent_fd: int, claim_fd: int, arena_fd: int
@@ -81,4 +83,17 @@ def _serve(
     if (order := tasks.run()) is not None:
         actor = ActorRunner(core, inbox, replies, order)
         core.owner.routes.update(routes(actor))
-        actor.run()
+        try:
+            actor.run()
+        finally:
+            _hand_over(core)
+    else:
+        _hand_over(core)
+
+
+def _hand_over(core: Core) -> None:
+    if core.turns.running:
+        with core.turns.lock:
+            core.hand_over(exiting=True)
+            core.loop.flush()
+        core.turns.wait(lambda: not core.agent.backlog_bytes, _HAND_OVER_S)

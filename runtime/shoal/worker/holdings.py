@@ -1,0 +1,141 @@
+"""Which objects this process holds, and why."""
+
+from __future__ import annotations
+
+import heapq
+import os
+from collections import Counter
+from collections.abc import Callable, Generator
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from shoal.model import ids
+from shoal.model.ids import ObjectId
+from shoal.model.values import Failed, Stored, Value
+from shoal.wire.reports import Reference, References, Selection
+from shoal.worker.ownership.records import FAILED, FINISHED, OWNED, Entry
+
+if TYPE_CHECKING:
+    from shoal.worker.core import Core
+
+_SLICE = 2000
+_FIELDS: dict[str, Callable[[Reference], Any]] = {
+    "object_id": lambda row: row.id.hex(),
+    "object_size": attrgetter("size_bytes"),
+    "task_status": attrgetter("task_status"),
+    "attempt_number": attrgetter("attempt"),
+    "reference_type": attrgetter("reason"),
+    "call_site": attrgetter("made_by"),
+}
+
+
+class _Reasons:
+    """An entry has one count for all its holders. What these leave over is the program's own."""
+
+    def __init__(self) -> None:
+        self.arguments: set[ObjectId] = set()
+        self.others: Counter[ObjectId] = Counter()
+        self.first: dict[ObjectId, str] = {}
+
+    def gather(self, core: Core) -> Generator[None, None, None]:
+        owner = core.owner
+        for seen, task in enumerate(list(owner.tasks.pending.values()), 1):
+            if task.holds:
+                self.arguments.update(entry.id for entry in task.holds)
+            if not seen % _SLICE:
+                yield
+        for holds in owner.creation.holds.values():
+            self.arguments.update(entry.id for entry in holds)
+        for seen, entry in enumerate(list(owner.references.entries.values()), 1):
+            for inner in entry.contained or ():
+                self._add(inner.id, "CAPTURED_IN_OBJECT")
+            if not seen % _SLICE:
+                yield
+        for lent in list(owner.references.lent.values()):
+            for seen, (object_id, count) in enumerate(list(lent.items()), 1):
+                self._add(object_id, "LENT_TO_BORROWER", count)
+                if not seen % _SLICE:
+                    yield
+        for seen, task in enumerate(list(owner.lineage.tasks.values()), 1):
+            for entry in task.lineage.values if task.lineage else ():
+                self._add(entry.id, "KEPT_FOR_LINEAGE")
+            if not seen % _SLICE:
+                yield
+        for object_id in list(core.objects.pinned):
+            self._add(object_id, "PICKLED_OUT_OF_BAND")
+
+    def _add(self, object_id: ObjectId, reason: str, count: int = 1) -> None:
+        self.others[object_id] += count
+        self.first.setdefault(object_id, reason)
+
+    def of(self, entry: Entry) -> str:
+        if ids.is_actor_id(entry.id):
+            return "ACTOR_HANDLE"
+        if entry.id in self.arguments:
+            return "USED_BY_PENDING_TASK"
+        if entry.count > self.others.get(entry.id, 0):
+            return "LOCAL_REFERENCE"
+        return self.first[entry.id]
+
+
+def describe_references(core: Core, selection: Selection) -> Generator[None, None, References]:
+    """The largest that match, and totals of all that match. Pauses between slices."""
+    core.objects.sweep()
+    reasons = _Reasons()
+    yield from reasons.gather(core)
+    # An entry lets go of its task once it has a small value, but the history may still know it.
+    finished = {each[0]: (each[1].name, each[2]) for each in core.owner.tasks.history}
+    tests = [(_FIELDS[each.field], each.accepts) for each in selection.filters]
+    rows: list[Reference] = []
+    totals: dict[tuple[str, str, str, int], list[int]] = {}
+    for seen, entry in enumerate(list(core.owner.references.entries.values()), 1):
+        if not seen % _SLICE:
+            if len(rows) > 2 * selection.limit:
+                rows = _largest(rows, selection.limit)
+            yield
+        if entry.count <= 0:
+            continue
+        row = _describe(entry, reasons.of(entry), finished)
+        if not tests or all(accepts(read(row)) for read, accepts in tests):
+            rows.append(row)
+            key = row.made_by, row.reason, row.task_status, row.attempt
+            total = totals.get(key) or totals.setdefault(key, [0, 0])
+            total[0] += 1
+            total[1] += max(row.size_bytes, 0)
+    return References(
+        os.getpid(),
+        not core.execution.is_worker,
+        _largest(rows, selection.limit),
+        [(*key, count, size_bytes) for key, (count, size_bytes) in totals.items()],
+    )
+
+
+def _largest(rows: list[Reference], count: int) -> list[Reference]:
+    return heapq.nlargest(count, rows, attrgetter("size_bytes"))
+
+
+def _describe(entry: Entry, reason: str, finished: dict[ObjectId, tuple[str, int]]) -> Reference:
+    value, task = entry.value, entry.task
+    if reason == "ACTOR_HANDLE":
+        return Reference(entry.id, -1, "NIL", 1, reason, "actor")
+    if entry.kind != OWNED:
+        return Reference(entry.id, _size(value), "NIL", 1, reason, "borrowed")
+    if task is not None:
+        made_by, attempt = f"task {task.callee.spec.name}", task.attempt
+    elif known := finished.get(ids.task_of(entry.id)):
+        made_by, attempt = f"task {known[0]}", known[1]
+    else:
+        made_by, attempt = "put" if type(value) is Stored else "unknown", 0
+    if value is None:
+        status = task.state if task else "NIL"
+    else:
+        status = FAILED if type(value) is Failed else FINISHED
+    return Reference(entry.id, _size(value), status, attempt + 1, reason, made_by)
+
+
+def _size(value: Value | None) -> int:
+    if value is None:
+        return -1
+    if isinstance(value, Stored):
+        return value.size_bytes
+    return len(value if isinstance(value, bytes) else value.data)
