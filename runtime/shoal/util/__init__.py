@@ -5,6 +5,11 @@ from types import ModuleType as _ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from shoal.util.actor_pool import ActorPool as ActorPool
+    from shoal.util.check_serialize import inspect_serializability as inspect_serializability
+    from shoal.util.completion import as_completed as as_completed
+    from shoal.util.completion import map_unordered as map_unordered
+    from shoal.util.executor import Executor as Executor
     from shoal.util.lookups import get_node_ip_address as get_node_ip_address
     from shoal.util.lookups import list_named_actors as list_named_actors
     from shoal.util.placement_group import (
@@ -19,6 +24,10 @@ if TYPE_CHECKING:
 
 # Names and submodules are imported on first use.
 _NAMES = {
+    "actor_pool": "ActorPool",
+    "check_serialize": "inspect_serializability",
+    "completion": "as_completed map_unordered",
+    "executor": "Executor",
     "lookups": "get_node_ip_address list_named_actors",
     "placement_group": "get_current_placement_group get_placement_group placement_group "
     "placement_group_table remove_placement_group",

@@ -1,0 +1,57 @@
+"""Small values kept by the head, for every job in the cluster. The names are Ray's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.lifecycle import connected, is_initialized
+from shoal.wire.messages.head import KvDelete, KvGet, KvList, KvPut, Request
+
+Text = str | bytes
+
+
+def _internal_kv_initialized() -> bool:
+    return is_initialized()
+
+
+def _internal_kv_put(
+    key: Text, value: Text, overwrite: bool = True, *, namespace: Text | None = None
+) -> bool:
+    """Returns whether the key was there before."""
+    request = KvPut(_space(namespace), _bytes("key", key), _bytes("value", value), bool(overwrite))
+    return bool(_ask(request, bool))
+
+
+def _internal_kv_get(key: Text, *, namespace: Text | None = None) -> bytes | None:
+    value: bytes | None = _ask(KvGet(_space(namespace), _bytes("key", key)), bytes | None)
+    return value
+
+
+def _internal_kv_exists(key: Text, *, namespace: Text | None = None) -> bool:
+    return _internal_kv_get(key, namespace=namespace) is not None
+
+
+def _internal_kv_list(prefix: Text, *, namespace: Text | None = None) -> list[bytes]:
+    return list(_ask(KvList(_space(namespace), _bytes("prefix", prefix)), list[bytes]))
+
+
+def _internal_kv_del(
+    key: Text, *, del_by_prefix: bool = False, namespace: Text | None = None
+) -> int:
+    """Returns how many keys went."""
+    return int(_ask(KvDelete(_space(namespace), _bytes("key", key), bool(del_by_prefix)), int))
+
+
+def _ask(request: Request, kind: Any) -> Any:
+    return connected().ask(request, kind)
+
+
+def _bytes(name: str, value: Text) -> bytes:
+    if not isinstance(value, (str, bytes)):
+        raise TypeError(f"{name} must be bytes or a string, not {type(value).__name__}.")
+    return value.encode() if isinstance(value, str) else value
+
+
+def _space(namespace: Text | None) -> str:
+    """The prefix keeps users' keys apart from those that Shoal keeps with the head."""
+    return "user:" + _bytes("namespace", namespace or b"").decode("latin-1")

@@ -1,0 +1,118 @@
+"""Tasks behind the interface of `concurrent.futures`."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+from shoal.api import cancel, remote
+from shoal.lifecycle import connected
+from shoal.worker.object_ref import ObjectRef
+from shoal.worker.session import session
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    return function(*args, **kwargs)
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs each call as a task with these options, at most `max_workers` at once if that is given.
+
+    A future can be cancelled until it is done: a task that has started is interrupted.
+    """
+
+    def __init__(self, max_workers: int | None = None, **task_options: Any) -> None:
+        if max_workers is not None and max_workers < 1:
+            raise ValueError(f"max_workers must be 1 or more, not {max_workers}.")
+        if "num_returns" in task_options:
+            raise ValueError("num_returns cannot be given: a future has one result.")
+        self._task = remote(call).options(**task_options)
+        self._backend = connected()
+        self._max_workers = max_workers
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[Future[Any], Callable[[], ObjectRef[Any]]]] = deque()
+        self._unfinished: set[Future[Any]] = set()
+        self._started = 0
+        self._closed = False
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        future.add_done_callback(self._forget)
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            self._unfinished.add(future)
+            self._waiting.append((future, partial(self._task.remote, fn, *args, **kwargs)))
+        self._start_waiting()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._closed = True
+            unfinished = [*(future for future, _ in self._waiting), *self._unfinished]
+        if cancel_futures:
+            for future in unfinished:  # the waiting first, or they would start as others end
+                future.cancel()
+        if wait:
+            concurrent.futures.wait(unfinished)
+
+    def _forget(self, future: Future[Any]) -> None:
+        if future.cancelled():
+            future.set_running_or_notify_cancel()  # wakes `wait` and `as_completed`
+        with self._lock:
+            self._unfinished.discard(future)
+
+    def _start_waiting(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting or self._started == self._max_workers:
+                    return
+                future, start = self._waiting.popleft()
+                if future.cancelled():
+                    continue
+                self._started += 1
+            try:
+                if session.backend is not self._backend:  # a call would start a new cluster
+                    raise RuntimeError("The executor's connection to the cluster has ended.")
+                ref = start()
+                outcome = ref.future()
+            except Exception as error:
+                with self._lock:
+                    self._started -= 1
+                with suppress(concurrent.futures.InvalidStateError):
+                    future.set_exception(error)
+            else:
+                self._follow(future, outcome, [ref])
+
+    def _follow(
+        self, future: Future[Any], outcome: Future[Any], held: list[ObjectRef[Any]]
+    ) -> None:
+        """`held` is emptied at the end: a future keeps its callbacks, and must not keep the ref."""
+
+        def on_cancel(_: object) -> None:
+            for ref in held.copy():
+                if future.cancelled() and session.backend is self._backend:
+                    cancel(ref)
+
+        def on_outcome(outcome: Future[Any]) -> None:
+            held.clear()
+            with self._lock:
+                self._started -= 1
+            self._start_waiting()
+            with suppress(concurrent.futures.InvalidStateError):  # cancelled
+                if (error := outcome.exception()) is not None:
+                    future.set_exception(error)
+                else:
+                    future.set_result(outcome.result())
+
+        future.add_done_callback(on_cancel)
+        outcome.add_done_callback(on_outcome)
