@@ -1,0 +1,30 @@
+"""Graphs of tasks and actors' methods: made with `.bind`, and run as they are or compiled."""
+
+from shoal.dag.call_nodes import ClassMethodNode, ClassNode, FunctionNode
+from shoal.dag.dag_node import DAGNode
+from shoal.dag.input_node import DAGInputData, InputAttributeNode, InputNode
+from shoal.dag.output_node import MultiOutputNode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from shoal.dag.compiled_dag_node import CompiledDAG
+
+__all__ = [
+    "ClassMethodNode",
+    "ClassNode",
+    "CompiledDAG",
+    "DAGInputData",
+    "DAGNode",
+    "FunctionNode",
+    "InputAttributeNode",
+    "InputNode",
+    "MultiOutputNode",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name != "CompiledDAG":
+        raise AttributeError(f"module 'shoal.dag' has no attribute {name!r}")
+    from shoal.dag.compiled_dag_node import CompiledDAG  # channels load only when they are used
+
+    return CompiledDAG

@@ -1,0 +1,146 @@
+"""What `.bind` makes of functions, classes and methods."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NoReturn
+
+from shoal.actor import ActorClass
+from shoal.actor_handle import ActorMethod
+from shoal.dag.dag_node import DAGNode, Run
+from shoal.options import METHOD_OPTIONS, check_options, without_none
+from shoal.remote_function import RemoteFunction
+
+
+class FunctionNode(DAGNode):
+    def __init__(
+        self, function: RemoteFunction[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        super().__init__(args, kwargs)
+        self._function = function
+
+    def get_options(self) -> dict[str, Any]:
+        return dict(self._function._default_options)
+
+    def _submit(self, run: Run) -> Any:
+        args, kwargs = self._resolved(run)
+        return self._function.remote(*args, **kwargs)
+
+    def _label(self) -> str:
+        return self._function._name
+
+
+class ClassNode(DAGNode):
+    """An actor that each execution starts anew. Its methods have `.bind` too."""
+
+    def __init__(self, cls: ActorClass[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        super().__init__(args, kwargs)
+        self._class = cls
+        self._last_call: ClassMethodNode | None = None
+
+    def __getattr__(self, name: str) -> UnboundMethod:
+        if name.startswith("__") or "_class" not in vars(self):
+            raise AttributeError(name)
+        if not callable(getattr(self._class, name, None)):
+            raise AttributeError(f"The actor class {self._label()} has no method {name!r}.")
+        return UnboundMethod(self, name, {})
+
+    def get_options(self) -> dict[str, Any]:
+        return dict(self._class._default_options)
+
+    def _submit(self, run: Run) -> Any:
+        args, kwargs = self._resolved(run)
+        return self._class.remote(*args, **kwargs)
+
+    def _label(self) -> str:
+        return self._class.__name__
+
+
+class UnboundMethod:
+    """A method of an actor that does not exist yet."""
+
+    def __init__(self, owner: ClassNode, name: str, options: dict[str, Any]) -> None:
+        self._owner = owner
+        self._method_name = name
+        self._name = f"{owner._label()}.{name}"
+        self._options = options
+
+    def options(self, **options: Any) -> UnboundMethod:
+        checked = without_none(check_options(options, METHOD_OPTIONS, "actor methods"))
+        return UnboundMethod(self._owner, self._method_name, self._options | checked)
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> ClassMethodNode:
+        """It runs after every call that was bound on this actor before it, used or not."""
+        node = self._owner._last_call = ClassMethodNode(self, args, kwargs)
+        return node
+
+    def remote(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise AttributeError(f"This actor is a node of a graph. Use {self._method_name}.bind().")
+
+
+class ClassMethodNode(DAGNode):
+    """With `num_returns` above 1 it unpacks into a node for each result."""
+
+    def __init__(
+        self, method: ActorMethod | UnboundMethod, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        after: list[DAGNode] = []
+        if isinstance(method, UnboundMethod):
+            after = [each for each in (method._owner, method._owner._last_call) if each is not None]
+        else:
+            method._signature.check(args, kwargs)
+        super().__init__(args, kwargs, after)
+        self._method = method
+
+    def get_method_name(self) -> str:
+        return self._method._method_name
+
+    def get_options(self) -> dict[str, Any]:
+        method = self._method
+        if isinstance(method, UnboundMethod):
+            function = getattr(method._owner._class, method._method_name)
+            return {**getattr(function, "__shoal_method_options__", {}), **method._options}
+        declared = method._interface.methods[method._method_name].options
+        return {**(pickle.loads(declared) if declared else {}), **method._options}
+
+    @property
+    def num_returns(self) -> Any:
+        return self.get_options().get("num_returns", 1)
+
+    @cached_property
+    def _results(self) -> list[ResultNode]:
+        if isinstance(count := self.num_returns, str) or count < 2:
+            raise TypeError(f"{self._label()} has one result. Set num_returns to unpack it.")
+        return [ResultNode(self, index) for index in range(count)]
+
+    def __iter__(self) -> Iterator[ResultNode]:
+        return iter(self._results)
+
+    def __getitem__(self, index: int) -> ResultNode:
+        return self._results[index]
+
+    def _submit(self, run: Run) -> Any:
+        method = self._method
+        if isinstance(method, UnboundMethod):
+            actor = run.results[method._owner]
+            method = getattr(actor, method._method_name).options(**method._options)
+        args, kwargs = self._resolved(run)
+        return method.remote(*args, **kwargs)
+
+    def _label(self) -> str:
+        return self._method._name
+
+
+class ResultNode(DAGNode):
+    def __init__(self, call: ClassMethodNode, index: int) -> None:
+        super().__init__((), {}, [call])
+        self._call = call
+        self.output_idx = index
+
+    def _submit(self, run: Run) -> Any:
+        return run.results[self._call][self.output_idx]
+
+    def _label(self) -> str:
+        return f"{self._call._label()}[{self.output_idx}]"

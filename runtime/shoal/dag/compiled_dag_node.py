@@ -1,0 +1,207 @@
+"""A graph whose actors pass values straight to one another."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from shoal.dag.dag_node import DAGNode
+from shoal.dag.deployment import Deployment
+from shoal.dag.plan import Plan
+from shoal.dag.results import CompiledDAGFuture, CompiledDAGRef, Output
+from shoal.experimental.channel.ends import encode
+from shoal.experimental.channel.hub import current_hub
+from shoal.experimental.channel.interface import check_count, check_timeout
+from shoal.experimental.channel.joining import own_actor_id
+from shoal.experimental.channel.ring import BROKEN, closed_error
+from shoal.experimental.channel.shared_memory_channel import (
+    DEFAULT_BUFFER_BYTES,
+    MOST_BUFFERS,
+    DriverProxy,
+)
+from shoal.model.errors import RayCgraphCapacityExceeded, RayChannelError, RayChannelTimeoutError
+
+if TYPE_CHECKING:
+    import asyncio
+
+_IN_FLIGHT = 10
+_SUBMIT_TIMEOUT_S = 10.0
+_TORN_DOWN = "its graph was torn down"
+
+
+def _setting(given: Any, name: str, default: Any) -> Any:
+    if given is not None:
+        return given
+    for variable in (f"SHOAL_CGRAPH_{name}", f"RAY_CGRAPH_{name}"):
+        if text := os.environ.get(variable):
+            try:
+                return float(text)
+            except ValueError:
+                raise ValueError(f"{variable} must be a number, not {text!r}.") from None
+    return default
+
+
+class CompiledDAG:
+    DAGDriverProxyActor = DriverProxy
+
+    def __init__(
+        self,
+        root: DAGNode,
+        submit_timeout: float | None = None,
+        buffer_size_bytes: int | None = None,
+        enable_asyncio: bool = False,
+        max_inflight_executions: int | None = None,
+    ) -> None:
+        in_flight = _setting(max_inflight_executions, "max_inflight_executions", _IN_FLIGHT)
+        self._most_in_flight = check_count("_max_inflight_executions", in_flight, most=MOST_BUFFERS)
+        size = _setting(buffer_size_bytes, "buffer_size_bytes", DEFAULT_BUFFER_BYTES)
+        buffer_bytes = check_count("_buffer_size_bytes", size)
+        timeout = _setting(submit_timeout, "submit_timeout", _SUBMIT_TIMEOUT_S)
+        self._submit_timeout_s = check_timeout(timeout)
+        self._get_timeout_s = check_timeout(_setting(None, "get_timeout", None))
+        self._is_async = enable_asyncio
+        self._turn: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
+        self._hub = hub = current_hub()
+        self._plan = plan = Plan(root, own_actor_id(hub))
+        self._deployment = deployment = Deployment(hub, plan, self._most_in_flight, buffer_bytes)
+        self._finalizer = weakref.finalize(self, deployment.abandon)
+        self._finalizer.atexit = False
+        self._inputs = [(key, deployment.outlets[number]) for key, number in plan.inputs.items()]
+        self._positions = 1 + max((key for key in plan.inputs if isinstance(key, int)), default=-1)
+        self._keywords = {key for key in plan.inputs if isinstance(key, str)}
+        self._outputs = [Output(deployment, number) for number in plan.outputs]
+        self._lock = threading.Lock()
+        self._submitted = 0
+        self._room_until = 0  # no need to count what is in flight before this execution
+        if enable_asyncio:
+            for output in self._outputs:
+                threading.Thread(target=output.collect, name="shoal-results", daemon=True).start()
+
+    def execute(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Start an execution. Returns a reference, or a list of them for a MultiOutputNode."""
+        if self._is_async:
+            raise ValueError("This graph was compiled with enable_asyncio=True: use execute_async.")
+        with self._lock:
+            if self._submitted >= self._room_until:
+                self._make_room()
+            return self._submit(args, kwargs, CompiledDAGRef)
+
+    async def execute_async(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Start an execution, when there is room for it. Returns a future, or a list of them."""
+        import asyncio
+
+        if not self._is_async:
+            raise ValueError("execute_async needs a graph compiled with enable_asyncio=True.")
+        loop = asyncio.get_running_loop()
+        if (turn := self._turn) is None or turn[0] is not loop:
+            turn = self._turn = loop, asyncio.Lock()
+        async with turn[1]:  # first come, first served, and only the first is woken
+            while True:
+                with self._lock:
+                    oldest = self._submitted - self._most_in_flight
+                    late = [each for each in self._outputs if not each.is_past(oldest)]
+                    if not late:
+                        futures = self._submit(args, kwargs, CompiledDAGFuture)
+                        break
+                await late[0].wait_past(oldest)
+        for output in self._outputs:
+            output.fail_if_ended()
+        return futures
+
+    def _make_room(self) -> None:
+        oldest = self._submitted - self._most_in_flight
+        for output in self._outputs:
+            if output.position > oldest or self._deployment.is_stopped:
+                continue
+            weak = output.waiting.get(oldest)
+            try:
+                # A result that no one holds will never be asked for, so it is waited out here.
+                output.read_through(oldest, 0.0 if weak and weak() else self._submit_timeout_s)
+            except RayChannelTimeoutError:
+                raise RayCgraphCapacityExceeded(
+                    f"The graph has {self._most_in_flight} executions in flight, which is its "
+                    "limit. Get a result first, or compile with a larger _max_inflight_executions."
+                ) from None
+        self._room_until = min([each.position for each in self._outputs]) + self._most_in_flight
+
+    def _submit(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], kind: type[CompiledDAGRef]
+    ) -> Any:
+        if len(args) != self._positions or (
+            (kwargs or self._keywords) and {*kwargs} != self._keywords
+        ):
+            raise ValueError(
+                f"The graph takes {self._positions} positional arguments and the keywords "
+                f"{sorted(self._keywords)}, not {len(args)} and {sorted(kwargs)}."
+            )
+        if not (inputs := self._inputs):
+            raise closed_error(_TORN_DOWN)
+        # All are encoded before any is written, so that a bad argument starts nothing.
+        writes = []
+        for key, outlet in inputs:
+            writes.append((outlet, encode(kwargs[key] if isinstance(key, str) else args[key])))
+        index, refs = self._submitted, []
+        for output in self._outputs:
+            refs.append(kind(self, output, index))
+        try:
+            for outlet, encoded in writes:
+                outlet.write(encoded, None)
+            self._submitted += 1
+        except RayChannelError as error:
+            raise self._deployment.explain(error) from None
+        except BaseException as error:
+            self._recover(error)
+            raise
+        return refs if self._plan.is_multiple else refs[0]
+
+    def _recover(self, error: BaseException) -> None:
+        """The graph goes on if every input of the execution was written, or none."""
+        written = {outlet.writer.position for _, outlet in self._inputs}
+        if len(written) == 1:
+            self._submitted = written.pop()
+        else:
+            reason = f"{error!r} struck between the inputs of an execution"
+            self._hub.end_graph(self._deployment.id, BROKEN, reason)
+
+    def visualize(
+        self,
+        filename: str = "compiled_graph",
+        format: str = "dot",
+        view: bool = False,
+        channel_details: bool = False,
+    ) -> str:
+        """The graph as text ("ascii") or as DOT. Any other format is also drawn, by Graphviz."""
+        from shoal.dag import pictures
+
+        if self._deployment.is_stopped:
+            raise closed_error(_TORN_DOWN)
+        hubs = self._deployment.hubs if channel_details else None
+        if format == "ascii":
+            return pictures.as_text(self._plan, hubs)
+        dot = pictures.as_dot(self._plan, hubs)
+        if format != "dot":
+            pictures.draw(dot, f"{filename}.{format}", format, view)
+        return dot
+
+    def teardown(self, kill_actors: bool = False) -> None:
+        """End the loops and free the channels. Results that have not arrived are lost."""
+        if self._finalizer.detach():
+            self._inputs = []
+            self._plan.programs.clear()  # these two hold the actors' handles
+            self._plan.values.clear()
+            self._deployment.stop(_TORN_DOWN, kill_actors=kill_actors)
+
+    @property
+    def is_teardown(self) -> bool:
+        return self._deployment.is_stopped
+
+    def __enter__(self) -> CompiledDAG:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.teardown()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A compiled graph can be used only by the process that compiled it.")

@@ -1,0 +1,1 @@
+"""Interfaces that Ray keeps under `experimental`."""

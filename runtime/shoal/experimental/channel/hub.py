@@ -1,0 +1,269 @@
+"""A process's listeners for channels, and the thread that watches its lines.
+
+It starts with the process's first channel, and ends with its connection to the cluster.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+import threading
+import weakref
+from collections import OrderedDict, deque
+from time import monotonic
+
+from shoal.experimental.channel.ends import Outlet
+from shoal.experimental.channel.line import Line
+from shoal.experimental.channel.ring import BROKEN, CLOSED, Ring
+from shoal.experimental.channel.spec import Attach, ChannelSpec, Close, Ended, Stream, Subscribe
+from shoal.experimental.channel.station import Station, lost
+from shoal.lifecycle import connected
+from shoal.model import ids
+from shoal.model.errors import RaySystemError
+from shoal.model.settings import HANDSHAKE_TIMEOUT_S
+from shoal.wire import sockets
+from shoal.wire.handshake import ServerHandshake
+from shoal.worker.core import Core
+
+_TICK_S = 0.25
+_MOST_STRANGERS = 512
+_REMEMBERED_ENDS = 1000
+_ANSWER_TIMEOUT_S = 60.0
+
+
+class Hub:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.stations: dict[bytes, Station] = {}
+        self.attaching = threading.RLock()
+        node_id = core.membership.node.id
+        tcp = sockets.listen_tcp(ids.ip_of(node_id))
+        self.id = ids.new_process_id(node_id, tcp.getsockname()[1])
+        local = sockets.listen_local(sockets.local_name(self.id, "channel"))
+        self._listeners = {sock.fileno(): sock for sock in (tcp, local)}
+        self._sockets = weakref.WeakSet([tcp, local])
+        self._poller = select.epoll()
+        self._lock = threading.Lock()
+        self._watched: dict[int, tuple[Line, Station]] = {}
+        self._endings: deque[tuple[float, Station, int, str]] = deque()
+        self._ended: OrderedDict[bytes, str] = OrderedDict()
+        self._room_for_strangers = threading.Semaphore(_MOST_STRANGERS)
+        for sock in (tcp, local):
+            sock.setblocking(False)
+            self._poller.register(sock, select.EPOLLIN)
+        threading.Thread(target=self._run, name="shoal-channels", daemon=True).start()
+
+    def create(self, spec: ChannelSpec) -> tuple[Station, Outlet]:
+        """A channel that this process writes."""
+        seats = len(spec.seats_on(ids.node_of(self.id))) + len(spec.far_nodes())
+        station = Station(self, spec, Ring.create(seats, spec.depth, spec.buffer_bytes))
+        outlet = station.open_outlet()
+        self.stations[spec.id] = station
+        return station, outlet
+
+    def dial(self, peer: bytes, timeout_s: float) -> Line:
+        """Raises OSError."""
+        if why := self.core.owner.peers.dead_nodes.get(ids.node_of(peer)):
+            raise ConnectionError(why)
+        near = ids.node_of(peer) == ids.node_of(self.id)
+        ip = ids.ip_of(peer)
+        sock = socket.socket(socket.AF_UNIX if near else sockets.family_of(ip))
+        try:
+            sock.settimeout(timeout_s)
+            sock.connect(sockets.local_name(peer, "channel") if near else (ip, ids.port_of(peer)))
+            _send_promptly(sock)
+            return self._line(
+                self.core.loop.credentials.connect_blocking(sock, self.id, peer), peer
+            )
+        except BaseException:
+            sock.close()
+            raise
+
+    def _line(self, sock: socket.socket, peer: bytes) -> Line:
+        sock.settimeout(_ANSWER_TIMEOUT_S)
+        self._sockets.add(sock)
+        return Line(sock, peer)
+
+    # For stations
+
+    def watch(self, line: Line, station: Station) -> None:
+        line.sock.setblocking(False)
+        with self._lock:
+            if not self._poller.closed:
+                self._watched[line.sock.fileno()] = line, station
+                self._poller.register(line.sock, select.EPOLLIN)
+
+    def hang_up(self, line: Line) -> None:
+        with self._lock:
+            if self._watched.pop(line.sock.fileno(), None) and not self._poller.closed:
+                self._poller.unregister(line.sock)
+        line.close()
+
+    def end_soon(self, station: Station, reason: str, state: int = BROKEN) -> None:
+        """Takes no lock, so finalizers may call it. A line has time to bring a better reason."""
+        self._endings.append((monotonic() + _TICK_S, station, state, reason))
+
+    def on_ended(self, station: Station, state: int, reason: str) -> None:
+        with self._lock:
+            self._ended[station.spec.id] = reason
+            while len(self._ended) > _REMEMBERED_ENDS:
+                self._ended.popitem(last=False)
+            self.stations.pop(station.spec.id, None)
+        if station.spec.graph:
+            self.end_graph(station.spec.graph, state, reason)
+
+    def end_graph(self, graph: bytes, state: int, reason: str) -> None:
+        with self._lock:  # out of the table first, or each would end the rest in turn
+            stations = [each for each in self.all_stations() if each.spec.graph == graph]
+            for station in stations:
+                self._ended[station.spec.id] = reason
+                self.stations.pop(station.spec.id, None)
+        for station in stations:
+            station.end(state, reason)
+
+    def all_stations(self) -> list[Station]:
+        return list(self.stations.values())
+
+    def why_ended(self, channel: bytes) -> str | None:
+        return self._ended.get(channel)
+
+    # The thread
+
+    def _run(self) -> None:
+        tick_at = 0.0
+        try:
+            while self.core.turns.running:
+                for fd, _ in self._poller.poll(_TICK_S):
+                    self._accept(self._listeners[fd]) if fd in self._listeners else self._read(fd)
+                if (now := monotonic()) >= tick_at:
+                    tick_at = now + _TICK_S / 2
+                    self._tick(now)
+        finally:
+            for listener in self._listeners.values():
+                listener.close()
+            while self.stations:
+                self.stations.popitem()[1].end(BROKEN, "one of its processes left the cluster")
+            self._endings.clear()
+            with self._lock:
+                self._poller.close()
+
+    def _read(self, fd: int) -> None:
+        if watched := self._watched.get(fd):
+            line, station = watched
+            messages, is_open = line.poll()
+            for message in messages:
+                station.on_message(line, message)
+            if not is_open:
+                station.end(BROKEN, lost(line.peer))
+
+    def _tick(self, now: float) -> None:
+        while self._endings and self._endings[0][0] <= now:
+            _, station, state, reason = self._endings.popleft()
+            station.end(state, reason)
+        # A node that is cut off, or loses power, closes no connection.
+        if dead_nodes := self.core.owner.peers.dead_nodes:
+            for station in self.all_stations():
+                spec = station.spec
+                for node_id in (ids.node_of(spec.hub), *spec.far_nodes()):
+                    if why := dead_nodes.get(node_id):
+                        station.end(BROKEN, why)
+        for station in self.all_stations():
+            if station.is_wanted is not None and not station.is_wanted():
+                station.end(CLOSED, "no process holds it any more")
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            sock, _ = listener.accept()
+        except OSError:  # out of descriptors, perhaps: do not spin on it
+            threading.Event().wait(_TICK_S / 10)
+            return
+        if self._room_for_strangers.acquire(blocking=False):
+            name = "shoal-channel-sender"
+            threading.Thread(target=self._serve, args=[sock], name=name, daemon=True).start()
+        else:
+            sock.close()
+
+    def _serve(self, sock: socket.socket) -> None:
+        try:
+            try:
+                line = self._check(sock)
+            finally:
+                self._room_for_strangers.release()
+            sock = line.sock
+            self._answer(line)
+        except OSError:
+            sock.close()
+
+    def _check(self, sock: socket.socket) -> Line:
+        """As `Credentials.accept_blocking`, which does not say who the peer is."""
+        credentials = self.core.loop.credentials
+        sock.settimeout(HANDSHAKE_TIMEOUT_S)
+        _send_promptly(sock)
+        if context := credentials.tls_for(sock, server_side=True):
+            sock = context.wrap_socket(sock, server_side=True)
+        handshake = ServerHandshake(credentials.token, self.id)
+        try:
+            handshake.run(sock)
+        except OSError:
+            sock.close()
+            raise
+        return self._line(sock, handshake.peer)
+
+    def _answer(self, line: Line) -> None:
+        request, _ = line.receive()
+        if not isinstance(request, (Attach, Subscribe, Stream, Close)):
+            return line.close()
+        if (station := self.stations.get(request.channel)) is not None:
+            if isinstance(request, Attach):
+                return station.on_attach(line, request.actor_id)
+            if isinstance(request, Subscribe):
+                return station.on_subscribe(line)
+            if isinstance(request, Stream):
+                return station.on_stream(line)
+            station.end(CLOSED, request.reason)
+        if not isinstance(request, Stream):
+            line.send(Ended(CLOSED, self.why_ended(request.channel) or "it ended long ago"))
+        line.close()
+
+    def abandon(self) -> None:
+        """In a forked child, which must not keep its parent's lines open."""
+        for sock in list(self._sockets):
+            if (fd := sock.detach()) >= 0:
+                os.close(fd)
+        self._poller.close()
+        for station in self.all_stations():
+            station.abandon()
+
+
+def _send_promptly(sock: socket.socket) -> None:
+    if sock.family != socket.AF_UNIX:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+_hub: Hub | None = None
+_starting = threading.Lock()
+
+
+def current_hub() -> Hub:
+    global _hub
+    backend = connected()
+    if not isinstance(backend, Core):
+        raise RaySystemError(
+            "Channels and compiled graphs need shared memory with a node, which a program that is "
+            "connected through the client lacks. Run it as a job, or inside a task or an actor."
+        )
+    with _starting:
+        if _hub is None or _hub.core is not backend:
+            _hub = Hub(backend)
+        return _hub
+
+
+def _leave_in_child() -> None:
+    global _hub, _starting
+    if _hub is not None:
+        _hub.abandon()
+    _hub, _starting = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_leave_in_child)

@@ -1,0 +1,141 @@
+"""How a reader finds its seat, and how any process closes a channel."""
+
+from __future__ import annotations
+
+from time import monotonic
+
+from shoal.experimental.channel.ends import Inlet
+from shoal.experimental.channel.extents import SharedFile
+from shoal.experimental.channel.hub import Hub
+from shoal.experimental.channel.line import Line
+from shoal.experimental.channel.ring import BROKEN, CLOSED, Ring, closed_error
+from shoal.experimental.channel.spec import (
+    ANYONE,
+    Attach,
+    ChannelSpec,
+    Close,
+    Ended,
+    Message,
+    Refused,
+    Relay,
+    Seated,
+    Stream,
+    Subscribe,
+)
+from shoal.experimental.channel.station import Station, lost
+from shoal.model.errors import RayChannelTimeoutError, RaySystemError
+from shoal.model.ids import node_of
+
+_DIAL_S = 2.0
+
+
+def own_actor_id(hub: Hub) -> bytes:
+    return actor.id if (actor := hub.core.execution.actor) else ANYONE
+
+
+def join(hub: Hub, spec: ChannelSpec, timeout_s: float | None) -> Inlet:
+    """This process's one inlet, however many copies of the channel it has."""
+    if (station := hub.stations.get(spec.id)) is not None and station.inlet is not None:
+        return station.inlet
+    actor_id, node_id = own_actor_id(hub), node_of(hub.id)
+    if {actor_id, ANYONE}.isdisjoint(spec.seats_on(node_id)):
+        who = f"Actor {actor_id.hex()}" if actor_id else "This process"
+        raise RaySystemError(
+            f"{who}, on node {node_id.hex()}, is not among the channel's readers. List each "
+            "reader, with its node, when the channel is made."
+        )
+    with hub.attaching:
+        if (station := hub.stations.get(spec.id)) is None:
+            if reason := hub.why_ended(spec.id):
+                raise closed_error(reason)
+            try:
+                host = spec.hub
+                if node_of(host) != node_id:
+                    host, station = _subscribe(hub, spec, timeout_s)
+                if station is None:
+                    return _attach(hub, spec, host, timeout_s)
+            except RayChannelTimeoutError:
+                raise
+            except OSError as error:
+                raise closed_error(f"{lost(spec.hub)} or out of reach ({error})") from None
+        return station.inlet or station.open_inlet(station.claim_seat(actor_id))
+
+
+def _subscribe(
+    hub: Hub, spec: ChannelSpec, timeout_s: float | None
+) -> tuple[bytes, Station | None]:
+    """This node's relay, and its station if that is this process."""
+    line = _dial(hub, spec.hub, timeout_s)
+    # Made before asking, since other readers are sent here as soon as this process is chosen.
+    ring = Ring.create(len(spec.seats_on(node_of(hub.id))), spec.depth, spec.buffer_bytes)
+    station = hub.stations[spec.id] = Station(hub, spec, ring)
+    try:
+        answer, _ = _ask(line, Subscribe(spec.id))
+        assert isinstance(answer, Relay)
+        if answer.hub != hub.id:
+            hub.stations.pop(spec.id, None)
+            line.close()
+            return answer.hub, None
+        stream = _dial(hub, spec.hub, None)
+        stream.send(Stream(spec.id))
+    except BaseException as error:
+        line.close()
+        station.end(BROKEN, str(error).removeprefix("Channel closed: ").rstrip(".") or repr(error))
+        raise
+    station.start_relay(line, stream.sock)
+    return hub.id, station
+
+
+def _attach(hub: Hub, spec: ChannelSpec, host: bytes, timeout_s: float | None) -> Inlet:
+    line = _dial(hub, host, timeout_s)
+    try:
+        answer, fds = _ask(line, Attach(spec.id, own_actor_id(hub)))
+        assert isinstance(answer, Seated)
+        if not fds:
+            raise RaySystemError("This process has no file descriptor left for a channel.")
+        station = Station(hub, spec, Ring(SharedFile(fds[0]), answer.seats, spec.depth))
+    except BaseException:
+        line.close()
+        raise
+    inlet = station.open_inlet(answer.seat)
+    hub.stations[spec.id] = station
+    station.add_line(line)
+    return inlet
+
+
+def _dial(hub: Hub, peer: bytes, timeout_s: float | None) -> Line:
+    """A peer whose code holds the GIL is slow to answer, and not dead."""
+    began = monotonic()
+    while True:
+        try:
+            return hub.dial(peer, _DIAL_S)
+        except TimeoutError:
+            hub.core.check_running()
+            if timeout_s is not None and monotonic() - began >= timeout_s:
+                text = (
+                    f"Timed out after {timeout_s:g} s waiting for the channel's writer to answer."
+                )
+                raise RayChannelTimeoutError(text) from None
+
+
+def _ask(line: Line, request: Message) -> tuple[Message, list[int]]:
+    line.send(request)
+    answer, fds = line.receive()
+    if isinstance(answer, Ended):
+        raise closed_error(answer.reason)
+    if isinstance(answer, Refused):
+        raise RaySystemError(answer.reason)
+    return answer, fds
+
+
+def close(hub: Hub, spec: ChannelSpec, reason: str) -> None:
+    if (station := hub.stations.get(spec.id)) is not None:
+        station.end(CLOSED, reason)
+    elif not hub.why_ended(spec.id):
+        try:
+            line = _dial(hub, spec.hub, None)
+            with line.sock:
+                line.send(Close(spec.id, reason))
+                line.receive()
+        except OSError:  # the writer is gone, and the channel with it
+            pass
