@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shoal.model import ids
 from shoal.model.errors import LocalRayletDiedError, RayError, RaySystemError, RpcError
@@ -36,6 +36,9 @@ from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.session import session
 from shoal.worker.turns import Turns
+
+if TYPE_CHECKING:
+    from shoal.worker.recorder import Recorder
 
 _HEAD_WARNING_S = 5.0
 _EXPLAIN_TIMEOUT_S = 5.0
@@ -76,7 +79,7 @@ class Core:
         # Waits that no thread stands in. Each is given a function that raises, when all ends.
         self.awaited: dict[object, Callable[[Callable[[], Any]], object]] = {}
         self.explainer = Explainer(owner)
-        self.flush_metrics: Callable[[], object] = lambda: None
+        self.recorder: Recorder | None = None  # of application metrics, from the first one
         self._ended: tuple[type[RayError], str] | None = None
 
         owner.peers.outgoing[membership.node.id] = self.agent
@@ -156,7 +159,8 @@ class Core:
 
     def hand_over(self, exiting: bool) -> None:
         """With the lock. Sends off the metrics and tasks that should outlive this process."""
-        self.flush_metrics()
+        if self.recorder is not None:
+            self.recorder.flush()
         if self.owner.tasks.history or (exiting and self.owner.tasks.pending):
             from shoal.worker.inspection import hand_over_tasks
 
