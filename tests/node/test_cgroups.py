@@ -1,7 +1,7 @@
 import pytest
 
 from kernel_files import GIB, kernel_files
-from shoal.node.cgroups import cpu_limit, memory_cgroup
+from shoal.node.cgroups import cpu_limit, cpu_seconds, memory_cgroup
 
 V1 = "5:memory:/pods/a\n4:cpu,cpuacct:/pods/a\n3:cpuset:/\n0::/"
 
@@ -47,3 +47,16 @@ def test_the_memory_limit_is_the_tightest_one(tmp_path, own, files, expected):
 def test_use_is_read_where_the_limit_is(tmp_path):
     files = {"a/memory.max": GIB, "a/memory.current": 700, "a/b/memory.current": 100}
     assert memory_cgroup(kernel_files(tmp_path, "0::/a/b", files)).used_bytes() == 700
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "expected"),
+    [
+        ("0::/", {"cpu.stat": "usage_usec 2500000\nuser_usec 1"}, 2.5),
+        ("0::/a/b", {"a/cpu.stat": "usage_usec 9000000", "a/b/cpu.stat": "usage_usec 1000000"}, 1),
+        (V1, {"cpu,cpuacct/pods/a/cpuacct.usage": 3_000_000_000}, 3),
+        ("0::/", {"cpu.stat": "nr_periods 0"}, None),
+    ],
+)
+def test_cpu_time_is_that_of_the_innermost_cgroup(tmp_path, own, files, expected):
+    assert cpu_seconds(kernel_files(tmp_path, own, files)) == expected

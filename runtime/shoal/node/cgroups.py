@@ -52,6 +52,18 @@ def cpu_limit(root: str = "/") -> float | None:
     return min(limits, default=None)
 
 
+def cpu_seconds(root: str = "/") -> float | None:
+    """The CPU time that this process's cgroup has used, or None if it does not say."""
+    for directory, is_v2 in _directories("cpuacct", root):
+        if is_v2:
+            text = read_text(f"{directory}/cpu.stat").partition("usage_usec ")[2].partition("\n")[0]
+        else:
+            text = read_text(f"{directory}/cpuacct.usage")
+        if (used := _to_number(text)) is not None:
+            return used / (1e6 if is_v2 else 1e9)
+    return None
+
+
 def memory_cgroup(root: str = "/") -> MemoryCgroup | None:
     """The cgroup with the tightest memory limit, or None if none has one."""
     cgroups = [MemoryCgroup(*place) for place in _directories("memory", root)]

@@ -9,6 +9,7 @@ import time
 import psutil
 
 from shoal.model.resources import NodeInfo
+from shoal.node.cgroups import cpu_limit, cpu_seconds
 from shoal.node.gpus import sample_gpus
 from shoal.node.memory_usage import memory_usage
 from shoal.wire.reports import GpuUsage, Usage
@@ -51,5 +52,7 @@ class Sampler:
 
 def _cpu_time() -> tuple[float, float]:
     """Seconds of CPU used so far, and how many CPUs there are to use."""
+    if (limit := cpu_limit()) is not None and (used_s := cpu_seconds()) is not None:
+        return used_s, min(limit, os.cpu_count() or 1)
     times = psutil.cpu_times()
     return times.user + times.nice + times.system + times.irq + times.softirq, os.cpu_count() or 1

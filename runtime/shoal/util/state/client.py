@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from shoal.util.state import cluster, logs, objects, rows, tasks, waiting
+from shoal.util.state import cluster, jobs, logs, objects, rows, tasks, waiting
 from shoal.util.state.exception import InvalidQuery
 from shoal.util.state.rows import Row, UserFilter
 from shoal.util.state.source import Ask, Source, ask_at, find_ask
@@ -36,7 +36,7 @@ RESOURCES: dict[str, tuple[type[Row], str, _List]] = {
         rows.PlacementGroupState, "placement_group_id", _whole(cluster.list_placement_groups),
     ),
     "workers": (rows.WorkerState, "worker_id", _whole(cluster.list_workers)),
-    "jobs": (rows.JobState, "job_id", _whole(cluster.list_jobs)),
+    "jobs": (rows.JobState, "job_id", _whole(jobs.list_jobs)),
 }  # fmt: skip
 SUMMARIES = {
     "tasks": tasks.summarize_tasks,

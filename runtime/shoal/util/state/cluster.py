@@ -1,4 +1,4 @@
-"""Actors, nodes, placement groups, workers and jobs, from the head's tables and the agents'."""
+"""Actors, nodes, placement groups and workers, from the head's tables and the agents'."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ from shoal.model import ids
 from shoal.model.resources import to_floats
 from shoal.util.state.rows import (
     ActorState,
-    DriverInfo,
-    JobState,
     NodeState,
     PlacementGroupState,
     WorkerState,
@@ -171,27 +169,4 @@ def _worker(record: WorkerRecord) -> WorkerState:
         end_time_ms=milliseconds(record.ended_at),
         job_id=ids.job_name(record.job_id),
         actor_id=_hex(record.actor_id),
-    )
-
-
-def list_jobs(source: Source) -> list[JobState]:
-    rows: list[api.JobRow] = source.ask(api.ListJobs(), list[api.JobRow])
-    rows.sort(key=lambda row: (row.ended_at > 0, -row.started_at))
-    return [_job(row) for row in rows]
-
-
-def _job(row: api.JobRow) -> JobState:
-    spec, name = row.spec, ids.job_name(row.spec.id)
-    return JobState(
-        "SUBMISSION" if spec.submission_id else "DRIVER",
-        name,
-        spec.submission_id or None,
-        "SUCCEEDED" if row.ended_at else "RUNNING",
-        spec.entrypoint,
-        DriverInfo(name, ids.ip_of(spec.id), str(spec.pid)),
-        start_time=milliseconds(row.started_at),
-        end_time=milliseconds(row.ended_at),
-        metadata={},
-        driver_node_id=ids.node_of(spec.id).hex(),
-        ray_namespace=spec.namespace,
     )

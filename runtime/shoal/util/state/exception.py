@@ -5,7 +5,7 @@ class RayStateApiException(Exception):
     """A query is invalid, or its answer is incomplete."""
 
 
-class DataSourceUnavailable(RayStateApiException):
+class DataSourceUnavailable(RayStateApiException, ConnectionError):
     """A node did not answer."""
 
 

@@ -1,0 +1,193 @@
+"""`shoal list`, `shoal get` and `shoal summary`"""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+from typing import Any
+
+import click
+
+from shoal.cli.arguments import address_option, json_option
+from shoal.cli.tables import cell, echo_json, echo_table, indented, warn_of_missing
+from shoal.util.plain_text import printable
+from shoal.util.state.client import RESOURCES, SUMMARIES, StateClient
+from shoal.util.state.rows import Row, UserFilter
+
+# Ids are long, so a table shows the row's own, and few others.
+_COLUMNS = {
+    "tasks": "task_id name attempt_number state job_id worker_pid error_type",
+    "actors": "actor_id class_name name state job_id node_id pid",
+    "objects": "object_id object_size task_status reference_type call_site pid ip",
+    "nodes": "node_id node_name node_ip is_head_node state state_message",
+    "placement_groups": "placement_group_id name creator_job_id state",
+    "workers": "worker_id worker_type is_alive exit_type ip pid",
+    "jobs": "job_id submission_id type status entrypoint",
+}
+_TIMES = re.compile(r"(creation|start|end)_time(_ms)?")
+
+
+class _Resource(click.Choice):  # type: ignore[type-arg]
+    """Takes `placement-group` as well as `placement_groups`."""
+
+    def __init__(self, names: Any) -> None:
+        super().__init__([name.replace("_", "-") for name in names])
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        name = str(value).lower().replace("_", "-")
+        plural = f"{name}s" if f"{name}s" in self.choices else name
+        return str(super().convert(plural, param, ctx)).replace("-", "_")
+
+
+def _parse_filters(_ctx: object, _param: object, texts: tuple[str, ...]) -> list[UserFilter]:
+    filters: list[UserFilter] = []
+    for text in texts:
+        if (match := re.fullmatch(r"\s*(\w+)\s*(!?=)(.*)", text, re.DOTALL)) is None:
+            raise click.BadParameter(f"{text!r} is neither FIELD=VALUE nor FIELD!=VALUE.")
+        filters.append((match[1], match[2], match[3]))
+    return filters
+
+
+_filter_option = click.option(
+    "-f",
+    "--filter",
+    "filters",
+    multiple=True,
+    callback=_parse_filters,
+    metavar="FIELD=VALUE",
+    help="Only rows with this value, or with != only the others. Can be repeated.",
+)
+_timeout_option = click.option(
+    "--timeout",
+    type=float,
+    default=30,
+    show_default=True,
+    help="Seconds for the query. A process that is silent for a tenth of them is left out.",
+)
+
+
+@click.command("list")
+@click.argument("resource", type=_Resource(RESOURCES))
+@_filter_option
+@click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="Most rows.")
+@click.option("--detail", is_flag=True, help="Show every field.")
+@_timeout_option
+@address_option
+@json_option
+def list_command(
+    resource: str,
+    filters: list[UserFilter],
+    limit: int,
+    detail: bool,
+    timeout: float,
+    address: str | None,
+    as_json: bool,
+) -> None:
+    """List tasks, actors, objects, nodes, groups, workers or jobs.
+
+    What is alive or unfinished comes first, and objects come by size. A task has a row for each
+    attempt.
+
+    \b
+      shoal list tasks -f state=FAILED --detail
+      shoal list actors -f class_name=Trainer -f 'state!=DEAD'
+    """
+    result = StateClient.find(address, timeout).list(resource, filters, limit, detail)
+    if as_json:
+        names = RESOURCES[resource][0].list_columns(detail)
+        rows = map(Row.asdict, result.value)
+        echo_json([{name: row[name] for name in names} for row in rows])
+    elif not result.value:
+        click.echo(f"No {resource.replace('_', ' ')}{' match' if filters else ''}.")
+    elif detail:
+        click.echo("\n\n".join(map(_in_full, result.value)))
+    else:
+        names = _COLUMNS[resource].split()
+        echo_table(names, ([row[name] for name in names] for row in result.value))
+    if result.truncated:
+        click.echo(f"More than {limit} match. Raise --limit, or add a --filter.", err=True)
+    warn_of_missing(result.missing)
+
+
+@click.command("get")
+@click.argument("resource", type=_Resource(RESOURCES))
+@click.argument("some_id", metavar="ID")
+@_timeout_option
+@address_option
+@json_option
+def get_command(
+    resource: str, some_id: str, timeout: float, address: str | None, as_json: bool
+) -> None:
+    """Show one task, actor, object, node, group, worker or job in full.
+
+    A task shows each of its attempts, the latest first, and an object each process that holds it.
+    With --json those two give a list.
+
+    \b
+      shoal get actor ACTOR_ID
+    """
+    result = StateClient.find(address, timeout).get(resource, some_id)
+    warn_of_missing(result.missing)
+    if not result.value:
+        raise click.ClickException(f"None of the known {resource} has the id {some_id!r}.")
+    if as_json:
+        rows = [row.asdict() for row in result.value]
+        echo_json(rows if resource in ("tasks", "objects") else rows[0])
+    else:
+        click.echo("\n\n".join(map(_in_full, result.value)))
+
+
+@click.command("summary")
+@click.argument("resource", type=_Resource(SUMMARIES))
+@_filter_option
+@_timeout_option
+@address_option
+@json_option
+def summary_command(
+    resource: str, filters: list[UserFilter], timeout: float, address: str | None, as_json: bool
+) -> None:
+    """Count tasks, actors or objects by kind and state.
+
+    \b
+      shoal summary tasks -f job_id=JOB_ID
+    """
+    result = StateClient.find(address, timeout).summarize(resource, filters)
+    groups: dict[str, dict[str, Any]] = result.value["summary"]
+    if as_json:
+        echo_json(result.value)
+    elif not groups:
+        click.echo(f"No {resource}{' match' if filters else ''}.")
+    elif resource == "objects":
+        echo_table(
+            ["made_by", "count", "size_mb", "processes", "held_as"],
+            (
+                [site, each["total_objects"], f"{each['total_size_mb']:.1f}",
+                 each["total_num_workers"], _counts(each["ref_type_counts"])]
+                for site, each in groups.items()
+            ),
+        )  # fmt: skip
+    else:
+        by_name = {name: each["state_counts"] for name, each in groups.items()}
+        rows = ([name, sum(counts.values()), _counts(counts)] for name, counts in by_name.items())
+        echo_table(["name", "count", "states"], rows)
+    warn_of_missing(result.missing)
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def _in_full(row: Row) -> str:
+    lines = []
+    for name, value in row.asdict().items():
+        if name == "death_cause" and value:
+            value = value["actor_died_error_context"]["error_message"]
+        if _TIMES.fullmatch(name):
+            when = value and datetime.fromtimestamp(value / 1000).astimezone()
+            name, value = name.removesuffix("_ms"), when and when.isoformat(" ", "milliseconds")
+            value = value or None
+        if isinstance(value, str) and "\n" in value:
+            lines.append(f"{name}:\n{indented(value, '    ')}")
+        else:
+            lines.append(f"{name}: {printable(cell(value))}")
+    return "\n".join(lines)
