@@ -19,11 +19,11 @@ from shoal.model.specs import JobSpec, Scope
 from shoal.options import check_name
 from shoal.wire.credentials import Credentials
 from shoal.wire.sockets import format_address
-from shoal.worker.driver import Driver
 from shoal.worker.session import session
 
 if TYPE_CHECKING:
     from shoal.worker.backend import Backend
+    from shoal.worker.driver import Driver
 
 CLIENT_SCHEMES = ("shoal://", "ray://")
 # A job that was submitted to the cluster is told of itself through these.
@@ -81,7 +81,7 @@ def describe(backend: Backend, dashboard_url: str = "") -> Context:
 def connect(
     address: str, process: NodeProcess | None, node_options: dict[str, Any], job: JobOptions
 ) -> Context:
-    import shoal.api  # noqa: F401  # while the node starts
+    import shoal.api  # while the node starts
 
     if job.namespace is not None:
         check_name("namespace", job.namespace)
@@ -89,6 +89,8 @@ def connect(
     dashboard_url = ""
     backend: Backend
     if process is not None:
+        import shoal.worker.driver  # noqa: F401  # likewise; a client must not load it
+
         started = process.wait_until_started()
         for text in started.warnings:
             warnings.warn(text, stacklevel=3)
@@ -144,6 +146,8 @@ def _attach_to_cluster(address: str, job: JobOptions) -> Driver:
 
 
 def _attach(node_id: bytes, credentials: Credentials, job: JobOptions) -> Driver:
+    from shoal.worker.driver import Driver
+
     driver = Driver(node_id, credentials, partial(job_spec, job))
     driver.quiet = job.quiet
     return driver

@@ -43,7 +43,7 @@ class AdminService(AdminServicer):
                     return pb.DrainNodeReply(message="It has work.")
                 if row.activity.owns_references:
                     return pb.DrainNodeReply(message="A process on it owns references in use.")
-            deadline_s = request.deadline_seconds or 60.0
+            deadline_s = request.deadline_seconds or row.info.drain_timeout_s
             await self._ask(api.DrainNode(row.info.id, deadline_s, request.reason))
         return pb.DrainNodeReply(accepted=True)
 

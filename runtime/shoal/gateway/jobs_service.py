@@ -45,8 +45,8 @@ class JobsService(JobsServicer):
     ) -> AsyncIterator[pb.JobLogChunk]:
         chunks = self._jobs.logs_with_offsets(request.submission_id, request.follow, request.offset)
         async with errors_as_status(context):
-            async for _offset, chunk in chunks:
-                yield pb.JobLogChunk(data=chunk)
+            async for offset, chunk in chunks:
+                yield pb.JobLogChunk(data=chunk, offset=offset)
 
     async def StopJob(self, request: pb.StopJobRequest, context: Context) -> pb.StopJobReply:
         async with errors_as_status(context):

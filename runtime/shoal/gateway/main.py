@@ -72,6 +72,7 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     import grpc
 
     from shoal.gateway.admin_service import AdminService
+    from shoal.gateway.client_service import ClientService
     from shoal.gateway.jobs_service import JobsService
     from shoal.gateway.rpc import RequireToken
     from shoal.protocol import admin_pb2_grpc, jobs_pb2_grpc
@@ -82,6 +83,7 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     )
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
     jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)
+    server.add_generic_rpc_handlers([ClientService(services).handler()])
     tls_dir = services.credentials.tls_dir
     for address in addresses:
         try:

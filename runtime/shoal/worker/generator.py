@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
@@ -11,6 +11,7 @@ from shoal.worker.object_ref import ObjectRef, load_ref
 from shoal.worker.ownership.records import Entry
 
 if TYPE_CHECKING:
+    from shoal.worker.backend import Objects
     from shoal.worker.core import Core
     from shoal.worker.ownership.streams import Stream
 
@@ -24,7 +25,8 @@ class ObjectRefGenerator(Generic[T]):
     def __init__(self, stream: Stream, core: Core) -> None:
         self._stream = stream
         self._core = core
-        self._objects = core.objects
+        self._lock: Any = core.turns.lock
+        self._objects: Objects = core.objects
         self._completed: ObjectRef[None] = ObjectRef(stream.completion, core.objects)
         self._error_given = False
 
@@ -51,7 +53,7 @@ class ObjectRefGenerator(Generic[T]):
         return self._completed
 
     def next_ready(self) -> bool:
-        with self._core.turns.lock:
+        with self._lock:
             return self._stream.is_ready() and not self.is_finished()
 
     def is_finished(self) -> bool:
@@ -62,13 +64,10 @@ class ObjectRefGenerator(Generic[T]):
         return type(self._stream.completion.value) is Failed and not self._error_given
 
     def _take(self) -> ObjectRef[T] | None:
-        with self._core.turns.lock:
+        with self._lock:
             stream = self._stream
             if stream.items:
-                ref: ObjectRef[T] = ObjectRef(stream.take(), self._objects)
-                if self._core.loop.dirty:
-                    self._core.turns.tend()
-                return ref
+                return self._pop()
             if stream.task is None and self._error_due():
                 self._error_given = True
                 return self._completed  # type: ignore[return-value]
@@ -81,7 +80,7 @@ class ObjectRefGenerator(Generic[T]):
         while (ref := self._take()) is None:
             if self.is_finished():
                 raise StopIteration
-            self._core.block(self._stream.is_ready, None)
+            self._block()
         return ref
 
     def __aiter__(self) -> ObjectRefGenerator[T]:
@@ -95,20 +94,38 @@ class ObjectRefGenerator(Generic[T]):
         while (ref := self._take()) is None:
             if self.is_finished():
                 raise StopAsyncIteration
-            arrived, core = asyncio.Event(), self._core
+            arrived = asyncio.Event()
             wake = partial(call_on_loop, asyncio.get_running_loop(), arrived.set)
-            with core.turns.lock:
-                core.check_running()
+            with self._lock:
                 if self._stream.is_ready():
                     continue
-                self._stream.watchers.append(wake)
-                core.awaited[arrived] = lambda _load, wake=wake: wake()  # type: ignore[misc]
-                core.turns.attend()
+                stop_watching = self._watch(wake)
             try:
                 await arrived.wait()
             finally:
-                core.awaited.pop(arrived, None)
+                stop_watching()
         return ref
+
+    # A client's generators do these three in their own way.
+
+    def _pop(self) -> ObjectRef[T]:
+        """With the lock."""
+        ref: ObjectRef[T] = ObjectRef(self._stream.take(), self._objects)
+        if self._core.loop.dirty:
+            self._core.turns.tend()
+        return ref
+
+    def _block(self) -> None:
+        self._core.block(self._stream.is_ready, None)
+
+    def _watch(self, wake: Callable[[], object]) -> Callable[[], object]:
+        """With the lock. Returns a function that ends the watch."""
+        core = self._core
+        core.check_running()
+        self._stream.watchers.append(wake)
+        core.awaited[wake] = lambda _load: wake()
+        core.turns.attend()
+        return partial(core.awaited.pop, wake, None)
 
 
 class DynamicObjectRefGenerator:

@@ -1,0 +1,126 @@
+"""A client's place in a cluster. This only wires the parts together."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import weakref
+from functools import partial
+from typing import Any
+
+import grpc
+from msgspec import Raw, msgpack, structs
+
+from shoal import __version__
+from shoal.client import messages as say
+from shoal.client.calls import ClientCalls
+from shoal.client.conversation import Conversation
+from shoal.client.endpoint import Endpoint
+from shoal.client.groups import ClientGroups
+from shoal.client.holdings import Holdings
+from shoal.client.link import Link
+from shoal.client.objects import ClientObjects
+from shoal.model.errors import RaySystemError
+from shoal.model.ids import ObjectId
+from shoal.model.specs import JobSpec
+from shoal.protocol.client_pb2 import OpenRequest
+from shoal.protocol.client_pb2_grpc import ClientStub
+from shoal.wire.messages.head import Request
+from shoal.wire.messages.processes import Membership
+from shoal.worker.execution.context import Execution
+from shoal.worker.object_ref import ObjectRef
+from shoal.worker.session import session
+
+GRACE_VARIABLES = ("SHOAL_CLIENT_RECONNECT_GRACE_PERIOD", "RAY_CLIENT_RECONNECT_GRACE_PERIOD")
+_GRACE_S = 60.0
+_OPEN_TIMEOUT_S = 60.0
+_FAREWELL_S = 10.0
+
+
+class ClientBackend:
+    def __init__(self, address: str, job: JobSpec, quiet: bool) -> None:
+        endpoint, grace_s = Endpoint(address), _grace_s()
+        request = OpenRequest(
+            oldest_protocol=say.OLDEST_PROTOCOL,
+            newest_protocol=say.NEWEST_PROTOCOL,
+            shoal_version=__version__,
+            python=say.PYTHON,
+            grace_seconds=grace_s,
+            job=msgpack.encode(job),
+            quiet=quiet,
+        )
+        channel = endpoint.open_channel()
+        try:
+            opened = ClientStub(channel).Open(request, timeout=_OPEN_TIMEOUT_S)
+        except BaseException as error:
+            channel.close()
+            if isinstance(error, grpc.RpcError):
+                raise endpoint.explain(error) from None
+            raise
+        self.process_id = opened.process_id
+        self.job = structs.replace(job, id=opened.process_id)
+        self.membership = msgpack.decode(opened.membership, type=Membership)
+        self.execution = Execution()
+        self._link = Link(channel, opened.session_id, grace_s)
+        self._conversation = conversation = Conversation(self._link, endpoint.target)
+        self._holdings = holdings = Holdings(conversation, opened.process_id)
+        inline_bytes = self.membership.settings.max_direct_call_object_size
+        self.objects = ClientObjects(conversation, holdings, inline_bytes)
+        self.calls = ClientCalls(conversation, holdings, self.objects)
+        self.groups = ClientGroups(conversation, holdings, self.objects)
+        self._link.start(conversation)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=partial(_leave_in_child, weakref.ref(self)))
+
+    def new_id(self, index: int = 0) -> ObjectId:
+        return self._holdings.new_id(index)
+
+    def ask(self, request: Request, kind: Any = Any) -> Any:
+        # Defaults are left out, so that an older cluster refuses only what it would get wrong.
+        fields = {
+            field.name: Raw(msgpack.encode(value))
+            for field in structs.fields(request)
+            if (value := getattr(request, field.name)) != field.default
+        }
+        return self._conversation.ask(say.Ask, type(request).__name__, fields, kind=kind)
+
+    def explain(self, ref: ObjectRef[Any]) -> str:
+        self.objects.check_own([ref])
+        return str(self._conversation.ask(say.Explain, ref.binary()))
+
+    def close(self) -> None:
+        """Waits briefly for queued calls to arrive, and for what workers have printed."""
+        conversation, link = self._conversation, self._link
+        try:
+            if conversation.ended is None:
+                conversation.handlers[say.Ended] = lambda _: self._end()
+                link.send(say.Close())
+                with conversation.changed:
+                    conversation.changed.wait_for(lambda: conversation.ended, _FAREWELL_S)
+        finally:
+            self._end()
+            link.close()
+
+    def _end(self) -> None:
+        self._conversation.end(RaySystemError, "shoal.shutdown() was called.")
+
+
+def _grace_s() -> float:
+    name = next((name for name in GRACE_VARIABLES if name in os.environ), None)
+    try:
+        if 0 <= (grace_s := float(os.environ[name]) if name else _GRACE_S) < math.inf:
+            return grace_s
+    except ValueError:
+        pass
+    raise ValueError(f"{name} must be a number of seconds, not {os.environ[name or '']!r}.")
+
+
+def _leave_in_child(reference: weakref.ref[ClientBackend]) -> None:
+    """The threads are gone, and one of them may have held the lock."""
+    if (backend := reference()) is not None:
+        conversation = backend._conversation
+        conversation.changed = threading.Condition()
+        conversation.ended = RaySystemError, "A forked child cannot use its parent's connection."
+        if session.backend is backend:
+            session.backend = session.scope = None

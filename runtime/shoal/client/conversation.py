@@ -1,0 +1,118 @@
+"""Questions to the session, and threads that wait for what it says."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from shoal.client.link import Link
+from shoal.client.messages import Ended, Message, Printed, Reply
+from shoal.model import errors
+
+
+class Conversation:
+    """Handlers run on the link's thread, with `changed` held. They run no user code."""
+
+    def __init__(self, link: Link, where: str) -> None:
+        self.link = link
+        self.changed = threading.Condition()
+        self.handlers: dict[type, Callable[[Any], object]] = {
+            Reply: self._on_reply,
+            Ended: lambda message: self.on_lost(message.reason),
+        }
+        # Waits that no thread stands in. Each is called when all ends.
+        self.awaited: set[Callable[[], object]] = set()
+        self.ended: tuple[type[Exception], str] | None = None
+        self.new_request = itertools.count(1).__next__
+        self._where = where
+        self._on_replies: dict[int, Callable[[Reply], object]] = {}
+
+    def tell(self, message: Message) -> None:
+        if self.ended is not None:
+            self.check_running()
+        self.link.send(message)
+
+    def expect(self, on_reply: Callable[[Reply], object]) -> int:
+        request = self.new_request()
+        self._on_replies[request] = on_reply
+        return request
+
+    def ask(self, question: Callable[..., Message], *fields: Any, kind: Any = Any) -> Any:
+        replies: list[Reply] = []
+        self.tell(question(self.expect(replies.append), *fields))
+        self.wait(replies.__len__)
+        return read_reply(replies[0], kind)
+
+    def wait(self, ready: Callable[[], object], timeout_s: float | None = None) -> bool:
+        if timeout_s is not None and timeout_s > threading.TIMEOUT_MAX:
+            timeout_s = None
+        with self.changed:
+            self.changed.wait_for(lambda: ready() or self.ended, timeout_s)
+            if ready():
+                return True
+        self.check_running()
+        return False
+
+    def check_running(self) -> None:
+        if self.ended is not None:
+            raise self.ended[0](self.ended[1])
+
+    def end(self, kind: type[Exception], text: str) -> None:
+        """Every wait, now and later, raises this."""
+        with self.changed:
+            self.ended = self.ended or (kind, text)
+            self._on_replies.clear()
+            while self.awaited:
+                self.awaited.pop()()
+            self.changed.notify_all()
+
+    def on_messages(self, messages: list[Any]) -> None:
+        # First, so that a task's output is there when its result is, and without the lock.
+        for message in messages:
+            if type(message) is Printed:
+                _print(message)
+        handlers = self.handlers
+        with self.changed:
+            for message in messages:
+                if type(message) is not Printed:
+                    handlers[type(message)](message)
+            self.changed.notify_all()
+
+    def on_lost(self, reason: str) -> None:
+        self.end(
+            ConnectionError,
+            f"The connection to the Shoal cluster at {self._where} is lost: {reason.rstrip('.')}. "
+            "Its objects and actors are gone, except detached ones. Call shoal.shutdown(), then "
+            "shoal.init() to start again.",
+        )
+
+    def _on_reply(self, reply: Reply) -> None:
+        if (on_reply := self._on_replies.pop(reply.request, None)) is not None:
+            on_reply(reply)
+
+
+def read_reply(reply: Reply, kind: Any = Any) -> Any:
+    if not reply.error_class:
+        return msgspec.msgpack.decode(reply.result, type=kind)
+    found = getattr(errors, reply.error_class, None) or getattr(builtins, reply.error_class, None)
+    if isinstance(found, type) and issubclass(found, Exception):
+        raise found(reply.error)
+    raise errors.RaySystemError(f"{reply.error_class}: {reply.error}")
+
+
+def _print(message: Printed) -> None:
+    stream = sys.stderr if message.is_stderr else sys.stdout
+    try:
+        try:
+            stream.write(message.text)
+        except UnicodeEncodeError:
+            stream.write(message.text.encode("ascii", "backslashreplace").decode())
+        stream.flush()
+    except (OSError, ValueError, AttributeError, RuntimeError):  # closed, missing or in use
+        pass

@@ -1,0 +1,51 @@
+"""Placement groups in a client."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.client import messages as say
+from shoal.client.conversation import Conversation
+from shoal.client.holdings import Holdings
+from shoal.client.objects import ClientObjects
+from shoal.model.ids import ObjectId
+from shoal.model.specs import GroupSpec
+from shoal.worker.object_ref import ObjectRef
+from shoal.worker.serialization import serialize
+
+
+class ClientGroups:
+    def __init__(
+        self, conversation: Conversation, holdings: Holdings, objects: ClientObjects
+    ) -> None:
+        self._conversation = conversation
+        self._holdings = holdings
+        self._objects = objects
+        self._unconfirmed: set[ObjectId] = set()
+
+    def create(self, spec: GroupSpec) -> None:
+        if spec.name or spec.detached:
+            self._conversation.ask(say.CreateGroup, spec)
+        else:
+            self._unconfirmed.add(spec.id)
+            self._conversation.tell(say.CreateGroup(0, spec))
+
+    def remove(self, group_id: ObjectId) -> None:
+        self._conversation.tell(say.RemoveGroup(group_id))
+        self._unconfirmed.discard(group_id)
+
+    def wait(self, group_id: ObjectId, timeout_s: float | None) -> bool:
+        timeout_s = None if timeout_s is None else float(timeout_s)
+        return bool(self._conversation.ask(say.WaitForGroup, group_id, timeout_s))
+
+    def wait_until_known(self, group_id: ObjectId) -> None:
+        if group_id in self._unconfirmed:
+            self._conversation.ask(say.WaitUntilGroupKnown, group_id)
+            self._unconfirmed.discard(group_id)
+
+    def ready(self, group_id: ObjectId, value: object) -> ObjectRef[Any]:
+        holdings, number = self._holdings, self._holdings.next_number()
+        entry = holdings.add(holdings.pack_id(number, 0, holdings.process_id))
+        ref: ObjectRef[Any] = ObjectRef(entry, self._objects)
+        self._conversation.tell(say.GroupReady(group_id, number, serialize(value).to_bytes()))
+        return ref

@@ -1,0 +1,130 @@
+"""The client's line to its session, which it resumes when the stream breaks.
+
+Callers' threads only append to queues, so neither Ctrl-C nor a finalizer can leave a frame half
+made. gRPC's own thread packs and sends, and one thread here reads.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+import grpc
+import msgspec
+
+from shoal.client.messages import SESSION_HEADER, FromSession, Message
+from shoal.client.sequencing import Sequencer
+from shoal.protocol.client_pb2 import Frame
+from shoal.protocol.client_pb2_grpc import ClientStub
+
+_FIRST_PAUSE_S = 0.02
+_LONGEST_PAUSE_S = 1.0
+_FINAL = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNAUTHENTICATED)
+
+_decode = msgspec.msgpack.Decoder(list[FromSession]).decode
+
+
+class Receiver(Protocol):
+    def on_messages(self, messages: list[Any]) -> None: ...
+
+    def on_lost(self, reason: str) -> None: ...
+
+
+class Link:
+    def __init__(self, channel: grpc.Channel, session_id: bytes, grace_s: float) -> None:
+        self.before_sending: Callable[[], object] = lambda: None
+        self.broken_since: float | None = None
+        self._channel = channel
+        self._metadata = ((SESSION_HEADER, session_id.hex()),)
+        self._grace_s = grace_s
+        self._sequencer = Sequencer()
+        self._lock = threading.Lock()
+        self._bell: SimpleQueue[None] = SimpleQueue()  # a new one for each stream
+        self._closed = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, receiver: Receiver) -> None:
+        self._thread = threading.Thread(
+            target=self._run, args=(receiver,), name="shoal-client", daemon=True
+        )
+        self._thread.start()
+
+    def send(self, message: Message) -> None:
+        self._sequencer.send(message)
+        self.wake()
+
+    def send_bulk(self, messages: Iterator[Message]) -> None:
+        self._sequencer.send_bulk(messages)
+        self.wake()
+
+    def wake(self) -> None:
+        """Takes no lock."""
+        if self._bell.empty():
+            self._bell.put(None)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._channel.close()
+        if self._thread is not None and self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def _frames(self, bell: SimpleQueue[None]) -> Iterator[Frame]:
+        while True:
+            self.before_sending()
+            with self._lock:
+                if bell is not self._bell:
+                    return
+                frame = self._sequencer.next_frame()
+            if frame is None:
+                bell.get()
+            else:
+                yield frame
+
+    def _replace_bell(self) -> None:
+        with self._lock:
+            old, self._bell = self._bell, SimpleQueue()
+            self._sequencer.restart()
+        old.put(None)
+
+    def _run(self, receiver: Receiver) -> None:
+        try:
+            reason = self._keep_connected(receiver)
+        except Exception as error:  # the channel was closed, or no one would ever be woken
+            reason = repr(error)
+        self._replace_bell()
+        if not self._closed.is_set():
+            receiver.on_lost(reason)
+
+    def _keep_connected(self, receiver: Receiver) -> str:
+        """Returns why it has given up."""
+        pause_s, stub = _FIRST_PAUSE_S, ClientStub(self._channel)
+        while True:
+            self._replace_bell()
+            reason = "the stream ended"
+            try:
+                for frame in stub.Exchange(self._frames(self._bell), metadata=self._metadata):
+                    self.broken_since, pause_s = None, _FIRST_PAUSE_S
+                    self._receive(frame, receiver)
+            except grpc.RpcError as error:
+                reason = (error.details() or error.code().name).rpartition("last error: ")[2]
+                if error.code() in _FINAL:
+                    return reason
+            self.broken_since = self.broken_since or time.monotonic()
+            if time.monotonic() - self.broken_since >= self._grace_s:
+                return f"it could not be reached again within {self._grace_s:g} s ({reason})"
+            if self._closed.wait(pause_s):
+                return "it was closed"
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def _receive(self, frame: Frame, receiver: Receiver) -> None:
+        with self._lock:
+            messages = self._sequencer.accept(frame)
+            if messages is not None:
+                self._sequencer.acted_on(messages)
+            if self._sequencer.has_work:
+                self.wake()
+        if messages is not None:
+            receiver.on_messages(_decode(messages))

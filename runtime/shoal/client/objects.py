@@ -1,0 +1,256 @@
+"""`put`, `get` and `wait` in a client."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from itertools import compress, count, islice
+from operator import attrgetter
+from time import monotonic
+from typing import Any
+
+from shoal.client import messages as say
+from shoal.client.conversation import Conversation
+from shoal.client.holdings import IN_CLUSTER, Entry, Holdings, Known
+from shoal.client.transfers import Download, Transfers
+from shoal.model.errors import GetTimeoutError, RaySystemError
+from shoal.model.ids import ObjectId
+from shoal.model.values import Failed, Inline
+from shoal.worker.object_ref import ObjectRef
+from shoal.worker.remote_errors import unpack_error
+from shoal.worker.serialization import (
+    CARRIED_BYTES,
+    Serialized,
+    deserialize,
+    serialize,
+)
+
+# However short the timeout, a value that is ready has this long to be found in the cluster.
+_FINDING_S = 10.0
+_entry_of = attrgetter("_entry")
+_value_of = attrgetter("_entry.value")
+_objects_of = attrgetter("_objects")
+_is_unwatched = attrgetter("unwatched")
+
+
+class ClientObjects:
+    def __init__(self, conversation: Conversation, holdings: Holdings, inline_bytes: int) -> None:
+        self._conversation = conversation
+        self._holdings = holdings
+        self._inline_bytes = inline_bytes
+        self._transfers = Transfers(conversation)
+        self._pinned: dict[ObjectId, ObjectRef[Any]] = {}
+
+    # References
+
+    def drop(self, entry: Entry) -> None:
+        self._holdings.drop(entry)
+
+    def check_own(self, refs: list[Any]) -> None:
+        if refs and set(map(_objects_of, refs)) != {self}:
+            raise ValueError(
+                "This ObjectRef was made before shoal.shutdown(), or by another connection, and "
+                "its object is gone."
+            )
+
+    def export_ref(self, ref: ObjectRef[Any], in_band: bool) -> Any:
+        if self._conversation.ended is not None:
+            raise ValueError(f"{ref} belongs to a connection that has ended. Its object is gone.")
+        entry = ref._entry
+        entry.ref = weakref.ref(ref)
+        if not in_band:
+            self._pinned[entry.id] = ref
+        return entry.value if type(entry.value) is bytes else None
+
+    def import_ref(self, object_id: ObjectId, hint: Any) -> ObjectRef[Any]:
+        with self._conversation.changed:
+            entry = self._holdings.entries.get(object_id)
+            if entry is None:
+                value = hint if type(hint) is bytes and len(hint) <= CARRIED_BYTES else None
+                self._conversation.tell(say.Hold(object_id, hint))
+                entry = self._holdings.add(object_id, value, unwatched=value is None)
+            elif entry.ref and (ref := entry.ref()) is not None:
+                return ref  # type: ignore[no-any-return]
+            else:
+                entry.count += 1
+            ref = ObjectRef(entry, self)
+            entry.ref = weakref.ref(ref)
+            return ref
+
+    # Writing
+
+    def put(self, value: object) -> ObjectRef[Any]:
+        return self.put_serialized(serialize(value), self._inline_bytes)
+
+    def put_serialized(self, serialized: Serialized, inline_bytes: int) -> ObjectRef[Any]:
+        entry = self._holdings.add(self._holdings.new_id(), IN_CLUSTER)
+        ref: ObjectRef[Any] = ObjectRef(entry, self)
+        if serialized.size_bytes > inline_bytes:
+            self._transfers.upload(ref, serialized)
+        else:
+            data = serialized.to_bytes()
+            self._conversation.tell(say.Put(entry.id, data, serialized.ref_ids()))
+            entry.value = Inline(data, []) if serialized.refs else data
+        return ref
+
+    def free(self, refs: list[ObjectRef[Any]]) -> None:
+        self.check_own(refs)
+        self._conversation.ask(say.Free, [ref.binary() for ref in refs])
+        with self._conversation.changed:
+            for entry in map(_entry_of, refs):
+                if entry.value is not None:
+                    entry.value, entry.unwatched = None, True
+
+    # Reading
+
+    def _watch(self, entries: Any, catch_up: bool = False) -> None:
+        """With `catch_up`, those that are ready are known to be when this returns."""
+        if unwatched := list(filter(_is_unwatched, entries)):
+            watched = [entry.id for entry in unwatched]
+            if catch_up:
+                self._conversation.ask(say.Watch, watched)
+            else:
+                self._conversation.tell(say.Watch(0, watched))
+            for entry in unwatched:
+                entry.unwatched = False
+
+    def get_one(self, ref: ObjectRef[Any], timeout_s: float | None) -> Any:
+        return self.get([ref], timeout_s)[0]
+
+    def get(self, refs: list[ObjectRef[Any]], timeout_s: float | None) -> list[Any]:
+        self.check_own(refs)
+        began, entries = monotonic(), list(map(_entry_of, refs))
+        self._watch(entries, catch_up=timeout_s is not None)
+        if not self._wait_for_all_or_an_error(entries, timeout_s):
+            raise _timed_out(sum(entry.value is None for entry in entries), len(refs), timeout_s)
+        values = [entry.value for entry in entries]
+        if not set(map(type, values)) <= {bytes}:
+            for error in (value for value in values if type(value) is Failed):
+                raise unpack_error(error)
+            left_s = None if timeout_s is None else began + timeout_s - monotonic()
+            if late := self._download(entries, values, left_s):
+                raise _timed_out(late, len(refs), timeout_s)
+        return list(map(_load, values))
+
+    def _wait_for_all_or_an_error(self, entries: list[Entry], timeout_s: float | None) -> bool:
+        holdings, position, failures = self._holdings, 0, 0
+
+        def settled() -> bool:
+            nonlocal position, failures
+            while position < len(entries) and entries[position].value is not None:
+                position += 1
+            if position == len(entries):
+                return True
+            if failures != holdings.failures:
+                if any(type(entry.value) is Failed for entry in entries):
+                    return True
+                failures = holdings.failures
+            return False
+
+        return self._conversation.wait(settled, timeout_s)
+
+    def _download(self, entries: list[Entry], values: list[Any], left_s: float | None) -> int:
+        """Fills in `values`. Returns how many were not found in time."""
+        conversation, downloads = self._conversation, dict[Entry, Download]()
+        deadline = None if left_s is None else monotonic() + max(left_s, _FINDING_S)
+        try:
+            for entry, value in zip(entries, values, strict=True):
+                if (value is IN_CLUSTER or value is None) and entry not in downloads:
+                    downloads[entry] = self._transfers.download(entry.id)
+            for download in downloads.values():
+                left_s = None if deadline is None else deadline - monotonic()
+                if not conversation.wait(lambda: download.found, left_s):  # noqa: B023
+                    return sum(not each.found for each in downloads.values())
+                conversation.wait(lambda: download.result is not None)  # noqa: B023
+                if type(download.result) is Failed:
+                    raise unpack_error(download.result)
+        finally:
+            for download in downloads.values():
+                self._transfers.stop(download)
+        for index, entry in enumerate(entries):
+            if entry in downloads:
+                values[index] = downloads[entry].result
+        return 0
+
+    def when_ready(
+        self, ref: ObjectRef[Any], callback: Callable[[Callable[[], Any]], object]
+    ) -> Callable[[], None]:
+        self._conversation.check_running()
+        self._watch([ref._entry])
+        return _Awaiting(self._conversation, self._transfers, ref, callback).cancel
+
+    def wait(
+        self, waitables: list[Any], wanted: int, timeout_s: float | None, fetch_local: bool
+    ) -> list[int]:
+        found: list[int] = []
+
+        def enough() -> bool:
+            nonlocal found
+            # Iterators keep the scan in C: this runs once for each reference in a `wait` loop.
+            found = list(islice(compress(count(), map(_value_of, waitables)), wanted))
+            return len(found) == wanted
+
+        if not enough():
+            self.check_own(waitables)
+            self._watch(map(_entry_of, waitables), catch_up=timeout_s is not None)
+            self._conversation.wait(enough, timeout_s)
+        return found
+
+
+class _Awaiting:
+    """Calls back when a value is here, or the connection has ended."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        transfers: Transfers,
+        ref: ObjectRef[Any],
+        callback: Callable[[Callable[[], Any]], object],
+    ) -> None:
+        self._conversation = conversation
+        self._transfers = transfers
+        self._ref = ref
+        self._callback = callback
+        self._download: Download | None = None
+        with conversation.changed:
+            conversation.awaited.add(self._look)
+            self._look()
+
+    def _look(self) -> None:
+        conversation, ref, entry = self._conversation, self._ref, self._ref._entry
+        value = entry.value if self._download is None else self._download.result
+        if value is not None and value is not IN_CLUSTER:
+            self.cancel()
+            self._callback(lambda: ref and _load(value))  # `ref` keeps those inside it alive
+        elif conversation.ended is not None:
+            self.cancel()
+            self._callback(conversation.check_running)
+        elif value is IN_CLUSTER:
+            self._download = self._transfers.download(entry.id, self._look)
+        else:
+            entry.watchers = [*(entry.watchers or ()), self._look]
+
+    def cancel(self) -> None:
+        with self._conversation.changed:
+            self._conversation.awaited.discard(self._look)
+            if self._look in (watchers := self._ref._entry.watchers or []):
+                watchers.remove(self._look)
+            if self._download is not None:
+                self._download.on_done = None
+                self._transfers.stop(self._download)
+
+
+def _load(value: Known | memoryview) -> Any:
+    if type(value) is Failed:
+        raise unpack_error(value)
+    try:
+        return deserialize(value.data if type(value) is Inline else value)  # type: ignore[arg-type]
+    except Exception as error:
+        raise RaySystemError(f"A value cannot be unpickled in this process: {error!r}") from error
+
+
+def _timed_out(late: int, total: int, timeout_s: float | None) -> GetTimeoutError:
+    return GetTimeoutError(
+        f"Get timed out: {late} of {total} objects were not ready after {timeout_s} s. "
+        "shoal.explain(ref) says what one is waiting for."
+    )

@@ -1,0 +1,112 @@
+"""Messages that arrive once and in order, over streams that break. Both ends use this.
+
+Frames are numbered, and kept until the other side has acted on them. A new stream starts again
+from the oldest that is kept, and the receiver drops what it has seen. No more is sent while
+WINDOW_BYTES are unacknowledged, which bounds the memory of every process on the way. Large values
+use only the room that other messages leave, so they hold up no call for long.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from shoal.client.messages import Chunk, Message
+from shoal.model.settings import KIB, MIB
+from shoal.protocol.client_pb2 import Frame
+
+WINDOW_BYTES = 32 * MIB
+FRAME_BYTES = MIB
+_CHUNK_BYTES = FRAME_BYTES
+_ACKNOWLEDGE_BYTES = 256 * KIB
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def chunks(request: int, parts: Iterable[tuple[int, bytes | memoryview]]) -> Iterator[Chunk]:
+    for offset, part in parts:
+        view = memoryview(part)
+        for start in range(0, view.nbytes, _CHUNK_BYTES):
+            yield Chunk(request, offset + start, view.cast("B")[start : start + _CHUNK_BYTES])
+
+
+class Sequencer:
+    """Any thread may send at any time. The other methods need one lock."""
+
+    def __init__(self) -> None:
+        self.outbox: deque[bytes] = deque()
+        self._bulk: deque[Iterator[Message]] = deque()
+        self._kept: deque[bytes] = deque()
+        self._kept_bytes = 0
+        self._confirmed = 0  # the frame before the first that is kept
+        self._written = 0  # the last frame on this stream
+        self._received = 0
+        self._acted_on = 0
+        self._owed_bytes = 0  # acted on, and not acknowledged
+
+    def send(self, message: Message) -> None:
+        self.outbox.append(_encode(message))
+
+    def send_bulk(self, messages: Iterator[Message]) -> None:
+        """They are made as there is room, after those of earlier calls."""
+        self._bulk.append(messages)
+
+    def restart(self) -> None:
+        """For a new stream, which begins with a frame even if there is nothing to say."""
+        self._written, self._owed_bytes = self._confirmed, _ACKNOWLEDGE_BYTES
+
+    def next_frame(self) -> Frame | None:
+        position = self._written - self._confirmed
+        if position == len(self._kept) and self._kept_bytes < WINDOW_BYTES:
+            self._pack()
+        if position < len(self._kept):
+            self._written += 1
+            frame = Frame(sequence=self._written, messages=self._kept[position])
+        elif self._owed_bytes >= _ACKNOWLEDGE_BYTES:
+            frame = Frame()
+        else:
+            return None
+        frame.acknowledged, self._owed_bytes = self._acted_on, 0
+        return frame
+
+    def _pack(self) -> None:
+        outbox, parts, size_bytes = self.outbox, [b""], 0
+        while outbox and size_bytes < FRAME_BYTES:
+            parts.append(outbox.popleft())
+            size_bytes += len(parts[-1])
+        while self._bulk and size_bytes < FRAME_BYTES:
+            if (message := next(self._bulk[0], None)) is None:
+                self._bulk.popleft()
+            else:
+                parts.append(_encode(message))
+                size_bytes += len(parts[-1])
+        if size_bytes:
+            parts[0] = b"\xdd" + (len(parts) - 1).to_bytes(4, "big")  # a MessagePack array
+            self._kept.append(b"".join(parts))
+            self._kept_bytes += len(self._kept[-1])
+
+    def accept(self, frame: Frame) -> bytes | None:
+        """Its messages, unless they have been seen. Call `acted_on` once they are dealt with."""
+        while self._confirmed < frame.acknowledged:
+            self._confirmed += 1
+            self._kept_bytes -= len(self._kept.popleft())
+        self._written = max(self._written, self._confirmed)
+        if frame.sequence <= self._received:
+            return None
+        if frame.sequence != self._received + 1:
+            raise ValueError(f"frame {frame.sequence} follows frame {self._received}")
+        self._received += 1
+        return frame.messages
+
+    def acted_on(self, messages: bytes) -> None:
+        self._acted_on += 1
+        self._owed_bytes += len(messages)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether `next_frame` may have something."""
+        if self._owed_bytes >= _ACKNOWLEDGE_BYTES:
+            return True
+        return bool(self.outbox or self._bulk) and self._kept_bytes < WINDOW_BYTES

@@ -1,0 +1,130 @@
+"""The Client service. It starts a session for each client, and passes frames on unread.
+
+Sessions listen by themselves, so a gateway that is started again finds them still there.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import grpc
+import msgspec
+
+from shoal import __version__
+from shoal.client import messages
+from shoal.gateway.rpc import Context
+from shoal.gateway.services import Services
+from shoal.gateway.session.orders import LENGTH, SESSION_ID_BYTES, SessionOrders, socket_name
+from shoal.launch.spawn import python_command
+from shoal.model.settings import CONNECT_TIMEOUT_S, MIB
+from shoal.protocol.client_pb2 import OpenReply, OpenRequest
+
+_BUFFER_BYTES = 4 * MIB
+_ENDED = "the session has ended, because the client was away for too long or its node was replaced"
+
+
+class ClientService:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._reapers: set[asyncio.Task[int]] = set()
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        methods: dict[str, Any] = {
+            "Open": grpc.unary_unary_rpc_method_handler(self._open, OpenRequest.FromString),
+            "Exchange": grpc.stream_stream_rpc_method_handler(self._exchange),
+        }
+        return grpc.method_handlers_generic_handler("shoal.v1.Client", methods)
+
+    async def _open(self, request: OpenRequest, context: Any) -> bytes:
+        if problem := mismatch(request):
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, problem)
+        orders = SessionOrders(
+            self._services.credentials.token,
+            self._services.node_id,
+            os.urandom(SESSION_ID_BYTES),
+            request.job,
+            request.grace_seconds,
+            request.quiet,
+        )
+        process = await asyncio.create_subprocess_exec(
+            *python_command("shoal.gateway.session.main", "shoal-session"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        self._reapers.add(reaper := asyncio.create_task(process.wait()))
+        reaper.add_done_callback(self._reapers.discard)
+        assert process.stdin is not None and process.stdout is not None
+        process.stdin.write(msgspec.msgpack.encode(orders))
+        process.stdin.close()
+        if not (answer := await process.stdout.read()):
+            problem = "the session could not be started. The head node's log says why."
+            await context.abort(grpc.StatusCode.INTERNAL, problem)
+        reply = OpenReply.FromString(answer)
+        reply.protocol = min(request.newest_protocol, messages.NEWEST_PROTOCOL)
+        reply.shoal_version = __version__
+        return reply.SerializeToString()
+
+    async def _exchange(self, frames: AsyncIterator[bytes], context: Context) -> None:
+        try:
+            named = dict(context.invocation_metadata() or ()).get(messages.SESSION_HEADER, "")
+            sock = await asyncio.to_thread(self._dial, bytes.fromhex(str(named)))
+        except (ValueError, ConnectionRefusedError):
+            await context.abort(grpc.StatusCode.NOT_FOUND, _ENDED)
+        except OSError as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, f"its session is busy: {error}")
+        reader, writer = await asyncio.open_unix_connection(sock=sock, limit=_BUFFER_BYTES)
+        upward = asyncio.create_task(_pass_up(frames, writer))
+        try:
+            with suppress(asyncio.IncompleteReadError, ConnectionError):
+                while True:
+                    (size_bytes,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
+                    await context.write(await reader.readexactly(size_bytes))
+        finally:
+            upward.cancel()
+            writer.transport.abort()
+
+    def _dial(self, session_id: bytes) -> socket.socket:
+        if len(session_id) != SESSION_ID_BYTES:
+            raise ValueError(session_id)
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.settimeout(CONNECT_TIMEOUT_S)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+            sock.connect(socket_name(session_id))
+            return self._services.credentials.connect_blocking(sock, b"", session_id)
+        except BaseException:
+            sock.close()
+            raise
+
+
+async def _pass_up(frames: AsyncIterator[bytes], writer: asyncio.StreamWriter) -> None:
+    with suppress(ConnectionError):
+        async for frame in frames:
+            writer.write(LENGTH.pack(len(frame)) + frame)
+            await writer.drain()
+        writer.write_eof()
+
+
+def mismatch(request: OpenRequest) -> str:
+    """Why this client cannot use this cluster, if it cannot."""
+    too_old = request.newest_protocol < messages.OLDEST_PROTOCOL
+    if too_old or request.oldest_protocol > messages.NEWEST_PROTOCOL:
+        return (
+            f"it runs Shoal {__version__}, which speaks client protocols "
+            f"{messages.OLDEST_PROTOCOL} to {messages.NEWEST_PROTOCOL}, and this client is Shoal "
+            f"{request.shoal_version[:40]}, which speaks {request.oldest_protocol} to "
+            f"{request.newest_protocol}. Upgrade the {'client' if too_old else 'cluster'}."
+        )
+    if request.python != messages.PYTHON:
+        return (
+            f"its Python is {messages.PYTHON}, and this program's is {request.python[:40]}. "
+            "Functions travel as bytecode, which differs between versions. Use the same version "
+            "on both sides, or run the program in the cluster with `shoal job submit`."
+        )
+    return ""

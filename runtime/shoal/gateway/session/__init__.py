@@ -1,0 +1,1 @@
+"""A driver process that acts for one client. It unpickles none of the client's values."""

@@ -1,0 +1,160 @@
+"""The session's line to its client, through whichever connection the gateway made last."""
+
+from __future__ import annotations
+
+import select
+import socket
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from shoal.client.messages import Message
+from shoal.client.sequencing import Sequencer
+from shoal.gateway.session.orders import LENGTH, SessionOrders, socket_name
+from shoal.model.settings import MIB
+from shoal.protocol.client_pb2 import Frame
+from shoal.wire import sockets
+from shoal.wire.host import Timer
+from shoal.worker.core import Core
+
+_FIRST_CONNECTION_S = 30.0
+_SEND_BUFFER_BYTES = 4 * MIB
+_FAREWELL_S = 2.0
+# A frame costs as much as many results, so they are gathered while more are on their way.
+_BATCH_S = 0.002
+_BATCH_ABOVE_TASKS = 32
+
+
+class Line:
+    """Use it with the driver's lock."""
+
+    def __init__(self, core: Core, orders: SessionOrders) -> None:
+        self.inbox: deque[bytes] = deque()
+        self.abandoned = False
+        self.sequencer = Sequencer()
+        self._loop = core.loop
+        self._pending = core.owner.tasks.pending
+        self._orders = orders
+        self._sock: socket.socket | None = None
+        self._header = bytearray(LENGTH.size)
+        self._reading = self._header
+        self._filled = 0
+        self._unsent = memoryview(b"")
+        self._flush_due = False
+        self._flushed_at = 0.0
+        self._expiry: Timer = self._loop.call_later(_FIRST_CONNECTION_S, self._expire)
+        self._listener = sockets.listen_local(socket_name(orders.session_id))
+        threading.Thread(target=self._accept, name="shoal-accept", daemon=True).start()
+
+    def send(self, message: Message) -> None:
+        self.sequencer.send(message)
+        if not self._flush_due:
+            self.flush_soon()
+
+    def send_bulk(self, messages: Iterator[Message]) -> None:
+        self.sequencer.send_bulk(messages)
+        self.flush_soon()
+
+    def flush_soon(self) -> None:
+        if not self._flush_due:
+            self._flush_due = True
+            pause_s = self._flushed_at + _BATCH_S - self._loop.now()
+            if pause_s > 0 and len(self._pending) > _BATCH_ABOVE_TASKS:
+                self._loop.call_later(pause_s, self._flush)
+            else:
+                self._loop.call_soon(self._flush)
+
+    def finish(self) -> None:
+        """Once the loop has closed: send what is left, if the client is listening."""
+        if self._sock is not None:
+            with suppress(OSError):
+                self._sock.settimeout(_FAREWELL_S)
+                self._sock.sendall(self._unsent)
+                while (frame := self.sequencer.next_frame()) is not None:
+                    self._sock.sendall(_framed(frame))
+
+    # Connections
+
+    def _accept(self) -> None:
+        while True:
+            sock, _ = self._listener.accept()
+            threading.Thread(target=self._admit, args=(sock,), daemon=True).start()
+
+    def _admit(self, sock: socket.socket) -> None:
+        with suppress(OSError):
+            self._loop.credentials.accept_blocking(sock, self._orders.session_id)
+            self._loop.call_from_thread(partial(self._attach, sock))
+
+    def _attach(self, sock: socket.socket) -> None:
+        self._detach()
+        self._expiry.cancel()
+        self._sock = sock
+        sock.setblocking(False)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+        self._loop.watch(sock.fileno(), self._on_event)
+        self.sequencer.restart()
+        self._flush()
+
+    def _detach(self) -> None:
+        if self._sock is not None:
+            self._loop.unwatch(self._sock.fileno())
+            self._sock.close()
+            self._sock, self._unsent = None, memoryview(b"")
+            self._reading, self._filled = self._header, 0
+            self._expiry = self._loop.call_later(self._orders.grace_s, self._expire)
+
+    def _expire(self) -> None:
+        self.abandoned = True
+
+    # Bytes
+
+    def _on_event(self, events: int) -> None:
+        if events & select.EPOLLOUT and self._sock is not None:
+            self._loop.want_writable(self._sock.fileno(), False)
+            self._flush()
+        try:
+            self._read()
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._detach()
+        if self.sequencer.has_work:
+            self.flush_soon()
+
+    def _read(self) -> None:
+        """One frame at most, so that it is acted on while it is still in the cache."""
+        while self._sock is not None:
+            if self._filled < len(self._reading):
+                if not (count := self._sock.recv_into(memoryview(self._reading)[self._filled :])):
+                    raise ConnectionResetError
+                self._filled += count
+            elif self._reading is self._header:
+                self._reading, self._filled = bytearray(LENGTH.unpack(self._header)[0]), 0
+            else:
+                frame = Frame.FromString(memoryview(self._reading))  # type: ignore[arg-type]
+                self._reading, self._filled = self._header, 0
+                if (messages := self.sequencer.accept(frame)) is not None:
+                    self.inbox.append(messages)
+                return
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        while self._sock is not None:
+            if not self._unsent:
+                if (frame := self.sequencer.next_frame()) is None:
+                    return
+                self._unsent, self._flushed_at = memoryview(_framed(frame)), self._loop.now()
+            try:
+                self._unsent = self._unsent[self._sock.send(self._unsent, socket.MSG_NOSIGNAL) :]
+            except BlockingIOError:
+                self._loop.want_writable(self._sock.fileno(), True)
+                return
+            except OSError:
+                self._detach()
+
+
+def _framed(frame: Frame) -> bytes:
+    data = frame.SerializeToString()
+    return LENGTH.pack(len(data)) + data

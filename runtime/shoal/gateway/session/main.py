@@ -1,0 +1,121 @@
+"""A session's process. It ends with its client, and then so does all that the client owned."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from msgspec import msgpack, structs
+
+from shoal.client import messages as say
+from shoal.gateway.session.calls import RelayedCalls
+from shoal.gateway.session.cluster import RelayedCluster
+from shoal.gateway.session.line import Line
+from shoal.gateway.session.objects import RelayedObjects
+from shoal.gateway.session.orders import SessionOrders
+from shoal.gateway.session.replies import Replies
+from shoal.launch import linux
+from shoal.model.errors import LocalRayletDiedError
+from shoal.model.settings import MIB
+from shoal.model.specs import JobSpec
+from shoal.protocol.client_pb2 import OpenReply
+from shoal.wire.credentials import Credentials
+from shoal.wire.routing import routes
+from shoal.worker.driver import Driver
+
+_UNSENT_OUTPUT_CHARS = 16 * MIB
+_decode = msgpack.Decoder(list[say.FromClient]).decode
+
+
+def main() -> NoReturn:
+    try:
+        linux.set_name("shoal-session")
+        _serve(msgpack.decode(sys.stdin.buffer.read(), type=SessionOrders))
+    except BaseException:
+        traceback.print_exc(file=sys.__stderr__)
+        os._exit(1)
+    os._exit(0)
+
+
+def _serve(orders: SessionOrders) -> None:
+    job = msgpack.decode(orders.job, type=JobSpec)
+    driver = Driver(
+        orders.node_id,
+        Credentials.with_token(orders.token),
+        lambda job_id: structs.replace(job, id=job_id, pid=os.getpid()),
+    )
+    driver.quiet = orders.quiet
+    with driver.turns.lock:
+        line = Line(driver, orders)
+    sys.stdout, sys.stderr = _ToClient(driver, line, False), _ToClient(driver, line, True)
+    reply = OpenReply(
+        session_id=orders.session_id,
+        process_id=driver.process_id,
+        membership=msgpack.encode(driver.membership),
+    )
+    with open(1, "wb", closefd=False) as gateway:
+        gateway.write(reply.SerializeToString())
+    os.dup2(2, 1)
+    gc.freeze()
+    gc.enable()
+    try:
+        reason = _relay(driver, line)
+    except LocalRayletDiedError:
+        reason = "the head's node has stopped"
+    except Exception as error:
+        traceback.print_exc(file=sys.__stderr__)
+        reason = f"its session failed with {error!r}"
+    driver.close()
+    line.sequencer.send(say.Ended(reason))
+    line.finish()
+
+
+def _relay(driver: Driver, line: Line) -> str:
+    """Returns why it has stopped."""
+    replies = Replies(driver, line)
+    objects = RelayedObjects(driver, line, replies)
+    handlers: dict[type, Callable[..., Any]] = routes(
+        objects,
+        RelayedCalls(driver, line, replies, objects),
+        RelayedCluster(driver, replies, objects),
+    )
+    while True:
+        driver.wait(lambda: line.inbox or line.abandoned)
+        if not line.inbox:
+            return "the client was away for too long"
+        frame = line.inbox.popleft()
+        for message in _decode(frame):
+            if type(message) is say.Close:
+                return "the client has closed it"
+            handlers[type(message)](message)
+        with driver.turns.lock:
+            line.sequencer.acted_on(frame)
+            if line.sequencer.has_work:
+                line.flush_soon()
+
+
+class _ToClient(io.TextIOBase):
+    """What a driver would print, its workers' output above all."""
+
+    def __init__(self, driver: Driver, line: Line, is_stderr: bool) -> None:
+        self._lock = driver.turns.lock
+        self._line = line
+        self._is_stderr = is_stderr
+        self._unsent_chars = 0
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            if not self._line.sequencer.outbox:
+                self._unsent_chars = 0
+            if self._unsent_chars < _UNSENT_OUTPUT_CHARS:
+                self._unsent_chars += len(text)
+                self._line.send(say.Printed(text, self._is_stderr))
+                if self._unsent_chars >= _UNSENT_OUTPUT_CHARS:
+                    warning = "shoal: the client cannot keep up, so some output is left out.\n"
+                    self._line.send(say.Printed(warning, True))
+        return len(text)

@@ -1,0 +1,39 @@
+"""Answering a client's questions."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+import msgspec
+
+from shoal.client.messages import Reply
+from shoal.gateway.session.line import Line
+from shoal.worker.core import Core
+
+
+class Replies:
+    def __init__(self, core: Core, line: Line) -> None:
+        self._turns = core.turns
+        self._line = line
+
+    def now(self, request: int, work: Callable[[], object]) -> None:
+        """With no request, no one waits: an error then ends the session rather than go unseen."""
+        if not request:
+            work()
+            return
+        try:
+            reply = Reply(request, msgspec.Raw(msgspec.msgpack.encode(work())))
+        except Exception as error:
+            reply = Reply(request, error_class=type(error).__name__, error=str(error))
+        with self._turns.lock:
+            self._line.send(reply)
+            if self._turns.running:
+                self._turns.tend()
+
+    def later(self, request: int, work: Callable[[], object]) -> None:
+        """For work that waits. The client's other threads must not wait with it."""
+        if request:
+            threading.Thread(target=self.now, args=(request, work), daemon=True).start()
+        else:
+            work()
