@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from shoal.model.ids import NodeId, ObjectId
-from shoal.model.resources import Demand, nodes_for
+from shoal.model.resources import Demand, matching_bundles
 from shoal.model.specs import GroupSpec
 from shoal.wire.head_client import HeadClient, OnAnswer
 from shoal.wire.host import Host, Link
@@ -32,7 +32,8 @@ class Group:
 
     def nodes_for(self, demand: Demand) -> list[NodeId]:
         """The nodes that hold a bundle in which this demand could run."""
-        return nodes_for(demand, self.bundles, self.placed)
+        indices = matching_bundles(demand, self.bundles)
+        return list(dict.fromkeys(self.placed[index] for index in indices if index in self.placed))
 
 
 class GroupWatch:

@@ -26,6 +26,7 @@ from shoal.worker.ownership.records import BORROWED, OWNED, SENT, Entry, Task
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.streams import Stream
 from shoal.worker.ownership.tasks import Tasks
+from shoal.worker.serialization import CARRIED_BYTES
 
 _FETCH_ERRORS: dict[str, type[errors.RayError]] = {
     "TIMED_OUT": errors.ObjectFetchTimedOutError,
@@ -128,7 +129,10 @@ class Owner:
             self.copies.discard(entry.value)
         elif ids.is_actor_id(entry.id) and not entry.freed:
             self.creation.on_last_handle(entry.id)
-        entry.value, entry.watchers, entry.freed = None, None, False
+        # A reference that carries its value is not counted, and may come back at any time.
+        if type(entry.value) is not bytes or len(entry.value) > CARRIED_BYTES:
+            entry.value = None
+        entry.watchers, entry.freed = None, False
         self.lineage.forget_if_unused(entry)
 
     def on_revived(self, entry: Entry) -> None:

@@ -67,18 +67,24 @@ class References:
 
     # Counting
 
-    def acquire(self, ids: Iterable[ObjectId]) -> list[Entry]:
-        """Add a count to each, borrowing those that are new here."""
+    def acquire(self, ids: Iterable[ObjectId], for_others: bool = False) -> list[Entry]:
+        """Add a count to each, borrowing those that are new here.
+
+        Ids that others will read bring no value along, so `for_others` borrows carried ones too.
+        """
         acquired = []
         new: dict[Link, list[ObjectId]] = {}
         for object_id in ids:
             if (entry := self.entries.get(object_id)) is not None:
                 self.retain(entry)
-            elif (owner := owner_of(object_id)) == self._own_id:
-                entry = self.carry(object_id, _already_freed(object_id))
+                borrow = for_others and entry.kind == CARRIED and type(entry.value) is bytes
+            elif owner_of(object_id) == self._own_id:
+                entry, borrow = self.carry(object_id, _already_freed(object_id)), False
             else:
-                entry = self.entries[object_id] = Entry(object_id, kind=BORROWED)
-                link = self._peers.link(owner)
+                entry = self.entries[object_id] = Entry(object_id)
+                borrow = True
+            if borrow and (owner := owner_of(object_id)) != self._own_id:
+                entry.kind, link = BORROWED, self._peers.link(owner)
                 self.borrowed.setdefault(link, {})[object_id] = entry
                 new.setdefault(link, []).append(object_id)
             acquired.append(entry)
@@ -198,8 +204,9 @@ class References:
     @handles(Borrow)
     def on_borrow(self, link: Link, message: Borrow) -> None:
         for object_id in message.ids:
-            if (entry := self.entries.get(object_id)) is not None:
-                self.retain(entry)
+            # One that only lineage keeps is not rebuilt for a process whose sender has let go.
+            if (entry := self.entries.get(object_id)) is not None and entry.count:
+                entry.count += 1
                 lent = self.lent.setdefault(link, {})
                 # A new `Borrow` can overtake an older `Release`, so these are counted too.
                 lent[object_id] = lent.get(object_id, 0) + 1

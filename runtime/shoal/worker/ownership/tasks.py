@@ -184,7 +184,8 @@ class Tasks:
     def _fill(self, entry: Entry, value: Value) -> None:
         if not isinstance(value, bytes) and value.refs:
             # Added to and never replaced: a borrower may still be reading an earlier attempt's.
-            entry.contained = [*(entry.contained or ()), *self._references.acquire(value.refs)]
+            inner = self._references.acquire(value.refs, for_others=True)
+            entry.contained = [*(entry.contained or ()), *inner]
         if type(value) is Stored:
             value = self._copies.track(entry, value)
         elif not entry.lineage_count:
