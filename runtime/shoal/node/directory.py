@@ -24,21 +24,26 @@ class Directory:
     ) -> None:
         self._cluster = cluster
         self._peers = peers
-        self._owners: set[ProcessId] = set()
+        self._owners: dict[ProcessId, dict[bytes, None]] = {}  # and their keys here
         self.store = make_store(self)
 
     def link_to(self, owner: ProcessId) -> Link:
         """The link is kept, since its end is how the owner's death is learnt."""
-        self._owners.add(owner)
+        self._owners.setdefault(owner, {})
         return self._peers.link(owner)
 
     def added(self, key: bytes, primary: bool, creator: bytes) -> None:
         link = self.link_to(owner_of_key(key))
+        self._owners[link.peer][key] = None
         if creator != link.peer:
             link.send(Located(key))
 
     def dropped(self, key: bytes) -> None:
+        self._forget(key)
         self.link_to(owner_of_key(key)).send(Dropped(key))
+
+    def _forget(self, key: bytes) -> None:
+        self._owners.get(owner_of_key(key), {}).pop(key, None)
 
     def transfer_port(self, node_id: NodeId) -> int | None:
         if node_id in self._peers.dead_nodes:
@@ -52,6 +57,8 @@ class Directory:
 
     @handles(Free)
     def on_free(self, _link: Link, message: Free) -> None:
+        for key in message.keys:
+            self._forget(key)
         self.store.free(message.keys)
 
     @handles(Promote)
@@ -59,13 +66,17 @@ class Directory:
         if not self.store.promote(message.key):
             self.dropped(message.key)
 
-    def on_closed(self, link: Link) -> None:
-        """For the outgoing link to a process, once `peers` has forgotten it."""
+    def on_closed(self, link: Link, outgoing: bool) -> None:
+        """Call once `peers` has forgotten the link."""
         owner = link.peer
         if owner not in self._owners:
             return
         if link.established and node_of(owner) != self._cluster.node.id:
-            self._peers.link(owner)  # a reset is no proof of death, but a refusal is
-        else:
-            self._owners.remove(owner)
+            # A reset is no proof of death, but a refusal is. It may have lost a `Located` or a
+            # `Free`, and an owner frees what it is told of and does not want.
+            again = self._peers.link(owner)
+            for key in self._owners[owner]:
+                again.send(Located(key))
+        elif outgoing:
+            del self._owners[owner]
             self.store.free_owner(owner)

@@ -2,7 +2,8 @@
 
 The node takes no new work, and the head moves its restartable actors and its bundles. Meanwhile
 its primaries are copied to other nodes and their owners told. It leaves when nothing runs on it,
-nothing is stored only on it and none of its processes owns what others use, or at the deadline.
+nothing is stored only on it, none of its processes owns what others use and its callers have read
+their answers, or at the deadline.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from shoal.model.resources import OBJECT_STORE_MEMORY
 from shoal.model.settings import MIB
 from shoal.model.values import Stored
 from shoal.wire.host import Link
-from shoal.wire.messages.leases import Cause
+from shoal.wire.messages.leases import Cause, Parting
 from shoal.wire.messages.nodes import Adopt, Adopted, Drain, NodeLeaving
 from shoal.wire.messages.references import Moved, MoveNoted
 from shoal.wire.routing import handles
@@ -41,6 +42,7 @@ class Draining:
         self._telling: set[bytes] = set()
         self._moved: dict[bytes, NodeId] = {}
         self._refused: set[tuple[bytes, NodeId]] = set()
+        self._parting: list[Link] | None = None  # callers that have yet to answer
 
     @handles(Drain)
     def on_drain(self, _link: Link, message: Drain) -> None:
@@ -70,12 +72,26 @@ class Draining:
             if worker.tenant is None and not worker.spent:
                 agent.pool.spend(worker)
         moving = self._move_primaries()
-        if not (moving or agent.pool.by_link or agent.leases.all or agent.drivers):
+        if not (moving or self._has_callers() or agent.pool.by_link or agent.drivers):
             self._leave(self._reason)
         elif agent.host.now() >= self._deadline:
             self._give_up()
         else:
             agent.host.call_later(_CHECK_S, self._check)
+
+    def _has_callers(self) -> bool:
+        """One that hears of the node's end drops what it has not read, and runs that again."""
+        if self._agent.leases.all:
+            return True
+        if self._parting is None:
+            self._parting = self._agent.waiting.callers()
+            for link in self._parting:
+                link.send(Parting())
+        return not all(link.closed for link in self._parting)
+
+    @handles(Parting)
+    def on_parting(self, link: Link, _message: Parting) -> None:
+        self._parting = [each for each in self._parting or () if each is not link]
 
     def _give_up(self) -> None:
         """End the work by name, so that its callers know that it was no fault of its own."""
@@ -153,6 +169,9 @@ class Draining:
     def on_closed(self, link: Link) -> None:
         if self._batches.pop(link.peer, None):
             self._copying = {key: to for key, to in self._copying.items() if to != link.peer}
+        for key in [key for key in self._telling if owner_of_key(key) == link.peer]:
+            self._telling.remove(key)  # `Moved` may be lost, so it is moved again
+            self._moved.pop(key, None)
 
     # As the node that takes them
 

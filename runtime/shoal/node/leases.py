@@ -165,7 +165,8 @@ class Leases:
             return
         self.recall(lease)
         if lease.worker is None:
-            lease.refusal = Failure(cause, detail)
+            # Nothing has run, so a drain only sends the request elsewhere.
+            lease.refusal = Failure(Cause.BUSY if cause == Cause.DRAINED else cause, detail)
         elif lease.started:
             self._pool.kill(lease.worker, cause, detail)
 

@@ -36,12 +36,14 @@ _NEW_NODE_GRACE_S = 0.5
 _FIRST_BACKOFF_S = 1.0
 _LONGEST_BACKOFF_S = 8.0
 _MAX_HOPS_FOR_ROOM = 4
+_STAY_S = 0.03
+_WIRE_BYTES_PER_S = 2e8
 
 LineKey = tuple[Link, bytes]
 
 
 class Ask:
-    __slots__ = ("link", "job", "request", "since", "sticky", "backlog", "pull", "warned")
+    __slots__ = ("link", "job", "request", "since", "sticky", "backlog", "pull", "warned", "stay_until")
 
     def __init__(self, link: Link, job: JobSpec, request: wire.RequestLease, now: float) -> None:
         self.link = link
@@ -52,6 +54,7 @@ class Ask:
         self.backlog = 0
         self.pull: Pull | None = None
         self.warned = False
+        self.stay_until = 0.0
 
     @property
     def line(self) -> LineKey:
@@ -96,6 +99,10 @@ class Waiting:
         ask = Ask(link, self._jobs[link], request, self._host.now())
         self.asks[link, request.request_id] = ask
         self._cluster.watch_loads()
+        if request.sticky and not request.hops:
+            # It came for its arguments. A short wait for a worker here is cheaper than moving them.
+            size_bytes = sum(value.size_bytes for value in request.args)
+            ask.stay_until = ask.since + min(_STAY_S + size_bytes / _WIRE_BYTES_PER_S, _TICK_S)
         self._admit(ask)
 
     @handles(wire.CancelRequest)
@@ -131,6 +138,9 @@ class Waiting:
     def refuse_group(self, group_id: bytes, cause: Cause, detail: str) -> None:
         for ask in [ask for ask in self.asks.values() if ask.request.demand.group_id == group_id]:
             self._refuse(ask, cause, detail)
+
+    def callers(self) -> list[Link]:
+        return list(self._jobs)
 
     def serve(self) -> None:
         for demand in list(self.shapes):
@@ -170,6 +180,8 @@ class Waiting:
         choice = choose_node(cluster.view, demand, self._here, sticky=ask.sticky)
         if choice.node_id == self._here:
             return True
+        if self._host.now() < ask.stay_until and cluster.view.can_ever_fit(self._here, demand):
+            return True
         if choice.node_id is not None:
             self._redirect(ask, choice.node_id)
         elif choice.verdict is Verdict.UNSCHEDULABLE and not self._may_be_joining(ask):
@@ -206,6 +218,8 @@ class Waiting:
         if ask in lines.get(ask.line, ()):
             if (patience_s := ask.request.patience_s) is not None:
                 self._host.call_later(patience_s, partial(self._lose_patience, ask))
+            elif (stay_s := ask.stay_until - self._host.now()) > 0:
+                self._host.call_later(stay_s + 0.001, partial(self._serve, demand))
             self._cluster.report_soon()
             self.on_wait(ask)
 

@@ -114,3 +114,7 @@ class WorkerLost(Message, tag=42):
     lease_id: int
     cause: Cause
     detail: str
+
+
+class Parting(Message, tag=43):
+    """The node has drained. Sent back once the caller has read all the answers of its workers."""

@@ -30,6 +30,7 @@ _STALL_CHECK_S = 0.015
 _BACKLOG_REPORT_S = 0.25
 _RESEND_PAUSE_S = 0.02
 _BUNDLE_PATIENCE_S = 0.05
+_ORPHAN_WAIT_S = 2.0  # well over the time after which an agent ends the work of a lost caller
 _MAX_UNREACHABLE_WORKERS = 20
 _FREE_MEMORY_RETRIES = 10
 _QUEUES_BEFORE_CLEANING = 1024
@@ -382,6 +383,20 @@ class Leasing:
             self._retire(lease)
             if lease.link not in self._slots or not lease.sent:
                 self._on_worker_closed(lease, reason)
+            else:
+                self.host.call_later(_ORPHAN_WAIT_S, partial(self._end_orphan, lease, reason))
+
+    def _end_orphan(self, lease: Lease, reason: str) -> None:
+        """After a mere reset the worker lives on, and has dropped the calls that it had queued."""
+        if lease.sent and lease.link is not None:
+            lease.link.close(reason)
+
+    @handles(wire.Parting)
+    def on_parting(self, agent: Link, message: wire.Parting) -> None:
+        if any(lease.agent is agent for lease in self.leases.values()):
+            self.host.call_later(_RESEND_PAUSE_S, partial(self.on_parting, agent, message))
+        else:
+            agent.send(message)
 
     def _on_worker_closed(self, lease: Lease, reason: str) -> None:
         assert lease.link is not None
