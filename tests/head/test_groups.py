@@ -81,6 +81,15 @@ def test_work_for_any_bundle_finds_the_free_one(two):
     assert shoal.get(second.call.remote(here), timeout=PATIENCE_S) == nodes_of(group)[1]
 
 
+def test_actors_that_need_no_gpu_leave_the_gpu_s_bundle_for_last(two, cluster):
+    cluster.add_node(num_cpus=2, num_gpus=1)
+    group = placement_group([{"CPU": 1, "GPU": 1}] + [{"CPU": 1}] * 5)
+    actors = [inside(Resident, group).remote() for _ in range(5)]
+    actors.append(inside(Resident.options(num_gpus=1), group).remote())
+    seen = shoal.get([each.call.remote(shoal.get_gpu_ids) for each in actors], timeout=PATIENCE_S)
+    assert seen == [[]] * 5 + [[0]]
+
+
 def test_children_are_captured_only_on_request(two):
     group = placement_group([{"CPU": 2}])
 

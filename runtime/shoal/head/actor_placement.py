@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from shoal.head.nodes import Nodes
 from shoal.model.ids import NodeId, ObjectId
-from shoal.model.resources import Demand, nodes_for
+from shoal.model.resources import Demand, matching_bundles
 from shoal.scheduling.policy import Verdict, choose_node
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import nodes as wire
-from shoal.wire.messages.head import CREATED, DEAD, REMOVED, ActorRow
+from shoal.wire.messages.head import DEAD, REMOVED, ActorRow
 from shoal.wire.messages.leases import Cause
 from shoal.wire.routing import handles
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 # How long a node may take to get room back from its tasks, before another is tried.
 PATIENCE_S = 1.0
 RETRY_PAUSE_S = 0.01
+_HASTY_ASKS = 4
 
 
 class ActorPlacement:
@@ -87,17 +90,38 @@ class ActorPlacement:
         if group is None or group.state == REMOVED:
             self._actors.end(row, Cause.GROUP_REMOVED, "its placement group was removed.")
             return True
-        nodes = nodes_for(demand, group.spec.bundles, group.placed)
-        if not nodes and group.state == CREATED:
+        bundles = group.spec.bundles
+        matching = matching_bundles(demand, bundles)
+        if not matching:
             self._actors.end(row, Cause.UNSCHEDULABLE, "it fits no bundle of its placement group.")
             return True
-        if not (nodes := [node_id for node_id in nodes if node_id in self._nodes.view.nodes]):
+        reachable = [each for each in matching if group.placed.get(each) in self._nodes.view.nodes]
+        if not (indices := self._with_room(demand, bundles, reachable)):
             return False
-        # Which bundle has room only its node knows, so ask each in turn.
+        # A bundle with a GPU is kept for the work that needs one, while plainer ones are free.
+        indices.sort(key=lambda index: len(bundles[index].amounts))
+        # Which of them tasks are using only their nodes know, so ask for each in turn.
         refusals = self._refusals.get(row.spec.id, 0)
-        patience_s = PATIENCE_S / len(nodes) if refusals + 1 >= len(nodes) else 0.0
-        self._ask(row, nodes[refusals % len(nodes)], patience_s)
+        row.bundle_index = indices[refusals % len(indices)]
+        patient = refusals + 1 >= min(len(indices), _HASTY_ASKS)
+        self._ask(row, group.placed[row.bundle_index], PATIENCE_S / 4 if patient else 0.0)
         return True
+
+    def _with_room(self, demand: Demand, bundles: list[Demand], indices: list[int]) -> list[int]:
+        """Those that other actors have not filled."""
+        used: Counter[tuple[int, str]] = Counter()
+        for other in self._actors.living():
+            if other.spec.demand.group_id == demand.group_id and other.node_id is not None:
+                for name, amount in other.spec.demand.amounts:
+                    used[other.bundle_index, name] += amount
+        return [
+            index
+            for index in indices
+            if all(
+                used[index, name] + amount <= dict(bundles[index].amounts)[name]
+                for name, amount in demand.amounts
+            )
+        ]
 
     def _ask(self, row: ActorRow, node_id: NodeId, patience_s: float) -> None:
         spec, recipe = row.spec, self._actors.recipes[row.spec.id]
@@ -107,6 +131,8 @@ class ActorPlacement:
         row.incarnation += 1
         self._actors.save(row)
         self.asked.setdefault(node_id, {})[spec.id] = row
+        if spec.demand.group_id is not None:
+            spec = replace(spec, demand=replace(spec.demand, bundle_index=row.bundle_index))
         code = self._actors.classes[spec.code_id]
         order = wire.StartActor(
             spec, recipe.job, code, recipe.constructor, row.incarnation, row.was_alive, patience_s

@@ -56,11 +56,6 @@ def matching_bundles(demand: Demand, bundles: list[Demand]) -> list[int]:
     ]
 
 
-def nodes_for(demand: Demand, bundles: list[Demand], placed: dict[int, NodeId]) -> list[NodeId]:
-    indices = matching_bundles(demand, bundles)
-    return list(dict.fromkeys(placed[index] for index in indices if index in placed))
-
-
 class Capacity(Struct, array_like=True):
     """Resources by name. GPUs are booked per device, so they are listed per device as well."""
 

@@ -43,7 +43,17 @@ LineKey = tuple[Link, bytes]
 
 
 class Ask:
-    __slots__ = ("link", "job", "request", "since", "sticky", "backlog", "pull", "warned", "stay_until")
+    __slots__ = (
+        "link",
+        "job",
+        "request",
+        "since",
+        "sticky",
+        "backlog",
+        "pull",
+        "warned",
+        "stay_until",
+    )
 
     def __init__(self, link: Link, job: JobSpec, request: wire.RequestLease, now: float) -> None:
         self.link = link

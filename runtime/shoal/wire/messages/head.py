@@ -57,6 +57,7 @@ class ActorRow(Struct):
     was_alive: bool = False
     stopping: bool = False  # told to stop, in order to restart
     last_kill: bytes = b""
+    bundle_index: int = -1
 
 
 class GroupRow(Struct):
