@@ -235,22 +235,26 @@ class Actors:
                     self._incarnation_ended(row, Cause.NODE_DIED, detail)
                 else:  # no call can have reached it
                     self.placement.add(row)
+                    self.save(row)  # or a restarted head would wait for that node
 
     def on_node_draining(self, node_id: NodeId) -> None:
         for row in self.living():
             if row.node_id == node_id and row.spec.max_restarts and not row.stopping:
                 self._stop_for_restart(row, Cause.DRAINED, "its node is being drained.")
 
-    def reconcile(self, node: wire.RegisterNode, unheard_since: float) -> None:
+    def check_owner(self, process_id: ProcessId) -> None:
+        """Word of its end may have come before its actor did, to a head that has since died."""
+        if process_id in self._by_owner:
+            self._nodes.send(node_of(process_id), wire.CheckProcesses([process_id]))
+
+    def reconcile(self, node: wire.RegisterNode) -> None:
         """Make up for whatever either side missed while they had no link."""
         node_id, processes = node.info.id, set(node.processes)
         hosted = {(each.id, each.incarnation): each for each in node.actors}
         ended = {(each.id, each.incarnation): each for each in node.ended_actors}
-        for row in self.living():
-            owner = owner_of(row.spec.id)
-            if node_of(owner) == node_id and row.created_at <= unheard_since:
-                if owner not in processes:
-                    self.on_process_gone(owner)
+        # An owner that is not listed has ended, or is newer than the list.
+        if unlisted := [p for p in self._by_owner if node_of(p) == node_id and p not in processes]:
+            self._nodes.send(node_id, wire.CheckProcesses(unlisted))
         for row in [row for row in self.living() if row.node_id == node_id]:
             key = row.spec.id, row.incarnation
             if (actor := hosted.pop(key, None)) is not None:

@@ -58,6 +58,7 @@ class Head:
 
     def on_closed(self, link: Link, _reason: str) -> None:
         self.actors.watchers.on_closed(link)
+        self.actors.check_owner(link.peer)
         self.groups.watchers.on_closed(link)
         self.nodes.on_link_closed(link)
 
@@ -84,11 +85,11 @@ class Head:
     def ended_jobs(self) -> list[ProcessId]:
         return list(self.jobs.ended)[-64:]
 
-    def on_node_registered(self, node: wire.RegisterNode, unheard_since: float) -> None:
+    def on_node_registered(self, node: wire.RegisterNode) -> None:
         for job in node.jobs:
             self.jobs.start(job)
         self.groups.reconcile(node)
-        self.actors.reconcile(node, unheard_since)
+        self.actors.reconcile(node)
         for job_id in self.jobs.running():
             if node_of(job_id) == node.info.id and job_id not in node.processes:
                 self._end_job(job_id)

@@ -35,7 +35,7 @@ _PROOFS_OF_DEATH = ("refused", "reset", "hung up", "another Shoal process")
 
 
 class Events(Protocol):
-    def on_node_registered(self, message: wire.RegisterNode, unheard_since: float) -> None: ...
+    def on_node_registered(self, message: wire.RegisterNode) -> None: ...
 
     def on_node_unlinked(self, node_id: NodeId) -> None: ...
 
@@ -47,13 +47,12 @@ class Events(Protocol):
 
 
 class Node:
-    def __init__(self, row: NodeRow, beats_left: float, unheard_since: float) -> None:
+    def __init__(self, row: NodeRow, beats_left: float) -> None:
         self.row = row
         self.link: Link | None = None
         self.probe: Link | None = None
         self.beats_left = beats_left
-        self.unheard_since = unheard_since
-        self.drain: wire.Drain | None = None
+        self.registration = 0
 
 
 class Nodes:
@@ -73,7 +72,7 @@ class Nodes:
         grace = settings.head_restart_grace_ms / settings.health_check_period_ms
         for node_id, row in journal.load("node", NodeRow).items():
             if row.alive:
-                self.alive[node_id] = Node(row, grace, host.wall_time())
+                self.alive[node_id] = Node(row, grace)
                 host.call_soon(partial(self._probe, node_id))
             else:
                 self.dead[node_id] = row
@@ -110,10 +109,13 @@ class Nodes:
             link.send(wire.Fenced(f"it was declared dead: {self.dead[info.id].death_reason}"))
             return
         if (node := self.alive.get(info.id)) is None:
-            node = self.alive[info.id] = Node(NodeRow(info, message.load, wire.Activity()), 0, 0.0)
+            node = self.alive[info.id] = Node(NodeRow(info, message.load, wire.Activity()), 0)
             self._journal.put("node", info.id, node.row)
             if info.is_head:
                 self._bury_older_head_nodes(info.id)
+        elif message.number < node.registration:  # held up in the network, on a link given up
+            link.close("the node has connected again")
+            return
         elif node.link is not None:
             old = node.link
             self._unlink(node)
@@ -121,7 +123,7 @@ class Nodes:
         if (probe := node.probe) is not None:
             node.probe = None
             probe.close()
-        node.row.load = message.load
+        node.row.load, node.registration = message.load, message.number
         spare = settings.health_check_initial_delay_ms / settings.health_check_period_ms
         node.beats_left = settings.health_check_failure_threshold + spare
         self.broadcast(wire.NodeJoined(info, message.load))
@@ -130,9 +132,8 @@ class Nodes:
         known = [(each.row.info, each.row.load) for each in self.alive.values()]
         dead = [(node_id, row.death_reason) for node_id, row in self.dead.items()]
         link.send(wire.Welcome(known, dead, self._events.ended_jobs()))
-        if node.drain is not None:
-            link.send(node.drain)
-        self._events.on_node_registered(message, node.unheard_since)
+        self._send_drain(node.row)
+        self._events.on_node_registered(message)
 
     def _bury_older_head_nodes(self, new_id: NodeId) -> None:
         for node_id, node in list(self.alive.items()):
@@ -187,10 +188,16 @@ class Nodes:
     @answers(DrainNode)
     def on_drain(self, _link: Link, request: DrainNode) -> None:
         if (node := self.alive.get(request.node_id)) is not None:
-            node.drain = wire.Drain(request.deadline_s, request.reason or "it was asked to")
-            self.send(request.node_id, node.drain)
+            node.row.drain_deadline_s = request.deadline_s
+            node.row.drain_reason = request.reason or "it was asked to"
+            self._journal.put("node", request.node_id, node.row)
+            self._send_drain(node.row)
         elif request.node_id not in self.dead:
             raise Refusal(f"There is no node {request.node_id.hex()}.")
+
+    def _send_drain(self, row: NodeRow) -> None:
+        if row.drain_reason:
+            self.send(row.info.id, wire.Drain(row.drain_deadline_s, row.drain_reason))
 
     @handles(wire.NodeLeaving)
     def on_leaving(self, link: Link, message: wire.NodeLeaving) -> None:
@@ -220,7 +227,7 @@ class Nodes:
 
     def _unlink(self, node: Node) -> None:
         node_id = node.row.info.id
-        node.link, node.unheard_since = None, self._host.wall_time()
+        node.link = None
         self._watchers.pop(node_id, None)
         self.view.remove_node(node_id)
         self._events.on_node_unlinked(node_id)

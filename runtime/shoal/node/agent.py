@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -74,6 +74,8 @@ class Agent:
         pool.on_change = cluster.report_soon
         self._spawner = spawner
         self._on_exit = on_exit
+        # A head that missed the start of these must still end what they left behind.
+        self._ended_jobs: deque[JobSpec] = deque(maxlen=16)
         self._serve_due = False
         self._nodes_changed = False
         self._idle_since: float | None = None
@@ -104,7 +106,8 @@ class Agent:
             self.draining.on_closed(link)
         if link in self.pool.by_link:
             self.pool.on_closed(link)
-        elif self.drivers.pop(link, None) is not None:
+        elif (job := self.drivers.pop(link, None)) is not None:
+            self._ended_jobs.append(job)
             self.cluster.head.send(wire.ProcessGone(link.peer))
             self.cluster.report_soon()
 
@@ -129,6 +132,13 @@ class Agent:
     def _on_worker_gone(self, worker: Worker) -> None:
         self.cluster.head.send(wire.ProcessGone(worker.id))
         self.cluster.report_soon()
+
+    @handles(wire.CheckProcesses)
+    def on_check_processes(self, link: Link, message: wire.CheckProcesses) -> None:
+        living = {each.peer for each in self.local_links()}
+        for process_id in message.process_ids:
+            if process_id not in living:
+                link.send(wire.ProcessGone(process_id))
 
     @handles(FlushOutput)
     def on_flush_output(self, link: Link, message: FlushOutput) -> None:
@@ -179,7 +189,7 @@ class Agent:
             self.membership.node,
             load,
             [link.peer for link in self.local_links()],
-            list(self.drivers.values()),
+            [*self._ended_jobs, *self.drivers.values()],
             [actor.describe() for actor in self.hosting.actors.values()],
             list(self.hosting.ended),
             self.ledger.bundles(),

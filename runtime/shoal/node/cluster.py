@@ -70,6 +70,7 @@ class Cluster:
         self._expected: set[NodeId] = set()
         self._watching_until = 0.0
         self._unanswered_heartbeats = 0
+        self._registrations = 0
         self.view.add_node(self.node, ledger.load())
         self.head.routes.update(routes(self))
         self.head.on_connect.append(self._register)
@@ -80,7 +81,9 @@ class Cluster:
 
     def _register(self) -> None:
         self._reported, self._watching_until, self._unanswered_heartbeats = None, 0.0, 0
-        self.head.send(self._events.registration(self._load()))
+        registration = self._events.registration(self._load())
+        registration.number = self._registrations = self._registrations + 1
+        self.head.send(registration)
         self.report_now()
 
     def _beat(self) -> None:

@@ -127,6 +127,7 @@ class Leases:
         lease.id = self._last_id = self._last_id + 1
         lease.granted_at = self._host.now()
         self._by_id[lease.id] = lease
+        worker.detached |= lease.request.scope.detached
         worker.process.reset_claims()
         worker.process.label = lease.request.name
         lease.holder.send(wire.Granted(request_id, lease.id, worker.id))

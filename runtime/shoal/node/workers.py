@@ -56,6 +56,7 @@ class Worker:
         self.tenant: Tenant | None = None
         self.spent = False
         self.needed = False  # others may depend on what it owns
+        self.detached = False  # it has worked for a detached actor, which outlives the job
         self.idle_since = 0.0
         self.probe_at = 0.0
         self.end: Failure | None = None  # why it was, or is being, ended
@@ -136,11 +137,8 @@ class WorkerPool:
         self._ended_jobs[job_id] = None
         if len(self._ended_jobs) > _REMEMBERED_DEATHS:
             self._ended_jobs.popitem(last=False)
-        in_use = any(
-            worker.kind.job_id == job_id and worker.kind.for_actor for worker in self.by_id.values()
-        )
         for worker in [worker for worker in self._idle if worker.kind.job_id == job_id]:
-            if in_use:
+            if worker.detached:
                 self.spend(worker)
             else:
                 self.kill(worker, Cause.KILLED, "its job ended.")
@@ -217,6 +215,9 @@ class WorkerPool:
 
     def _shelve(self, worker: Worker) -> None:
         if worker.end is not None or worker.hung_up:
+            return
+        if worker.needed and not worker.detached and worker.kind.job_id in self._ended_jobs:
+            self.kill(worker, Cause.KILLED, "its job ended.")  # what it pinned would keep it
             return
         if not worker.spent:
             stock = self._stocks.get(worker.kind) or self._stocks.setdefault(worker.kind, _Stock())
@@ -314,8 +315,6 @@ class WorkerPool:
             worker.tenant.on_worker_died(worker)
         while worker.on_death:
             worker.on_death.pop()()
-        if worker.kind.for_actor and worker.kind.job_id in self._ended_jobs:
-            self.end_job(worker.kind.job_id)
 
     def tenant_of(self, link: Link) -> Any:
         return self.by_link[link].tenant

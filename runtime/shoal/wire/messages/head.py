@@ -34,6 +34,8 @@ class NodeRow(Struct):
     alive: bool = True
     death_reason: str = ""
     ended_at: float = 0.0
+    drain_reason: str = ""  # if the head was asked to drain it
+    drain_deadline_s: float = 0.0
 
 
 class JobRow(Struct):

@@ -35,6 +35,7 @@ class RegisterNode(Message, tag=161):
     actors: list[HostedActor]
     ended_actors: list[ActorEnded]
     bundles: dict[bytes, list[int]]
+    number: int = 0  # counts this node's registrations
 
 
 class Welcome(Message, tag=162):
@@ -96,6 +97,12 @@ class JobEnded(Message, tag=170):
 
 class ProcessGone(Message, tag=171):
     process_id: ProcessId
+
+
+class CheckProcesses(Message, tag=183):
+    """Answered with a `ProcessGone` for each that has ended."""
+
+    process_ids: list[ProcessId]
 
 
 class StartActor(Message, tag=172):
