@@ -24,6 +24,7 @@ _COLUMNS = {
     "workers": "worker_id worker_type is_alive exit_type ip pid",
     "jobs": "job_id submission_id type status entrypoint",
 }
+_PROSE = ("error_message", "death_cause", "exit_detail", "message")
 _TIMES = re.compile(r"(creation|start|end)_time(_ms)?")
 
 
@@ -186,7 +187,7 @@ def _in_full(row: Row) -> str:
             when = value and datetime.fromtimestamp(value / 1000).astimezone()
             name, value = name.removesuffix("_ms"), when and when.isoformat(" ", "milliseconds")
             value = value or None
-        if isinstance(value, str) and "\n" in value:
+        if name in _PROSE and value and "\n" in value:
             lines.append(f"{name}:\n{indented(value, '    ')}")
         else:
             lines.append(f"{name}: {printable(cell(value))}")

@@ -69,7 +69,7 @@ class TaskReport(Struct):
     job_id: ProcessId = b""
     specs: list[TaskSpec] = []
     rows: list[_Packed] = []
-    counts: list[tuple[str, str, str, int]] = []  # by function, type and state
+    counts: list[tuple[str, str, str, int]] = []  # by name, type and state
 
     def records(self) -> Iterator[TaskRecord]:
         for row in self.rows:
@@ -131,7 +131,7 @@ def select(
                 break
         else:
             if selection.counting:
-                counts[_function(record), _type(record), record.state] += 1
+                counts[record.spec.name, _type(record), record.state] += 1
                 continue
             chosen.append(record)
             if len(chosen) > selection.limit:

@@ -41,7 +41,7 @@ def list_tasks(source: Source, filters: list[Filter], limit: int) -> list[TaskSt
 
 
 def count_tasks(source: Source, filters: list[Filter]) -> Counter[tuple[str, str, str]]:
-    """By function, type and state."""
+    """By name, type and state."""
     filters = [_by_worker_id(source, each) for each in filters]
     counts = Counter(
         (r.spec.name, FIELDS["type"](r), r.state) for r in _constructors(source, filters)
