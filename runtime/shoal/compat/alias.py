@@ -51,7 +51,7 @@ def install_alias() -> None:
 def _find_attribute(name: str) -> object:
     if name.startswith("__"):
         raise AttributeError(f"module 'ray' has no attribute {name!r}")
-    value = getattr(shoal, name, None) if name[0] != "_" else None
+    value = getattr(shoal, names.OLD_NAMES.get(name, name), None) if name[0] != "_" else None
     if value is None:
         value = _import_child("ray", name)
     setattr(sys.modules["ray"], name, value)

@@ -10,12 +10,18 @@ MODULES = {
     "ray._private.client_mode_hook": "shoal.compat.private.client_mode",
     "ray._private.internal_api": "shoal.compat.private.internal_api",
     "ray._private.ray_constants": "shoal.compat.private.constants",
+    "ray._private.services": "shoal.util.lookups",
     "ray._private.utils": "shoal.compat.private.tracebacks",
     "ray._private.worker": "shoal.compat.private.worker",
     "ray._raylet": "shoal.compat.private.raylet",
     "ray.cloudpickle": "cloudpickle",
+    "ray.ray_constants": "shoal.compat.private.constants",
     "ray.rllib.utils.actor_manager": "shoal.util.actor_manager",
+    "ray.types": "shoal.compat.private.raylet",
+    "ray.worker": "shoal.compat.private.worker",
 }
+
+OLD_NAMES = {"ObjectID": "ObjectRef"}
 
 LIBRARIES = {
     "air": "Ray AIR",
