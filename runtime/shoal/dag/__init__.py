@@ -1,6 +1,7 @@
 """Graphs of tasks and actors' methods: made with `.bind`, and run as they are or compiled."""
 
 from shoal.dag.call_nodes import ClassMethodNode, ClassNode, FunctionNode
+from shoal.dag.context import DAGContext
 from shoal.dag.dag_node import DAGNode
 from shoal.dag.input_node import DAGInputData, InputAttributeNode, InputNode
 from shoal.dag.output_node import MultiOutputNode
@@ -13,6 +14,7 @@ __all__ = [
     "ClassMethodNode",
     "ClassNode",
     "CompiledDAG",
+    "DAGContext",
     "DAGInputData",
     "DAGNode",
     "FunctionNode",

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from shoal.dag.context import DAGContext
 from shoal.dag.dag_node import DAGNode
 from shoal.dag.deployment import Deployment
 from shoal.dag.plan import Plan
@@ -17,7 +17,6 @@ from shoal.experimental.channel.interface import check_count, check_timeout
 from shoal.experimental.channel.joining import own_actor_id
 from shoal.experimental.channel.ring import BROKEN, closed_error
 from shoal.experimental.channel.shared_memory_channel import (
-    DEFAULT_BUFFER_BYTES,
     MOST_BUFFERS,
     DriverProxy,
 )
@@ -26,21 +25,7 @@ from shoal.model.errors import RayCgraphCapacityExceeded, RayChannelError, RayCh
 if TYPE_CHECKING:
     import asyncio
 
-_IN_FLIGHT = 10
-_SUBMIT_TIMEOUT_S = 10.0
 _TORN_DOWN = "its graph was torn down"
-
-
-def _setting(given: Any, name: str, default: Any) -> Any:
-    if given is not None:
-        return given
-    for variable in (f"SHOAL_CGRAPH_{name}", f"RAY_CGRAPH_{name}"):
-        if text := os.environ.get(variable):
-            try:
-                return float(text)
-            except ValueError:
-                raise ValueError(f"{variable} must be a number, not {text!r}.") from None
-    return default
 
 
 class CompiledDAG:
@@ -54,13 +39,19 @@ class CompiledDAG:
         enable_asyncio: bool = False,
         max_inflight_executions: int | None = None,
     ) -> None:
-        in_flight = _setting(max_inflight_executions, "max_inflight_executions", _IN_FLIGHT)
-        self._most_in_flight = check_count("_max_inflight_executions", in_flight, most=MOST_BUFFERS)
-        size = _setting(buffer_size_bytes, "buffer_size_bytes", DEFAULT_BUFFER_BYTES)
-        buffer_bytes = check_count("_buffer_size_bytes", size)
-        timeout = _setting(submit_timeout, "submit_timeout", _SUBMIT_TIMEOUT_S)
-        self._submit_timeout_s = check_timeout(timeout)
-        self._get_timeout_s = check_timeout(_setting(None, "get_timeout", None))
+        defaults = DAGContext.get_current()
+        if submit_timeout is None:
+            submit_timeout = defaults.submit_timeout
+        if buffer_size_bytes is None:
+            buffer_size_bytes = defaults.buffer_size_bytes
+        if max_inflight_executions is None:
+            max_inflight_executions = defaults.max_inflight_executions
+        self._most_in_flight = check_count(
+            "_max_inflight_executions", max_inflight_executions, most=MOST_BUFFERS
+        )
+        buffer_bytes = check_count("_buffer_size_bytes", buffer_size_bytes)
+        self._submit_timeout_s = check_timeout(submit_timeout)
+        self._get_timeout_s = check_timeout(defaults.get_timeout)
         self._is_async = enable_asyncio
         self._turn: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
         self._hub = hub = current_hub()

@@ -63,6 +63,7 @@ class Plan:
         for call in calls:
             if _actor_of(call)._actor_id.binary() == own_actor_id:
                 raise ValueError(_describe_deadlock(call, nodes))
+        self._numbers.clear()  # nodes keep their actors alive
 
     def _new_value(self, label: str, writer: Party) -> int:
         self.values.append(Value(label, writer, []))
