@@ -7,6 +7,7 @@ import os
 import threading
 import weakref
 from functools import partial
+from time import monotonic
 from typing import Any
 
 import grpc
@@ -35,7 +36,9 @@ from shoal.worker.session import session
 GRACE_VARIABLES = ("SHOAL_CLIENT_RECONNECT_GRACE_PERIOD", "RAY_CLIENT_RECONNECT_GRACE_PERIOD")
 _GRACE_S = 60.0
 _OPEN_TIMEOUT_S = 60.0
-_FAREWELL_S = 10.0
+_FAREWELL_S = 30.0
+_RECONNECT_S = 2.0
+_LOOK_S = 0.1
 
 
 class ClientBackend:
@@ -96,8 +99,12 @@ class ClientBackend:
             if conversation.ended is None:
                 conversation.handlers[say.Ended] = lambda _: self._end()
                 link.send(say.Close())
+                began = monotonic()
                 with conversation.changed:
-                    conversation.changed.wait_for(lambda: conversation.ended, _FAREWELL_S)
+                    while not conversation.changed.wait_for(lambda: conversation.ended, _LOOK_S):
+                        patience_s = _FAREWELL_S if link.broken_since is None else _RECONNECT_S
+                        if monotonic() - began > patience_s:
+                            break
         finally:
             self._end()
             link.close()

@@ -9,11 +9,11 @@ import grpc
 
 from shoal.model.errors import AuthenticationError
 from shoal.model.settings import CONNECT_TIMEOUT_S, DEFAULT_CLIENT_PORT
-from shoal.protocol.channel import Tls, open_channel
+from shoal.protocol.channel import Tls, open_aio_channel, open_channel
 from shoal.wire import sockets
 from shoal.wire.credentials import TLS_VARIABLE, TOKEN_VARIABLE
 
-_LOOPBACK_NAMES = ("localhost", sockets.LOOPBACK, "::1")
+LOOPBACK_NAMES = ("localhost", sockets.LOOPBACK, "::1")
 _OPTIONS = {
     # gRPC's name for how long one attempt to connect may take.
     "grpc.min_reconnect_backoff_ms": int(CONNECT_TIMEOUT_S * 1000),
@@ -48,10 +48,14 @@ class Endpoint:
         self.target = sockets.format_address(self.host, port)
         self._token = os.environ.get(TOKEN_VARIABLE) or local_token(self.host, port)
         self._tls = Tls.from_environment()
+        proxied = int(self.host not in LOOPBACK_NAMES)
+        self._options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", proxied)]
 
     def open_channel(self) -> grpc.Channel:
-        options = {**_OPTIONS, "grpc.enable_http_proxy": int(self.host not in _LOOPBACK_NAMES)}
-        return open_channel(f"dns:///{self.target}", self._token, self._tls, list(options.items()))
+        return open_channel(f"dns:///{self.target}", self._token, self._tls, self._options)
+
+    def open_aio_channel(self) -> grpc.aio.Channel:
+        return open_aio_channel(f"dns:///{self.target}", self._token, self._tls, self._options)
 
     def explain(self, error: grpc.RpcError) -> ConnectionError:
         where, code, details = self.target, error.code(), error.details() or ""

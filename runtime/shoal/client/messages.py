@@ -85,7 +85,7 @@ class Release(Message, tag=14):
 
 
 class Watch(Question, tag=15):
-    """Asks for `Ready`, which the client's own tasks get unasked. Those that are precede the reply."""
+    """Asks for `Ready`, which own tasks get unasked. The reply follows any that are due."""
 
     ids: list[ObjectId]
 

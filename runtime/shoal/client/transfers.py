@@ -36,8 +36,12 @@ class Transfers:
         """Returns once it is stored, so the value is never copied whole."""
         conversation, replies, wanted = self._conversation, list[say.Reply](), True
         conversation.check_running()
-        # The reference must outlast the upload, even if the caller is interrupted.
-        request = conversation.expect(lambda reply: (replies.append(reply), ref))
+
+        def on_reply(reply: say.Reply, _held: object = ref) -> None:
+            """The reference must outlast the upload, even if the caller is interrupted."""
+            replies.append(reply)
+
+        request = conversation.expect(on_reply)
 
         def messages() -> Iterator[say.Message]:
             yield say.BeginUpload(ref.binary(), serialized.size_bytes, serialized.ref_ids())

@@ -74,8 +74,9 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     from shoal.gateway.admin_service import AdminService
     from shoal.gateway.client_service import ClientService
     from shoal.gateway.jobs_service import JobsService
+    from shoal.gateway.packages_service import PackagesService
     from shoal.gateway.rpc import RequireToken
-    from shoal.protocol import admin_pb2_grpc, jobs_pb2_grpc
+    from shoal.protocol import admin_pb2_grpc, client_pb2_grpc, jobs_pb2_grpc
 
     server = grpc.aio.server(
         interceptors=[RequireToken(services.credentials.token)],
@@ -83,6 +84,7 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     )
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
     jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)
+    client_pb2_grpc.add_PackagesServicer_to_server(PackagesService(services.head), server)
     server.add_generic_rpc_handlers([ClientService(services).handler()])
     tls_dir = services.credentials.tls_dir
     for address in addresses:

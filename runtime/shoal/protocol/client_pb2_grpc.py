@@ -121,3 +121,123 @@ class Client:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class PackagesStub:
+    """Takes the `working_dir` and `py_modules` of jobs that are about to be submitted.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.HasPackage = channel.unary_unary(
+                '/shoal.v1.Packages/HasPackage',
+                request_serializer=shoal_dot_protocol_dot_client__pb2.HasPackageRequest.SerializeToString,
+                response_deserializer=shoal_dot_protocol_dot_client__pb2.HasPackageReply.FromString,
+                _registered_method=True)
+        self.PutPackage = channel.stream_unary(
+                '/shoal.v1.Packages/PutPackage',
+                request_serializer=shoal_dot_protocol_dot_client__pb2.PackageChunk.SerializeToString,
+                response_deserializer=shoal_dot_protocol_dot_client__pb2.PutPackageReply.FromString,
+                _registered_method=True)
+
+
+class PackagesServicer:
+    """Takes the `working_dir` and `py_modules` of jobs that are about to be submitted.
+    """
+
+    def HasPackage(self, request, context):
+        """Asking counts as a use, so a package that is there stays for a while.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PutPackage(self, request_iterator, context):
+        """INVALID_ARGUMENT if it is too large, or the cluster has no room.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_PackagesServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'HasPackage': grpc.unary_unary_rpc_method_handler(
+                    servicer.HasPackage,
+                    request_deserializer=shoal_dot_protocol_dot_client__pb2.HasPackageRequest.FromString,
+                    response_serializer=shoal_dot_protocol_dot_client__pb2.HasPackageReply.SerializeToString,
+            ),
+            'PutPackage': grpc.stream_unary_rpc_method_handler(
+                    servicer.PutPackage,
+                    request_deserializer=shoal_dot_protocol_dot_client__pb2.PackageChunk.FromString,
+                    response_serializer=shoal_dot_protocol_dot_client__pb2.PutPackageReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'shoal.v1.Packages', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('shoal.v1.Packages', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Packages:
+    """Takes the `working_dir` and `py_modules` of jobs that are about to be submitted.
+    """
+
+    @staticmethod
+    def HasPackage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shoal.v1.Packages/HasPackage',
+            shoal_dot_protocol_dot_client__pb2.HasPackageRequest.SerializeToString,
+            shoal_dot_protocol_dot_client__pb2.HasPackageReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutPackage(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/shoal.v1.Packages/PutPackage',
+            shoal_dot_protocol_dot_client__pb2.PackageChunk.SerializeToString,
+            shoal_dot_protocol_dot_client__pb2.PutPackageReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

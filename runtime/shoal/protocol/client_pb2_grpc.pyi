@@ -72,3 +72,46 @@ class ClientServicer(metaclass=_abc_1.ABCMeta):
         """Names its session in `shoal-session` metadata, in hexadecimal. NOT_FOUND once that has ended."""
 
 def add_ClientServicer_to_server(servicer: ClientServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class PackagesStub:
+    """Takes the `working_dir` and `py_modules` of jobs that are about to be submitted."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> PackagesAsyncStub: ...
+    HasPackage: _grpc.UnaryUnaryMultiCallable[_client_pb2.HasPackageRequest, _client_pb2.HasPackageReply]
+    """Asking counts as a use, so a package that is there stays for a while."""
+    PutPackage: _grpc.StreamUnaryMultiCallable[_client_pb2.PackageChunk, _client_pb2.PutPackageReply]
+    """INVALID_ARGUMENT if it is too large, or the cluster has no room."""
+
+@_typing.type_check_only
+class PackagesAsyncStub(PackagesStub):
+    """Takes the `working_dir` and `py_modules` of jobs that are about to be submitted."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    HasPackage: _aio.UnaryUnaryMultiCallable[_client_pb2.HasPackageRequest, _client_pb2.HasPackageReply]  # type: ignore[assignment]
+    """Asking counts as a use, so a package that is there stays for a while."""
+    PutPackage: _aio.StreamUnaryMultiCallable[_client_pb2.PackageChunk, _client_pb2.PutPackageReply]  # type: ignore[assignment]
+    """INVALID_ARGUMENT if it is too large, or the cluster has no room."""
+
+class PackagesServicer(metaclass=_abc_1.ABCMeta):
+    """Takes the `working_dir` and `py_modules` of jobs that are about to be submitted."""
+
+    @_abc_1.abstractmethod
+    def HasPackage(
+        self,
+        request: _client_pb2.HasPackageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_client_pb2.HasPackageReply, _abc.Awaitable[_client_pb2.HasPackageReply]]:
+        """Asking counts as a use, so a package that is there stays for a while."""
+
+    @_abc_1.abstractmethod
+    def PutPackage(
+        self,
+        request_iterator: _MaybeAsyncIterator[_client_pb2.PackageChunk],
+        context: _ServicerContext,
+    ) -> _typing.Union[_client_pb2.PutPackageReply, _abc.Awaitable[_client_pb2.PutPackageReply]]:
+        """INVALID_ARGUMENT if it is too large, or the cluster has no room."""
+
+def add_PackagesServicer_to_server(servicer: PackagesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -13,7 +13,6 @@ from typing import Any
 
 import msgspec
 
-from shoal import runtime_env
 from shoal.actor_handle import Interface
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs.records import Submission
@@ -23,6 +22,8 @@ from shoal.model.resources import CPU, GPU, MEMORY, Demand, to_amounts
 from shoal.model.settings import KIB
 from shoal.model.specs import ActorSpec, Constructor, JobSpec, Scope
 from shoal.options import ACTOR_OPTIONS, check_name, check_options
+from shoal.runtime_env.packages import Packages
+from shoal.runtime_env.uploads import upload
 from shoal.scheduling.labels import check_selector
 from shoal.wire.messages.head import FindActor, LaunchActor, RegisterActor, Request
 
@@ -61,12 +62,12 @@ def check(
 
 
 def environment_json(env: Mapping[str, Any] | None, head: HeadAccess) -> str:
-    """Blocks."""
+    """Blocks. A path that is still local is one on the head's node, such as in its image."""
     try:
-        runtime_env.check(env)
-        return runtime_env.merge("", dict(env or {}), head)  # type: ignore[arg-type]
+        fields = upload({} if env is None else env, Packages(head.ask).put)  # type: ignore[arg-type]
     except (TypeError, FileNotFoundError) as error:
         raise ValueError(str(error)) from None
+    return msgspec.json.encode(fields, order="sorted").decode() if fields else ""
 
 
 def new_actor_id(node_id: ids.NodeId) -> ids.ObjectId:

@@ -1,0 +1,149 @@
+"""Jobs through a gateway's gRPC port."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+import json
+import os
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import grpc
+
+from shoal.client.endpoint import Endpoint
+from shoal.job_submission.details import DriverInfo, JobDetails, JobRequest, JobStatus
+from shoal.model.ids import ip_of
+from shoal.model.settings import MIB
+from shoal.protocol import jobs_pb2 as pb
+from shoal.protocol.client_pb2 import HasPackageRequest, PackageChunk
+from shoal.protocol.client_pb2_grpc import PackagesStub
+from shoal.protocol.jobs_pb2_grpc import JobsStub
+
+_TIMEOUT_S = 60.0
+_RESUME_WITHIN_S = 300.0  # long enough for a head pod to be replaced
+_RESUME_PAUSE_S = 0.2
+_REFUSALS = (
+    grpc.StatusCode.NOT_FOUND,
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.FAILED_PRECONDITION,
+)
+
+
+class GrpcJobs:
+    def __init__(self, address: str) -> None:
+        self._endpoint = Endpoint(address)
+        self.address = f"shoal://{self._endpoint.target}"
+        self._channel = self._endpoint.open_channel()
+        self._jobs, self._packages = JobsStub(self._channel), PackagesStub(self._channel)
+        with self._explained():
+            self._jobs.ListJobs(pb.ListJobsRequest(active_only=True), timeout=_TIMEOUT_S)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            if error.code() in _REFUSALS:
+                raise RuntimeError(error.details()) from None
+            raise self._endpoint.explain(error) from None
+
+    def store(self, name: str, file: IO[bytes]) -> None:
+        def chunks() -> Iterator[PackageChunk]:
+            yield PackageChunk(name=name, size_bytes=os.fstat(file.fileno()).st_size)
+            while data := file.read(MIB):
+                yield PackageChunk(data=data)
+
+        with self._explained():
+            question = HasPackageRequest(name=name)
+            if not self._packages.HasPackage(question, timeout=_TIMEOUT_S).found:
+                self._packages.PutPackage(chunks())
+
+    def submit(self, job: JobRequest) -> str:
+        request = pb.SubmitJobRequest(
+            submission_id=job.submission_id,
+            entrypoint=job.entrypoint,
+            runtime_env_json=json.dumps(job.runtime_env),
+            metadata=job.metadata,
+            entrypoint_resources=job.resources,
+            entrypoint_label_selector=job.label_selector,
+        )
+        with self._explained():
+            reply = self._jobs.SubmitJob(request, timeout=_TIMEOUT_S)
+        if not reply.created:
+            raise RuntimeError(f"A job with the id {job.submission_id!r} already exists.")
+        return reply.job.submission_id
+
+    def get(self, job: str) -> JobDetails:
+        with self._explained():
+            request = pb.GetJobRequest(submission_id=job)
+            return _details(self._jobs.GetJob(request, timeout=_TIMEOUT_S))
+
+    def list_all(self) -> list[JobDetails]:
+        with self._explained():
+            reply = self._jobs.ListJobs(pb.ListJobsRequest(), timeout=_TIMEOUT_S)
+        return list(map(_details, reply.jobs))
+
+    def stop(self, job: str) -> bool:
+        with self._explained():
+            request = pb.StopJobRequest(submission_id=job)
+            return self._jobs.StopJob(request, timeout=_TIMEOUT_S).stopped
+
+    def delete(self, job: str) -> bool:
+        with self._explained():
+            self._jobs.DeleteJob(pb.DeleteJobRequest(submission_id=job), timeout=_TIMEOUT_S)
+        return True
+
+    def logs(self, job: str) -> str:
+        with self._explained():
+            chunks = self._jobs.GetJobLogs(pb.GetJobLogsRequest(submission_id=job))
+            return b"".join(chunk.data for chunk in chunks).decode(errors="replace")
+
+    async def follow(self, job: str) -> AsyncIterator[str]:
+        """Resumes where it broke off."""
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        offset, give_up_at = 0, 0.0
+        async with self._endpoint.open_aio_channel() as channel:
+            stub: Any = JobsStub(channel)
+            while True:
+                try:
+                    # A job may be silent for hours, so this is the sign that the way is open.
+                    await stub.GetJob(pb.GetJobRequest(submission_id=job), timeout=_TIMEOUT_S)
+                    give_up_at = 0.0
+                    request = pb.GetJobLogsRequest(submission_id=job, follow=True, offset=offset)
+                    async for chunk in stub.GetJobLogs(request):
+                        if chunk.offset > offset:
+                            yield f"\n[{chunk.offset - offset} bytes are no longer kept]\n"
+                        offset = chunk.offset + len(chunk.data)
+                        yield decode(chunk.data)
+                    break
+                except grpc.RpcError as error:
+                    give_up_at = give_up_at or time.monotonic() + _RESUME_WITHIN_S
+                    final = error.code() in (*_REFUSALS, grpc.StatusCode.UNAUTHENTICATED)
+                    if final or time.monotonic() > give_up_at:
+                        with self._explained():
+                            raise
+                await asyncio.sleep(_RESUME_PAUSE_S)
+        if rest := decode(b"", True):
+            yield rest
+
+
+def _details(job: pb.Job) -> JobDetails:
+    return JobDetails(
+        JobStatus(pb.Job.Status.Name(job.status)),
+        job.entrypoint,
+        submission_id=job.submission_id,
+        job_id=job.job_id or None,
+        driver_info=DriverInfo(job.job_id, ip_of(bytes.fromhex(job.node_id)))
+        if job.job_id
+        else None,
+        message=job.message,
+        start_time=job.start_time_ms or None,
+        end_time=job.end_time_ms or None,
+        metadata=dict(job.metadata),
+        runtime_env=json.loads(job.runtime_env_json or "{}"),
+        driver_node_id=job.node_id or None,
+        driver_exit_code=job.exit_code if job.HasField("exit_code") else None,
+    )

@@ -1,0 +1,84 @@
+"""kubectl is replaced by a script that serves objects from files and forwards through a proxy."""
+
+import base64
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from shoal.cluster_utils import Cluster
+from steering import eventually, is_alive
+
+KUBECTL = """
+import os, pathlib, sys, threading
+from tcp_proxy import Proxy
+
+folder = pathlib.Path(__file__).parent
+with open(folder / "calls", "a") as calls:
+    print(*sys.argv[1:], file=calls)
+verb, what, *rest = [word for word in sys.argv[1:] if not word.startswith("-")]
+if verb == "get":
+    path = folder / what.replace("/", "-")
+    sys.exit(print(path.read_text()) if path.exists() else f"{what} not found")
+(folder / "pid").write_text(str(os.getpid()))
+for near, far in (pair.split(":") for pair in rest):
+    Proxy(f"127.0.0.1:{far}", int(near))
+print("Forwarding from 127.0.0.1", flush=True)
+threading.Event().wait()
+"""
+
+
+@pytest.fixture(scope="module")
+def head():
+    nodes = Cluster()
+    yield nodes.add_node(client_port=0, dashboard_port=0).started
+    nodes.shutdown()
+
+
+@pytest.fixture
+def connect(head, tmp_path):
+    (tmp_path / "kubectl").write_text(f"#!{sys.executable}{KUBECTL}")
+    (tmp_path / "kubectl").chmod(0o755)
+    token = base64.b64encode(head.token.encode()).decode()
+    (tmp_path / "secret-mine").write_text(json.dumps({"data": {"password": token}}))
+    for name, ready in (("demo", "True"), ("stuck", "False")):
+        status = {
+            "conditions": [{"type": "HeadReady", "status": ready, "reason": "ErrImagePull"}],
+            "serviceName": "demo-head-svc",
+            "tokenSecretName": "mine",
+            "endpoints": {
+                "client": f"shoal://{head.client_address}",
+                "dashboard": f"http://{head.dashboard_url}",
+            },
+        }
+        cluster = {"spec": {"authOptions": {"secretKey": "password"}}, "status": status}
+        (tmp_path / f"shoalclusters.shoal.dev-{name}").write_text(json.dumps(cluster))
+    env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    command = [sys.executable, "-m", "shoal.cli", "connect"]
+    return lambda *words: subprocess.run(
+        [*command, *words], env=env, capture_output=True, text=True
+    )
+
+
+def test_a_program_stays_connected_when_the_tunnel_breaks(connect, head, tmp_path):
+    program = f"""
+import os, shoal
+ref = shoal.put(bytes(2**20))
+os.kill(int(open("{tmp_path}/pid").read()), 9)
+print(shoal.get(shoal.remote(len).remote(ref)), shoal.get_runtime_context().get_node_id())
+raise SystemExit(5)
+"""
+    done = connect("demo", "-n", "team", "--", sys.executable, "-c", program)
+    assert (done.returncode, done.stdout) == (5, f"{2**20} {head.node_id}\n"), done.stderr
+    calls = (tmp_path / "calls").read_text()
+    assert calls.count("--namespace=team port-forward") == 2
+    assert head.token not in calls + done.stderr
+    eventually(lambda: not is_alive(int((tmp_path / "pid").read_text())))
+
+
+@pytest.mark.parametrize(("name", "why"), [("absent", "not found"), ("stuck", "ErrImagePull")])
+def test_a_cluster_that_cannot_be_used_says_why(connect, name, why):
+    done = connect(name, "true")
+    assert done.returncode == 1 and why in done.stderr and "Traceback" not in done.stderr
