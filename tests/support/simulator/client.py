@@ -48,6 +48,10 @@ class Ref:
 
 
 class Client:
+    is_worker = False
+    actor = None  # its spec
+    running = None  # the invocation of a task
+
     def __init__(self, process, node, agent_link, job):
         self.process = process
         self.node = node
@@ -102,8 +106,12 @@ class Client:
 
     def serialize(self, digest, refs, size):
         """Returns the bytes, and those of the references that are counted."""
-        hints = [ref.entry.value if type(ref.entry.value) in (bytes, Stored) else None for ref in refs]
-        exported = [Exported(ref.id, hint, ref.risky) for ref, hint in zip(refs, hints, strict=True)]
+        hints = [
+            ref.entry.value if type(ref.entry.value) in (bytes, Stored) else None for ref in refs
+        ]
+        exported = [
+            Exported(ref.id, hint, ref.risky) for ref, hint in zip(refs, hints, strict=True)
+        ]
         data = msgpack.encode(Content(digest, exported, bytes(size * (size == SMALL))))
         return data, [ref for ref, hint in zip(refs, hints, strict=True) if not _is_carried(hint)]
 
@@ -139,7 +147,9 @@ class Client:
         self.sweep()
         retrieval = Retrieval(self.owner, self.store, [ref.entry])
         try:
-            if not retrieval.is_done() and not (yield from self.block(retrieval.is_done, timeout_s)):
+            if not retrieval.is_done() and not (
+                yield from self.block(retrieval.is_done, timeout_s)
+            ):
                 return None
         finally:
             retrieval.close()
@@ -188,7 +198,7 @@ class Client:
         task.dependencies, task.holds = dependencies or None, holds or None
         self.oracle.on_submit(self, task, salt, [ref.id for ref in top], actor_id)
         entries, _ = owner.submit(task)
-        risky = actor_id is not None or any(ref.risky for ref in top)
+        risky = bool(actor_id or spec.demand.group_id) or any(ref.risky for ref in top)
         return [Ref(entry, risky) for entry in entries], task.stream
 
     def ask(self, request, kind=None):

@@ -13,6 +13,7 @@ from shoal.model.resources import (
     UNIT,
     Capacity,
     NodeInfo,
+    to_amounts,
 )
 from shoal.node.agent import Agent
 from shoal.node.spawning import Environment
@@ -38,8 +39,8 @@ class MemoryJournal:
                 self._records[name] = value
 
 
-def start_head(world, machine):
-    process = Process(world, machine, "head", HEAD_ID)
+def start_head(world):
+    process = Process(world, world.network.machines[HEAD_ID], "head", HEAD_ID)
     process.receiver = Head(process, world.journal, world.settings, Random(world.rng.random()))
     process.flush()
     return process.receiver
@@ -87,16 +88,14 @@ class Node:
         self.shape = cpus, gpus
         self.left_in_order = False
         self.id = b"node%04d\0\1\n\0\0%c" % (number, number)
-        self.process = process = Process(world, machine, machine.name, self.id)
-        amounts = {CPU: cpus * UNIT, SLOT: 1000 * UNIT, OBJECT_STORE_MEMORY: 2**30 * UNIT}
-        if gpus:
-            amounts[GPU] = gpus * UNIT
+        self.process = process = Process(world, machine, f"n{number}", self.id)
+        amounts = dict(to_amounts({CPU: cpus, GPU: gpus, SLOT: 1000, OBJECT_STORE_MEMORY: 2**30}))
         self.info = NodeInfo(
             self.id,
             Capacity(amounts, [UNIT] * gpus),
             {NODE_ID_LABEL: self.id.hex()},
-            machine.name,
-            is_head=not number,
+            process.name,
+            is_head=machine is world.network.machines[HEAD_ID],
             gpu_ids=[str(index) for index in range(gpus)],
             transfer_port=1,
             started_at=process.wall_time(),
@@ -109,6 +108,9 @@ class Node:
         )
         process.on_exit.append(self._end_children)
         process.call_later(0, self.agent.cluster.start)
+
+    def is_serving(self):
+        return self.process.alive and self.agent.cluster.joined
 
     def _exit(self, status, reason):
         self.left_in_order = not status and "deadline" not in reason

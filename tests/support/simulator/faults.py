@@ -4,10 +4,11 @@ from functools import partial
 
 from shoal.wire.host import HEAD_ID
 from shoal.wire.messages.head import DrainNode
+from shoal.wire.messages.leases import Cause
 
 _HARMLESS = ["evict", "stall", "join"]
 _HEAD = ["restart_head", "restart_head", "stall_head", "reset_head_link"]
-_PROCESSES = ["kill_worker", "kill_worker", "kill_worker", "kill_driver"]
+_PROCESSES = ["kill_worker", "kill_worker", "kill_worker", "kill_driver", "run_out_of_memory"]
 _NODES = ["kill_node", "kill_node", "vanish_node", "freeze_node", "damage", "hasty_drain"]
 _NETWORK = ["partition", "reset"]
 CLIMATES = {
@@ -18,7 +19,9 @@ CLIMATES = {
     "processes": [*_PROCESSES, "stall"],
     "nodes": [*_NODES, "evict"],
     "network": _NETWORK,
-    "storm": [*_HARMLESS, *_HEAD, *_PROCESSES, *_NODES, *_NETWORK, "drain"],
+    "head and deaths": [*_HEAD, "kill_worker", "kill_driver", "kill_node", "kill_head_node"],
+    "drains and deaths": ["drain", "drain", "hasty_drain", "kill_worker", "kill_node"],
+    "storm": [*_HARMLESS, *_HEAD, *_PROCESSES, *_NODES, *_NETWORK, "drain", "kill_head_node"],
 }
 _NO_DEADLINE_S = 1e6
 
@@ -28,10 +31,10 @@ class Faults:
         self._world = world
         self._rng = rng
         self._kinds = CLIMATES[climate]
-        self._left = rng.choice([1, 2, 4, 8])
+        self._left = rng.choice([1, 3, 6, 12])
         # Counted in messages and not in seconds, so that faults strike where things happen.
-        self._gap = rng.choice([60, 200, 500])
-        self._countdown = rng.randrange(self._gap)
+        self._gap = rng.choice([50, 150, 400])
+        self._countdown = rng.randrange(400)
 
     def on_traffic(self):
         self._countdown -= 1
@@ -55,7 +58,9 @@ class Faults:
 
     def _a_node(self):
         """Never the head's."""
-        return self._pick([node for node in self._world.live_nodes() if not node.info.is_head])
+        nodes = [node for node in self._world.live_nodes() if not node.info.is_head]
+        busy = [node for node in nodes if node.agent.store.primary or node.agent.hosting.actors]
+        return self._pick(nodes + 3 * busy)
 
     def _duration_s(self):
         return self._rng.choice([0.05, 0.5, 2, 20]) * self._rng.random()
@@ -88,6 +93,7 @@ class Faults:
             else:
                 continue
             self._world.oracle.happened["deadline"] += deadline_s < _NO_DEADLINE_S
+            self._world.draining[node] = None
             self._world.replace(node)
 
     def restart_head(self):
@@ -97,13 +103,15 @@ class Faults:
         self._world.head.host.stall(self._duration_s())
 
     def reset_head_link(self):
-        for link in self._pick([link for link in self._links() if link.peer == HEAD_ID]):
+        links = [link for link in self._links() if link.peer == HEAD_ID]
+        busy = [link for link in links if link.is_busy() or link.other.is_busy()]
+        for link in self._pick(busy or links):
             link.reset()
 
     # These may
 
     def kill_worker(self):
-        workers = [each for each in self._world.live_clients() if hasattr(each, "inbox")]
+        workers = [each for each in self._world.live_clients() if each.is_worker]
         busy = [each for each in workers if each.inbox.active or each.references.lent]
         for worker in self._pick(workers + 3 * busy):
             self._kill(worker.process)
@@ -122,12 +130,32 @@ class Faults:
             self._kill(node.process)
 
     def vanish_node(self):
-        """No connection closes."""
         for node in self._a_node():
-            self._world.lose(node)
-            node.machine.vanished = True
-            for process in list(node.machine.processes):
-                self._kill(process)
+            self._end_machine(node, vanish=True)
+
+    def kill_head_node(self):
+        if self._world.head.host.alive and self._world.head_node.process.alive:
+            self._world.restart_head(self._duration_s())
+            self._end_machine(self._world.head_node, vanish=self._rng.random() < 0.5)
+
+    def _end_machine(self, node, vanish):
+        """When a machine vanishes, no connection closes."""
+        self._world.lose(node)
+        node.machine.vanished = vanish
+        for process in list(node.machine.processes):
+            self._kill(process)
+
+    def run_out_of_memory(self):
+        for node in self._pick(
+            [node for node in self._world.live_nodes() if node.agent.leases.all]
+        ):
+            cause = self._rng.choice([Cause.OUT_OF_MEMORY, Cause.CROWDED_OUT])
+            self._world.oracle.happened.update(["memory", "killed"])
+            node.process.call_later(0, partial(self._kill_for_memory, node.agent, cause))
+
+    def _kill_for_memory(self, agent, cause):
+        for worker in self._pick([each for each in agent.pool.by_id.values() if each.tenant]):
+            agent.pool.kill(worker, cause, "its node ran out of memory.")
 
     def freeze_node(self):
         for node in self._a_node():
@@ -151,15 +179,19 @@ class Faults:
 
     def partition(self):
         for node in self._a_node():
-            seconds, others = self._duration_s(), [each.machine for each in self._world.live_nodes()]
+            seconds, others = (
+                self._duration_s(),
+                [each.machine for each in self._world.live_nodes()],
+            )
             until = self._world.clock.now + seconds
-            self._world.silence_s[node] += seconds
+            self._world.silence_s[node] += 3 * seconds
             for other in others if self._rng.random() < 0.5 else self._pick(others):
                 for one, two in ((node.machine, other), (other, node.machine)):
                     one.cut_until[two] = max(one.cut_until.get(two, 0.0), until)
 
     def reset(self):
-        for link in self._pick([link for link in self._links() if link.peer != HEAD_ID]):
+        links = [link for link in self._links() if link.peer != HEAD_ID]
+        for link in self._pick([link for link in links if link.is_busy()] or links):
             if link.process.id != HEAD_ID:
                 self._world.oracle.on_reset([link.process, link.other.process])
             link.reset()

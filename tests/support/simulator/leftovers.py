@@ -1,6 +1,7 @@
 """What is still held, queued or running. Once user code has let go of all, nothing may be."""
 
 from shoal.wire.messages.head import DEAD
+from simulator.network import Link
 
 
 def leftovers(world, drivers_have_ended):
@@ -35,7 +36,8 @@ def _of_client(client):
     yield "actor channels", list(owner.actors.channels)
     yield "constructor arguments", list(owner.creation.holds)
     yield "requests to the head", [request for request, _ in owner.head.unanswered.values()]
-    if hasattr(client, "inbox"):
+    yield from _closed_links(owner)
+    if client.is_worker:
         yield "calls", list(client.inbox.active)
         yield "results held", [list(each) for each in client.replies.held.values() if each]
 
@@ -51,11 +53,13 @@ def _of_agent(node, drivers_have_ended):
     yield "lines", list(agent.waiting.shapes)
     yield "actors", list(agent.hosting.actors)
     yield "bundles", agent.ledger.bundles()
+    yield "directory", [list(keys) for keys in agent.directory._owners.values() if keys]
+    yield from _closed_links(agent)
     load, total = agent.ledger.load(), node.info.total
     yield "ledger", not (agent.ledger.is_idle() and load.free == load.uncommitted == total) and load
     if drivers_have_ended:
         yield "workers", list(agent.pool.by_id) or len(agent.pool.by_link)
-        yield "is still draining", agent.cluster.draining
+        yield "is still draining", node in node.world.draining
     yield "is wrong about", sorted(set(agent.cluster.view.nodes) ^ set(node.world.head.nodes.alive))
 
 
@@ -72,3 +76,15 @@ def _of_head(world, drivers_have_ended):
     yield "has a stale load for", stale
     if drivers_have_ended:
         yield "jobs", head.jobs.running()
+    yield from _closed_links(head.actors)
+    yield from _closed_links(head.groups)
+
+
+def _closed_links(whole):
+    """Whatever table is still keyed by one, in any of its parts."""
+    for part in vars(whole).values():
+        if type(part).__module__.startswith("shoal."):
+            for name, table in getattr(part, "__dict__", {}).items():
+                if isinstance(table, (dict, set)) and type(next(iter(table), None)) is Link:
+                    closed = sorted(repr(link) for link in table if link.closed)
+                    yield f"{type(part).__name__}.{name}", closed

@@ -19,8 +19,7 @@ _RESET = "Connection reset by peer"
 
 
 class Machine:
-    def __init__(self, name):
-        self.name = name
+    def __init__(self):
         self.processes = {}
         self.frozen_until = 0.0
         self.cut_until = {}  # by the other machine
@@ -129,6 +128,9 @@ class Link:
                     self._flying.pop()
         self.transmit("the peer hung up" if self.established else _RESET)
 
+    def is_busy(self):
+        return bool(self._flying)
+
     def reset(self):
         """What is on its way is lost, and each end finds out in its own time."""
         for end in (self, self.other):
@@ -145,25 +147,27 @@ class Network:
         self.machines = {}  # by node id, and HEAD_ID
         self.digest = 0  # of all that was delivered, in order
         self.on_send = self.on_receive = lambda link, messages: None
-        self._slow_share = rng.choice([0, 0.01, 0.05, 0.2])
-        self._lag_share = rng.choice([0, 0.02, 0.1, 0.3])
+        self.slow_share = rng.choice([0, 0.01, 0.05, 0.2])
+        self.lag_share = rng.choice([0, 0.02, 0.1, 0.3])
         self._slow_s = rng.choice([0.002, 0.02, 0.3])
 
     def delay_s(self):
         random = self.rng.random
-        return random() * self._slow_s if random() < self._slow_share else 1e-4 + 3e-4 * random()
+        return random() * self._slow_s if random() < self.slow_share else 1e-4 + 3e-4 * random()
 
     def lag_s(self):
         """How long a process that has something to do waits for a core."""
         random = self.rng.random
-        return random() ** 4 * min(self._slow_s, 0.05) if random() < self._lag_share else 0.0
+        return random() ** 4 * min(self._slow_s, 0.05) if random() < self.lag_share else 0.0
 
     def arrival(self, source, target):
         if source is target:
             return self.clock.now + 2e-5
         if source.vanished or target.vanished:
             return math.inf
-        return max(self.clock.now, source.cut_until.get(target, 0.0)) + self.delay_s()
+        # Each connection finds out by its own retransmissions that a partition has healed.
+        cut_s = max(source.cut_until.get(target, 0.0) - self.clock.now, 0.0)
+        return self.clock.now + (cut_s and cut_s * (1 + self.rng.random())) + self.delay_s()
 
     def pair(self, first, first_receiver, second, second_receiver):
         """As a socket pair that a child inherits."""
@@ -189,7 +193,7 @@ class Network:
     def _accept(self, link):
         if link.closed:
             return
-        if (server := self.listeners.get(link.peer)) is not None:
+        if (server := self.listeners.get(link.peer)) and server.machine is link.far_machine:
             link.other = Link(server, link.process.id, None, link.process.machine)
             link.other.other = link
             link.other.arrive(_HELLO)

@@ -1,6 +1,6 @@
 """Sees all that user code does and gets, and says when that breaks a promise.
 
-An error, or a second run of a task, needs an excuse: something that really happened and explains it.
+An error, or a second run of a task, needs an excuse: something that happened and explains it.
 """
 
 import pickle
@@ -13,6 +13,8 @@ from msgspec import msgpack
 from shoal.model import errors, ids
 from shoal.model.resources import CPU, GPU, UNIT
 from shoal.model.values import Failed
+
+_FAILURES = (errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError)
 
 
 class Violation(AssertionError):
@@ -33,6 +35,7 @@ class TaskRecord:
         self.spec = task.callee.spec
         self.parent = task.parent
         self.digest = digest
+        self.is_plain = task.holds is None and actor_id is None
         self.dependencies = dependencies
         self.actor_id = actor_id
         self.number = number  # in order of submission
@@ -67,7 +70,8 @@ class Oracle:
         self.seen = Counter()  # what the run has exercised
         self._world = world
         self._puts = {}
-        self._inside = {}
+        self._inside = {}  # the objects that each is inside of
+        self._branches = set()
         self._ends = {}  # how each process ended
         self._exposed = set()  # objects that a process held as it died, or as its link broke
         self._freed = set()
@@ -104,6 +108,13 @@ class Oracle:
     def on_contains(self, object_id, inside):
         for inner in inside:
             self._inside.setdefault(inner, []).append(object_id)
+            self._branches.add(object_id)
+
+    def is_leaf(self, object_id):
+        """Whether it is done, and neither its value nor its lineage holds a reference."""
+        task = self.tasks.get(ids.task_of(object_id))
+        is_done = task is not None and task.is_plain and any(run.answered for run in task.runs)
+        return (is_done or object_id in self._puts) and object_id not in self._branches
 
     def on_submit(self, _client, task, salt, dependencies, actor_id):
         digest = mix(salt, *map(self._expected, dependencies))
@@ -135,7 +146,7 @@ class Oracle:
         if how != "retired":
             self.expose(client)
             self.happened["death"] += 1
-            self.happened["death of a task's worker"] += getattr(client, "actor", 1) is None
+            self.happened["death of a task's worker"] += client.is_worker and not client.actor
 
     def expose(self, client):
         self._exposed.update(client.references.entries)
@@ -158,7 +169,7 @@ class Oracle:
         if client.actor is None and client.running is not None:
             group_id = client.running.target.spec.demand.group_id
             self.require(
-                self._any("death", "forced cancel", "reset", "lost node", "deadline")
+                self._any("death", "forced cancel", "reset", "lost node", "deadline", "memory")
                 or group_id in self._removed_groups,
                 f"{process.name} was killed in mid-task, with nothing to excuse it",
             )
@@ -178,6 +189,10 @@ class Oracle:
         self.seen["task" if task.actor_id is None else "actor call"] += 1
         return run
 
+    def on_set_aside(self, invocation, run):
+        self.seen["set aside"] += 1
+        self.tasks[invocation.call.task_id].runs.remove(run)
+
     def on_stop(self, run):
         run.running = False
 
@@ -193,7 +208,7 @@ class Oracle:
         self.seen["rebuild" if last.answered and not last.raised else "retry"] += 1
         self.require(
             task.spec.max_retries < 0
-            or len(task.runs) <= task.spec.max_retries + self.happened["deadline"],
+            or len(task.runs) <= task.spec.max_retries + self._any("deadline", "memory"),
             f"{name} started more often than max_retries={task.spec.max_retries} allows",
         )
         self.require(
@@ -227,11 +242,12 @@ class Oracle:
     def _check_resources(self, node):
         used = Counter()
         for process in node.machine.processes:
-            worker = self._world.clients.get(process.id)
-            if running := getattr(worker, "running", None):
+            if (worker := self._world.clients.get(process.id)) is None:
+                continue
+            if running := worker.running:
                 amounts = dict(running.target.spec.demand.amounts)
                 amounts[CPU] = 0 if worker.has_lent else amounts.get(CPU, 0)
-            elif actor := getattr(worker, "actor", None):
+            elif actor := worker.actor:
                 amounts = dict(actor.demand.amounts)
             else:
                 continue
@@ -240,7 +256,7 @@ class Oracle:
             for device in worker.gpu_ids:
                 used[device] += min(amounts[GPU], UNIT)
         for name, amount in used.items():
-            limit = node.info.total.amounts[CPU] if name == CPU else UNIT
+            limit = node.info.total.amounts.get(CPU, 0) if name == CPU else UNIT
             what = name if name == CPU else f"of GPU {name}"
             self.require(amount <= limit, f"{node.info.name} runs work that needs more {what}")
 
@@ -264,7 +280,9 @@ class Oracle:
         return mix(self.tasks[ids.task_of(object_id)].digest, ids.index_of(object_id))
 
     def on_value(self, client, object_id, digest):
-        self.seen["value" if ids.owner_of(object_id) == client.process.id else "borrowed value"] += 1
+        self.seen[
+            "value" if ids.owner_of(object_id) == client.process.id else "borrowed value"
+        ] += 1
         self.require(digest == self._expected(object_id), f"{self._name(object_id)} is wrong")
 
     def on_stream_end(self, client, completion, taken, expected):
@@ -278,6 +296,8 @@ class Oracle:
     def on_error(self, client, object_id, failed):
         if self._is_fenced(client.process.id):
             return
+        if client.actor is not None and self.actors[client.actor.id].may_die:
+            return  # whoever killed it has let go of its arguments
         name = self._name(object_id)
         if failed.from_task:
             raisers = {
@@ -318,15 +338,29 @@ class Oracle:
             return about in self._freed
         if kind in (errors.ObjectReconstructionFailedError, errors.ObjectLostError):
             return self._any("lost node", "damage", "reset")
+        if retries := re.search(r"max_retries=(-?\d+)", str(error)):
+            # Each retry, and each rebuild, takes a failure of its own.
+            failures = self._any("death", "lost node", "deadline", "reset", "damage", "memory")
+            if kind in _FAILURES and not 0 <= int(retries[1]) < failures + self.seen["retry"]:
+                return False
         if kind is errors.NodeDiedError:
             return self._any("lost node", "deadline", "reset")
         if kind in (errors.WorkerCrashedError, errors.RaySystemError):
             return self._any("death of a task's worker")
+        if kind is errors.OutOfMemoryError:
+            return self._any("memory")
+        if kind is errors.TaskUnschedulableError:  # it is pinned to a node that has gone
+            nodes = self._world.nodes.values()
+            return any(
+                node.id in self._world.lost_nodes or node.agent.cluster.draining
+                for node in nodes
+                if node.id.hex() in str(error) or node.info.name in str(error).split()
+            )
         if kind is errors.TaskPlacementGroupRemoved:
             return any(map(self._is_group_gone, self.groups))
         if isinstance(error, errors.RayActorError):
             record = self.actors[bytes.fromhex(error.actor_id)]
-            blows = record.restarts_asked + self._any("killed", "lost node", "deadline", "reset")
+            blows = self._blows(record)
             return self._may_end(record) or (
                 blows > 0
                 if kind is errors.ActorUnavailableError
@@ -335,7 +369,9 @@ class Oracle:
         return False
 
     def _is_group_gone(self, group_id):
-        return group_id in self._removed_groups or self._has_failed(self.groups[group_id].job_id)
+        spec = self.groups[group_id]
+        job_ended = self._has_failed(spec.job_id)
+        return group_id in self._removed_groups or (job_ended and not spec.detached)
 
     def _may_end(self, record):
         spec = record.spec
@@ -346,6 +382,16 @@ class Oracle:
             or (creator_failed and not (spec.detached and record.incarnations))
             or (not spec.detached and (self._is_exposed(spec.id) or self._has_failed(spec.job_id)))
         )
+
+    def check_restarts(self, rows):
+        for row in rows:
+            self.require(
+                row.restarts <= self._blows(self.actors[row.spec.id]),
+                f"{self._name(row.spec.id)} was charged a restart that no failure explains",
+            )
+
+    def _blows(self, record):
+        return record.restarts_asked + self._any("killed", "lost node", "deadline", "reset")
 
     def on_node_dead(self, node, reason):
         if not reason.startswith("it was drained") or "deadline" in reason:

@@ -129,6 +129,7 @@ class Process:
         while self.alive and (thread := self._next_thread()):
             self._resume(thread)
             self.flush()
+        self.flush()  # a condition may have asked for what it waits for
 
     def _next_thread(self):
         return next((each for each in self._threads if each.interruption or each.ready()), None)

@@ -28,7 +28,11 @@ class Interrupted(Exception):
     pass
 
 
-def load_arguments(client, args, dependencies, held):
+class ArgumentLost(Exception):
+    pass
+
+
+def load_arguments(client, args, dependencies, held, wait=True):
     """Returns the salt and the digest of all the arguments. Adds their references to `held`."""
     dependencies = dependencies or []
     stored = [value for _, _, value in dependencies if type(value) is Stored]
@@ -44,6 +48,8 @@ def load_arguments(client, args, dependencies, held):
     for _, object_id, value in dependencies:
         view = next(in_order) if type(value) is Stored else None
         if isinstance(view, Failure):
+            if not wait:
+                raise ArgumentLost(object_id)
             ref = client.import_ref(object_id)
             try:
                 result = yield from client.get(ref)
@@ -81,7 +87,7 @@ class Replies:
                 if invocation.cancelled:
                     raise Interrupted
                 salt, digest = yield from load_arguments(
-                    client, call.args, call.dependencies, script.held
+                    client, call.args, call.dependencies, script.held, client.actor is None
                 )
                 yield from script.run_call(salt, invocation)
                 if spec.num_returns < 0:
@@ -92,6 +98,9 @@ class Replies:
                 raise Interrupted
             yield from self._succeed(invocation, script, digest)
             run.answered = True
+        except ArgumentLost:
+            client.oracle.on_set_aside(invocation, run)
+            raise
         except (Raised, Interrupted) as error:
             run.answered = run.raised = True
             self.cancelled(invocation) if invocation.cancelled else self._fail(invocation, error)

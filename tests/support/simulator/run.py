@@ -4,7 +4,7 @@ from random import Random
 
 from shoal.model.settings import Settings
 from shoal.model.specs import Scope
-from shoal.wire.messages.head import ActorRow, ListActors
+from shoal.wire.messages.head import ActorRow, GroupRow, ListActors, ListGroups
 from simulator.faults import CLIMATES, Faults
 from simulator.leftovers import leftovers
 from simulator.oracle import Violation
@@ -44,13 +44,14 @@ def _settings(rng):
         idle_worker_killing_time_threshold_ms=rng.choice([1000, 20]),
         max_lineage_bytes=rng.choice([2**30, 2**30, 5000]),
         task_retry_delay_ms=rng.choice([0, 0, 50]),
-        health_check_failure_threshold=6,
-        head_restart_grace_ms=15_000,
+        health_check_failure_threshold=rng.choice([6, 15]),
+        head_restart_grace_ms=30_000,
     )
 
 
 def _run(world, rng, climate):
     shapes = [(rng.randint(2, 3), rng.choice([0, 0, 2])) for _ in range(rng.randint(2, 4))]
+    shapes[:0] = [(0, 0)] * rng.randint(0, 1)  # a head node that runs nothing
     world.workload = Workload(rng, shapes)
     nodes = [world.add_node(*shape) for shape in shapes]
     settle(world, "the nodes did not join", lambda: all(n.agent.cluster.joined for n in nodes))
@@ -70,15 +71,21 @@ def finish(world, on_drivers_done=lambda: None):
 
     settle(world, "a driver waits for ever", drivers_are_done)
     on_drivers_done()
-    world.add_driver(next(iter(world.nodes.values())), _kill_detached_actors)
+    settle(world, "the head's node is not back", lambda: world.head_node.is_serving())
+    world.add_driver(world.head_node, _end_what_is_detached)
     settle(world, "the head does not answer", drivers_are_done)
     settle(world, "left over", lambda: not any(leftovers(world, False)))
     for driver in world.drivers:
         driver.process.end("exited")
     settle(world, "left over after the jobs", lambda: not any(leftovers(world, True)), True)
+    world.oracle.check_restarts(world.head.actors.rows.values())
 
 
-def _kill_detached_actors(client):
+def _end_what_is_detached(client):
+    for row in (yield from client.ask(ListGroups(), list[GroupRow])):
+        if row.spec.detached:
+            client.oracle.on_group_removed(row.spec.id)
+            client.owner.groups.remove(row.spec.id)
     for row in (yield from client.ask(ListActors(), list[ActorRow])):
         if row.spec.detached:
             yield from client.kill_actor(row.spec.id, restart=False)

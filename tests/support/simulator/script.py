@@ -24,7 +24,16 @@ _OPTIONAL_STEPS = {
     "burst": 1, "put": 2, "wait": 1, "stream": 2, "cancel": 1, "free": 0.3, "actor": 2, "call": 8,
     "look_up": 1, "kill": 0.5, "group": 1, "remove_group": 0.3, "key_value": 0.3,
 }  # fmt: skip
-_FEATURES = ("raise", "force", "exit", "gpu", "affinity", "max_calls", "hog", "detached", "env")
+_EMPHASES = [
+    {},
+    {"task": 20, "drop": 12, "get": 2, "pause": 4},  # long lineage
+    {"actor": 6, "call": 20, "task": 3},
+    {"actor": 4, "call": 10, "group": 4, "kill": 1},
+    {"stream": 5, "cancel": 3, "burst": 2},
+]
+_FEATURES = (
+    "raise", "force", "exit", "gpu", "affinity", "pinned", "max_calls", "hog", "detached", "env"
+)  # fmt: skip
 
 
 class ActorExit(Exception):
@@ -32,21 +41,24 @@ class ActorExit(Exception):
 
 
 class Workload:
-    """What the scripts of one run share. Each run leaves some things out, to go deep in the rest."""
+    """What the scripts of one run share. Each run leaves things out, to go deep in the rest."""
 
     def __init__(self, rng, shapes):
         self.steps = _USUAL_STEPS | {k: v for k, v in _OPTIONAL_STEPS.items() if rng.random() < 0.6}
+        self.steps |= rng.choice(_EMPHASES)
         self.features = {each for each in _FEATURES if rng.random() < 0.4}
         self.sizes = rng.choice([[TINY, SMALL, LARGE, HUGE], [TINY] * 4 + [LARGE], [LARGE, HUGE]])
         self.retries = rng.choice([[3], [0, 1, 3], [-1], [0, 3, -1]])
         self.nesting = rng.choice([0, 0.3, 0.6])
+        self.counts = rng.choice([[0, 0, 1, 1, 2], [0, 1, 2, 4]])  # of references passed at once
         self.longest_pause_s = rng.choice([0.002, 0.05, 0.5])
+        self.programs = {}  # by a task's target, in place of seeded steps
         self.has_gpus = any(gpus for _, gpus in shapes)
         self.budget = {
             "tasks": 150,
             "actors": 8,
             "groups": 3,
-            CPU: sum(cpus - 1 for cpus, _ in shapes) - 1,
+            CPU: sum(cpus - 1 for cpus, _ in shapes if cpus) - 1,
             GPU: sum(gpus for _, gpus in shapes) - 1,
         }
 
@@ -67,6 +79,7 @@ class Script:
         self._rng = Random(0)
         self._task_id = None
         self._can_lend = True
+        self._result = None
         self._streams = []
         self._groups = []
         self._found = []  # ids of actors, whose handles are not counted
@@ -89,6 +102,7 @@ class Script:
             seen.add(unseen[0].id)
             yield from self._get(unseen[0])
         self.close()
+        self._groups = [spec for spec in self._groups if not spec.detached]
         while self._groups:
             yield from self._remove_group()
 
@@ -99,9 +113,14 @@ class Script:
         self._can_lend = not (client.actor or spec.demand.group_id or set(amounts) - {CPU})
         if spec.target == "quick":
             return
+        if (program := self._load.programs.get(spec.target)) is not None:
+            self._result = (yield from program(client, self.held)) or ([], TINY)
+            return
         if client.actor is not None:
             self._keep(self._some(self.held))
-            self.held += [Ref(client.copy(ref).entry, True) for ref in self._some(client.stash)]
+            # One that could lead back to this call's result would make a cycle, and leak.
+            kept = [ref for ref in client.stash if self._oracle.is_leaf(ref.id)]
+            self.held += [Ref(client.copy(ref).entry, True) for ref in self._some(kept)]
         yield from self.pause()
         if self._scope.depth < 3 and rng.random() < self._load.nesting:
             yield from self._steps(rng.randint(1, 4))
@@ -130,7 +149,7 @@ class Script:
 
     def result(self):
         """The references inside one of the call's results, and its size."""
-        return self._some(self.held), self._rng.choice(self._load.sizes)
+        return self._result or (self._some(self.held), self._rng.choice(self._load.sizes))
 
     # Choices
 
@@ -143,7 +162,7 @@ class Script:
         return self._rng.random() < share and feature in self._load.features
 
     def _some(self, refs):
-        return self._rng.sample(refs, min(self._rng.choice([0, 0, 1, 1, 2]), len(refs)))
+        return self._rng.sample(refs, min(self._rng.choice(self._load.counts), len(refs)))
 
     def _objects(self):
         return [ref for ref in self.held if not ids.is_actor_id(ref.id)]
@@ -160,25 +179,36 @@ class Script:
 
     def _arguments(self):
         size = LARGE if self._rng.random() < 0.05 else TINY
-        return self._rng.getrandbits(30), self._some(self._objects()), self._some(self.held), size
+        top = self._some(self._objects()) + self._objects()[-1:] * (self._rng.random() < 0.3)
+        return self._rng.getrandbits(30), top, self._some(self.held), size
 
     def _inner_scope(self, detached=False):
         env = '{"env_vars":{}}' if self._has("env", 0.2) else self._scope.runtime_env
         return Scope(env, self._scope.depth + 1, None, detached or self._scope.detached)
 
+    def _usable_groups(self):
+        """Its own, or those that its driver could have passed on."""
+        if self._task_id is None:
+            return self._groups
+        rows, job_id = self._world.head.groups.rows.values(), self._client.job.id
+        return [row.spec for row in rows if row.spec.job_id == job_id]
+
     def _in_group(self, amounts=None):
-        spec = self._rng.choice(self._groups)
+        spec = self._rng.choice(self._usable_groups())
         index = self._rng.randrange(-1, len(spec.bundles))
         amounts = amounts or {k: 1 for k, _ in spec.bundles[0].amounts}
         return Demand(to_amounts(amounts), group_id=spec.id, bundle_index=index)
 
     def _task_demand(self):
         rng = self._rng
-        if self._groups and rng.random() < 0.4:
+        if self._usable_groups() and rng.random() < 0.4:
             return self._in_group()
         if self._load.has_gpus and self._has("gpu", 0.3):
             return Demand(to_amounts({GPU: rng.choice([0.5, 1])}))
         amounts = to_amounts({CPU: rng.choice([1, 1, 1, 1, 0.5, 2])})
+        if self._has("pinned", 0.15):
+            nodes = [key for key, node in self._world.nodes.items() if node.agent.cluster.joined]
+            return Demand(to_amounts({SLOT: 1}), node_id=rng.choice(nodes))
         if self._has("affinity", 0.4):
             node_id = rng.choice(list(self._world.nodes))
             return Demand(amounts, node_id=node_id, soft=True, spill=True)
@@ -188,14 +218,15 @@ class Script:
         """A method's, if there is no demand."""
         rng, name = self._rng, self._rng.choice(["f", "g"])
         lends = demand and not demand.group_id and demand.amounts[0][0] == CPU
+        retries = rng.choice(self._load.retries)
         return TaskSpec(
-            name,
+            f"{name}(max_retries={retries})",
             name,
             name.encode() if demand else b"",
             demand or Demand(),
             self._inner_scope() if demand else Scope(),
             num_returns,
-            rng.choice(self._load.retries),
+            retries,
             retry_exceptions=self._has("raise", 0.5),
             max_calls=int(bool(demand) and self._has("max_calls", 0.2)),
             backpressure=rng.choice([0, 1, 2]) if num_returns == STREAMING and lends else 0,
@@ -224,7 +255,8 @@ class Script:
 
     def _task(self):
         spec = self._spec(self._num_returns(), self._task_demand())
-        yield from self._submit(spec, self._arguments())
+        for _ in range(self._rng.choice([1, 1, 1, 3])):
+            yield from self._submit(spec, self._arguments())
 
     def _burst(self):
         """Enough short tasks to queue up on a worker, and now and then a slow one among them."""
@@ -232,13 +264,16 @@ class Script:
         retries = self._rng.choice(self._load.retries)
         for _ in range(self._rng.randint(3, 25)):
             target = "quick" if self._rng.random() < 0.85 else "slow"
-            spec = TaskSpec("burst", target, b"burst", demand, scope, max_retries=retries)
+            name = f"burst(max_retries={retries})"
+            spec = TaskSpec(name, target, b"burst", demand, scope, max_retries=retries)
             yield from self._submit(spec, (self._rng.getrandbits(30), [], [], TINY))
 
     def _call(self):
         if (actor_id := self._an_actor()) is not None:
             for _ in range(self._rng.randint(1, 3)):
-                yield from self._submit(self._spec(self._num_returns()), self._arguments(), actor_id)
+                yield from self._submit(
+                    self._spec(self._num_returns()), self._arguments(), actor_id
+                )
 
     def _put(self):
         self.held.append((yield from self._client.put(self._rng.getrandbits(30), *self.result())))
@@ -302,7 +337,7 @@ class Script:
         client, rng, load = self._client, self._rng, self._load
         if not load.spend("actors"):
             return
-        if self._groups and rng.random() < 0.4:
+        if self._usable_groups() and rng.random() < 0.4:
             demand = self._in_group({SLOT: 1})
         elif self._has("gpu", 0.4) and load.spend(GPU):
             demand = Demand(to_amounts({GPU: rng.choice([0.5, 1])}))
@@ -351,7 +386,8 @@ class Script:
         if "STRICT" not in strategy and self._load.spend(CPU, count):
             amounts[CPU] = 1
         bundles = [Demand(to_amounts(amounts))] * count
-        spec = GroupSpec(client.owner.new_id(), client.job.id, bundles, strategy)
+        detached = self._has("detached", 0.3)
+        spec = GroupSpec(client.owner.new_id(), client.job.id, bundles, strategy, detached=detached)
         self._oracle.groups[spec.id] = spec
         client.owner.groups.create(spec)
         self._groups.append(spec)

@@ -246,7 +246,9 @@ class StoreClient:
         return fetch
 
     def prefetch(self, values, on_result):
-        return self.fetch(values, lambda i, got: on_result(i, got if type(got) is Failure else None))
+        return self.fetch(
+            values, lambda i, got: on_result(i, got if type(got) is Failure else None)
+        )
 
     def cancel_fetch(self, request):
         if self._fetches.pop(request, None) is not None:

@@ -10,8 +10,9 @@ from shoal.wire.messages import processes as wire
 from shoal.wire.messages.calls import Leaving
 from shoal.wire.routing import handles, routes
 from shoal.worker.execution.inbox import Inbox, Invocation
+from shoal.worker.retrieval import Retrieval
 from simulator.client import Client
-from simulator.replies import Interrupted, Raised, Replies, load_arguments
+from simulator.replies import ArgumentLost, Interrupted, Raised, Replies, load_arguments
 from simulator.script import ActorExit, Script
 
 _BRIEF_WAIT_S = 0.002
@@ -19,20 +20,21 @@ _FAREWELL_S = 2.0
 
 
 class Worker(Client):
+    is_worker = True
+
     def __init__(self, process, node, agent_link, setup, claim):
         super().__init__(process, node, agent_link, setup.job)
         self.gpu_ids = setup.gpu_ids
         self.inbox = inbox = Inbox(self.owner.tasks)
         self.replies = Replies(self, inbox)
-        self.actor = None  # its spec
         self.stash = []  # references that the actor keeps between calls
-        self.running = None
         self.has_lent = False  # the running task has lent its CPU at some time
         self.block = self._block
         self._claim = claim
         self._queue = deque()
         self._lease_id = self._hurried_lease_id = 0
         self._calls = {}
+        self._aside = {}  # calls that have lost an argument, each with those behind it
         self._spent = self._stopping = self._moving = False
         inbox.accept, inbox.interrupt = self._queue.append, self._interrupt_task
         self.owner.routes.update(routes(inbox, self.replies, self))
@@ -150,19 +152,44 @@ class Worker(Client):
             inbox.accept = lambda invocation: invocation.link.send(Leaving())
             for link in inbox.callers:
                 link.send(Leaving())
-            yield from wait(lambda: not inbox.callers, _FAREWELL_S)
+            yield lambda: not inbox.callers
 
     def _serve(self, calls):
         while True:
             yield lambda: calls and not self._stopping
-            if (invocation := calls.popleft()).cancelled:
+            if (invocation := calls.popleft()).cancelled or self._holds_back(invocation):
                 continue
             try:
                 yield from self.replies.run(invocation, Script(self, self.actor.scope))
+            except ArgumentLost as lost:
+                self._set_aside(invocation, lost.args[0], calls)
             except ActorExit:
                 self.agent.send(wire.ActorExiting())
                 self._stopping = True
                 self.inbox.active.pop(invocation.call.task_id, None)
+
+    def _holds_back(self, invocation):
+        for first, behind in self._aside.items() if self.actor.max_concurrency == 1 else ():
+            if first.link is invocation.link and first.call.task_id < invocation.call.task_id:
+                behind.append(invocation)
+                return True
+        return False
+
+    def _set_aside(self, invocation, object_id, calls):
+        def resume(_retrieval):
+            invocation.call.dependencies = [
+                (place, each, ref.entry.value if each == object_id else old)
+                for place, each, old in invocation.call.dependencies
+            ]
+            calls.extendleft(reversed([invocation, *self._aside.pop(invocation)]))
+            self.drop([ref])
+
+        if invocation.cancelled:
+            self.replies.cancelled(invocation)
+            return
+        invocation.started_at, self._aside[invocation] = 0.0, []
+        ref = self.import_ref(object_id)
+        Retrieval(self.owner, self.store, [ref.entry], resume)
 
     def _interrupt_call(self, invocation):
         if not invocation.started_at:

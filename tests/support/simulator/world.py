@@ -38,6 +38,7 @@ class World:
         self.clients = {}
         self.drivers = []
         self.lost_nodes = {}  # killed, or declared dead, and not by an orderly drain
+        self.draining = {}
         self.silence_s = Counter()  # how long each node has been frozen or cut off
         self._trace = trace
         self._replaced = set()
@@ -45,15 +46,19 @@ class World:
         self._process_count = 0
         self._admin = None
         self.network.on_send, self.network.on_receive = self._on_send, self._on_receive
-        self._head_machine = self.network.machines[HEAD_ID] = Machine("n0")
-        self.head = start_head(self, self._head_machine)
+        self.network.machines[HEAD_ID] = Machine()
+        self.head = start_head(self)
+        self.head_node = None
 
     # Members
 
-    def add_node(self, cpus, gpus=0):
-        machine = Machine(f"n{len(self.nodes)}") if self.nodes else self._head_machine
+    def add_node(self, cpus, gpus=0, machine=None):
+        """The first is the head's."""
+        machine = machine or (Machine() if self.nodes else self.network.machines[HEAD_ID])
         node = Node(self, machine, cpus, gpus)
         self.nodes[node.id], self.network.machines[node.id] = node, machine
+        if node.info.is_head:
+            self.head_node = node
         return node
 
     def new_process(self, node, letter):
@@ -88,7 +93,7 @@ class World:
 
     def ask_as_admin(self, request):
         if self._admin is None:
-            process = Process(self, self._head_machine, "admin", b"")
+            process = Process(self, Machine(), "admin", b"")
             self._admin = process, HeadClient(process, ("head", 1))
         process, head = self._admin
         process.call_later(0, partial(head.request, request))
@@ -101,7 +106,7 @@ class World:
 
     def replace(self, node):
         """As the operator would."""
-        if node not in self._replaced:
+        if node not in self._replaced and not node.info.is_head:
             self._replaced.add(node)
             self.clock.after(self.rng.random() ** 2 * 2, partial(self.add_node, *node.shape))
 
@@ -120,8 +125,13 @@ class World:
         return self.silence_s[node] >= (settings.health_check_failure_threshold - 2) * period_s
 
     def restart_head(self, after_s):
+        """If its node has died too, both come back on a new machine."""
+
         def start():
-            self.head = start_head(self, self._head_machine)
+            if not self.head_node.process.alive:
+                machine = self.network.machines[HEAD_ID] = Machine()
+                self.add_node(*self.head_node.shape, machine)
+            self.head = start_head(self)
             lost = [text for text, fact in known.items() if _facts(self.head).get(text) != fact]
             self.oracle.require(not lost, f"the journal lacks {self.describe(lost)}")
 

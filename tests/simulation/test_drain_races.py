@@ -1,0 +1,74 @@
+"""A drain, at the worst moment."""
+
+from shoal.wire.messages.head import DrainNode
+from simulator.client import LARGE
+from simulator.scenario import Scenario, sleeps, until
+
+
+def test_a_drained_node_waits_for_a_busy_caller_to_read_its_answer():
+    world = Scenario(0, 1)
+    leaving = world.members[1]
+
+    def driver(client):
+        ref = yield from world.submit(client, sleeps(0.1))
+        yield from until(client, lambda: world.starts(ref))
+        world.add_node(1)
+        world.drain(leaving, deadline_s=100)
+        client.process.stall(10)
+        world.clock.after(9, lambda: present.append(leaving.process.alive))
+        yield from world.value(client, ref)
+        assert world.starts(ref) == 1
+        client.drop([ref])
+
+    present = []
+    world.drive(driver)
+    assert present == [True] and leaving.left_in_order
+
+
+def test_a_lease_that_has_no_worker_yet_at_the_deadline_is_asked_for_elsewhere():
+    world = Scenario(0, 1)
+    leaving = world.members[1]
+
+    def driver(client):
+        ref = yield from world.submit(client, sleeps(0))
+        yield from until(client, lambda: leaving.agent.leases.all)
+        world.drain(leaving, deadline_s=0)
+        yield from world.value(client, ref)
+        client.drop([ref])
+
+    world.drive(driver)
+    assert world.oracle.seen["task"] == 1
+
+
+def test_a_drain_that_the_head_accepted_survives_the_head():
+    world = Scenario(0, 1)
+    leaving = world.members[1]
+
+    def driver(client):
+        world.unlink(leaving, 1)
+        yield from client.process.sleep(0.01)
+        yield from client.ask(DrainNode(leaving.id, 100))
+        world.restart_head(0.1)
+
+    world.drive(driver)
+    world.run_until(lambda: leaving.left_in_order)
+
+
+def test_a_drain_ends_though_a_reset_loses_word_of_a_move():
+    world = Scenario(0, 1)
+    leaving = world.members[1]
+
+    def driver(client):
+        ref = yield from world.submit(client, sleeps(0, LARGE))
+        yield from client.process.sleep(1)
+        link = leaving.agent.peers.outgoing[client.process.id]
+        world.drain(leaving, deadline_s=100)
+        yield from until(client, link.is_busy)
+        world.reset(link)
+        yield from client.process.sleep(5)
+        assert leaving.left_in_order
+        yield from world.value(client, ref)
+        assert world.starts(ref) == 1
+        client.drop([ref])
+
+    world.drive(driver)

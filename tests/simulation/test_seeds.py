@@ -1,0 +1,45 @@
+"""Seeded workloads under seeded faults. docs/testing.md says how to replay one that fails."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from shoal.worker.ownership.references import References
+from simulator.faults import CLIMATES
+from simulator.run import SeedFailed, climate_of, run_seed
+
+SEEDS = range(330)
+
+
+@pytest.mark.parametrize("climate", CLIMATES)
+def test_every_invariant_holds(climate):
+    seen = Counter()
+    for seed in SEEDS:
+        if climate_of(seed) == climate:
+            seen += run_seed(seed).oracle.seen
+    work = ["task", "actor call", "stream", "group", "borrowed value"]
+    assert [each for each in work + CLIMATES[climate] if not seen[each]] == []
+
+
+def test_a_seed_replays_exactly_whatever_the_hash_seed():
+    def trace(hash_seed):
+        return subprocess.run(
+            [sys.executable, "-m", "simulator", "0", "--count", str(len(CLIMATES)), "--trace"],
+            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+            stdout=subprocess.PIPE,
+            check=True,
+        ).stdout.splitlines()
+
+    first, second = trace("1"), trace("2")
+    assert len(first) == len(second) > 1000
+    assert next((pair for pair in zip(first, second, strict=True) if pair[0] != pair[1]), 0) == 0
+
+
+def test_a_broken_protocol_is_caught_and_its_seed_is_named(monkeypatch):
+    monkeypatch.setattr(References, "after_borrows", lambda _self, callback: callback())
+    with pytest.raises(SeedFailed, match=r"python -m simulator \d+ --trace"):
+        for seed in SEEDS:
+            run_seed(seed)
