@@ -63,7 +63,8 @@ def test_names_and_errors_stay_text(local):
 )
 def test_each_resource_can_be_listed_and_got(local, resource):
     actor, group = Talker.remote(), shoal.util.placement_group([{"CPU": 0.1}])
-    shoal.get([actor.__ray_ready__.remote(), group.ready()])
+    refs = [actor.__ray_ready__.remote(), group.ready(), shoal.put(bytes(2**20))]
+    shoal.get(refs)
     field = resource.replace("-", "_")[:-1] + "_id"
     some_id = run_json("list", resource)[0][field]
     assert some_id in run("list", resource)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from shoal.cli.arguments import address_option, json_option
-from shoal.cli.tables import echo_json
+from shoal.cli.tables import echo_json, timeout_option
 from shoal.util.memory import GROUPS, ORDERS, UNITS, memory_report, memory_summary
 
 
@@ -40,6 +40,7 @@ from shoal.util.memory import GROUPS, ORDERS, UNITS, memory_report, memory_summa
     help="Show this many of the largest references. Totals count them all.",
 )
 @click.option("--stats-only", is_flag=True, help="Only how full the stores are.")
+@timeout_option
 @address_option
 @json_option
 def command(
@@ -48,12 +49,15 @@ def command(
     units: str,
     num_entries: int,
     stats_only: bool,
+    timeout: float,
     address: str | None,
     as_json: bool,
 ) -> None:
     """Show who holds which objects and why, and how full the stores are."""
     if as_json:
-        echo_json(memory_report(address, stats_only, num_entries))
+        echo_json(memory_report(address, stats_only, num_entries, timeout))
     else:
-        text = memory_summary(address, group_by, sort_by, units, False, stats_only, num_entries)
+        text = memory_summary(
+            address, group_by, sort_by, units, False, stats_only, num_entries, timeout
+        )
         click.echo(text, nl=False)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from shoal.cli.arguments import address_option, json_option
-from shoal.cli.tables import cell, echo_json, echo_table, indented, warn_of_missing
+from shoal.cli.tables import cell, echo_json, echo_table, indented, timeout_option, warn_of_missing
 from shoal.util.plain_text import printable
 from shoal.util.state.client import RESOURCES, SUMMARIES, StateClient
 from shoal.util.state.rows import Row, UserFilter
@@ -58,13 +58,6 @@ _filter_option = click.option(
     metavar="FIELD=VALUE",
     help="Only rows with this value, or with != only the others. Can be repeated.",
 )
-_timeout_option = click.option(
-    "--timeout",
-    type=float,
-    default=30,
-    show_default=True,
-    help="Seconds for the query. A process that is silent for a tenth of them is left out.",
-)
 
 
 @click.command("list")
@@ -72,7 +65,7 @@ _timeout_option = click.option(
 @_filter_option
 @click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="Most rows.")
 @click.option("--detail", is_flag=True, help="Show every field.")
-@_timeout_option
+@timeout_option
 @address_option
 @json_option
 def list_command(
@@ -113,7 +106,7 @@ def list_command(
 @click.command("get")
 @click.argument("resource", type=_Resource(RESOURCES))
 @click.argument("some_id", metavar="ID")
-@_timeout_option
+@timeout_option
 @address_option
 @json_option
 def get_command(
@@ -141,7 +134,7 @@ def get_command(
 @click.command("summary")
 @click.argument("resource", type=_Resource(SUMMARIES))
 @_filter_option
-@_timeout_option
+@timeout_option
 @address_option
 @json_option
 def summary_command(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Generator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from msgspec.msgpack import decode, encode
 
 from shoal.model.ids import node_of
 from shoal.model.settings import MIB
-from shoal.wire.gathering import Gatherer, run_in_slices
+from shoal.wire.gathering import CUT_SHORT, Gatherer, Scan, Slices
 from shoal.wire.host import HEAD_ID, Link
 from shoal.wire.messages.head import Answer
 from shoal.wire.messages.inspection import CENSUS, TASKS, Findings, HandOver, Question, Survey
@@ -58,14 +57,18 @@ class Surveys:
     def _finish(self, link: Link, request: Survey, away: list[bytes], findings: Findings) -> None:
         alive = self._head.nodes.alive
         findings.gaps += [(each, "is not connected to the head") for each in away if each in alive]
-        run_in_slices(
-            self._head.host,
-            self._add_archive(request.question, findings),
-            lambda _: link.send(Answer(request.request_id, encode(findings))),
-            lambda error: link.send(Answer(request.request_id, b"", f"A bad question: {error!r}")),
-        )
 
-    def _add_archive(self, question: Question, findings: Findings) -> Generator[None, None, None]:
+        def done(_: None, cut_short: bool) -> None:
+            findings.gaps += [(HEAD_ID, CUT_SHORT)] * cut_short
+            link.send(Answer(request.request_id, encode(findings)))
+
+        def failed(error: Exception) -> None:
+            link.send(Answer(request.request_id, b"", f"The question is malformed: {error!a}"))
+
+        work = self._add_archive(request.question, findings)
+        Scan(self._head.host, work, request.question.patience_s, done, failed)
+
+    def _add_archive(self, question: Question, findings: Findings) -> Slices[None]:
         """After the nodes have answered, so that what was handed over meanwhile is here."""
         if question.topic != TASKS or not self._archive:
             return
@@ -79,7 +82,8 @@ class Surveys:
                 continue
             if (effort := effort + part.count + 20) > 1000:
                 effort = 0
-                yield
+                if (yield):
+                    return
             report = yield from select(decode_report(part.body).records(), selection)
             if report.rows or report.counts:
                 findings.reports.append((part.process_id, encode(report)))

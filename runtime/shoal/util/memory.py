@@ -37,6 +37,7 @@ def memory_summary(
     line_wrap: bool = True,
     stats_only: bool = False,
     num_entries: int | None = None,
+    timeout: float = 30,
 ) -> str:
     """A line for each of the largest references, and totals of all of them and of the stores."""
     for name, value, choices in (
@@ -47,7 +48,7 @@ def memory_summary(
     limit = DEFAULT_ENTRIES if num_entries is None else num_entries
     if not isinstance(limit, int) or limit < 0:
         raise ValueError(f"num_entries must be a whole number, 0 or more, not {num_entries!r}.")
-    source = StateClient.find(address).source()
+    source = StateClient.find(address, timeout).source()
     lines = []
     if not stats_only:
         holdings = survey_objects(source, [], limit)
@@ -57,9 +58,11 @@ def memory_summary(
     return "\n".join(lines) + "\n"
 
 
-def memory_report(address: str | None, stats_only: bool, limit: int) -> dict[str, Any]:
+def memory_report(
+    address: str | None, stats_only: bool, limit: int, timeout: float
+) -> dict[str, Any]:
     """The same as plain data."""
-    source = StateClient.find(address).source()
+    source = StateClient.find(address, timeout).source()
     rows = [] if stats_only else survey_objects(source, [], limit).largest
     return {
         "references": [row.asdict() for row in rows[:limit]],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from shoal.model import ids
 from shoal.model.settings import MIB
@@ -13,10 +13,15 @@ from shoal.wire.messages.inspection import Findings, Found, Inquire, Question
 from shoal.wire.routing import handles
 
 _CHECK_S = 0.05
+_PAUSE_S = 0.0005
 _MAX_REPORT_BYTES = 128 * MIB
 
 T = TypeVar("T")
 OnFindings = Callable[[Findings], object]
+# Each `yield` lets the loop turn. If it gives True, time is up: return what there is.
+Slices = Generator[None, bool | None, T]
+SILENT = "did not answer in time"
+CUT_SHORT = "has more than it could go through in time, and only a part is counted"
 
 
 class _Round:
@@ -76,7 +81,7 @@ class Gatherer:
             self._host.call_later(_CHECK_S, partial(self._check, serial))
             return
         del self._rounds[serial]
-        round_.findings.gaps += [(peer, "did not answer in time") for peer in silent]
+        round_.findings.gaps += [(peer, SILENT) for peer in silent]
         round_.done(round_.findings)
 
 
@@ -89,19 +94,31 @@ def _by_peer(some_ids: list[bytes], links: list[Link]) -> dict[bytes, list[bytes
     return groups
 
 
-def run_in_slices(
-    host: Host,
-    work: Generator[None, None, T],
-    done: Callable[[T], object],
-    failed: Callable[[Exception], object],
-) -> None:
-    """Lets the loop turn at each `yield`. Being looked at must neither stall nor end a process."""
-    try:
-        next(work)
-    except StopIteration as end:
-        done(end.value)
-    except Exception as error:
-        failed(error)
-    else:
-        # Not zero, or the timer would be due within the pass that set it.
-        host.call_later(0.0005, partial(run_in_slices, host, work, done, failed))
+class Scan(Generic[T]):
+    """Runs a long read in slices. Being looked at must neither stall a process nor end it."""
+
+    def __init__(
+        self,
+        host: Host,
+        work: Slices[T],
+        allowed_s: float,
+        done: Callable[[T, bool], object],
+        failed: Callable[[Exception], object],
+    ) -> None:
+        """`done` is also told whether the time ran out."""
+        self._host = host
+        self._work = work
+        self._deadline = host.now() + allowed_s
+        self._done = done
+        self._failed = failed
+        self._step(None)
+
+    def _step(self, time_is_up: bool | None) -> None:
+        try:
+            self._work.send(time_is_up)
+        except StopIteration as end:
+            self._done(end.value, bool(time_is_up))
+        except Exception as error:
+            self._failed(error)
+        else:
+            self._host.call_later(_PAUSE_S, lambda: self._step(self._host.now() > self._deadline))

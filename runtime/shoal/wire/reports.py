@@ -1,5 +1,7 @@
 """What the bodies of questions and reports hold. Loaded only when someone asks."""
 
+import re
+
 from msgspec import Struct
 
 from shoal.model.ids import ObjectId, ProcessId
@@ -14,6 +16,10 @@ class Filter(Struct, array_like=True):
 
     def accepts(self, value: object) -> bool:
         return (str(value).lower() in self.values) is self.wanted
+
+    def ids(self) -> list[bytes]:
+        """The values that are hexadecimal."""
+        return [bytes.fromhex(each) for each in self.values if re.fullmatch("([0-9a-f]{2})+", each)]
 
 
 class Selection(Struct):

@@ -4,7 +4,7 @@ Owners run this over what they hold, and the head over what owners have left wit
 """
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ from shoal.model import ids
 from shoal.model.ids import ObjectId, ProcessId
 from shoal.model.settings import MIB
 from shoal.model.specs import TaskSpec
+from shoal.wire.gathering import Slices
 from shoal.wire.reports import Selection
 
 _SLICE = 2000
@@ -56,6 +57,7 @@ class TaskRecord(Struct, gc=False):
     started_at: float
     ended_at: float
     error: str
+    number: int = 1  # when only counting, one record may stand for many of its kind
 
 
 _Packed = tuple[
@@ -116,22 +118,28 @@ FIELDS: dict[str, Callable[[TaskRecord], Any]] = {
 }
 
 
-def select(
-    records: Iterable[TaskRecord], selection: Selection
-) -> Generator[None, None, TaskReport]:
-    """Pauses between slices. It stops at one more than the limit, to show that there are more."""
+# These depend on nothing but a task's function, options and state.
+KIND_FIELDS = frozenset(
+    ["name", "state", "job_id", "type", "func_or_class_name", "language", "placement_group_id"]
+)
+
+
+def select(records: Iterable[TaskRecord | None], selection: Selection) -> Slices[TaskReport]:
+    """None asks for a pause. It stops at one more than the limit, to show that there are more."""
     tests = [(FIELDS[each.field], each.accepts) for each in selection.filters]
     chosen: list[TaskRecord] = []
     counts: Counter[tuple[str, str, str]] = Counter()
     for seen, record in enumerate(records, 1):
-        if not seen % _SLICE:
-            yield
+        if (record is None or not seen % _SLICE) and (yield):
+            break
+        if record is None:
+            continue
         for read, accepts in tests:
             if not accepts(read(record)):
                 break
         else:
             if selection.counting:
-                counts[record.spec.name, _type(record), record.state] += 1
+                counts[record.spec.name, _type(record), record.state] += record.number
                 continue
             chosen.append(record)
             if len(chosen) > selection.limit:

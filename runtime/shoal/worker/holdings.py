@@ -5,20 +5,25 @@ from __future__ import annotations
 import heapq
 import os
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from shoal.model import ids
 from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Stored, Value
+from shoal.wire.gathering import Slices
 from shoal.wire.reports import Reference, References, Selection
 from shoal.worker.ownership.records import FAILED, FINISHED, OWNED, Entry
 
 if TYPE_CHECKING:
     from shoal.worker.core import Core
 
+T = TypeVar("T")
+
 _SLICE = 2000
+_QUICK_SLICE = 20_000
 _FIELDS: dict[str, Callable[[Reference], Any]] = {
     "object_id": lambda row: row.id.hex(),
     "object_size": attrgetter("size_bytes"),
@@ -29,6 +34,11 @@ _FIELDS: dict[str, Callable[[Reference], Any]] = {
 }
 
 
+def _slices(items: Iterable[T]) -> Iterator[list[T]]:
+    snapshot = list(items)
+    return (snapshot[at : at + _QUICK_SLICE] for at in range(0, len(snapshot), _QUICK_SLICE))
+
+
 class _Reasons:
     """An entry has one count for all its holders. What these leave over is the program's own."""
 
@@ -37,30 +47,30 @@ class _Reasons:
         self.others: Counter[ObjectId] = Counter()
         self.first: dict[ObjectId, str] = {}
 
-    def gather(self, core: Core) -> Generator[None, None, None]:
+    def gather(self, core: Core) -> Iterator[None]:
+        """Yields after each slice."""
         owner = core.owner
-        for seen, task in enumerate(list(owner.tasks.pending.values()), 1):
-            if task.holds:
-                self.arguments.update(entry.id for entry in task.holds)
-            if not seen % _SLICE:
-                yield
-        for holds in owner.creation.holds.values():
-            self.arguments.update(entry.id for entry in holds)
-        for seen, entry in enumerate(list(owner.references.entries.values()), 1):
-            for inner in entry.contained or ():
+        for tasks in _slices(owner.tasks.pending.values()):
+            holds = chain.from_iterable(filter(None, map(attrgetter("holds"), tasks)))
+            self.arguments.update(map(attrgetter("id"), holds))
+            yield
+        for held in owner.creation.holds.values():
+            self.arguments.update(entry.id for entry in held)
+        for entries in _slices(owner.references.entries.values()):
+            for inner in chain.from_iterable(filter(None, map(attrgetter("contained"), entries))):
                 self._add(inner.id, "CAPTURED_IN_OBJECT")
-            if not seen % _SLICE:
-                yield
-        for lent in list(owner.references.lent.values()):
-            for seen, (object_id, count) in enumerate(list(lent.items()), 1):
+            yield
+        for loans in _slices(
+            chain.from_iterable(e.items() for e in owner.references.lent.values())
+        ):
+            for object_id, count in loans:
                 self._add(object_id, "LENT_TO_BORROWER", count)
-                if not seen % _SLICE:
-                    yield
-        for seen, task in enumerate(list(owner.lineage.tasks.values()), 1):
-            for entry in task.lineage.values if task.lineage else ():
-                self._add(entry.id, "KEPT_FOR_LINEAGE")
-            if not seen % _SLICE:
-                yield
+            yield
+        for tasks in _slices(owner.lineage.tasks.values()):
+            for kept in filter(None, map(attrgetter("lineage"), tasks)):
+                for entry in kept.values:
+                    self._add(entry.id, "KEPT_FOR_LINEAGE")
+            yield
         for object_id in list(core.objects.pinned):
             self._add(object_id, "PICKLED_OUT_OF_BAND")
 
@@ -78,21 +88,24 @@ class _Reasons:
         return self.first[entry.id]
 
 
-def describe_references(core: Core, selection: Selection) -> Generator[None, None, References]:
-    """The largest that match, and totals of all that match. Pauses between slices."""
+def describe_references(core: Core, selection: Selection) -> Slices[References]:
+    """The largest that match, and totals of all that match."""
     core.objects.sweep()
     reasons = _Reasons()
-    yield from reasons.gather(core)
+    for _ in reasons.gather(core):
+        if (yield):
+            return References(os.getpid(), not core.execution.is_worker)
     # An entry lets go of its task once it has a small value, but the history may still know it.
     finished = {each[0]: (each[1].name, each[2]) for each in core.owner.tasks.history}
     tests = [(_FIELDS[each.field], each.accepts) for each in selection.filters]
     rows: list[Reference] = []
     totals: dict[tuple[str, str, str, int], list[int]] = {}
-    for seen, entry in enumerate(list(core.owner.references.entries.values()), 1):
+    for seen, entry in enumerate(_candidates(core.owner.references.entries, selection), 1):
         if not seen % _SLICE:
             if len(rows) > 2 * selection.limit:
                 rows = _largest(rows, selection.limit)
-            yield
+            if (yield):
+                break
         if entry.count <= 0:
             continue
         row = _describe(entry, reasons.of(entry), finished)
@@ -108,6 +121,13 @@ def describe_references(core: Core, selection: Selection) -> Generator[None, Non
         _largest(rows, selection.limit),
         [(*key, count, size_bytes) for key, (count, size_bytes) in totals.items()],
     )
+
+
+def _candidates(entries: dict[ObjectId, Entry], selection: Selection) -> list[Entry]:
+    for each in selection.filters:
+        if each.field == "object_id" and each.wanted:
+            return [entries[key] for key in each.ids() if key in entries]
+    return list(entries.values())
 
 
 def _largest(rows: list[Reference], count: int) -> list[Reference]:

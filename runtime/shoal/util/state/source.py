@@ -12,8 +12,9 @@ from shoal.model import ids
 from shoal.model.settings import DEFAULT_HEAD_PORT
 from shoal.util.state.exception import InvalidQuery
 from shoal.wire.credentials import Credentials
+from shoal.wire.gathering import SILENT
 from shoal.wire.head_session import ask_head
-from shoal.wire.host import Address
+from shoal.wire.host import HEAD_ID, Address
 from shoal.wire.messages.head import Request
 from shoal.wire.messages.inspection import Findings, Question, Survey
 from shoal.wire.sockets import parse_address
@@ -64,16 +65,20 @@ class Source:
     ) -> list[tuple[bytes, Any]]:
         """Who said what. Those that have failed to answer once are not waited for again."""
         data = body if isinstance(body, bytes) else encode(body)
-        question = Question(topic, data, self._patience_s, only, list(self.gaps), hints or {})
+        silent = [who for who, why in self.gaps.items() if why == SILENT]
+        question = Question(topic, data, self._patience_s, only, silent, hints or {})
         findings: Findings = self.ask(Survey(question), Findings)
         self.gaps.update(findings.gaps)
         return [(who, decode(report, type=kind)) for who, report in findings.reports]
 
     def missing(self) -> list[str]:
-        return [
-            f"Node {who.hex()} {why}."
-            if ids.is_node_id(who)
-            else f"Process {who.hex()} on {ids.ip_of(who)} {why}"
-            + (": its code may be holding the GIL." if why.endswith("in time") else ".")
-            for who, why in self.gaps.items()
-        ]
+        return [_sentence(who, why) for who, why in self.gaps.items()]
+
+
+def _sentence(who: bytes, why: str) -> str:
+    if who == HEAD_ID:
+        return f"The head {why}."
+    if ids.is_node_id(who):
+        return f"Node {who.hex()} {why}."
+    hint = ": its code may be holding the GIL" * (why == SILENT)
+    return f"Process {who.hex()} on {ids.ip_of(who)} {why}{hint}."

@@ -11,7 +11,7 @@ from msgspec.msgpack import encode
 from shoal.model import ids
 from shoal.model.resources import to_floats
 from shoal.model.specs import TaskSpec
-from shoal.util.state.cluster import parse_id, worker_records
+from shoal.util.state.cluster import worker_records
 from shoal.util.state.rows import TaskState
 from shoal.util.state.source import Source
 from shoal.wire.messages.head import DEAD, DEPENDENCIES_UNREADY, ActorRow, ListActors
@@ -70,13 +70,14 @@ def summarize_tasks(source: Source, filters: list[Filter]) -> dict[str, Any]:
 
 
 def _reports(source: Source, selection: Selection) -> list[TaskReport]:
+    if (only := _owners(selection.filters)) == []:
+        return []
     by_owner: dict[bytes, list[Started]] = {}
     if _needs_workers(selection.filters):
         for _, running in source.survey(RUNNING, list[Started]):
             for started in running:
                 by_owner.setdefault(ids.owner_of(started[0]), []).append(started)
     hints = {owner: encode(started) for owner, started in by_owner.items()}
-    only = _owners(selection.filters)
     return [report for _, report in source.survey(TASKS, TaskReport, selection, only, hints)]
 
 
@@ -91,7 +92,7 @@ def _owners(filters: list[Filter]) -> list[bytes] | None:
     """A task's id names its owner, so no one else need be asked."""
     for each in filters:
         if each.field == "task_id" and each.wanted:
-            owners = (ids.owner_of(parse_id(text)) for text in each.values)
+            owners = map(ids.owner_of, each.ids())
             return [owner for owner in owners if ids.is_node_id(ids.node_of(owner))]
     return None
 
