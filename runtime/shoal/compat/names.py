@@ -18,7 +18,6 @@ MODULES = {
     "ray.ray_constants": "shoal.compat.private.constants",
     "ray.rllib.utils.actor_manager": "shoal.util.actor_manager",
     "ray.types": "shoal.compat.private.raylet",
-    "ray.worker": "shoal.compat.private.worker",
 }
 
 OLD_NAMES = {"ObjectID": "ObjectRef"}

@@ -6,6 +6,7 @@ import copy
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ class ShoalBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         if "max_task_retries" in options:
             options["max_retries"] = options.pop("max_task_retries")
         n_jobs = self.effective_n_jobs(n_jobs)
-        self._new_executor = lambda: Executor(n_jobs, **options)
+        self._new_executor = partial(Executor, n_jobs, **options)
         self._executor = self._new_executor()
         return n_jobs
 
