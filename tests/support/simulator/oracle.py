@@ -360,6 +360,8 @@ class Oracle:
             return any(map(self._is_group_gone, self.groups))
         if isinstance(error, errors.RayActorError):
             record = self.actors[bytes.fromhex(error.actor_id)]
+            if "last handle" in str(error) and self._any("lost node", "damage", "reset"):
+                return True  # a rebuilding needed it, and lineage keeps no actor alive
             blows = self._blows(record)
             return self._may_end(record) or (
                 blows > 0
