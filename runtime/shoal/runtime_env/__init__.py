@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from shoal.runtime_env.fields import DEFAULT_SETUP_TIMEOUT_S, INSTALLERS, normalize
+from shoal.runtime_env.fields import DEFAULT_SETUP_TIMEOUT_S, INSTALLERS, local_paths, normalize
 
 if TYPE_CHECKING:
     from shoal.worker.backend import Backend
@@ -98,7 +98,7 @@ def merge(inherited: str, env: dict[str, Any] | None, backend: Backend) -> str:
     if not env:
         return inherited
     fields = normalize(env)
-    if "working_dir" in fields or "py_modules" in fields:
+    if local_paths(fields):
         from shoal.runtime_env.uploads import upload_for_job
 
         fields = upload_for_job(fields, backend)

@@ -43,6 +43,12 @@ def is_uri(location: object) -> bool:
     return isinstance(location, str) and "://" in location
 
 
+def local_paths(fields: dict[str, Any]) -> list[str | ModuleType]:
+    """What must be uploaded before a node can use it."""
+    locations = [fields.get("working_dir"), *fields.get("py_modules", ())]
+    return [each for each in locations if each and not is_uri(each)]
+
+
 def file_name(uri: str) -> str:
     return uri.partition("#")[0].partition("?")[0].rpartition("/")[2]
 

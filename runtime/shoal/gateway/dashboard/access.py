@@ -1,0 +1,137 @@
+"""Who may ask what: programs send the token, and people exchange it for a cookie.
+
+Browsers send a host's cookies to all its ports, so whatever else listens there may see ours. The
+cookie is therefore not the token, and opens only the page: it cannot submit a job.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import hmac
+import re
+import secrets
+import time
+from importlib.resources import files
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+HEALTH_PATHS = ("/healthz", "/api/gcs_healthz")
+
+_PAGE_PREFIXES = ("/static/", "/ui/")
+# Another site cannot add a header without a preflight, which is always refused.
+_OWN_PAGE_HEADER = "X-Shoal-Page"
+_SESSION_S = 12 * 3600
+_MAX_SESSIONS = 1000
+_MAX_FORM_BYTES = 8192
+
+_SIGN_IN = files(__package__).joinpath("sign_in.html").read_text(encoding="utf-8")
+# It can load no style sheet, since those are behind the token too.
+_SIGN_IN_STYLE = re.split("</?style>", _SIGN_IN)[1]
+_SIGN_IN_STYLE_HASH = base64.b64encode(hashlib.sha256(_SIGN_IN_STYLE.encode()).digest()).decode()
+_HEADERS = {
+    "Content-Security-Policy": (
+        f"default-src 'none'; script-src 'self'; style-src 'self' 'sha256-{_SIGN_IN_STYLE_HASH}'; "
+        "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "Server": "Shoal",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Access:
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._sessions: dict[str, float] = {}  # when each ends, oldest first
+
+    def install(self, app: web.Application) -> None:
+        app.middlewares.append(self._guard)
+        app.on_response_prepare.append(_add_headers)
+        app.router.add_post("/", self._sign_in)
+        app.router.add_post("/ui/sign-out", self._sign_out)
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        path, reads = request.path, request.method in ("GET", "HEAD")
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if (
+            path in HEALTH_PATHS
+            or (path == "/" and request.method == "POST")
+            or (scheme.lower() == "bearer" and self._is_token(token))
+        ):
+            return await handler(request)
+        if (path == "/" or path.startswith(_PAGE_PREFIXES)) and self._has_session(request):
+            if reads or _OWN_PAGE_HEADER in request.headers:
+                return await handler(request)
+            raise web.HTTPForbidden(text="Only the dashboard's own page can ask for this.")
+        if path == "/":
+            return _form()
+        raise web.HTTPUnauthorized(
+            text="Send the cluster's token, which `shoal token` prints, as the header "
+            "`Authorization: Bearer TOKEN`.",
+            headers={"WWW-Authenticate": "Bearer"},
+        )
+
+    def _is_token(self, given: object) -> bool:
+        return isinstance(given, str) and hmac.compare_digest(
+            given.strip().encode(errors="surrogatepass"), self._token.encode(errors="surrogatepass")
+        )
+
+    def _has_session(self, request: web.Request) -> bool:
+        return self._sessions.get(_session_of(request), 0) > time.monotonic()
+
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        form = {}
+        if request.content_type == "application/x-www-form-urlencoded":
+            try:
+                form = dict(await request.clone(client_max_size=_MAX_FORM_BYTES).post())
+            except (ValueError, LookupError):  # not text in the encoding that it names
+                pass
+        if not self._is_token(form.get("token")):
+            return _form("That is not this cluster's token.")
+        self._sessions[session := secrets.token_urlsafe(32)] = time.monotonic() + _SESSION_S
+        if len(self._sessions) > _MAX_SESSIONS:
+            del self._sessions[next(iter(self._sessions))]
+        response = web.Response(status=303, headers={"Location": "./"})
+        response.set_cookie(
+            _cookie_name(request),
+            session,
+            httponly=True,
+            samesite="Strict",
+            secure=request.secure or request.headers.get("X-Forwarded-Proto") == "https",
+        )
+        return response
+
+    async def _sign_out(self, request: web.Request) -> web.Response:
+        self._sessions.pop(_session_of(request), None)
+        response = web.json_response({})
+        response.del_cookie(_cookie_name(request))
+        return response
+
+
+def _cookie_name(request: web.Request) -> str:
+    """Two clusters that are forwarded to one machine differ only in their ports."""
+    port = re.search(r":([0-9]+)$", request.host)
+    return f"shoal-session-{port[1]}" if port else "shoal-session"
+
+
+def _session_of(request: web.Request) -> str:
+    return request.cookies.get(_cookie_name(request), "")
+
+
+def _form(problem: str = "") -> web.Response:
+    return web.Response(
+        status=401,
+        text=_SIGN_IN.replace("{problem}", problem),
+        content_type="text/html",
+        headers={"WWW-Authenticate": "Bearer"},
+    )
+
+
+async def _add_headers(_request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)

@@ -1,0 +1,90 @@
+"""Putting the routes together, behind the token."""
+
+from __future__ import annotations
+
+from functools import partial
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from shoal.gateway.dashboard.access import HEALTH_PATHS, Access
+from shoal.gateway.dashboard.jobs_api import JobsApi
+from shoal.gateway.dashboard.log_routes import LogRoutes
+from shoal.gateway.dashboard.queries import Queries
+from shoal.gateway.dashboard.state_routes import StateRoutes
+from shoal.gateway.jobs.submissions import JobStillActiveError, UnknownJobError
+from shoal.model.settings import MIB
+from shoal.util.state.exception import DataSourceUnavailable
+from shoal.wire.messages.head import GetIdentity
+
+if TYPE_CHECKING:
+    from shoal.gateway.services import Services
+
+_MAX_JSON_BYTES = 4 * MIB
+_CONTENT_TYPES = {
+    "css": "text/css",
+    "html": "text/html",
+    "js": "text/javascript",
+    "svg": "image/svg+xml",
+}
+_STATUSES = {
+    UnknownJobError: 404,
+    JobStillActiveError: 409,
+    ValueError: 400,
+    ConnectionError: 503,
+    DataSourceUnavailable: 503,
+}
+
+
+def build_app(services: Services) -> web.Application:
+    async def health(_request: web.Request) -> web.Response:
+        try:
+            await services.head.request(GetIdentity())
+        except ConnectionError:  # its text has an address, and anyone may ask
+            return web.Response(status=503, text="The head does not answer.")
+        return web.Response(text="success")
+
+    app = web.Application(client_max_size=_MAX_JSON_BYTES)
+    Access(services.credentials.token).install(app)
+    app.middlewares.append(_errors_as_statuses)
+    queries = Queries(services)
+    state = StateRoutes(services, queries)
+    app.cleanup_ctx.append(state.sampling)
+    app.add_routes(
+        [
+            *(web.get(path, health) for path in HEALTH_PATHS),
+            *_static_routes(),
+            *JobsApi(services).routes(),
+            *state.routes(),
+            *LogRoutes(services, queries).routes(),
+        ]
+    )
+    return app
+
+
+def _static_routes() -> list[web.RouteDef]:
+    """One for each file, so that no request ever names a path on disk."""
+
+    async def send(body: bytes, content_type: str, _request: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+    return [
+        web.get(
+            "/" if file.name == "index.html" else f"/static/{file.name}",
+            partial(send, file.read_bytes(), content_type),
+        )
+        for file in files(__package__).joinpath("static").iterdir()
+        if (content_type := _CONTENT_TYPES.get(file.name.rpartition(".")[2]))
+    ]
+
+
+@web.middleware
+async def _errors_as_statuses(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except tuple(_STATUSES) as error:
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        text = str(error).encode(errors="replace").decode()
+        return web.Response(status=status, text=text)

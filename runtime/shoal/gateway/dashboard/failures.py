@@ -1,0 +1,82 @@
+"""What has gone wrong in the cluster, with failures that are alike counted as one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from shoal.gateway.dashboard.queries import EVERY_ROW
+from shoal.gateway.jobs.records import FAILED
+from shoal.gateway.jobs.submissions import Job
+from shoal.gateway.jobs.supervisor import JobSupervisor
+from shoal.util.state import StateClient
+from shoal.wire.messages.leases import Cause
+
+_TASKS_READ = 2000
+_KINDS_SHOWN = 200
+_MEANT = (Cause.KILLED, Cause.EXITED, Cause.UNREFERENCED, Cause.GROUP_REMOVED, Cause.DRAINED)
+_MEANT_FOR_NODES = ("it was drained", "it was stopped")
+
+
+class Failure(Struct):
+    resource: str
+    id: str  # of the latest
+    name: str
+    time_ms: float
+    text: str
+    node_id: str | None
+    headline: str = ""
+    count: int = 1
+
+
+def list_failures(state: StateClient, jobs: list[Job]) -> dict[str, Any]:
+    """Latest first."""
+    filters = [
+        ("state", "=", "FAILED"),
+        ("error_type", "!=", "TASK_CANCELLED"),
+        ("type", "!=", "ACTOR_CREATION_TASK"),  # the actor stands for it
+    ]
+    tasks = state.list("tasks", filters, _TASKS_READ, detail=True)
+    found = [
+        Failure("tasks", t.task_id, t.name, t.end_time_ms or 0, t.error_message or "", t.node_id)
+        for t in tasks.value
+    ]
+    found += [
+        Failure("jobs", j.submission_id, j.submission_id, j.end_time_ms, j.message, j.node_id)
+        for j in jobs
+        if j.status == FAILED
+    ]
+    kinds: dict[tuple[str, str, str], Failure] = {}
+    for each in sorted([*found, *_deaths(state)], key=lambda each: -each.time_ms):
+        each.headline = headline(each.text)
+        key = each.resource, each.name, re.sub(r"[0-9a-f]{8,}|\d+", "", each.headline)
+        if kinds.setdefault(key, each) is not each:
+            kinds[key].count += 1
+    return {
+        "rows": list(kinds.values())[:_KINDS_SHOWN],
+        "truncated": tasks.truncated or len(kinds) > _KINDS_SHOWN,
+        "missing": tasks.missing,
+    }
+
+
+def headline(text: str) -> str:
+    """The exception that ends a traceback, or else the first line."""
+    after_frames = re.split(r'(?m)^  File ".*$', text)[-1]
+    lines = [*after_frames.splitlines(), *text.splitlines()]
+    return next((line for line in lines if line[:1].strip()), "")[:300]
+
+
+def _deaths(state: StateClient) -> Iterator[Failure]:
+    dead, meant = [("state", "=", "DEAD")], {cause.name for cause in _MEANT}
+    for actor in state.list("actors", dead, EVERY_ROW, detail=True).value:
+        death = actor.death_cause["actor_died_error_context"]
+        if death["reason"] not in meant and actor.class_name != JobSupervisor.__name__:
+            when, why = actor.end_time_ms or 0, death["error_message"]
+            yield Failure("actors", actor.actor_id, actor.class_name, when, why, actor.node_id)
+    for node in state.list("nodes", dead, EVERY_ROW, detail=True).value:
+        when, why = node.end_time_ms or 0, node.state_message or ""
+        if not why.startswith(_MEANT_FOR_NODES):
+            yield Failure("nodes", node.node_id, node.node_name, when, why, node.node_id)

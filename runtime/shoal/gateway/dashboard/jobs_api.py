@@ -1,0 +1,234 @@
+"""Ray's Jobs REST routes, so that its submitters work unchanged."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+import json
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from aiohttp import WSCloseCode, web
+
+from shoal import __version__
+from shoal.compat.names import RAY_VERSION
+from shoal.gateway.jobs.submissions import Job, UnknownJobError
+from shoal.model import ids
+from shoal.model.resources import CPU, GPU, MEMORY
+from shoal.runtime_env.packages import CHUNK_BYTES, Packages, check_size
+from shoal.wire.messages.head import GetIdentity, Identity, JobRow, ListJobs
+
+if TYPE_CHECKING:
+    from shoal.gateway.services import Services
+
+_API_VERSION = "4"
+
+
+class _SubmitRequest(msgspec.Struct, forbid_unknown_fields=True):
+    entrypoint: str
+    submission_id: str | None = None
+    job_id: str | None = None  # its older name
+    runtime_env: dict[str, Any] | None = None
+    metadata: dict[str, str] | None = None
+    entrypoint_num_cpus: float | None = None
+    entrypoint_num_gpus: float | None = None
+    entrypoint_memory: float | None = None
+    entrypoint_resources: dict[str, float] | None = None
+    entrypoint_label_selector: dict[str, str] | None = None
+
+
+class JobsApi:
+    def __init__(self, services: Services) -> None:
+        self._head = services.head
+        self._jobs = services.jobs
+        self._packages = Packages(services.head.ask)
+
+    def routes(self) -> list[web.RouteDef]:
+        job, package = "/api/jobs/{id}", "/api/packages/{scheme:gcs|package}/{name}"
+        return [
+            web.get("/api/version", self._version),
+            web.get("/api/jobs{slash:/?}", self._list),
+            web.post("/api/jobs{slash:/?}", self._submit),
+            web.get(job, self._get),
+            web.delete(job, self._delete),
+            web.post(f"{job}/stop", self._stop),
+            web.get(f"{job}/logs", self._logs),
+            web.get(f"{job}/logs/tail", self._tail),
+            web.get(package, self._has_package),
+            web.put(package, self._put_package),
+            # The page's cookie does not open /api.
+            web.get("/ui/jobs", self._list),
+            web.get("/ui/jobs/{id}", self._get),
+            web.post("/ui/jobs/{id}/stop", self._stop),
+        ]
+
+    async def _version(self, _request: web.Request) -> web.Response:
+        identity = await self._head.request(GetIdentity(), Identity)
+        return web.json_response(
+            {
+                "version": _API_VERSION,
+                "ray_version": RAY_VERSION,
+                "ray_commit": "",
+                "session_name": f"session_{identity.cluster_id}",
+                "shoal_version": __version__,
+            }
+        )
+
+    async def _submit(self, request: web.Request) -> web.Response:
+        try:
+            wanted = msgspec.json.decode(await request.read(), type=_SubmitRequest)
+        except msgspec.DecodeError as error:
+            raise ValueError(f"This is not a request to submit a job: {error}") from None
+        named = {
+            CPU: wanted.entrypoint_num_cpus,
+            GPU: wanted.entrypoint_num_gpus,
+            MEMORY: wanted.entrypoint_memory,
+        }
+        job, created = await self._jobs.submit(
+            wanted.entrypoint,
+            wanted.submission_id or wanted.job_id or "",
+            wanted.runtime_env,
+            wanted.metadata,
+            {**(wanted.entrypoint_resources or {}), **{k: v for k, v in named.items() if v}},
+            wanted.entrypoint_label_selector,
+        )
+        if not created:  # programs look for these words
+            raise ValueError(f"Job with submission_id {job.submission_id} already exists.")
+        return web.json_response({"job_id": job.submission_id, "submission_id": job.submission_id})
+
+    async def _list(self, _request: web.Request) -> web.Response:
+        jobs, drivers = await self._jobs.list_all(), await self._drivers()
+        submitted = [_of_submission(job, drivers.pop(job.job_id, None)) for job in jobs]
+        return web.json_response([*submitted, *map(_of_driver, drivers.values())])
+
+    async def _get(self, request: web.Request) -> web.Response:
+        found = await self._find(request)
+        if isinstance(found, JobRow):
+            return web.json_response(_of_driver(found))
+        return web.json_response(_of_submission(found, (await self._drivers()).get(found.job_id)))
+
+    async def _stop(self, request: web.Request) -> web.Response:
+        return web.json_response(
+            {"stopped": await self._jobs.stop(await self._submission(request))}
+        )
+
+    async def _delete(self, request: web.Request) -> web.Response:
+        await self._jobs.delete(await self._submission(request))
+        return web.json_response({"deleted": True})
+
+    async def _logs(self, request: web.Request) -> web.Response:
+        texts = [text async for text in self._texts(await self._submission(request), False)]
+        return web.json_response({"logs": "".join(texts)})
+
+    async def _tail(self, request: web.Request) -> web.WebSocketResponse:
+        submission_id = await self._submission(request)
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+
+        async def send() -> None:
+            code = WSCloseCode.INTERNAL_ERROR
+            with suppress(ConnectionError, UnknownJobError, ValueError):
+                async for text in self._texts(submission_id, True):
+                    await socket.send_str(text)
+                code = WSCloseCode.OK
+            await socket.close(code=code)
+
+        sending = asyncio.create_task(send())
+        try:
+            async for _ in socket:  # only reading shows that the other end has left
+                pass
+            await asyncio.wait([sending], timeout=1)  # it may be in the middle of closing
+        finally:
+            sending.cancel()
+        return socket
+
+    async def _texts(self, submission_id: str, follow: bool) -> AsyncIterator[str]:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        async for chunk in self._jobs.logs(submission_id, follow):
+            if text := decoder.decode(chunk):
+                yield text
+        if text := decoder.decode(b"", final=True):
+            yield text
+
+    async def _has_package(self, request: web.Request) -> web.Response:
+        if not await asyncio.to_thread(self._packages.has, name := request.match_info["name"]):
+            raise web.HTTPNotFound(text=f"The cluster does not have the package {name}.")
+        return web.Response()
+
+    async def _put_package(self, request: web.Request) -> web.Response:
+        check_size("The package", request.content_length or 0)
+        with tempfile.TemporaryFile() as file:
+            async for chunk in request.content.iter_chunked(CHUNK_BYTES):
+                check_size("The package", file.tell() + len(chunk))
+                file.write(chunk)
+            await asyncio.to_thread(self._packages.put, request.match_info["name"], file)
+        return web.Response()
+
+    async def _drivers(self) -> dict[str, JobRow]:
+        rows = await self._head.request(ListJobs(), list[JobRow])
+        return {ids.job_name(row.spec.id): row for row in rows}
+
+    async def _find(self, request: web.Request) -> Job | JobRow:
+        """By a submission's id, or else by a driver's."""
+        try:
+            return await self._jobs.get(request.match_info["id"])
+        except UnknownJobError:
+            if (driver := (await self._drivers()).get(request.match_info["id"])) is None:
+                raise
+        with suppress(UnknownJobError):
+            if driver.spec.submission_id:
+                return await self._jobs.get(driver.spec.submission_id)
+        return driver
+
+    async def _submission(self, request: web.Request) -> str:
+        if isinstance(found := await self._find(request), JobRow):
+            raise ValueError("This job was not submitted, so only whoever started it controls it.")
+        return found.submission_id
+
+
+def _driver_info(row: JobRow) -> dict[str, str]:
+    ip = ids.ip_of(ids.node_of(row.spec.id))
+    return {"id": ids.job_name(row.spec.id), "node_ip_address": ip, "pid": str(row.spec.pid)}
+
+
+def _of_driver(row: JobRow) -> dict[str, Any]:
+    return {
+        "type": "DRIVER",
+        "job_id": ids.job_name(row.spec.id),
+        "submission_id": None,
+        "driver_info": _driver_info(row),
+        "status": "SUCCEEDED" if row.ended_at else "RUNNING",
+        "entrypoint": row.spec.entrypoint,
+        "message": None,
+        "error_type": None,
+        "start_time": int(row.started_at * 1000),
+        "end_time": int(row.ended_at * 1000),
+        "metadata": {},
+        "runtime_env": {},
+        "driver_agent_http_address": None,
+        "driver_node_id": ids.node_of(row.spec.id).hex(),
+        "driver_exit_code": None,
+    }
+
+
+def _of_submission(job: Job, driver: JobRow | None) -> dict[str, Any]:
+    return {
+        "type": "SUBMISSION",
+        "job_id": job.job_id or None,
+        "submission_id": job.submission_id,
+        "driver_info": driver and _driver_info(driver),
+        "status": job.status,
+        "entrypoint": job.entrypoint,
+        "message": job.message,
+        "error_type": None,
+        "start_time": job.submit_time_ms,
+        "end_time": job.end_time_ms or None,
+        "metadata": job.metadata,
+        "runtime_env": json.loads(job.runtime_env_json or "{}"),
+        "driver_agent_http_address": None,
+        "driver_node_id": job.node_id or None,
+        "driver_exit_code": job.exit_code,
+    }

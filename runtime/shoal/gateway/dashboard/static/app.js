@@ -1,0 +1,107 @@
+// Showing what the address bar names, and keeping it up to date.
+
+import { details } from "./details.js";
+import { el, show } from "./dom.js";
+import * as lists from "./lists.js";
+import { overviewPage } from "./overview.js";
+import { href, hrefOf, route } from "./route.js";
+import { cluster, hasGpus, refreshCluster, request } from "./server.js";
+import { failuresPage, pendingPage } from "./troubles.js";
+
+const PAGES = new Map([
+  ["overview", overviewPage],
+  ["nodes", lists.nodesPage],
+  ["jobs", lists.jobsPage],
+  ["actors", lists.actorsPage],
+  ["tasks", lists.tasksPage],
+  ["groups", lists.groupsPage],
+  ["pending", pendingPage],
+  ["failures", failuresPage],
+  ["logs", lists.logsPage],
+]);
+const PAUSE_MS = 2000;
+// Answers cost the running programs time, so a slow one is asked for less often.
+const PAUSE_PER_WORK = 10;
+const LONGEST_PAUSE_MS = 30_000;
+
+const byId = (id) => document.getElementById(id);
+const titled = (name) => name[0].toUpperCase() + name.slice(1);
+const views = { page: {}, details: {} };
+let timer;
+let round = 0;
+let paused = false;
+
+function mount(slot, key, make) {
+  if (views[slot].key === key) return;
+  views[slot] = { key, view: make() };
+  byId(slot).replaceChildren(views[slot].view?.element ?? "");
+  byId(slot).hidden = !views[slot].view;
+}
+
+function navigate() {
+  const { page: wanted, filters, open } = route();
+  const page = PAGES.has(wanted) ? wanted : "overview";
+  const tab = (name) => el("a", { href: href(name), "aria-current": name === page && "page" }, titled(name));
+  show(byId("pages"), [...PAGES.keys()].map(tab));
+  document.title = `${titled(page)} · Shoal`;
+  mount("page", `${href(page, filters)} ${hasGpus()}`, () => PAGES.get(page)(filters));
+  mount("details", open && location.hash, () => (open ? details(open) : null));
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  const [mine, began] = [++round, performance.now()];
+  let problem;
+  try {
+    await refreshCluster();
+    navigate();
+    show(byId("about"), `${cluster.address} · v${cluster.version}`);
+    const outcomes = await Promise.allSettled(Object.values(views).map(({ view }) => view?.refresh()));
+    problem = outcomes.find(({ status }) => status === "rejected")?.reason;
+  } catch (error) {
+    problem = error;
+  }
+  if (mine !== round) return;
+  show(byId("problem"), problem?.message);
+  const pause = Math.max(PAUSE_MS, PAUSE_PER_WORK * (performance.now() - began));
+  timer = setTimeout(refreshIfWatched, Math.min(pause, LONGEST_PAUSE_MS));
+}
+
+function refreshIfWatched() {
+  if (!paused && !document.hidden) refresh();
+}
+
+function setTheme(theme) {
+  document.documentElement.style.colorScheme = theme ?? "";
+}
+
+byId("pause").addEventListener("click", ({ target }) => {
+  paused = !paused;
+  target.textContent = paused ? "Paused" : "Live";
+  target.classList.toggle("paused", paused);
+  refreshIfWatched();
+});
+byId("theme").addEventListener("click", () => {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = (localStorage.getItem("shoal-theme") ?? system) === "dark" ? "light" : "dark";
+  if (theme === system) localStorage.removeItem("shoal-theme");
+  else localStorage.setItem("shoal-theme", theme);
+  setTheme(localStorage.getItem("shoal-theme"));
+});
+byId("sign-out").addEventListener("click", () => request("sign-out", "POST").finally(() => location.reload()));
+addEventListener("keydown", (event) => {
+  if (event.target.matches("input, select")) return;
+  if (event.key === "Escape" && route().open) location.hash = hrefOf();
+  if (event.key === "/") {
+    event.preventDefault();
+    document.querySelector("input[type=search]")?.focus();
+  }
+});
+addEventListener("hashchange", () => {
+  if (cluster.nodes.length) navigate();
+  refresh();
+});
+document.addEventListener("visibilitychange", refreshIfWatched);
+
+setTheme(localStorage.getItem("shoal-theme"));
+refresh();

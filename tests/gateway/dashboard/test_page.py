@@ -1,0 +1,168 @@
+"""The page in headless Chromium, against a real cluster."""
+
+import os
+import re
+import shlex
+import shutil
+
+import pytest
+
+import shoal
+from shoal.util.placement_group import placement_group
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+
+MARKUP = """<img src=x onerror="alert('x')">&amp;"""
+FLAGS = [
+    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+    "--disable-component-update", "--disable-sync",
+]  # fmt: skip
+# Gives a node's processes two GPUs, which are 20% and 80% busy.
+FAKE_GPUS = """
+import pathlib, sys, fake_nvml, shoal.node.gpus
+shoal.node.gpus.DEVICE_DIR = folder = str(pathlib.Path(__file__).parent)
+pathlib.Path(folder, "nvidiactl").touch()
+cards = [fake_nvml.card("GPU-a", use=20), fake_nvml.card("GPU-b", use=80)]
+sys.modules["pynvml"] = fake_nvml.FakeNvml(cards)
+"""
+
+
+@pytest.fixture(scope="module")
+def browser(nodes):
+    shoal.init(nodes.address, log_to_driver=False)
+    expect.set_options(timeout=60_000)
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser, web):
+    """Signed in. A script's error, a breach of the policy or a foreign request fails the test."""
+    page = browser.new_page(base_url=f"http://{web.address}")
+    faults, urls = [], []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: "Policy" in message.text and faults.append(message.text))
+    page.on("request", lambda request: urls.append(request.url))
+    page.goto("/#/groups")
+    page.get_by_label("token").fill(web.token)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page).to_have_title("Groups · Shoal")
+    yield page
+    page.close()
+    assert not faults
+    assert all(url.startswith(f"http://{web.address}/") and web.token not in url for url in urls)
+
+
+def rows(page):
+    return page.locator(".grows .rows .row")
+
+
+def open_row(page, tab, text):
+    page.get_by_role("navigation").get_by_text(tab).click()
+    rows(page).filter(has_text=text).first.get_by_role("link").first.click()
+    return page.locator("#details")
+
+
+def test_names_errors_and_logs_with_markup_are_plain_text(page, web):
+    @shoal.remote
+    def fail():
+        raise ValueError(MARKUP)
+
+    @shoal.remote
+    class Talker:
+        def talk(self):
+            print(MARKUP)
+
+    talker = Talker.options(name=MARKUP).remote()
+    shoal.wait([talker.talk.remote(), fail.options(name=MARKUP).remote()], num_returns=2)
+    group = placement_group([{MARKUP: 1}], name=MARKUP)
+    web.submit(f"echo {shlex.quote(MARKUP)}; exit 3", submission_id=MARKUP)
+
+    for tab in ("Actors", "Tasks", "Groups", "Jobs"):
+        details = open_row(page, tab, MARKUP)
+        expect(details.locator("h1")).to_contain_text(MARKUP)
+        expect(details.locator("pre").filter(has_text="<img src=x").first).to_be_visible()
+        assert page.locator("#workspace img").count() == 0
+    for tab, kind in [("Failures", "task"), ("Overview", "job"), ("Pending", "placement group")]:
+        page.get_by_role("navigation").get_by_text(tab).click()
+        expect(page.locator("article", has_text=kind).locator("b", has_text=MARKUP)).to_be_visible()
+        assert page.locator("#workspace img").count() == 0
+    shoal.util.remove_placement_group(group)
+
+
+def test_pending_work_shows_its_reason_and_failures_their_traceback(page):
+    @shoal.remote
+    def divide(number):
+        raise ZeroDivisionError(f"cannot divide {number}")
+
+    shoal.wait([divide.remote(number) for number in range(3)], num_returns=3)
+    stuck = divide.options(name="huge", num_cpus=99).remote(0)
+    page.goto("/#/pending")
+    expect(page.locator("article", has_text="huge")).to_contain_text("the largest node has")
+    shoal.cancel(stuck)
+    page.goto("/#/failures")
+    failure = page.locator("article", has_text="ZeroDivisionError")
+    expect(failure.locator(".tag")).to_contain_text("3")
+    expect(failure.locator("pre")).to_contain_text(re.compile(r"line \d+, in divide"))
+
+
+def test_thousands_of_tasks_are_scrolled_sorted_and_filtered(page):
+    many = shoal.remote(lambda: None)
+    shoal.get([many.options(name=f"many-{number}").remote() for number in range(3000)])
+    page.goto("/#/tasks?state=FINISHED")
+    page.get_by_label("Filter").fill("many-")
+    expect(page.locator(".bar .tools")).to_contain_text("3,000")
+    page.get_by_role("button", name="Task", exact=True).click()
+    expect(rows(page).first).to_contain_text("many-0")
+    assert rows(page).count() < 100
+    page.locator(".grows .table").evaluate("table => table.scrollTop = table.scrollHeight")
+    expect(rows(page).last).to_contain_text("many-2999")
+    expect(rows(page).last).to_be_in_viewport()
+    page.get_by_label("Filter").fill("many-1234")
+    expect(rows(page)).to_have_count(1)
+
+
+def test_a_job_s_log_is_followed_and_the_job_can_be_stopped(page, web, gate, tmp_path):
+    wait = f"until [ -e {tmp_path}/gate ]; do sleep 0.02; done"
+    web.submit(f"echo one; {wait}; echo two; sleep 1000", submission_id="long")
+    details = open_row(page, "Jobs", "long")
+    expect(details.locator(".log")).to_have_text("one")
+    gate.open()
+    expect(details.locator(".log")).to_have_text("one two")
+    page.once("dialog", lambda dialog: dialog.accept())
+    details.get_by_role("button", name="Stop job").click()
+    expect(details.locator("h1")).to_contain_text("Stopped")
+
+
+def test_a_node_s_log_files_can_be_read_and_no_others(page, web):
+    pid = shoal.get(shoal.remote(lambda: print("\x1b[31mred\x1b[0m line") or os.getpid()).remote())
+    open_row(page, "Logs", f"-{pid}.out")
+    expect(page.locator(".log")).to_contain_text("red line")
+    node = shoal.get_runtime_context().get_node_id()
+    assert web("GET", f"/ui/log?node={node}&filename=../journal/journal.sqlite").status == 400
+    assert web("GET", f"/ui/log?node={node}&filename=../journal/journal.sqlite&offset=0").text == ""
+
+
+def test_each_gpu_has_its_line_and_a_lost_node_is_a_failure(page, nodes, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(FAKE_GPUS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    node = nodes.add_node(num_gpus=2, node_name="with-gpus")
+    chart = open_row(page, "Nodes", "with-gpus").locator(".chart", has_text="Use of each GPU")
+    expect(chart.locator(".legend span")).to_have_text(["#0 20%", "#1 80%"])
+    expect(chart.locator("path.line")).to_have_count(2)
+    expect(page.locator(".gpus span")).to_have_count(2)
+    nodes.remove_node(node, allow_graceful=False)
+    page.goto("/#/failures")
+    expect(page.locator("article b", has_text="with-gpus")).to_be_visible()
+
+
+def test_the_theme_is_remembered_and_signing_out_brings_back_the_form(page):
+    page.get_by_role("button", name="Theme").click()
+    page.reload()
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("token")).to_be_visible()
