@@ -7,6 +7,7 @@ import pytest
 from shoal.client import sequencing
 from shoal.client.messages import Chunk, Printed
 from shoal.client.sequencing import FRAME_BYTES, WINDOW_BYTES, Sequencer, chunks
+from shoal.protocol.client_pb2 import Frame
 
 
 class End:
@@ -67,11 +68,19 @@ def test_a_large_value_waits_for_the_window_and_lets_calls_pass():
     sender, receiver = Sequencer(), Sequencer()
     sender.send_bulk(chunks(1, [(0, bytes(3 * WINDOW_BYTES))]))
     frames = list(iter(sender.next_frame, None))
-    assert WINDOW_BYTES <= sum(len(each.messages) for each in frames) < WINDOW_BYTES + FRAME_BYTES
+    assert WINDOW_BYTES <= sum(map(len, frames)) < WINDOW_BYTES + FRAME_BYTES
     sender.send(Printed("urgent", False))
     assert not sender.has_work
     for frame in frames[:2]:
         receiver.acted_on(receiver.accept(frame))
     sender.accept(receiver.next_frame())
-    first, *_ = msgspec.msgpack.decode(sender.next_frame().messages, type=list[Printed | Chunk])
+    first, *_ = msgspec.msgpack.decode(
+        Frame.FromString(sender.next_frame()).messages, type=list[Printed | Chunk]
+    )
     assert first == Printed("urgent", False)
+
+
+def test_a_frame_as_any_protobuf_library_writes_it_is_read():
+    assert (
+        Sequencer().accept(Frame(sequence=1, messages=b"x" * 50).SerializeToString()) == b"x" * 50
+    )

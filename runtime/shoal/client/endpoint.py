@@ -7,6 +7,7 @@ import sys
 
 import grpc
 
+from shoal.client.sequencing import GRPC_OPTIONS
 from shoal.model.errors import AuthenticationError
 from shoal.model.settings import CONNECT_TIMEOUT_S, DEFAULT_CLIENT_PORT
 from shoal.protocol.channel import Tls, open_aio_channel, open_channel
@@ -23,6 +24,7 @@ _OPTIONS = {
     "grpc.http2.ping_timeout_ms": 10_000,
     "grpc.http2.max_pings_without_data": 0,
     "grpc.enable_retries": 0,
+    **GRPC_OPTIONS,
 }
 
 

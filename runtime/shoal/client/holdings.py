@@ -67,7 +67,7 @@ class Holdings:
         """Finalizers run anywhere, so they only leave word here."""
         if self._conversation.ended is None:
             self._dropped.append(entry)
-            self._link.wake()
+            self._link.wake_soon()
 
     def later(self, chore: Callable[[], object]) -> None:
         """For a finalizer with more to do: `chore` is called with the lock."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 import grpc
@@ -17,11 +17,10 @@ import msgspec
 
 from shoal.client.messages import SESSION_HEADER, FromSession, Message
 from shoal.client.sequencing import Sequencer
-from shoal.protocol.client_pb2 import Frame
-from shoal.protocol.client_pb2_grpc import ClientStub
 
 _FIRST_PAUSE_S = 0.02
 _LONGEST_PAUSE_S = 1.0
+_DOZE_S = 0.02
 _FINAL = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNAUTHENTICATED)
 
 _decode = msgspec.msgpack.Decoder(list[FromSession]).decode
@@ -43,6 +42,7 @@ class Link:
         self._sequencer = Sequencer()
         self._lock = threading.Lock()
         self._bell: SimpleQueue[None] = SimpleQueue()  # a new one for each stream
+        self._asleep = False
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -65,23 +65,32 @@ class Link:
         if self._bell.empty():
             self._bell.put(None)
 
+    def wake_soon(self) -> None:
+        """Takes no lock. What is not urgent waits a moment, to go with the next call."""
+        if self._asleep:
+            self.wake()
+
     def close(self) -> None:
         self._closed.set()
         self._channel.close()
         if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join()
 
-    def _frames(self, bell: SimpleQueue[None]) -> Iterator[Frame]:
+    def _frames(self, bell: SimpleQueue[None]) -> Iterator[bytes]:
         while True:
             self.before_sending()
             with self._lock:
                 if bell is not self._bell:
                     return
                 frame = self._sequencer.next_frame()
-            if frame is None:
-                bell.get()
-            else:
+            if frame is not None:
+                self._asleep = False
                 yield frame
+                continue
+            try:
+                bell.get(timeout=None if self._asleep else _DOZE_S)
+            except Empty:
+                self._asleep = True
 
     def _replace_bell(self) -> None:
         with self._lock:
@@ -100,12 +109,13 @@ class Link:
 
     def _keep_connected(self, receiver: Receiver) -> str:
         """Returns why it has given up."""
-        pause_s, stub = _FIRST_PAUSE_S, ClientStub(self._channel)
+        pause_s = _FIRST_PAUSE_S
+        exchange: Any = self._channel.stream_stream("/shoal.v1.Client/Exchange")
         while True:
             self._replace_bell()
             reason = "the stream ended"
             try:
-                for frame in stub.Exchange(self._frames(self._bell), metadata=self._metadata):
+                for frame in exchange(self._frames(self._bell), metadata=self._metadata):
                     self.broken_since, pause_s = None, _FIRST_PAUSE_S
                     self._receive(frame, receiver)
             except grpc.RpcError as error:
@@ -119,7 +129,7 @@ class Link:
                 return "it was closed"
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
-    def _receive(self, frame: Frame, receiver: Receiver) -> None:
+    def _receive(self, frame: bytes, receiver: Receiver) -> None:
         with self._lock:
             messages = self._sequencer.accept(frame)
             if messages is not None:

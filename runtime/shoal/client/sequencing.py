@@ -13,15 +13,24 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from shoal.client.frames import Part, read_frame, write_frame
 from shoal.client.messages import Chunk, Message
 from shoal.model.settings import KIB, MIB
-from shoal.protocol.client_pb2 import Frame
 
 WINDOW_BYTES = 32 * MIB
 FRAME_BYTES = MIB
 _CHUNK_BYTES = FRAME_BYTES
 _ACKNOWLEDGE_BYTES = 256 * KIB
 
+# For both ends. With gRPC's own small frames and window, a large value costs thrice the CPU.
+GRPC_OPTIONS = {
+    "grpc.http2.max_frame_size": 2 * FRAME_BYTES,
+    "grpc.http2.lookahead_bytes": WINDOW_BYTES // 2,
+    "grpc.http2.bdp_probe": 0,
+    "grpc.experimental.tcp_min_read_chunk_size": 256 * KIB,
+}
+
+_ARRAY, _BINARY = b"\xdd", b"\xc6"  # MessagePack's marks, each followed by a length
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -38,7 +47,7 @@ class Sequencer:
     def __init__(self) -> None:
         self.outbox: deque[bytes] = deque()
         self._bulk: deque[Iterator[Message]] = deque()
-        self._kept: deque[bytes] = deque()
+        self._kept: deque[list[Part]] = deque()
         self._kept_bytes = 0
         self._confirmed = 0  # the frame before the first that is kept
         self._written = 0  # the last frame on this stream
@@ -57,50 +66,57 @@ class Sequencer:
         """For a new stream, which begins with a frame even if there is nothing to say."""
         self._written, self._owed_bytes = self._confirmed, _ACKNOWLEDGE_BYTES
 
-    def next_frame(self) -> Frame | None:
+    def next_frame(self) -> bytes | None:
         position = self._written - self._confirmed
         if position == len(self._kept) and self._kept_bytes < WINDOW_BYTES:
             self._pack()
         if position < len(self._kept):
             self._written += 1
-            frame = Frame(sequence=self._written, messages=self._kept[position])
+            sequence, parts = self._written, self._kept[position]
         elif self._owed_bytes >= _ACKNOWLEDGE_BYTES:
-            frame = Frame()
+            sequence, parts = 0, []
         else:
             return None
-        frame.acknowledged, self._owed_bytes = self._acted_on, 0
-        return frame
+        self._owed_bytes = 0
+        return write_frame(sequence, self._acted_on, parts)
 
     def _pack(self) -> None:
-        outbox, parts, size_bytes = self.outbox, [b""], 0
+        outbox, encoded, size_bytes = self.outbox, [], 0
+        lent: list[Part] = []
         while outbox and size_bytes < FRAME_BYTES:
-            parts.append(outbox.popleft())
-            size_bytes += len(parts[-1])
-        while self._bulk and size_bytes < FRAME_BYTES:
+            encoded.append(outbox.popleft())
+            size_bytes += len(encoded[-1])
+        while self._bulk and size_bytes < FRAME_BYTES and not lent:
             if (message := next(self._bulk[0], None)) is None:
                 self._bulk.popleft()
+            elif type(message) is Chunk and len(message.data) >= _ACKNOWLEDGE_BYTES:
+                # Not copied. Such a frame is acknowledged at once, so the loan is short.
+                empty = _encode(Chunk(message.request, message.offset, memoryview(b"")))
+                encoded.append(empty[:-2] + _BINARY + len(message.data).to_bytes(4, "big"))
+                lent.append(message.data)
             else:
-                parts.append(_encode(message))
-                size_bytes += len(parts[-1])
-        if size_bytes:
-            parts[0] = b"\xdd" + (len(parts) - 1).to_bytes(4, "big")  # a MessagePack array
-            self._kept.append(b"".join(parts))
-            self._kept_bytes += len(self._kept[-1])
+                encoded.append(_encode(message))
+                size_bytes += len(encoded[-1])
+        if encoded:
+            parts = [b"".join([_ARRAY, len(encoded).to_bytes(4, "big"), *encoded]), *lent]
+            self._kept.append(parts)
+            self._kept_bytes += sum(map(len, parts))
 
-    def accept(self, frame: Frame) -> bytes | None:
+    def accept(self, frame: bytes | bytearray) -> memoryview | None:
         """Its messages, unless they have been seen. Call `acted_on` once they are dealt with."""
-        while self._confirmed < frame.acknowledged:
+        sequence, acknowledged, messages = read_frame(frame)
+        while self._confirmed < acknowledged:
             self._confirmed += 1
-            self._kept_bytes -= len(self._kept.popleft())
+            self._kept_bytes -= sum(map(len, self._kept.popleft()))
         self._written = max(self._written, self._confirmed)
-        if frame.sequence <= self._received:
+        if sequence <= self._received:
             return None
-        if frame.sequence != self._received + 1:
-            raise ValueError(f"frame {frame.sequence} follows frame {self._received}")
+        if sequence != self._received + 1:
+            raise ValueError(f"frame {sequence} follows frame {self._received}")
         self._received += 1
-        return frame.messages
+        return messages
 
-    def acted_on(self, messages: bytes) -> None:
+    def acted_on(self, messages: memoryview) -> None:
         self._acted_on += 1
         self._owed_bytes += len(messages)
 

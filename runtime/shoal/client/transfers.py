@@ -76,7 +76,7 @@ class Transfers:
             self._finish(download, known(message.contents))
             return
         try:  # pages are aligned, as arrays want, and are not touched until their bytes come
-            download.buffer = memoryview(mmap.mmap(-1, message.size_bytes))
+            download.buffer = memoryview(mmap.mmap(-1, message.size_bytes, access=mmap.ACCESS_COPY))
         except OSError as error:
             self.stop(download)
             text = f"There is no memory here for a value of {message.size_bytes} bytes: {error}"

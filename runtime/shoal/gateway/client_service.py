@@ -78,16 +78,13 @@ class ClientService:
             await context.abort(grpc.StatusCode.NOT_FOUND, _ENDED)
         except OSError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, f"its session is busy: {error}")
-        reader, writer = await asyncio.open_unix_connection(sock=sock, limit=_BUFFER_BYTES)
-        upward = asyncio.create_task(_pass_up(frames, writer))
+        sock.setblocking(False)
+        upward = asyncio.create_task(_pass_up(frames, sock))
         try:
-            with suppress(asyncio.IncompleteReadError, ConnectionError):
-                while True:
-                    (size_bytes,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
-                    await context.write(await reader.readexactly(size_bytes))
+            await _pass_down(sock, context)
         finally:
             upward.cancel()
-            writer.transport.abort()
+            upward.add_done_callback(lambda _: sock.close())
 
     def _dial(self, session_id: bytes) -> socket.socket:
         if len(session_id) != SESSION_ID_BYTES:
@@ -103,12 +100,29 @@ class ClientService:
             raise
 
 
-async def _pass_up(frames: AsyncIterator[bytes], writer: asyncio.StreamWriter) -> None:
-    with suppress(ConnectionError):
+async def _pass_up(frames: AsyncIterator[bytes], sock: socket.socket) -> None:
+    send = asyncio.get_running_loop().sock_sendall
+    with suppress(OSError):
         async for frame in frames:
-            writer.write(LENGTH.pack(len(frame)) + frame)
-            await writer.drain()
-        writer.write_eof()
+            await send(sock, LENGTH.pack(len(frame)) + frame)
+        sock.shutdown(socket.SHUT_WR)
+
+
+async def _pass_down(sock: socket.socket, context: Context) -> None:
+    receive_into = asyncio.get_running_loop().sock_recv_into
+
+    async def read(size_bytes: int) -> bytearray:
+        rest = memoryview(data := bytearray(size_bytes))
+        while rest:
+            if not (count := await receive_into(sock, rest)):
+                raise ConnectionResetError
+            rest = rest[count:]
+        return data
+
+    with suppress(ConnectionError):
+        while True:
+            (size_bytes,) = LENGTH.unpack(await read(LENGTH.size))
+            await context.write(bytes(await read(size_bytes)))
 
 
 def mismatch(request: OpenRequest) -> str:

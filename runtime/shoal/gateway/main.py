@@ -13,6 +13,7 @@ from typing import NoReturn
 
 import msgspec
 
+from shoal.gateway.heap import keep_freed_memory
 from shoal.gateway.services import Services
 from shoal.launch import linux
 from shoal.launch.gateway_process import FIRST_DASHBOARD_FD, LIFELINE_FD, READY, GatewayOrders
@@ -37,6 +38,7 @@ def main() -> NoReturn:
     lifeline = socket.socket(fileno=LIFELINE_FD)
     try:
         linux.set_name("shoal-gateway")
+        keep_freed_memory()
         lifeline.set_inheritable(False)
         asyncio.run(_serve(lifeline))
     except (OSError, ValueError) as error:
@@ -71,6 +73,7 @@ async def _serve(lifeline: socket.socket) -> None:
 async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     import grpc
 
+    from shoal.client.sequencing import GRPC_OPTIONS
     from shoal.gateway.admin_service import AdminService
     from shoal.gateway.client_service import ClientService
     from shoal.gateway.jobs_service import JobsService
@@ -80,7 +83,7 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
 
     server = grpc.aio.server(
         interceptors=[RequireToken(services.credentials.token)],
-        options=list(_SERVER_OPTIONS.items()),
+        options=[*_SERVER_OPTIONS.items(), *GRPC_OPTIONS.items()],
     )
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
     jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)

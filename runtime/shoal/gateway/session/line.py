@@ -14,7 +14,6 @@ from shoal.client.messages import Message
 from shoal.client.sequencing import Sequencer
 from shoal.gateway.session.orders import LENGTH, SessionOrders, socket_name
 from shoal.model.settings import MIB
-from shoal.protocol.client_pb2 import Frame
 from shoal.wire import sockets
 from shoal.wire.host import Timer
 from shoal.worker.core import Core
@@ -31,7 +30,7 @@ class Line:
     """Use it with the driver's lock."""
 
     def __init__(self, core: Core, orders: SessionOrders) -> None:
-        self.inbox: deque[bytes] = deque()
+        self.inbox: deque[memoryview] = deque()
         self.abandoned = False
         self.sequencer = Sequencer()
         self._loop = core.loop
@@ -133,8 +132,7 @@ class Line:
             elif self._reading is self._header:
                 self._reading, self._filled = bytearray(LENGTH.unpack(self._header)[0]), 0
             else:
-                frame = Frame.FromString(memoryview(self._reading))  # type: ignore[arg-type]
-                self._reading, self._filled = self._header, 0
+                frame, self._reading, self._filled = self._reading, self._header, 0
                 if (messages := self.sequencer.accept(frame)) is not None:
                     self.inbox.append(messages)
                 return
@@ -155,6 +153,5 @@ class Line:
                 self._detach()
 
 
-def _framed(frame: Frame) -> bytes:
-    data = frame.SerializeToString()
-    return LENGTH.pack(len(data)) + data
+def _framed(frame: bytes) -> bytes:
+    return LENGTH.pack(len(frame)) + frame

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from msgspec import msgpack, structs
 
 from shoal.client import messages as say
+from shoal.gateway.heap import keep_freed_memory
 from shoal.gateway.session.calls import RelayedCalls
 from shoal.gateway.session.cluster import RelayedCluster
 from shoal.gateway.session.line import Line
@@ -35,6 +36,7 @@ _decode = msgpack.Decoder(list[say.FromClient]).decode
 def main() -> NoReturn:
     try:
         linux.set_name("shoal-session")
+        keep_freed_memory()
         _serve(msgpack.decode(sys.stdin.buffer.read(), type=SessionOrders))
     except BaseException:
         traceback.print_exc(file=sys.__stderr__)

@@ -1,0 +1,39 @@
+"""`Frame` of client.proto, written and read without copying its messages.
+
+The protobuf library takes longer over a large frame than the network does. With every field
+present and of a fixed size, a frame is one header and then its messages, and is valid protobuf.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+from shoal.protocol.client_pb2 import Frame
+
+Part = bytes | memoryview
+
+_HEADER = struct.Struct("<BQBQB5s")
+_SEQUENCE, _ACKNOWLEDGED, _MESSAGES = 0x09, 0x11, 0x1A  # a field's number, and its type
+
+
+def _length(n: int) -> bytes:
+    """A varint, padded to five bytes."""
+    low = n & 0x7F, n >> 7 & 0x7F, n >> 14 & 0x7F, n >> 21 & 0x7F
+    return bytes([*(0x80 | bits for bits in low), n >> 28])
+
+
+def write_frame(sequence: int, acknowledged: int, parts: Sequence[Part]) -> bytes:
+    length = _length(sum(map(len, parts)))
+    header = _HEADER.pack(_SEQUENCE, sequence, _ACKNOWLEDGED, acknowledged, _MESSAGES, length)
+    return b"".join([header, *parts])
+
+
+def read_frame(data: bytes | bytearray) -> tuple[int, int, memoryview]:
+    if len(data) >= _HEADER.size:
+        first, sequence, second, acknowledged, third, length = _HEADER.unpack_from(data)
+        usual = _SEQUENCE, _ACKNOWLEDGED, _MESSAGES, _length(len(data) - _HEADER.size)
+        if (first, second, third, length) == usual:
+            return sequence, acknowledged, memoryview(data)[_HEADER.size :]
+    frame = Frame.FromString(bytes(data))
+    return frame.sequence, frame.acknowledged, memoryview(frame.messages)
