@@ -271,3 +271,39 @@ def test_a_task_cut_off_by_a_drain_s_deadline_is_not_charged(cluster, log):
     add_worker(cluster)
     os.kill(node.pid, signal.SIGTERM)
     assert shoal.get(ref, timeout=PATIENCE_S) == "done"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_actor_serves_the_rebuilding_of_its_next_call_s_argument(cluster, gate, log, threads):
+    cluster.add_node(num_cpus=0, resources={"stays": 1})
+    first = cluster.add_node(num_cpus=1)
+    shoal.init(cluster.address)
+
+    @shoal.remote(num_cpus=0, resources={"stays": 1}, max_concurrency=threads)
+    class Learner:
+        def size(self):
+            return 100_000
+
+        def hold(self):
+            log.add()
+            gate.wait()
+
+        def use(self, array, number):
+            log.add(number)
+            return array.sum()
+
+    @shoal.remote
+    def sample(learner):
+        return np.ones(shoal.get(learner.size.remote()))
+
+    learner = Learner.remote()
+    array = sample.remote(learner)
+    shoal.wait([array], fetch_local=False)
+    held = [learner.hold.remote() for _ in range(threads)]
+    sums = [learner.use.remote(array, number) for number in range(4)]
+    log.wait_for(threads)
+    cluster.remove_node(first)
+    cluster.add_node(num_cpus=1)
+    gate.open()
+    assert shoal.get(sums + held, timeout=PATIENCE_S)[:4] == [100_000] * 4
+    assert threads > 1 or log.lines()[1:] == ["0", "1", "2", "3"]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from typing import Any, Generic, NoReturn, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 import cloudpickle
 from msgspec import msgpack
@@ -20,11 +20,23 @@ from shoal.options import ACTOR_OPTIONS, METHOD_OPTIONS, check_options, without_
 from shoal.placement import place
 from shoal.remote_function import Exported
 from shoal.wire.messages.head import ActorRow, FindActor
+from shoal.worker.object_ref import ObjectRef
 from shoal.worker.session import session
 
-__all__ = ["ActorClass", "ActorHandle", "ActorMethod", "exit_actor", "method"]
+__all__ = [
+    "ActorClass",
+    "ActorHandle",
+    "ActorMethod",
+    "ActorProxy",
+    "exit_actor",
+    "method",
+    "typed",
+]
 
 T = TypeVar("T")
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+ActorProxy = ActorHandle
 F = TypeVar("F", bound=Callable[..., Any])
 
 _METHOD_OPTIONS = "__shoal_method_options__"
@@ -32,6 +44,38 @@ _BUILT_IN_METHODS = ("__ray_call__", "__ray_ready__", "__ray_terminate__")
 _ASYNC_CONCURRENCY = 1000
 
 
+class TypedMethod(Protocol[P, R_co]):
+    """What a type checker sees of a method under `@shoal.method`."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    def remote(self, *args: Any, **kwargs: Any) -> ObjectRef[R_co]: ...
+
+    def options(self, **options: Any) -> TypedMethod[P, R_co]: ...
+
+
+class _MethodDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]], /
+    ) -> TypedMethod[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[Concatenate[Any, P], T], /) -> TypedMethod[P, T]: ...
+
+
+def typed(handle: ActorHandle[T]) -> T:
+    """The same handle, typed as its class: an editor then knows what its `@method`s return."""
+    return handle  # type: ignore[return-value]
+
+
+@overload
+def method(
+    function: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]], /
+) -> TypedMethod[P, T]: ...
+@overload
+def method(function: Callable[Concatenate[Any, P], T], /) -> TypedMethod[P, T]: ...
+@overload
+def method(**options: Any) -> _MethodDecorator: ...
 def method(*function: Any, **options: Any) -> Any:
     """Options for one method of an actor: `@shoal.method(num_returns=2)`."""
     checked = without_none(check_options(options, METHOD_OPTIONS, "actor methods"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 from shoal.actor import ActorClass, ActorHandle
 from shoal.lifecycle import connected
@@ -21,12 +21,21 @@ _WAITABLE = (ObjectRef, ObjectRefGenerator)
 _ONLY_REFS = {ObjectRef}
 
 
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, target: type[T], /) -> ActorClass[T]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, target: Callable[..., T], /) -> RemoteFunction[T]: ...
+
+
 @overload
 def remote(target: type[T], /) -> ActorClass[T]: ...  # type: ignore[overload-overlap]
 @overload
 def remote(target: Callable[..., T], /) -> RemoteFunction[T]: ...
 @overload
-def remote(**options: Any) -> Callable[[Any], Any]: ...
+def remote(*, num_returns: int | str, **options: Any) -> Callable[[Any], Any]: ...
+@overload
+def remote(**options: Any) -> _Decorator: ...
 def remote(*targets: Any, **options: Any) -> Any:
     """Make a function run as a task, or a class's instances run as actors."""
 

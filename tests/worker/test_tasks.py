@@ -61,6 +61,11 @@ def test_builtins_and_partials_can_be_remote():
     assert shoal.get(shoal.remote(functools.partial(pow, 2)).remote(5)) == 32
 
 
+def test_a_function_that_names_a_shoal_module_can_be_sent():
+    assert shoal.util.get_current_placement_group() is None
+    assert shoal.get(call.remote(lambda: shoal.util.get_current_placement_group())) is None
+
+
 def test_a_function_that_captures_megabytes_is_sent_through_the_store():
     table = np.arange(1_000_000)
     look_up = shoal.remote(lambda index: int(table[index]))

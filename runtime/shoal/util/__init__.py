@@ -58,6 +58,12 @@ class _Package(_ModuleType):
         if not (name in _HOMES and isinstance(value, _ModuleType)):
             super().__setattr__(name, value)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # cloudpickle takes only plain modules by name.
+        import importlib
+
+        return importlib.import_module, (__name__,)
+
     def __dir__(self) -> list[str]:
         return sorted({*globals(), *_HOMES})
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Iterable
 from functools import partial
 from hashlib import blake2b
 from pickle import dumps
@@ -165,14 +166,15 @@ class Calls:
     ) -> tuple[Value, _Dependencies, list[ObjectRef[Any]]]:
         """Returns the arguments without their top-level references, those, and all references."""
         objects = self._core.objects
-        places: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
-        places = [(place, arg) for place, arg in places if type(arg) is ObjectRef]
-        refs = [ref for _, ref in places]
-        dependencies = [(place, ref._entry) for place, ref in places]
-        if refs:
-            objects.check_own(refs)
-            args = tuple([None if type(arg) is ObjectRef else arg for arg in args])
-            kwargs = {key: None if type(arg) is ObjectRef else arg for key, arg in kwargs.items()}
+        refs: list[ObjectRef[Any]] = []
+        dependencies: _Dependencies = []
+        if ObjectRef in map(type, args):
+            args = tuple(_take_refs(enumerate(args), list(args), refs, dependencies))
+        if kwargs and ObjectRef in map(type, kwargs.values()):
+            kwargs = _take_refs(kwargs.items(), kwargs.copy(), refs, dependencies)
+        for ref in refs:
+            if ref._objects is not objects:
+                objects.check_own(refs)
         packed = [args, kwargs] if kwargs else args
         if _are_plain(map(type, args)) and _are_plain(map(type, kwargs.values())):
             data = dumps(packed, 5)
@@ -234,6 +236,21 @@ class Calls:
                 raise ValueError("force=True is not supported for actor calls. Use shoal.kill.")
             self._owner.cancel(ref._entry, force, recursive)
             self._core.turns.tend()
+
+
+def _take_refs(
+    items: Iterable[tuple[Any, Any]],
+    copy: Any,
+    refs: list[ObjectRef[Any]],
+    dependencies: _Dependencies,
+) -> Any:
+    """Move the references out of `copy`, which is a list or a dict of the same items."""
+    for place, arg in items:
+        if type(arg) is ObjectRef:
+            copy[place] = None
+            refs.append(arg)
+            dependencies.append((place, arg._entry))
+    return copy
 
 
 def _limited(

@@ -22,6 +22,7 @@ from shoal.worker.execution.context import running_variable
 from shoal.worker.execution.inbox import Inbox, Invocation, Target
 from shoal.worker.execution.invoker import Invoker
 from shoal.worker.execution.replies import Replies
+from shoal.worker.execution.set_aside import SetAside
 from shoal.worker.remote_errors import describe
 from shoal.worker.session import session
 
@@ -37,7 +38,9 @@ class ActorRunner:
         self.core = core
         self.replies = replies
         self.invoker = Invoker(core, replies, self.resolve)
+        self.invoker.on_argument_lost = self._set_aside
         self.stopping = False
+        self._aside = SetAside()
         self._inbox = inbox
         self._order = order
         self._spec = spec = order.spec
@@ -106,8 +109,36 @@ class ActorRunner:
         with self.core.turns.lock:
             if invocation.cancelled or self.stopping:
                 return False
+            if self._aside.calls and self._is_in_order(invocation):
+                if self._aside.holds_back(invocation):
+                    return False
             invocation.started_at = time()
             return True
+
+    def _is_in_order(self, invocation: Invocation) -> bool:
+        return bool(invocation.target.lane == self._main_queue.append)
+
+    def _set_aside(self, invocation: Invocation, object_id: bytes) -> None:
+        def resume(_load: object) -> None:
+            call, value = invocation.call, ref._entry.value
+            call.dependencies = [
+                (place, each, value if each == object_id else old)
+                for place, each, old in call.dependencies or ()
+            ]
+            calls = self._aside.resume(invocation)
+            if self._is_in_order(invocation):
+                self._main_queue.extendleft(reversed(calls))
+            else:
+                self._main_queue.extendleft(reversed(calls[1:]))
+                self._accept(invocation)
+
+        with self.core.turns.lock:
+            if invocation.cancelled:
+                self.replies.cancelled(invocation)
+                return
+            self._aside.add(invocation)
+            ref = self.core.objects.import_ref(object_id, None)
+            self.core.objects.when_ready(ref, resume)
 
     def resolve(self, target: Target) -> Callable[..., Any]:
         instance, name = self.core.execution.instance, target.spec.target
@@ -196,7 +227,8 @@ class ActorRunner:
                 inbox.accept = lambda invocation: invocation.link.send(Leaving())
                 for link in inbox.callers:
                     link.send(Leaving())
-            turns.wait(lambda: not inbox.callers, _FAREWELL_S)
+            # No limit but the drain's: a busy caller that missed this would lose its calls.
+            turns.wait(lambda: not inbox.callers)
         else:
             turns.wait(lambda: not any(link.backlog_bytes for link in inbox.callers), _FAREWELL_S)
         execution = self.core.execution

@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING, Any
 from shoal.model.ids import ObjectId, object_of_key
 from shoal.model.specs import ALL_ARGUMENTS, Dependency
 from shoal.model.values import Stored, Value
-from shoal.store.outcomes import Failure
+from shoal.store.outcomes import Failure, Miss
 from shoal.worker.execution.inbox import Inbox, Target
 
 if TYPE_CHECKING:
     from shoal.worker.core import Core
 
 _CACHED_FUNCTIONS = 1024
+
+
+class ArgumentLost(Exception):
+    def __init__(self, object_id: ObjectId) -> None:
+        self.object_id = object_id
 
 
 def load_function(core: Core, inbox: Inbox, target: Target) -> Callable[..., Any]:
@@ -32,9 +37,10 @@ def load_function(core: Core, inbox: Inbox, target: Target) -> Callable[..., Any
 
 
 def load_arguments(
-    core: Core, args: Value, dependencies: list[Dependency] | None
+    core: Core, args: Value, dependencies: list[Dependency] | None, wait: bool = True
 ) -> tuple[Any, dict[str, Any]]:
-    values = _load_values(core, [each[1:] for each in dependencies]) if dependencies else []
+    """Without `wait`, one that has to be rebuilt raises ArgumentLost."""
+    values = _load_values(core, [each[1:] for each in dependencies], wait) if dependencies else []
     places = [each[0] for each in dependencies or ()]
     if places and places[0] == ALL_ARGUMENTS:
         packed, places, values = values[0], places[1:], values[1:]
@@ -49,7 +55,7 @@ def load_arguments(
     return positional, keywords
 
 
-def _load_values(core: Core, values: list[tuple[ObjectId, Value]]) -> list[Any]:
+def _load_values(core: Core, values: list[tuple[ObjectId, Value]], wait: bool = True) -> list[Any]:
     """The caller holds these objects, so there is no need to borrow them unless one has moved."""
     objects = core.objects
     stored = [value for _, value in values if type(value) is Stored]
@@ -68,6 +74,8 @@ def _load_values(core: Core, values: list[tuple[ObjectId, Value]]) -> list[Any]:
     for object_id, value in values:
         view = next(in_order) if type(value) is Stored else None
         if isinstance(view, Failure):
+            if view.miss is Miss.LOST and not wait:
+                raise ArgumentLost(object_id)
             loaded.append(objects.get_one(objects.import_ref(object_id, None), None))
         else:
             loaded.append(objects.load(value, view))

@@ -7,7 +7,7 @@ from functools import partial
 from pickle import loads
 from typing import TYPE_CHECKING, Any
 
-from shoal.worker.execution.arguments import load_arguments
+from shoal.worker.execution.arguments import ArgumentLost, load_arguments
 from shoal.worker.execution.inbox import Invocation, Target
 from shoal.worker.execution.replies import Replies
 from shoal.worker.serialization import PICKLE_MARK
@@ -29,6 +29,7 @@ class Invoker:
     ) -> None:
         # The call whose own code is running, and may be interrupted.
         self.interruptible: Invocation | None = None
+        self.on_argument_lost: Callable[[Invocation, bytes], object] | None = None
         self._core = core
         self._replies = replies
         self._resolve = resolve
@@ -49,7 +50,8 @@ class Invoker:
                         function(*args) if type(args) is tuple else function(*args[0], **args[1])
                     )
                 else:
-                    args, kwargs = load_arguments(self._core, data, call.dependencies)
+                    wait = self.on_argument_lost is None
+                    args, kwargs = load_arguments(self._core, data, call.dependencies, wait)
                     result = function(*args, **kwargs)
                     del kwargs
                 del args  # their pins may be what stands between the result and the store
@@ -61,6 +63,9 @@ class Invoker:
                 replies.cancelled(invocation)
             else:
                 replies.succeed(invocation, result)
+        except ArgumentLost as lost:
+            assert self.on_argument_lost is not None
+            self.on_argument_lost(invocation, lost.object_id)
         except SystemExit:
             raise
         except BaseException as error:

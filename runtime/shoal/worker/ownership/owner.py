@@ -71,8 +71,11 @@ class Owner:
         """Returns an entry for each result, or a generator's one, and what `Route.add` does."""
         count = task.callee.spec.num_returns
         task.outputs = count if count >= 0 else 1
-        entries = [Entry(ids.result_id(task.id, index), task) for index in range(task.outputs)]
-        self.references.entries.update((entry.id, entry) for entry in entries)
+        entries = [Entry(task.id, task)] if count else []
+        for index in range(1, count):
+            entries.append(Entry(ids.result_id(task.id, index), task))
+        for entry in entries:
+            self.references.entries[entry.id] = entry
         if count < 0:
             task.stream = Stream(entries[0], task)
         return entries, self.tasks.start(task)

@@ -107,10 +107,10 @@ class Tasks:
         if task is None or (line := task.line) is None or line.link is not link:
             return
         entry = self._entries.get(task_id)
-        if task.attempt or task.holds is not None or (entry is not None and entry.lineage_count):
+        if task.attempt or (entry is not None and entry.lineage_count):
             self.on_outcome(link, Outcome(task_id, [reply.value], reply.started_at, reply.ended_at))
             return
-        # The call path: a first attempt with plain arguments and a plain result.
+        # The call path: a first attempt with a plain result, which needs no lineage.
         del self.pending[task_id]
         task.state = FINISHED
         if entry is not None and entry.value is None:
@@ -118,6 +118,9 @@ class Tasks:
             self._references.resolve(entry, reply.value)
         self._record(task, link.peer, reply.started_at, reply.ended_at, "")
         line.on_answered(task, reply.ended_at - reply.started_at)
+        if (holds := task.holds) is not None:
+            task.holds = task.dependencies = task.resolved = None
+            self._references.release(holds)
 
     @handles(Outcome)
     def on_outcome(self, link: Link, outcome: Outcome) -> None:
