@@ -109,3 +109,17 @@ def test_another_process_can_follow_an_actor_s_log(local):
 
 def test_a_log_keeps_its_colours_on_a_terminal_and_no_other_escape():
     assert for_terminal("\x1b[31mred\t\x1b]0;title\x07\n") == "\x1b[31mred\t\\x1b]0;title\\x07\n"
+
+
+def test_the_client_s_port_is_enough(cluster, monkeypatch):
+    head = cluster.add_node(client_port=0).started
+    cluster.connect()
+    shoal.get(shoal.remote(lambda: print("printed")).options(name="earlier").remote())
+    shoal.shutdown()
+    address = f"shoal://{head.client_address}"
+    (task,) = run_json("list", "tasks", "--address", address)
+    assert (task["name"], task["state"]) == ("earlier", "FINISHED")
+    monkeypatch.setenv("SHOAL_ADDRESS", address)
+    assert run("logs", "--task", task["task_id"]) == "printed\n"
+    assert "Plasma memory usage 0 MiB" in run("memory")
+    assert not shoal.is_initialized()

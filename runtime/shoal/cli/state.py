@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from shoal.cli.arguments import address_option, json_option
-from shoal.cli.tables import cell, echo_json, echo_table, indented, timeout_option, warn_of_missing
+from shoal.cli.arguments import json_option
+from shoal.cli.querying import address_option, timeout_option
+from shoal.cli.tables import cell, echo_json, echo_table, indented, warn_of_missing
 from shoal.util.plain_text import printable
 from shoal.util.state.client import RESOURCES, SUMMARIES, StateClient
 from shoal.util.state.rows import Row, UserFilter

@@ -1,4 +1,4 @@
-"""What the commands that look inside a cluster share."""
+"""The output of the commands that look inside a cluster."""
 
 from __future__ import annotations
 
@@ -8,14 +8,6 @@ from collections.abc import Iterable, Sequence
 import click
 
 from shoal.util.plain_text import printable, table
-
-timeout_option = click.option(
-    "--timeout",
-    type=float,
-    default=30,
-    show_default=True,
-    help="Seconds for the query. A process that is silent for a tenth of them is left out.",
-)
 
 
 def echo_json(value: object) -> None:

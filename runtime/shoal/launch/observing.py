@@ -10,19 +10,27 @@ from shoal.node.inspection import Inspection
 if TYPE_CHECKING:
     from shoal.launch.agent_process import AgentProcess
 
+_RETRY_S = 1.0
+
 
 def observe(process: AgentProcess) -> None:
     loop, agent, listener = process.loop, process.agent, process.metrics_listener
     inspection = Inspection(loop, agent, process.folders.logs)
 
     def serve() -> None:
-        from shoal.node.metrics import Page
-        from shoal.node.metrics_server import MetricsServer
+        try:
+            from shoal.node.metrics import Page
+            from shoal.node.metrics_server import MetricsServer
 
-        MetricsServer(loop, agent, Page(loop, agent, inspection).render).serve(listener)
+            MetricsServer(loop, agent, Page(loop, agent, inspection).render).serve(listener)
+        finally:  # an import fails while descriptors are short, and probes must come back
+            loop.call_from_thread(lambda: loop.call_later(_RETRY_S, watch))
 
     def on_first_connection(_events: int) -> None:
         loop.unwatch(listener.fileno())
         threading.Thread(target=serve, name="shoal-metrics", daemon=True).start()
 
-    loop.watch(listener.fileno(), on_first_connection)
+    def watch() -> None:
+        loop.watch(listener.fileno(), on_first_connection)
+
+    watch()

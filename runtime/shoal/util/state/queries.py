@@ -51,7 +51,7 @@ def _checked(result: Result[T], strict: bool) -> T:
     if result.missing:
         more = len(result.missing) - _GAPS_SHOWN
         text = f"The answer is incomplete. {' '.join(result.missing[:_GAPS_SHOWN])}"
-        text += f" So it is with {more} more." * (more > 0)
+        text += f" {more} more are missing." * (more > 0)
         if strict and any(map(ids.is_node_id, result.gaps)):
             raise DataSourceUnavailable(f"{text} Pass raise_on_missing_output=False for the rest.")
         warnings.warn(text, stacklevel=3)

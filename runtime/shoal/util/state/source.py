@@ -37,8 +37,8 @@ def find_ask(address: str | None, timeout_s: float) -> Ask:
         return backend.ask
     if address and "://" in address:
         raise InvalidQuery(
-            f"The state API talks to the head, and {address!r} is not a head's HOST:PORT. Leave "
-            "the address out to use the cluster that this program is connected to."
+            f"The state API talks to the head, and {address!r} is not a head's HOST:PORT. Call "
+            "shoal.init() with a shoal:// address, and leave the address out here."
         )
     if backend is not None and address:
         if parse_address(address, DEFAULT_HEAD_PORT) == tuple(backend.membership.head_address):
