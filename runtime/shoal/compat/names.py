@@ -11,12 +11,14 @@ MODULES = {
     "ray._private.internal_api": "shoal.compat.private.internal_api",
     "ray._private.ray_constants": "shoal.compat.private.constants",
     "ray._private.services": "shoal.util.lookups",
+    "ray._private.state": "shoal.compat.private.state",
     "ray._private.utils": "shoal.compat.private.tracebacks",
     "ray._private.worker": "shoal.compat.private.worker",
     "ray._raylet": "shoal.compat.private.raylet",
     "ray.cloudpickle": "cloudpickle",
     "ray.ray_constants": "shoal.compat.private.constants",
     "ray.rllib.utils.actor_manager": "shoal.util.actor_manager",
+    "ray.state": "shoal.compat.private.state",
     "ray.types": "shoal.compat.private.raylet",
 }
 
