@@ -1,6 +1,7 @@
 """A drain, at the worst moment."""
 
 from shoal.wire.messages.head import DrainNode
+from shoal.wire.messages.leases import RequestLease
 from simulator.client import LARGE
 from simulator.scenario import Scenario, sleeps, until
 
@@ -72,3 +73,26 @@ def test_a_drain_ends_though_a_reset_loses_word_of_a_move():
         client.drop([ref])
 
     world.drive(driver)
+
+
+def test_two_draining_nodes_do_not_swap_a_request_while_the_head_is_away():
+    world = Scenario(0, 1, 1)
+    hops = []
+
+    def on_receive(_link, messages):
+        hops.extend(each.hops for each in messages if type(each) is RequestLease)
+
+    def driver(client):
+        world.restart_head(1)
+        for node in world.members[1:]:
+            world.drain(node, deadline_s=100)
+        world.add_node(1)
+        ref = yield from world.submit(client, sleeps(0))
+        yield from world.value(client, ref)
+        client.drop([ref])
+
+    for node in world.members[1:]:  # a driver keeps its node from leaving
+        world.add_driver(node, lambda client: client.process.sleep(0))
+    world.network.on_receive = on_receive
+    world.drive(driver)
+    assert max(hops) < 5

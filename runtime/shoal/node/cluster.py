@@ -155,6 +155,11 @@ class Cluster:
             self.head.send(wire.WatchLoads(True))
         self._watching_until = self._host.now() + _WATCH_S
 
+    def note_draining(self, node_id: NodeId) -> None:
+        """While the head is away only callers bring this news, and two would swap work for ever."""
+        if (node := self.view.nodes.get(node_id)) is not None and not node.reported.draining:
+            self.view.update(node_id, NodeLoad(node.reported.free, node.reported.uncommitted, True))
+
     def expect(self, node_id: NodeId, demand: Demand) -> None:
         """Work has been sent there, which its reports do not show yet."""
         self.view.debit(node_id, demand)

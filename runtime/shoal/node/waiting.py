@@ -109,6 +109,8 @@ class Waiting:
         ask = Ask(link, self._jobs[link], request, self._host.now())
         self.asks[link, request.request_id] = ask
         self._cluster.watch_loads()
+        for node_id in request.draining:
+            self._cluster.note_draining(node_id)
         if request.sticky and not request.hops:
             # It came for its arguments. A short wait for a worker here is cheaper than moving them.
             size_bytes = sum(value.size_bytes for value in request.args)
@@ -297,7 +299,7 @@ class Waiting:
 
     def _redirect(self, ask: Ask, node_id: bytes) -> None:
         self._cluster.expect(node_id, ask.request.demand)
-        self._dismiss(ask, wire.Redirected(ask.request.request_id, node_id))
+        self._dismiss(ask, wire.Redirected(ask.request.request_id, node_id, self._cluster.draining))
 
     def _refuse(self, ask: Ask, cause: Cause, detail: str) -> None:
         self._dismiss(ask, wire.Refused(ask.request.request_id, cause, detail))

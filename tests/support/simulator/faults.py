@@ -80,6 +80,10 @@ class Faults:
         for client in self._pick(self._world.live_clients()):
             client.process.stall(self._duration_s())
 
+    def _stall_a_driver(self):
+        for driver in self._pick(self._world.drivers):
+            driver.process.stall(self._duration_s())
+
     def join(self):
         self._world.add_node(2, self._rng.choice([0, 1]))
 
@@ -93,6 +97,8 @@ class Faults:
             else:
                 continue
             self._world.oracle.happened["deadline"] += deadline_s < _NO_DEADLINE_S
+            if self._rng.random() < 0.3:
+                self._world.clock.after(self._rng.random() * 0.01, self._stall_a_driver)
             self._world.draining[node] = None
             self._world.replace(node)
 

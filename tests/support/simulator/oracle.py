@@ -296,8 +296,8 @@ class Oracle:
     def on_error(self, client, object_id, failed):
         if self._is_fenced(client.process.id):
             return
-        if client.actor is not None and self.actors[client.actor.id].may_die:
-            return  # whoever killed it has let go of its arguments
+        if client.actor is not None and self._is_doomed(client.actor.id):
+            return  # its creator has let go of its arguments
         name = self._name(object_id)
         if failed.from_task:
             raisers = {
@@ -314,6 +314,9 @@ class Oracle:
             f"{client.process.name} got {type(error).__name__} for {name}, with nothing to excuse "
             f"it: {error}",
         )
+
+    def _is_doomed(self, actor_id):
+        return self.actors[actor_id].may_die or actor_id not in self._world.head.actors.recipes
 
     def _upstream(self, object_id):
         found, todo = {}, [object_id]

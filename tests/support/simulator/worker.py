@@ -10,6 +10,7 @@ from shoal.wire.messages import processes as wire
 from shoal.wire.messages.calls import Leaving
 from shoal.wire.routing import handles, routes
 from shoal.worker.execution.inbox import Inbox, Invocation
+from shoal.worker.execution.set_aside import SetAside
 from shoal.worker.retrieval import Retrieval
 from simulator.client import Client
 from simulator.replies import ArgumentLost, Interrupted, Raised, Replies, load_arguments
@@ -34,7 +35,7 @@ class Worker(Client):
         self._queue = deque()
         self._lease_id = self._hurried_lease_id = 0
         self._calls = {}
-        self._aside = {}  # calls that have lost an argument, each with those behind it
+        self._aside = SetAside()
         self._spent = self._stopping = self._moving = False
         inbox.accept, inbox.interrupt = self._queue.append, self._interrupt_task
         self.owner.routes.update(routes(inbox, self.replies, self))
@@ -169,11 +170,7 @@ class Worker(Client):
                 self.inbox.active.pop(invocation.call.task_id, None)
 
     def _holds_back(self, invocation):
-        for first, behind in self._aside.items() if self.actor.max_concurrency == 1 else ():
-            if first.link is invocation.link and first.call.task_id < invocation.call.task_id:
-                behind.append(invocation)
-                return True
-        return False
+        return self.actor.max_concurrency == 1 and self._aside.holds_back(invocation)
 
     def _set_aside(self, invocation, object_id, calls):
         def resume(_retrieval):
@@ -181,13 +178,13 @@ class Worker(Client):
                 (place, each, ref.entry.value if each == object_id else old)
                 for place, each, old in invocation.call.dependencies
             ]
-            calls.extendleft(reversed([invocation, *self._aside.pop(invocation)]))
+            calls.extendleft(reversed(self._aside.resume(invocation)))
             self.drop([ref])
 
         if invocation.cancelled:
             self.replies.cancelled(invocation)
             return
-        invocation.started_at, self._aside[invocation] = 0.0, []
+        self._aside.add(invocation)
         ref = self.import_ref(object_id)
         Retrieval(self.owner, self.store, [ref.entry], resume)
 

@@ -44,6 +44,7 @@ class RequestLease(Message, tag=31):
     sticky: bool = False  # run here if there is room
     hops: int = 0
     patience_s: float | None = None  # refuse as BUSY after this long
+    draining: list[NodeId] = []  # nodes that have sent it away for that reason
 
 
 class CancelRequest(Message, tag=32):
@@ -66,6 +67,7 @@ class Granted(Message, tag=34):
 class Redirected(Message, tag=35):
     request_id: int
     node_id: NodeId
+    draining: bool = False  # the sender is
 
 
 class Refused(Message, tag=36):

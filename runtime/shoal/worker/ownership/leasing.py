@@ -244,8 +244,11 @@ class Leasing:
         request.queue.on_granted(lease, request.task)
 
     @handles(wire.Redirected)
-    def on_redirected(self, _agent: Link, message: wire.Redirected) -> None:
+    def on_redirected(self, agent: Link, message: wire.Redirected) -> None:
         if (request := self.requests.get(message.request_id)) is not None:
+            if message.draining and agent.peer not in request.message.draining:
+                draining = [*request.message.draining, agent.peer]
+                request.message = replace(request.message, draining=draining)
             self._send(request, message.node_id, sticky=True, hops=request.message.hops + 1)
 
     @handles(wire.Refused)
