@@ -53,6 +53,10 @@ class Context(dict[str, Any]):
     def dashboard_url(self) -> str:
         return str(self["webui_url"])
 
+    @property
+    def python_version(self) -> str:
+        return "{}.{}.{}".format(*sys.version_info)
+
     def disconnect(self) -> None:
         from shoal.lifecycle import shutdown
 

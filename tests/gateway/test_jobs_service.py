@@ -156,6 +156,7 @@ def test_a_job_waits_for_its_resources_and_can_be_stopped_meanwhile(jobs):
         {"runtime_env_json": "{"},
         {"runtime_env_json": "[1]"},
         {"runtime_env_json": '{"no_such": 1}'},
+        {"runtime_env_json": '{"working_dir": "."}'},
         {"entrypoint_resources": {"CPU": -1}},
         {"entrypoint_resources": {"GPU": 1.5}},
         {"entrypoint_resources": {"x": float("nan")}},

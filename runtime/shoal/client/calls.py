@@ -16,8 +16,9 @@ from shoal.model.settings import MAX_FRAME_BYTES, MAX_INLINE_ARGS_BYTES
 from shoal.model.specs import ALL_ARGUMENTS, STREAMING, ActorSpec, TaskSpec
 from shoal.wire.messages.head import ActorRow
 from shoal.worker.backend import Code, Submit
+from shoal.worker.calls import serialize_for
 from shoal.worker.object_ref import ObjectRef
-from shoal.worker.serialization import PLAIN_TYPES, Serialized, serialize
+from shoal.worker.serialization import PLAIN_TYPES
 
 _MAX_ACTOR_BYTES = MAX_FRAME_BYTES // 4
 _MAX_INLINE_CODE_BYTES = 10 * MAX_INLINE_ARGS_BYTES
@@ -34,7 +35,7 @@ class ClientCalls:
         self._generators = Generators(conversation, holdings, objects)
 
     def export(self, target: object, name: str, inline: bool = False) -> Code:
-        serialized = _serialize_for(target, name)
+        serialized = serialize_for(target, name)
         if inline and serialized.size_bytes > _MAX_ACTOR_BYTES:
             raise ValueError(
                 f"{name} is {serialized.size_bytes} bytes when serialized, over the limit of "
@@ -103,7 +104,7 @@ class ClientCalls:
             args = tuple([None if type(arg) is ObjectRef else arg for arg in args])
             kwargs = {key: None if type(arg) is ObjectRef else arg for key, arg in kwargs.items()}
         dependencies = [(place, ref.binary()) for place, ref in places]
-        serialized = _serialize_for([args, kwargs] if kwargs else args, f"the arguments of {name}")
+        serialized = serialize_for([args, kwargs] if kwargs else args, f"the arguments of {name}")
         if serialized.size_bytes <= inline_bytes:
             arguments = say.Arguments(serialized.to_bytes(), dependencies, serialized.ref_ids())
             return arguments, serialized.refs
@@ -145,13 +146,3 @@ class ClientCalls:
 def _id_of(code: Code) -> ObjectId:
     assert isinstance(code.captured, Holding)
     return code.captured.id
-
-
-def _serialize_for(value: object, what: str) -> Serialized:
-    try:
-        return serialize(value)
-    except Exception as error:
-        raise TypeError(
-            f"Could not serialize {what}: {error}. "
-            "shoal.util.inspect_serializability shows which part cannot be pickled."
-        ) from error

@@ -92,7 +92,7 @@ class _ClientGenerator(ObjectRefGenerator[T]):
         return self._stream.items[0] if self._stream.items else self._stream.completion
 
     def _pop(self) -> ObjectRef[T]:
-        self._conversation.tell(say.Take(self._stream.completion.id))
+        self._conversation.tell(say.Take(self._stream.items[0].id))
         return ObjectRef(self._stream.items.popleft(), self._objects)
 
     def _block(self) -> None:

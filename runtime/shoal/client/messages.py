@@ -158,9 +158,9 @@ class Cancel(Question, tag=36):
 
 
 class Take(Message, tag=37):
-    """The client has taken a generator's next item."""
+    """The client has taken a generator's items, up to this one."""
 
-    task_id: ObjectId
+    id: ObjectId
 
 
 class Abandon(Message, tag=38):

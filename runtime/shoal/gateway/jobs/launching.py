@@ -14,7 +14,6 @@ from typing import Any
 import msgspec
 
 from shoal.actor_handle import Interface
-from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs.records import Submission
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model import ids
@@ -22,8 +21,7 @@ from shoal.model.resources import CPU, GPU, MEMORY, Demand, to_amounts
 from shoal.model.settings import KIB
 from shoal.model.specs import ActorSpec, Constructor, JobSpec, Scope
 from shoal.options import ACTOR_OPTIONS, check_name, check_options
-from shoal.runtime_env.packages import Packages
-from shoal.runtime_env.uploads import upload
+from shoal.runtime_env.fields import is_uri, normalize
 from shoal.scheduling.labels import check_selector
 from shoal.wire.messages.head import FindActor, LaunchActor, RegisterActor, Request
 
@@ -61,12 +59,18 @@ def check(
         )
 
 
-def environment_json(env: Mapping[str, Any] | None, head: HeadAccess) -> str:
-    """Blocks. A path that is still local is one on the head's node, such as in its image."""
+def environment_json(env: Mapping[str, Any] | None) -> str:
     try:
-        fields = upload({} if env is None else env, Packages(head.ask).put)  # type: ignore[arg-type]
-    except (TypeError, FileNotFoundError) as error:
+        fields = normalize({} if env is None else env)
+    except TypeError as error:
         raise ValueError(str(error)) from None
+    fields.pop("excludes", None)  # they were applied by whoever uploaded
+    for location in [fields.get("working_dir"), *fields.get("py_modules", ())]:
+        if location is not None and not is_uri(location):
+            raise ValueError(
+                f"The job's runtime_env names the path {location!r}, which the cluster cannot "
+                "fetch. Give a URI, or upload it with `shoal job submit` or JobSubmissionClient."
+            )
     return msgspec.json.encode(fields, order="sorted").decode() if fields else ""
 
 

@@ -74,7 +74,6 @@ class _Known:
 
 class Submissions:
     def __init__(self, head: HeadAccess, node_id: ids.NodeId) -> None:
-        self._head = head
         self._ask = head.request
         self._node_id = node_id
         self._known: dict[str, _Known] = {}
@@ -95,7 +94,7 @@ class Submissions:
         submission = Submission(
             submission_id,
             entrypoint,
-            await asyncio.to_thread(launching.environment_json, runtime_env, self._head),
+            launching.environment_json(runtime_env),
             dict(metadata),
             dict(resources),
             dict(label_selector or {}),

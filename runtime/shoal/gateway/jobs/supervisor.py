@@ -13,6 +13,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from shoal.compat.folder import write_folder
 from shoal.connection import JOB_RUNTIME_ENV_VARIABLE, NODE_ID_VARIABLE, SUBMISSION_ID_VARIABLE
 from shoal.gateway.jobs import records
 from shoal.gateway.jobs.entrypoint import Entrypoint
@@ -131,15 +132,10 @@ class JobSupervisor:
         own_variables = parse(submission.runtime_env_json).env_vars()
         if not core.execution.gpu_ids and "CUDA_VISIBLE_DEVICES" not in own_variables:
             environ["CUDA_VISIBLE_DEVICES"] = ",".join(node.gpu_ids)  # as for any other driver
-        own = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
-        folders = [each for each in sys.path if not each.startswith(own)]
         if importlib.util.find_spec("ray") is None:
-            from shoal.compat.folder import write_folder
-
             write_folder(Path(alias_dir))
-            folders.append(alias_dir)
+            environ["PYTHONPATH"] = _joined(environ.get("PYTHONPATH", ""), alias_dir)
             environ["PATH"] = _joined(environ["PATH"], os.path.join(alias_dir, "bin"))
-        environ["PYTHONPATH"] = _joined(*folders)
         return environ
 
 

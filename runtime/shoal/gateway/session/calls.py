@@ -119,8 +119,11 @@ class RelayedCalls:
 
     @handles(say.Take)
     def on_take(self, message: say.Take) -> None:
-        ref = next(self._generators[message.task_id])
-        self._held[ref.binary()] = ref
+        generator = self._generators[ids.task_of(message.id)]
+        items = generator._stream.items
+        while items and items[0].id <= message.id:
+            ref = next(generator)
+            self._held[ref.binary()] = ref
 
     @handles(say.Abandon)
     def on_abandon(self, message: say.Abandon) -> None:

@@ -25,7 +25,8 @@ class Replies:
         try:
             reply = Reply(request, msgspec.Raw(msgspec.msgpack.encode(work())))
         except Exception as error:
-            reply = Reply(request, error_class=type(error).__name__, error=str(error))
+            text = str(error).encode(errors="backslashreplace").decode()
+            reply = Reply(request, error_class=type(error).__name__, error=text)
         with self._turns.lock:
             self._line.send(reply)
             if self._turns.running:
