@@ -357,10 +357,11 @@ def test_pictures_show_the_edges_and_what_carries_them(local):
 @pytest.mark.parametrize("ending", ["killed", "frozen"])
 def test_a_graph_spans_nodes_until_one_is_lost(cluster, ending):
     health = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
-    cluster.add_node(_system_config=health)
+    cluster.add_node(resources={"near": 1}, _system_config=health)
     node = cluster.add_node(resources={"far": 2})
     cluster.connect()
-    near, far = Stage.remote(), [Stage.options(resources={"far": 1}).remote() for _ in range(2)]
+    near = Stage.options(resources={"near": 1}).remote()
+    far = [Stage.options(resources={"far": 1}).remote() for _ in range(2)]
     graph = compiled(lambda x: near.add.bind(*(each.add.bind(x) for each in far)))
     assert "TCP" in graph.visualize(channel_details=True)
     for size in (1, 1_000_000, 10):

@@ -77,7 +77,12 @@ class CompiledDAG:
         with self._lock:
             if self._submitted >= self._room_until:
                 self._make_room()
-            return self._submit(args, kwargs, CompiledDAGRef)
+            index = self._submitted
+            self._submit(args, kwargs)
+            # Made while the actors are already at work. No one reads this far without them.
+            if self._plan.is_multiple:
+                return [CompiledDAGRef(self, output, index) for output in self._outputs]
+            return CompiledDAGRef(self, self._outputs[0], index)
 
     async def execute_async(self, /, *args: Any, **kwargs: Any) -> Any:
         """Start an execution, when there is room for it. Returns a future, or a list of them."""
@@ -94,12 +99,14 @@ class CompiledDAG:
                     oldest = self._submitted - self._most_in_flight
                     late = [each for each in self._outputs if not each.is_past(oldest)]
                     if not late:
-                        futures = self._submit(args, kwargs, CompiledDAGFuture)
+                        index = self._submitted
+                        futures = [CompiledDAGFuture(self, each, index) for each in self._outputs]
+                        self._submit(args, kwargs)
                         break
                 await late[0].wait_past(oldest)
         for output in self._outputs:
             output.fail_if_ended()
-        return futures
+        return futures if self._plan.is_multiple else futures[0]
 
     def _make_room(self) -> None:
         oldest = self._submitted - self._most_in_flight
@@ -117,35 +124,29 @@ class CompiledDAG:
                 ) from None
         self._room_until = min([each.position for each in self._outputs]) + self._most_in_flight
 
-    def _submit(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], kind: type[CompiledDAGRef]
-    ) -> Any:
-        if len(args) != self._positions or (
-            (kwargs or self._keywords) and {*kwargs} != self._keywords
-        ):
+    def _submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        keywords = self._keywords
+        if len(args) != self._positions or ((kwargs or keywords) and kwargs.keys() != keywords):
             raise ValueError(
                 f"The graph takes {self._positions} positional arguments and the keywords "
-                f"{sorted(self._keywords)}, not {len(args)} and {sorted(kwargs)}."
+                f"{sorted(keywords)}, not {len(args)} and {sorted(kwargs)}."
             )
-        if not (inputs := self._inputs):
-            raise closed_error(_TORN_DOWN)
-        # All are encoded before any is written, so that a bad argument starts nothing.
-        writes = []
-        for key, outlet in inputs:
-            writes.append((outlet, encode(kwargs[key] if isinstance(key, str) else args[key])))
-        index, refs = self._submitted, []
-        for output in self._outputs:
-            refs.append(kind(self, output, index))
+        given: Any = {**dict(enumerate(args)), **kwargs} if kwargs else args
         try:
-            for outlet, encoded in writes:
-                outlet.write(encoded, None)
+            if len(inputs := self._inputs) == 1:
+                key, outlet = inputs[0]
+                outlet.write(encode(given[key]), None)
+            elif inputs:  # all are encoded first, so that a bad argument starts nothing
+                for outlet, encoded in [(outlet, encode(given[key])) for key, outlet in inputs]:
+                    outlet.write(encoded, None)
+            else:
+                raise closed_error(_TORN_DOWN)
             self._submitted += 1
         except RayChannelError as error:
             raise self._deployment.explain(error) from None
         except BaseException as error:
             self._recover(error)
             raise
-        return refs if self._plan.is_multiple else refs[0]
 
     def _recover(self, error: BaseException) -> None:
         """The graph goes on if every input of the execution was written, or none."""

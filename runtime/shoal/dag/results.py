@@ -61,7 +61,7 @@ class Output:
                 value = inlet.read(timeout_s)
             except UnreadableValue as error:
                 value = _Raise(error)
-            self._deliver(inlet.reader.position - 1, value)
+            self._deliver(self.position, value)
         except RayChannelTimeoutError:
             raise
         except RayChannelError as error:

@@ -51,20 +51,20 @@ class Outlet:
 
     def write(self, encoded: bytes | Serialized, timeout_s: float | None) -> None:
         writer, small = self.writer, True
+        writer.reserve(timeout_s)
         if isinstance(encoded, bytes):
-            writer.write(_PLAIN, encoded, timeout_s)
+            writer.publish(_PLAIN, len(encoded), 0, encoded)
         else:
-            flags = VALUE | _HAS_REFS if encoded.refs else VALUE
-            if small := encoded.size_bytes <= INLINE_BYTES:
-                writer.write(flags, encoded.to_bytes(), timeout_s)
+            flags, size_bytes = VALUE | _HAS_REFS if encoded.refs else VALUE, encoded.size_bytes
+            if small := size_bytes <= INLINE_BYTES:
+                writer.publish(flags, size_bytes, 0, encoded.to_bytes())
             else:
-                writer.reserve(timeout_s)
-                extent = writer.extents.allocate(encoded.size_bytes)
+                extent = writer.extents.allocate(size_bytes)
                 mapping = writer.ring.file.mapping
                 for offset, part in encoded.parts:
                     if view := memoryview(part):
                         mapping.write(extent + HEADER_BYTES + offset, view.cast("B"))
-                writer.publish(flags, encoded.size_bytes, extent)
+                writer.publish(flags, size_bytes, extent)
             if encoded.refs:
                 self._lent.append((writer.position + self._lent_for, encoded.refs))
         for sender in self._senders:

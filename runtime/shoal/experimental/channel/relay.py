@@ -91,7 +91,8 @@ def receive(sock: socket.socket, writer: RingWriter, on_placed: Callable[[], obj
             if size_bytes <= INLINE_BYTES:
                 if len(data := stream.read(size_bytes)) < size_bytes:
                     return
-                writer.write(flags, data, None)
+                writer.reserve(None)
+                writer.publish(flags, size_bytes, 0, data)
             else:
                 writer.reserve(None)
                 extent = writer.extents.allocate(size_bytes)

@@ -21,6 +21,7 @@ import os
 import struct
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from time import monotonic
 
 from shoal.experimental.channel.extents import HEADER_BYTES, Extents, SharedFile
@@ -38,7 +39,7 @@ _SEATS_AT = 1024
 _SPIN_S = 0.0003
 _LONGEST_SLEEP_S = 0.25  # a ring that breaks wakes no one, so that every `ready` is a value
 
-_pack_slot, _unpack_slot, _SLOT_HEADER_BYTES = _SLOT.pack_into, _SLOT.unpack_from, _SLOT.size
+_pack_slot, _unpack_slot, _SLOT_HEADER_BYTES = _SLOT.pack, _SLOT.unpack_from, _SLOT.size
 _INTERRUPTED = "an interrupt struck a process as it handed over a value"
 
 
@@ -111,7 +112,7 @@ class _Side:
 
     def _wait(self, semaphore: Semaphore, timeout_s: float | None, for_what: str) -> None:
         began = now = monotonic()
-        deadline = float("inf") if timeout_s is None else began + timeout_s
+        deadline = inf if timeout_s is None else began + timeout_s
         if self._spinning:
             try_take, until = semaphore.try_take, min(began + _SPIN_S, deadline)
             while now < until:
@@ -148,44 +149,41 @@ class RingWriter(_Side):
         super().__init__(ring)
         self.extents = Extents(ring.file, len(ring.memory), len(ring.ready), ring.depth + 2)
         self._posts = [semaphore.post for semaphore in ring.ready]
-        self._reserved = 0  # seats whose `free` is held, which a timeout does not give back
-
-    def write(self, flags: int, data: bytes, timeout_s: float | None) -> None:
-        """At most INLINE_BYTES."""
-        self.reserve(timeout_s)
-        ring, size_bytes = self.ring, len(data)
-        start = ring.slots_at + self.position % ring.depth * _SLOT_BYTES + _SLOT_HEADER_BYTES
-        ring.memory[start : start + size_bytes] = data
-        self.publish(flags, size_bytes, 0)
+        # Seats whose `free` is yet to be taken. A timeout gives none back.
+        self._unreserved = self._seats = len(ring.free)
 
     def reserve(self, timeout_s: float | None) -> None:
         """Wait until every reader has left the next slot."""
-        ring, deadline = self.ring, None
-        if ring.state[0]:
-            raise ring.error()
-        try:
-            for free in ring.free[self._reserved :]:
-                if free.try_take():
-                    if deadline is not None:
-                        timeout_s = max(deadline - monotonic(), 0.0)
-                    elif timeout_s is not None:
-                        deadline = monotonic() + timeout_s
-                    self._wait(free, timeout_s, "waiting for the readers to take earlier values")
-                self._reserved += 1
-        except BaseException:
-            self._on_exception()
-            raise
-        if ring.state[0]:
-            raise ring.error()
+        ring = self.ring
+        if not ring.state[0]:
+            try:
+                while self._unreserved:
+                    if ring.free[self._unreserved - 1].try_take():
+                        timeout_s = self._wait_for_seat(timeout_s)
+                    self._unreserved -= 1
+            except BaseException:
+                self._on_exception()
+                raise
+            if not ring.state[0]:
+                return
+        raise ring.error()
 
-    def publish(self, flags: int, size_bytes: int, extent: int) -> None:
+    def _wait_for_seat(self, timeout_s: float | None) -> float | None:
+        """Returns the time that is left."""
+        began, free = monotonic(), self.ring.free[self._unreserved - 1]
+        self._wait(free, timeout_s, "waiting for the readers to take earlier values")
+        return timeout_s and max(timeout_s - (monotonic() - began), 0.0)
+
+    def publish(self, flags: int, size_bytes: int, extent: int, data: bytes = b"") -> None:
+        """After `reserve`. The value is in `extent`, or if that is 0 it is `data`."""
         ring = self.ring
         start = ring.slots_at + self.position % ring.depth * _SLOT_BYTES
-        _pack_slot(ring.memory, start, flags, size_bytes, extent)
+        slot = _pack_slot(flags, size_bytes, extent) + data
+        ring.memory[start : start + len(slot)] = slot
         try:
             for post in self._posts:
                 post()
-            self._reserved = 0
+            self._unreserved = self._seats
             self.position += 1
         except BaseException:
             self._on_exception()
@@ -197,6 +195,7 @@ class RingReader(_Side):
         super().__init__(ring)
         self.release = ring.free[seat].post
         self._ready = ring.ready[seat]
+        self._try_take = self._ready.try_take
         self._unpin = partial(_unpin, os.getpid())
 
     def take(self, timeout_s: float | None, keep_flags: int) -> tuple[int, bytes | memoryview]:
@@ -208,7 +207,7 @@ class RingReader(_Side):
         if ring.state[0] == CLOSED:
             raise ring.error()
         try:
-            if self._ready.try_take():
+            if self._try_take():
                 self._wait(self._ready, timeout_s, "waiting for a value")
             if ring.state[0] == CLOSED:
                 raise ring.error()
