@@ -101,8 +101,8 @@ class Agent:
         self.waiting.on_closed(link)
         self.leases.on_holder_closed(link)
         self.store.on_client_closed(link)
-        self.directory.on_closed(link, outgoing)
         if outgoing:
+            self.directory.on_closed(link)
             self.draining.on_closed(link)
         if link in self.pool.by_link:
             self.pool.on_closed(link)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from shoal.model.ids import NodeId, ProcessId, node_of, owner_of_key
 from shoal.wire.host import Link
 from shoal.wire.messages.processes import Notice
-from shoal.wire.messages.references import Dropped, Free, Located, Promote
+from shoal.wire.messages.references import Dropped, Free, Located, Promote, Recount
 from shoal.wire.peers import Peers
 from shoal.wire.routing import handles
 
@@ -66,17 +66,23 @@ class Directory:
         if not self.store.promote(message.key):
             self.dropped(message.key)
 
-    def on_closed(self, link: Link, outgoing: bool) -> None:
-        """Call once `peers` has forgotten the link."""
+    @handles(Recount)
+    def on_recount(self, link: Link, _message: Recount) -> None:
+        self._locate_all(link)
+
+    def _locate_all(self, link: Link) -> None:
+        """An owner frees what it is told of and does not want."""
+        for key in self._owners.get(link.peer, ()):
+            link.send(Located(key))
+
+    def on_closed(self, link: Link) -> None:
+        """For the outgoing link to a process, once `peers` has forgotten it."""
         owner = link.peer
         if owner not in self._owners:
             return
         if link.established and node_of(owner) != self._cluster.node.id:
-            # A reset is no proof of death, but a refusal is. It may have lost a `Located` or a
-            # `Free`, and an owner frees what it is told of and does not want.
-            again = self._peers.link(owner)
-            for key in self._owners[owner]:
-                again.send(Located(key))
-        elif outgoing:
+            # A reset is no proof of death, but a refusal is.
+            self._locate_all(self._peers.link(owner))
+        else:
             del self._owners[owner]
             self.store.free_owner(owner)

@@ -1,4 +1,4 @@
-"""Between a caller and the worker that runs its tasks. Tags 1-14."""
+"""Between a caller and the worker that runs its tasks. Tags 1-13."""
 
 from shoal.model.ids import ObjectId
 from shoal.model.specs import Dependency, TaskSpec

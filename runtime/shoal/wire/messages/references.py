@@ -1,4 +1,4 @@
-"""Between an object's owner, its borrowers and the nodes that store it. Tags 15-29."""
+"""Between an object's owner, its borrowers and the nodes that store it. Tags 14-29."""
 
 from shoal.model.ids import NodeId, ObjectId
 from shoal.model.resources import Demand
@@ -44,6 +44,10 @@ class Located(Message, tag=22):
     """The sending node has a copy."""
 
     key: bytes
+
+
+class Recount(Message, tag=14):
+    """A `Free` may have been lost: send `Located` again for each of the sender's objects."""
 
 
 class Dropped(Message, tag=23):

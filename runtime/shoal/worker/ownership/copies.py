@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterable
 from shoal.model.ids import NodeId, ObjectId, object_of_key, task_of
 from shoal.model.values import Stored
 from shoal.wire.host import Host, Link
-from shoal.wire.messages.references import Dropped, Free, Located, Moved, MoveNoted, Promote
+from shoal.wire.messages.references import (
+    Dropped,
+    Free,
+    Located,
+    Moved,
+    MoveNoted,
+    Promote,
+    Recount,
+)
 from shoal.wire.peers import Peers
 from shoal.wire.routing import handles
 from shoal.worker.ownership.records import Entry
@@ -29,6 +37,7 @@ class Copies:
         # A node can report a result before the worker's own reply arrives: task -> key -> nodes.
         self._early: dict[ObjectId, dict[bytes, list[NodeId]]] = {}
         self._frees: dict[NodeId, list[bytes]] = {}
+        self._freed_on: set[Link] = set()
 
     def track(self, entry: Entry, value: Stored) -> Stored:
         """Returns the value with every copy that is known by now."""
@@ -56,7 +65,19 @@ class Copies:
         frees, self._frees = self._frees, {}
         for node_id, keys in frees.items():
             if node_id not in self._peers.dead_nodes:
-                self._peers.link(node_id).send(Free(keys))
+                self._send(node_id, Free(keys))
+
+    def _send(self, node_id: NodeId, message: Free | Recount) -> None:
+        link = self._peers.link(node_id)
+        self._freed_on.add(link)
+        link.send(message)
+
+    def on_closed(self, link: Link) -> None:
+        """Call once `peers` has forgotten it."""
+        if link in self._freed_on:
+            self._freed_on.remove(link)
+            if link.established and link.peer not in self._peers.dead_nodes:
+                self._send(link.peer, Recount())
 
     def add(self, key: bytes, node_id: NodeId) -> None:
         if (entry := self.stored.get(key)) is not None:

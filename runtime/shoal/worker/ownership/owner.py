@@ -161,6 +161,7 @@ class Owner:
     def on_closed(self, link: Link, reason: str) -> None:
         self.references.on_closed(link, reason)
         self.peers.forget(link)
+        self.copies.on_closed(link)
         self.tasks.on_closed(link)
         self.leasing.on_closed(link, reason)
         self.actors.on_closed(link, reason)
