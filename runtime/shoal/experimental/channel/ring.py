@@ -37,6 +37,7 @@ _SLOT_BYTES = 8 * KIB
 INLINE_BYTES = _SLOT_BYTES - _SLOT.size
 _SEATS_AT = 1024
 _SPIN_S = 0.0003
+_SHORTEST_PAUSE_S, _SOON_S, _LONGEST_PAUSE_S = 0.001, 0.01, 0.1
 _LONGEST_SLEEP_S = 0.25  # a ring that breaks wakes no one, so that every `ready` is a value
 
 _pack_slot, _unpack_slot, _SLOT_HEADER_BYTES = _SLOT.pack, _SLOT.unpack_from, _SLOT.size
@@ -95,6 +96,25 @@ def _slots_at(seats: int) -> int:
     return used + -used % _SLOT_BYTES
 
 
+class _Crowding:
+    """On a busy machine, giving way costs a whole time slice, while a sleeper is woken at once.
+
+    So spinning stops for a while after a slow turn, and for longer if the next is slow too.
+    """
+
+    def __init__(self) -> None:
+        self.until = 0.0
+        self._pause_s = _SHORTEST_PAUSE_S
+
+    def note(self, now: float) -> None:
+        again = now - self.until < _SOON_S
+        self._pause_s = min(4 * self._pause_s, _LONGEST_PAUSE_S) if again else _SHORTEST_PAUSE_S
+        self.until = now + self._pause_s
+
+
+_crowding = _Crowding()
+
+
 class _Side:
     """One thread at a time may use a side.
 
@@ -113,13 +133,14 @@ class _Side:
     def _wait(self, semaphore: Semaphore, timeout_s: float | None, for_what: str) -> None:
         began = now = monotonic()
         deadline = inf if timeout_s is None else began + timeout_s
-        if self._spinning:
-            try_take, until = semaphore.try_take, min(began + _SPIN_S, deadline)
-            while now < until:
+        if self._spinning and began > _crowding.until:
+            try_take, until = semaphore.try_take, began + _SPIN_S
+            while now < until and now < deadline:
                 give_way()
+                if (now := monotonic()) > until + _SPIN_S:
+                    _crowding.note(now)
                 if not try_take():
                     return
-                now = monotonic()
         outcomes: list[int] = []
         try:
             while 0 not in outcomes:
