@@ -1,6 +1,9 @@
 """References that travel in two forms at once, or arrive late, or outlive their job."""
 
+import pytest
+
 from shoal.model.specs import Scope
+from shoal.wire.messages.processes import Spent
 from simulator.client import LARGE, TINY
 from simulator.scenario import Scenario, sleeps, until
 
@@ -128,3 +131,76 @@ def test_a_worker_that_finishes_just_after_its_job_ends_too_whatever_it_owns():
     world.add_driver(world.head_node, lambda client: world.submit(client, pin_and_outlive_the_job))
     world.clock.run_for(30)
     assert world.oracle.seen["task"] == 1 and not world.live_clients()
+
+
+def _from_a_busy_owner(world, actor):
+    """Returns a reference that only `actor` holds, and whose owner then answers no one."""
+
+    def make(worker, refs):
+        refs.append((yield from worker.put(7, [], LARGE)))
+        worker.process.call_later(0.05, lambda: worker.process.stall(1))
+        return refs, TINY
+
+    box = yield from world.submit(actor, make, node=world.members[2])
+    refs = yield from world.value(actor, box)
+    actor.drop([box])
+    yield from actor.process.sleep(0.1)
+    return refs
+
+
+@pytest.mark.parametrize("end", ["its last handle is dropped", "its node is drained"])
+def test_an_actor_stays_until_its_caller_has_borrowed_what_it_returned(end):
+    world = Scenario(0, 1, 0)
+
+    def fetch(actor, refs):
+        refs += yield from _from_a_busy_owner(world, actor)
+        if end == "its node is drained":
+            world.add_node(1)
+            world.drain(actor.node, deadline_s=100)
+        return refs, TINY
+
+    def driver(client):
+        actor_id, handle = yield from world.create_actor(client, max_restarts=1)
+        box = yield from world.submit(client, fetch, actor_id=actor_id)
+        client.drop([handle] * (end == "its last handle is dropped"))
+        (inner,) = yield from world.value(client, box)
+        yield from client.process.sleep(2)
+        yield from world.value(client, inner)
+        client.drop([box, inner] + [handle] * (end == "its node is drained"))
+
+    world.drive(driver)
+    assert world.oracle.seen["borrowed value"] == 1
+
+
+def test_a_worker_stays_until_it_knows_of_the_actor_to_which_it_gave_its_object():
+    world = Scenario(1, 1, 1, idle_worker_killing_time_threshold_ms=10)
+    kept = []
+
+    def keep(actor, refs):
+        kept.append(actor.copy(refs[0]))
+        yield from ()
+
+    def use(actor, refs):
+        refs += kept
+        yield from world.value(actor, kept[0])
+
+    def give(worker, refs):
+        refs.append((yield from worker.put(7, [], LARGE)))
+        refs.append((yield from world.submit(worker, sleeps(0), actor_id=refs[0].id)))
+        yield from world.value(worker, refs[-1])
+        refs.append((yield from world.submit(worker, keep, nested=refs[1:2], actor_id=refs[0].id)))
+        world.network.dial_delay_s = 1
+        yield from world.value(worker, refs[-1])
+        world.network.dial_delay_s = 0
+        worker.agent.send(Spent())
+
+    def driver(client):
+        actor_id, handle = yield from world.create_actor(client, world.members[2])
+        given = yield from world.submit(client, give, nested=[handle], node=world.members[1])
+        yield from client.process.sleep(3)
+        used = yield from world.submit(client, use, actor_id=actor_id)
+        yield from world.value(client, used)
+        client.drop([handle, given, used])
+
+    world.drive(driver)
+    assert world.oracle.seen["borrowed value"] == 1

@@ -6,7 +6,7 @@ from shoal.wire.host import HEAD_ID
 from shoal.wire.messages.head import DrainNode
 from shoal.wire.messages.leases import Cause
 
-_HARMLESS = ["evict", "stall", "join"]
+_HARMLESS = ["evict", "stall", "slow_dials", "join"]
 _HEAD = ["restart_head", "restart_head", "stall_head", "reset_head_link"]
 _PROCESSES = ["kill_worker", "kill_worker", "kill_worker", "kill_driver", "run_out_of_memory"]
 _NODES = ["kill_node", "kill_node", "vanish_node", "freeze_node", "damage", "hasty_drain"]
@@ -83,6 +83,11 @@ class Faults:
     def _stall_a_driver(self):
         for driver in self._pick(self._world.drivers):
             driver.process.stall(self._duration_s())
+
+    def slow_dials(self):
+        network = self._world.network
+        network.dial_delay_s = self._rng.random()
+        self._world.clock.after(0.02, partial(setattr, network, "dial_delay_s", 0.0))
 
     def join(self):
         self._world.add_node(2, self._rng.choice([0, 1]))

@@ -145,6 +145,7 @@ class Network:
         self.rng = rng
         self.listeners = {}
         self.machines = {}  # by node id, and HEAD_ID
+        self.dial_delay_s = 0.0  # as when a SYN is lost
         self.digest = 0  # of all that was delivered, in order
         self.on_send = self.on_receive = lambda link, messages: None
         self.slow_share = rng.choice([0, 0.01, 0.05, 0.2])
@@ -180,7 +181,7 @@ class Network:
     def connect(self, process, peer, receiver, has_deadline):
         machine = self.machines[peer if peer == HEAD_ID else node_of(peer)]
         link = Link(process, peer, receiver, machine)
-        when = self.arrival(process.machine, machine)
+        when = self.arrival(process.machine, machine) + self.dial_delay_s
         if when < self.clock.now + _SYN_TIMEOUT_S:
             self.clock.at(when, partial(self._accept, link))
         else:

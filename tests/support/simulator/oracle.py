@@ -144,12 +144,24 @@ class Oracle:
     def on_process_ended(self, client, how):
         self._ends[client.process.id] = how
         if how != "retired":
-            self.expose(client)
+            self.expose(
+                client, in_order=how == "ended as an actor" and not self._is_exiting(client)
+            )
             self.happened["death"] += 1
             self.happened["death of a task's worker"] += client.is_worker and not client.actor
 
-    def expose(self, client):
-        self._exposed.update(client.references.entries)
+    def _is_exiting(self, client):
+        return self.actors[client.actor.id].may_die
+
+    def expose(self, client, in_order=False):
+        """An actor that was asked to end must first see the references in its results home."""
+        held = client.replies.held.values() if in_order else ()
+        returned = {ref.id for each in held for sent in each.values() for ref in sent[-1]}
+        self._exposed.update(
+            object_id
+            for object_id in client.references.entries
+            if object_id not in returned or ids.owner_of(object_id) == client.process.id
+        )
 
     def on_reset(self, processes):
         self.happened["reset"] += 1

@@ -42,12 +42,14 @@ class Scenario(World):
         refs, _ = yield from client.submit(spec, 0, top, nested, TINY, actor_id)
         return refs[0]
 
-    def create_actor(self, client, node=None, nested=(), detached=False):
+    def create_actor(self, client, node=None, nested=(), detached=False, **options):
         """Returns its id and its handle."""
         actor_id = client.owner.new_id(ids.ACTOR_INDEX)
         demand = Demand(to_amounts({CPU: 1})) if node is None else _on(node)
         scope = Scope(detached=detached)
-        spec = ActorSpec(actor_id, client.job.id, "A", b"A", b"", demand, scope, detached=detached)
+        spec = ActorSpec(
+            actor_id, client.job.id, "A", b"A", b"", demand, scope, detached=detached, **options
+        )
         return actor_id, (yield from client.create_actor(spec, 0, (), nested))
 
     def value(self, client, ref):

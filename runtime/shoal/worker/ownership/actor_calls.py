@@ -113,7 +113,9 @@ class ActorChannel:
     def release_handle_if_idle(self) -> None:
         if self._handle is not None and not (self.sent or self.unsent or self._waiting):
             handle, self._handle = self._handle, None
-            self._calls.references.release([handle])
+            # The actor holds the references in its results until they are borrowed.
+            references = self._calls.references
+            references.after_borrows(partial(references.release, [handle]))
 
     def _advance(self) -> None:
         unsent = self.unsent
@@ -266,7 +268,8 @@ class ActorCalls:
     def on_leaving(self, link: Link, _message: Leaving) -> None:
         if (channel := self._by_link.get(link)) is not None:
             channel.leaving = True
-            link.close("the actor is moving to another node")
+            # Closing lets go of the references in its results.
+            self.references.after_borrows(partial(link.close, "the actor is moving"))
 
     def on_closed(self, link: Link, reason: str) -> None:
         if (channel := self._by_link.pop(link, None)) is not None:

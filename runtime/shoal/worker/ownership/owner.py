@@ -120,7 +120,8 @@ class Owner:
     @property
     def is_needed(self) -> bool:
         """Whether anything would be lost if this process ended now."""
-        return bool(self.references.lent or self.tasks.pending or self.creation.holds) or any(
+        unfinished = self.tasks.has_unfinished() or self.creation.holds or self.head.unanswered
+        return bool(self.references.lent or unfinished) or any(
             entry.kind == OWNED and ids.is_actor_id(entry.id)
             for entry in self.references.entries.values()
         )

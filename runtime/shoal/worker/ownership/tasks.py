@@ -167,6 +167,10 @@ class Tasks:
     def on_args_done(self, link: Link, message: ArgsDone) -> None:
         self._references.release(self._parked_args.get(link, {}).pop(message.task_id, ()))
 
+    def has_unfinished(self) -> bool:
+        """Counts a task whose worker has yet to borrow what it was given."""
+        return bool(self.pending) or any(self._parked_args.values())
+
     def on_closed(self, link: Link) -> None:
         for held in self._parked_args.pop(link, {}).values():
             self._references.release(held)
