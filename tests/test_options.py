@@ -21,7 +21,6 @@ Actor = shoal.remote(type("Actor", (), {}))
         ({"resources": {"gpus": 1}}, "Did you mean 'GPU'"),
         ({"resources": {"disk": float("nan")}}, "disk"),
         ({"scheduling_strategy": "spread"}, "scheduling_strategy"),
-        ({"name": ""}, "name"),
         ({"name": "x" * 5000}, "4096"),
         ({"runtime_env": {"envvars": {}}}, "envvars"),
         ({"fallback_strategy": [{}]}, "does not support the option fallback_strategy"),

@@ -153,6 +153,9 @@ class ActorClass(Generic[T]):
             raise AttributeError(name)
         return getattr(self.__ray_actor_class__, name)
 
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self.__ray_actor_class__)})
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_described": []}
 

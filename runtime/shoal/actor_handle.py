@@ -46,7 +46,7 @@ def _decode(interface: bytes) -> Interface:
 class ActorHandle(Generic[T]):
     def __init__(self, actor_id: bytes, interface: bytes, ref: ObjectRef[Any] | None) -> None:
         """`ref` is what keeps the actor alive. A handle that was looked up by name has none."""
-        self._actor_id = ActorID(actor_id)
+        self._actor_id = self._ray_actor_id = ActorID(actor_id)
         self._parts = actor_id, interface, ref
 
     def __getattr__(self, name: str) -> ActorMethod:
@@ -125,7 +125,7 @@ class ActorMethod:
         declared = pickle.loads(info.options) if info.options else {}
         options = {"enable_task_events": interface.record, **declared, **self._options}
         spec = TaskSpec(
-            options.get("name", self._name),
+            options.get("name") or self._name,
             self._method_name,
             max_retries=int(options.get("max_task_retries", interface.max_task_retries)),
             concurrency_group=options.get("concurrency_group", ""),

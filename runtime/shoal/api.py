@@ -72,7 +72,8 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
     """Wait for a value, or a list of them. A task's exception is raised here."""
     objects = (session.backend or connected()).objects
     if timeout is not None:
-        timeout = _check_timeout(timeout)
+        # Below zero is what `deadline - now` gives when the time is up, but -1 means no limit.
+        timeout = None if timeout == -1 else max(_check_timeout(timeout), 0.0)
     if type(object_refs) is ObjectRef:
         return objects.get_one(object_refs, timeout)
     if isinstance(object_refs, list):
@@ -94,13 +95,11 @@ def _get_other(item: Any, timeout: float | None, in_list: bool) -> Any:
     raise ValueError(f"get takes an ObjectRef or a list of them, not {type(item)}.")
 
 
-def _check_timeout(timeout: Any) -> float | None:
+def _check_timeout(timeout: Any) -> float:
     if isinstance(timeout, (str, bytes)) or not hasattr(timeout, "__float__"):
         raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}.")
-    if timeout == -1:
-        return None
-    if not timeout >= 0:
-        raise ValueError(f"timeout must be 0 or more, not {timeout}.")
+    if timeout != timeout:
+        raise ValueError("timeout must be a number of seconds or None, not NaN.")
     return float(timeout)
 
 
@@ -115,10 +114,8 @@ def wait(
     objects = (session.backend or connected()).objects
     if not isinstance(ray_waitables, list):
         raise TypeError(f"wait takes a list of ObjectRefs, not {type(ray_waitables)}.")
-    if timeout is not None:
-        if timeout == -1:
-            raise ValueError("timeout must be 0 or more, not -1.")
-        timeout = _check_timeout(timeout)
+    if timeout is not None and (timeout := _check_timeout(timeout)) < 0:
+        raise ValueError(f"timeout must be 0 or more, not {timeout}.")
     for kind in set(map(type, ray_waitables)):
         if not issubclass(kind, _WAITABLE):
             raise TypeError(f"wait takes a list of ObjectRefs, but the list holds a {kind}.")

@@ -150,6 +150,7 @@ _PLACEMENT: dict[str, Check] = {
 }
 _ANY: dict[str, Check] = {"name": check_name, "enable_task_events": _flag, "_labels": _ignore}
 _CALL: dict[str, Check] = {
+    "name": lambda name, value: check_name(name, "-" if value == "" else value),
     "num_returns": _check_num_returns,
     "retry_exceptions": _check_retry_exceptions,
     "_generator_backpressure_num_objects": _check_limit,

@@ -94,7 +94,7 @@ class RemoteFunction(Generic[R]):
         retries = options.get("max_retries")
         code = self._exported.code(backend)
         spec = TaskSpec(
-            options.get("name", self._name),
+            options.get("name") or self._name,
             self._name,
             code.id,
             demand,

@@ -60,8 +60,12 @@ class RuntimeContext:
         return task.name if (task := self._task()) else None
 
     def get_task_function_name(self) -> str | None:
-        task, actor = self._task(), connected().execution.actor
-        return (f"{actor.class_name}.{task.target}" if actor else task.target) if task else None
+        execution = connected().execution
+        if (running := execution.current()) is None:
+            return None
+        name, actor = running.target.spec.target, execution.actor
+        module = getattr(execution.instance if actor else running.target.function, "__module__", "")
+        return f"{module}.{actor.class_name}.{name}" if actor else f"{module}.{name}"
 
     def is_canceled(self) -> bool:
         running = connected().execution.current()

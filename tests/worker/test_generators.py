@@ -65,6 +65,11 @@ def test_a_generator_held_by_backpressure_can_be_cancelled():
         shoal.get(stream.completed(), timeout=PATIENCE_S)
 
 
+def test_a_fixed_number_of_returns_may_be_yielded_even_if_it_is_one():
+    assert shoal.get(each.options(num_returns=1).remote("a")) == "a"
+    assert shoal.get(each.options(num_returns=2).remote("ab")) == ["a", "b"]
+
+
 def test_dynamic_returns_are_one_reference_to_many():
     refs = shoal.get(each.options(num_returns="dynamic").remote("abc"))
     assert shoal.get(list(refs)) == ["a", "b", "c"]

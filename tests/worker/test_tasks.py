@@ -104,7 +104,7 @@ def test_get_raises_an_error_without_waiting_for_the_rest(gate):
 
 def test_get_times_out_and_the_task_goes_on(gate):
     ref = call.remote(gate.wait)
-    for timeout in (0, 0.05):
+    for timeout in (-0.5, 0, 0.05):
         with pytest.raises(exceptions.GetTimeoutError):
             shoal.get(ref, timeout=timeout)
     gate.open()

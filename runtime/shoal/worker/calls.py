@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 # What the head may be asked to keep for one actor: its class, or a detached one's arguments.
 _MAX_ACTOR_BYTES = MAX_FRAME_BYTES // 4
-_KILLED = "it was killed by `kill`."
+_KILLED = "it was killed by `ray.kill`."
 
 _Dependencies = list[tuple[int | str, Entry]]
 _are_plain = PLAIN_TYPES.issuperset

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import partial
 from pickle import dumps
 from time import time
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from shoal.model import ids
@@ -58,7 +59,7 @@ class Replies:
         count = invocation.target.spec.num_returns
         task_id = invocation.call.task_id
         values: list[Value]
-        if count == 1:
+        if count == 1 and type(result) is not GeneratorType:
             if type(result) not in _SCALARS or len(data := dumps(result, 5)) > self._inline_bytes:
                 value = self._to_value(invocation, task_id, result)
             else:
