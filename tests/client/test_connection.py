@@ -92,14 +92,16 @@ def test_calls_that_are_made_while_the_connection_is_down_wait_for_it(proxy):
     assert shoal.get(refs) == [1, 2, 3]
 
 
-def test_a_session_outlives_the_gateway(cluster):
+def test_a_session_outlives_the_gateway_and_the_head_process(cluster):
     node = cluster.add_node(client_port=0)
     shoal.init(f"shoal://{node.started.client_address}")
     recorder = Recorder.remote()
     assert shoal.get(recorder.note.remote("before")) == 1
     (session,) = processes_named(node, "shoal-session")
     processes_named(node, "shoal-gateway")[0].kill()
+    processes_named(node, "shoal-head")[0].kill()
     assert shoal.get(recorder.note.remote("after")) == 2
+    assert len(shoal.nodes()) == 1
     cluster.head_node._process.stop()
     eventually(lambda: not is_alive(session.pid))
 

@@ -181,13 +181,15 @@ def test_a_job_outlives_the_gateway_and_the_head_process(cluster, channel_to, tm
     assert jobs.logs(job) == "before\nafter\n"
 
 
-def test_a_job_runs_on_while_the_head_s_node_is_replaced(cluster, channel_to, tmp_path):
+def test_only_the_jobs_on_the_head_s_node_fail_when_it_is_replaced(cluster, channel_to, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as trial:
         port = trial.getsockname()[1]
     options = {"port": port, "client_port": 0, "journal_dir": str(tmp_path / "journal")}
     head = cluster.add_node(**options)
-    worker = cluster.add_node()
     jobs = Jobs(channel_to(head.started))
+    lost = jobs.submit(f"echo x >> {tmp_path}/runs; sleep 600")
+    eventually((tmp_path / "runs").exists)
+    worker = cluster.add_node()
     job = jobs.submit(f"{wait_for_file(tmp_path / 'go')}; echo done; touch {tmp_path}/ended")
     assert jobs.until(job, pb.Job.RUNNING).node_id == worker.node_id
     old_head = child_named(head, "shoal-head").pid
@@ -198,6 +200,8 @@ def test_a_job_runs_on_while_the_head_s_node_is_replaced(cluster, channel_to, tm
     jobs = Jobs(channel_to(head.started))
     assert jobs.until(job).status == pb.Job.SUCCEEDED
     assert jobs.logs(job) == "done\n"
+    assert jobs.until(lost).status == pb.Job.FAILED
+    assert (tmp_path / "runs").read_text() == "x\n"
 
 
 def test_a_job_that_is_lost_with_its_node_fails_and_is_not_run_again(cluster, channel_to):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import shlex
 import time
-from typing import TYPE_CHECKING, Any, TextIO
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
 
@@ -15,6 +16,8 @@ from shoal.util.plain_text import printable
 
 if TYPE_CHECKING:
     from shoal.job_submission import JobDetails, JobSubmissionClient
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _POLL_S = 0.1
 
@@ -71,7 +74,7 @@ def _yaml_object(_ctx: click.Context, _param: click.Parameter, file: TextIO | No
     return value
 
 
-def _json_flag(*names: str, help: str) -> Any:
+def _json_flag(*names: str, help: str) -> Callable[[F], F]:
     return click.option(*names, callback=_json_object, metavar="JSON", help=help)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 
 import grpc
@@ -73,6 +74,7 @@ class Endpoint:
         if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
             return ConnectionError(f"The Shoal cluster at {where} cannot be used: {details}")
         reason = details.rpartition("last error: ")[2].rstrip(".")
+        reason = re.sub(r"^[A-Z_]+: ipv[46]:\S+ ", "", reason)  # gRPC's name for the same address
         tls = "uses TLS" if self._tls else f"does not use TLS (if it does, set {TLS_VARIABLE})"
         return ConnectionError(
             f"Cannot reach a Shoal cluster at {where}: {reason}. Check that it is running, that "

@@ -18,7 +18,7 @@ from msgspec import Struct
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs import launching, records
 from shoal.gateway.jobs.records import Claim, Ending, Record, Submission
-from shoal.gateway.jobs.supervisor import driver_of
+from shoal.gateway.jobs.supervisor import JobSupervisor, driver_of
 from shoal.model import ids
 from shoal.model.settings import MIB
 from shoal.wire.messages import head as api
@@ -242,7 +242,8 @@ class Submissions:
                 known.job_id = driver_of(submission, rows)
             job.status, job.message, job.job_id = records.RUNNING, "It is running.", known.job_id
         else:
-            job.message = await self._ask(api.ExplainWait(known.key)) or "It is starting."
+            reason = await self._ask(api.ExplainWait(known.key)) or "It is starting."
+            job.message = reason.replace(f"Actor {JobSupervisor.__name__}", "Its entrypoint", 1)
         return job
 
     async def _prune(self, everything: list[_Known]) -> None:
