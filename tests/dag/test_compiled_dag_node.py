@@ -300,6 +300,21 @@ def test_the_actors_leave_a_graph_whose_caller_is_killed(local):
     eventually(lambda: not ring_files(pid))
 
 
+def test_ctrl_c_never_leaves_a_graph_stuck_or_out_of_step(local):
+    a = Stage.remote()
+    for attempt in range(20):
+        with compiled(a.add.bind) as graph:
+            interrupt = threading.Timer(attempt / 3000, os.kill, [os.getpid(), signal.SIGINT])
+            with pytest.raises(KeyboardInterrupt):
+                interrupt.start()
+                while True:
+                    assert shoal.get(graph.execute(0)) == 1
+            try:
+                assert [graph.execute(n).get(30) for n in range(15)] == list(range(1, 16))
+            except RayChannelError as error:
+                assert "an interrupt struck" in str(error)
+
+
 def test_an_idle_graph_sleeps(local):
     a = Stage.remote()
     pid = shoal.get(a.pid.remote())

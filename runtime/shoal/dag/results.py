@@ -44,7 +44,7 @@ class Output:
     def __init__(self, deployment: Deployment, number: int) -> None:
         self.waiting: dict[int, weakref.ref[CompiledDAGRef]] = {}
         self.position = 0  # how many results have been read
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # a hold that Ctrl-C leaks must not block its own thread
         self._deployment = deployment
         self._number = number
         self._end: RayError | None = None

@@ -118,7 +118,7 @@ _crowding = _Crowding()
 class _Side:
     """One thread at a time may use a side.
 
-    An exception from a signal's handler is harmless while a side sleeps. In the few bytecodes of a
+    An exception from a signal's handler is harmless while a side waits. In the few bytecodes of a
     hand-over it may have cost a count, so the ring is then broken rather than left out of step.
     """
 
@@ -136,9 +136,13 @@ class _Side:
         if self._spinning and began > _crowding.until:
             try_take, until = semaphore.try_take, began + _SPIN_S
             while now < until and now < deadline:
-                give_way()
-                if (now := monotonic()) > until + _SPIN_S:
-                    _crowding.note(now)
+                try:
+                    give_way()
+                    if (now := monotonic()) > until + _SPIN_S:
+                        _crowding.note(now)
+                except BaseException:
+                    self._harmless = True
+                    raise
                 if not try_take():
                     return
         outcomes: list[int] = []
