@@ -35,3 +35,21 @@ def test_an_object_is_freed_though_the_order_was_lost():
         assert not node.agent.store.objects
 
     world.drive(driver)
+
+
+def test_a_worker_whose_task_has_ended_is_not_killed_for_a_broken_link():
+    world = Scenario(0, 1)
+
+    def driver(client):
+        first = yield from world.submit(client, sleeps(0.05))
+        yield from until(client, lambda: world.starts(first))
+        (lease,) = client.owner.leasing.leases.values()
+        world.reset(lease.link)
+        yield from world.value(client, first)
+        second = yield from world.submit(client, sleeps(1))
+        yield from world.value(client, second)
+        assert (world.starts(first), world.starts(second)) == (2, 1)
+        client.drop([first, second])
+
+    world.drive(driver)
+    assert sum(client.is_worker for client in world.clients.values()) == 1

@@ -17,7 +17,7 @@ A recall needs no help from the holder or the worker, either of which may be stu
     others have waited too long, the lease's placement group is removed, or the node drains
 
 If its link to the worker breaks, the holder sends `Inquest`. `WorkerLost` answers it once the
-worker is dead, so no task is retried while it may still be running on a live node.
+lease has ended, if need be by a kill, so no task is retried while it may still run on a live node.
 """
 
 from __future__ import annotations
@@ -76,6 +76,7 @@ class Lease:
         self.started: int | None = None  # known once it has been recalled
         self.hurried = False
         self.refusal: Failure | None = None
+        self.on_finished: Callable[[], object] | None = None
         self._table = table
 
     def on_worker_died(self, _worker: Worker) -> None:
@@ -181,6 +182,8 @@ class Leases:
             lease.pins.release()
         if lease.worker is not None:
             self._pool.release(lease.worker)
+        if lease.on_finished is not None:
+            lease.on_finished()
         self._on_change()
 
     @staticmethod
@@ -206,16 +209,21 @@ class Leases:
     @handles(wire.Inquest)
     def on_inquest(self, link: Link, message: wire.Inquest) -> None:
         def answer() -> None:
-            unknown = Failure(Cause.CRASH, "its worker died.")
-            link.send(wire.WorkerLost(message.lease_id, *deaths.get(message.worker_id, unknown)))
+            unknown = Failure(Cause.CRASH, "the link to its worker broke.")
+            why = self._pool.deaths.get(message.worker_id, unknown)
+            link.send(wire.WorkerLost(message.lease_id, *why))
 
-        deaths = self._pool.deaths
-        if (worker := self._pool.by_id.get(message.worker_id)) is None:
+        def kill() -> None:
+            if lease in self.all and lease.worker is not None:
+                lease.worker.process.kill()
+
+        if (lease := self._by_id.get(message.lease_id)) is None:
             answer()
         else:
-            worker.on_death.append(answer)
-            # Most likely it is dying already, and its exit will say why.
-            self._host.call_later(_ORPHAN_GRACE_S, worker.process.kill)
+            lease.on_finished = answer
+            self.recall(lease)
+            # Most likely its worker is dying already, and the exit will say why.
+            self._host.call_later(_ORPHAN_GRACE_S, kill)
 
     def on_holder_closed(self, link: Link) -> None:
         for lease in [lease for lease in self.all if lease.holder is link]:

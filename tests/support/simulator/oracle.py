@@ -361,7 +361,7 @@ class Oracle:
         if kind is errors.NodeDiedError:
             return self._any("lost node", "deadline", "reset")
         if kind in (errors.WorkerCrashedError, errors.RaySystemError):
-            return self._any("death of a task's worker")
+            return self._any("death of a task's worker", "reset")
         if kind is errors.OutOfMemoryError:
             return self._any("memory")
         if kind is errors.TaskUnschedulableError:  # it is pinned to a node that has gone
