@@ -121,3 +121,8 @@ def test_the_alias_is_refused_once_another_ray_is_imported(tmp_path):
     source = "import ray, shoal.compat; shoal.compat.install_alias()"
     done = run_python("-c", source, first_on_path=install_other_ray(tmp_path))
     assert "`ray` is already imported" in done.stderr
+
+
+def test_installing_the_alias_too_late_for_the_workers_is_warned_about():
+    source = "import shoal.compat; shoal.init(num_cpus=1); shoal.compat.install_alias()"
+    assert "before init(), or workers lack it" in run_python("-c", source).stderr

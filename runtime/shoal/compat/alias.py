@@ -15,6 +15,7 @@ from types import ModuleType
 
 import shoal
 from shoal.compat import error_names, names
+from shoal.worker.session import session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,13 +24,17 @@ if TYPE_CHECKING:
 
 
 def install_alias() -> None:
-    """Call it before anything imports `ray`. Calling it again does nothing."""
+    """Call it before `init`, and before anything imports `ray`. Calling it again does nothing."""
     ray = sys.modules.get("ray")
     if ray is not None and not getattr(ray, "__shoal_alias__", False):
         raise RuntimeError(f"The alias cannot be installed: `ray` is already imported, as {ray}.")
     if _FINDER in sys.meta_path and ray is not None:
         return
     if ray is None:  # otherwise it is the package that `python -m shoal.compat` wrote
+        if session.backend is not None and not session.backend.job.ray_alias:
+            import warnings
+
+            warnings.warn("Call install_alias() before init(), or workers lack it.", stacklevel=2)
         ray = sys.modules["ray"] = ModuleType("ray")
         ray.__spec__ = ModuleSpec("ray", None, origin=__file__, is_package=True)
     vars(ray).update(
