@@ -1,9 +1,10 @@
 """A drain, at the worst moment."""
 
 from shoal.wire.messages.head import DrainNode
-from shoal.wire.messages.leases import RequestLease
+from shoal.wire.messages.leases import Cause, RequestLease
 from simulator.client import LARGE
 from simulator.scenario import Scenario, sleeps, until
+from simulator.script import ActorExit
 
 
 def test_a_drained_node_waits_for_a_busy_caller_to_read_its_answer():
@@ -96,3 +97,24 @@ def test_two_draining_nodes_do_not_swap_a_request_while_the_head_is_away():
     world.network.on_receive = on_receive
     world.drive(driver)
     assert max(hops) < 5
+
+
+def test_an_actor_that_exits_as_it_is_told_to_move_stays_dead():
+    world = Scenario(0, 1)
+
+    def exit_late(actor, _refs):
+        world.add_node(1)
+        world.drain(actor.node, deadline_s=100)
+        yield from actor.process.sleep(0.5)
+        world.oracle.on_actor_killed(actor.actor.id, restart=False)
+        raise ActorExit
+
+    def driver(client):
+        actor_id, handle = yield from world.create_actor(client, max_restarts=-1)
+        ref = yield from world.submit(client, exit_late, actor_id=actor_id)
+        yield from client.get(ref)
+        assert world.head.actors.rows[actor_id].cause == Cause.EXITED
+        assert world.starts(ref) == 1
+        client.drop([ref, handle])
+
+    world.drive(driver)

@@ -117,6 +117,9 @@ class Hosting:
 
     @handles(ActorExiting)
     def on_exiting(self, link: Link, _message: ActorExiting) -> None:
+        worker = self._pool.by_link[link]
+        if worker.end is not None and worker.end.cause == Cause.DRAINED:
+            worker.end = None  # a move would bring it back
         self._expect_exit(self._pool.tenant_of(link), Cause.EXITED, "it called exit_actor().")
 
     def _expect_exit(self, actor: Actor, cause: Cause, detail: str) -> None:

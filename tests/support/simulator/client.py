@@ -73,9 +73,12 @@ class Client:
         process.world.clients[process.id] = self
         process.on_exit.append(partial(self.oracle.on_process_ended, self))
 
-    def _on_link_closed(self, link, _reason):
+    def _on_link_closed(self, link, reason):
         if link is self.agent:
             self.process.exit_soon("lost its agent")
+        elif "reset" in reason and link.established and link.peer in self.process.world.clients:
+            # A caller whose link to an agent was reset gives up its links to the workers too.
+            self.oracle.on_reset([self.process, link.other.process])
 
     # References
 

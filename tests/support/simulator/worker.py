@@ -36,7 +36,7 @@ class Worker(Client):
         self._lease_id = self._hurried_lease_id = 0
         self._calls = {}
         self._aside = SetAside()
-        self._spent = self._stopping = self._moving = False
+        self._spent = self._stopping = self._moving = self._exited = False
         inbox.accept, inbox.interrupt = self._queue.append, self._interrupt_task
         self.owner.routes.update(routes(inbox, self.replies, self))
         for order in (wire.EndLease, wire.Retire, wire.Construct):
@@ -149,7 +149,7 @@ class Worker(Client):
             return not any(each.started_at for each in inbox.active.values())
 
         yield from wait(nothing_runs, None if self._moving else _FAREWELL_S)
-        if self._moving:
+        if self._moving and not self._exited:
             inbox.accept = lambda invocation: invocation.link.send(Leaving())
             for link in inbox.callers:
                 link.send(Leaving())
@@ -166,7 +166,7 @@ class Worker(Client):
                 self._set_aside(invocation, lost.args[0], calls)
             except ActorExit:
                 self.agent.send(wire.ActorExiting())
-                self._stopping = True
+                self._stopping = self._exited = True
                 self.inbox.active.pop(invocation.call.task_id, None)
 
     def _holds_back(self, invocation):
