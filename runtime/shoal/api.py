@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, Protocol, TypeVar, overload
 
 from shoal.actor import ActorClass, ActorHandle
@@ -79,7 +80,11 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
     if isinstance(object_refs, list):
         if set(map(type, object_refs)) <= _ONLY_REFS:
             return objects.get(object_refs, timeout)
-        return [_get_other(each, timeout, in_list=True) for each in object_refs]
+        deadline = None if timeout is None else monotonic() + timeout
+        return [
+            _get_other(each, deadline and max(deadline - monotonic(), 0.0), in_list=True)
+            for each in object_refs
+        ]
     return _get_other(object_refs, timeout, in_list=False)
 
 

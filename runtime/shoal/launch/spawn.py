@@ -39,16 +39,22 @@ def spawn(command: list[str], fds: Mapping[int, int], env: Mapping[str, str] | N
 
     # Copies above every target, so that no move overwrites the source of another.
     copies = {to: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, max(fds) + 1) for to, fd in fds.items()}
-    try:
+
+    def start(**apart: Any) -> int:
         return os.posix_spawn(
             command[0],
             command,
             os.environ if env is None else env,
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in copies.items()],
-            setsid=True,
             setsigmask=(),
             setsigdef=(_signal.SIGINT, _signal.SIGTERM, _signal.SIGCHLD),
+            **apart,
         )
+
+    try:
+        return start(setsid=True)
+    except NotImplementedError:  # a Python built for an old libc, as conda's is
+        return start(setpgroup=0)
     finally:
         for fd in copies.values():
             os.close(fd)

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+from shoal.wire.crowding import SLOW_TURN_S, Crowding
 from shoal.wire.loop import Loop
 
 # The longest that a held message, or an unread one, waits for the background thread.
@@ -51,6 +52,7 @@ class Turns:
         self._tended_at = 0.0
         self._poll_at = 0.0
         self._spinning = True
+        self._crowding = Crowding()
         self._asleep = False  # the background thread is parked with no timeout
         self._bell = threading.Lock()
         self._bell.acquire()
@@ -184,12 +186,15 @@ class Turns:
     def _poll(self, sleep_s: float, began: float) -> list[tuple[int, int]]:
         poll = self._loop.poll
         try:
-            if self._spinning and sleep_s:
-                until = began + _SPIN_S
-                while monotonic() < until:
+            if self._spinning and sleep_s and began > self._crowding.until:
+                until, now = began + _SPIN_S, monotonic()
+                while now < until:
                     if events := poll(0, 16):
                         return events
                     os.sched_yield()
+                    before, now = now, monotonic()
+                    if now - before > SLOW_TURN_S:
+                        self._crowding.note(now)
             return poll(sleep_s, 64)
         except ValueError:  # closed by a shutdown on another thread
             return []
