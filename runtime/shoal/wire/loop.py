@@ -114,6 +114,17 @@ class Loop:
         self._listeners.append(listener)
         self.watch(listener.fileno(), partial(self._accept, listener, receiver))
 
+    def stop_listening(self) -> None:
+        """Whoever has not finished its handshake knows that it was never heard."""
+        while self._listeners:
+            self.unwatch(self._listeners[-1].fileno())
+            self._listeners.pop().close()
+        for connection in list(self._unproven):
+            connection.close()
+
+    def links_of(self, receiver: Receiver) -> set[Connection]:
+        return {connection for connection in self._connections if connection.receiver is receiver}
+
     def adopt(self, sock: socket.socket, peer: bytes, receiver: Receiver) -> Connection:
         """A link over an inherited socket, whose other end needs no proof."""
         connection = Connection(self, peer, receiver, None)

@@ -111,7 +111,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if custom_serializers and (custom := custom_serializers.get(cls)) is not None:
             return custom[1], (custom[0](obj),)
         if cls is CodeType:  # cloudpickle drops the file's name, which tracebacks need
-            return marshal.loads, (marshal.dumps(obj, _MARSHAL_WITHOUT_SHARING),)
+            try:
+                return marshal.loads, (marshal.dumps(obj, _MARSHAL_WITHOUT_SHARING),)
+            except ValueError:  # since Python 3.14 a constant may be a slice, which it lacks
+                return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, BaseException) and _needs_rebuilding(cls):
             return rebuild_exception, (cls, *exception_state(obj))
         if cls.__name__ == "Tensor" and cls.__module__ == "torch":

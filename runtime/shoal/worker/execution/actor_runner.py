@@ -222,13 +222,17 @@ class ActorRunner:
             return not any(each.started_at for each in inbox.active.values())
 
         turns.wait(nothing_runs, None if self._moving else _FAREWELL_S)
-        if self._moving:
+        if self._moving and self._exit is None:  # a call that exited had started, unanswered
+            loop, owner = self.core.loop, self.core.owner
             with turns.lock:
+                loop.stop_listening()
                 inbox.accept = lambda invocation: invocation.link.send(Leaving())
                 for link in inbox.callers:
                     link.send(Leaving())
             # No limit but the drain's: a busy caller that missed this would lose its calls.
-            turns.wait(lambda: not inbox.callers)
+            turns.wait(
+                lambda: not inbox.callers and loop.links_of(owner) <= owner.peers.known.keys()
+            )
         else:
             turns.wait(lambda: not any(link.backlog_bytes for link in inbox.callers), _FAREWELL_S)
         execution = self.core.execution
