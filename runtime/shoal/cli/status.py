@@ -13,6 +13,7 @@ from shoal.launch.discovery import find_cluster
 from shoal.model.ids import ip_of
 from shoal.model.resources import MEMORY, OBJECT_STORE_MEMORY, to_floats
 from shoal.model.settings import GIB
+from shoal.util.plain_text import printable
 from shoal.wire.head_session import ask_head
 from shoal.wire.messages.head import ClusterState, GetCluster, NodeRow
 
@@ -106,4 +107,4 @@ def _as_text(status: dict[str, Any]) -> str:
         lines.append(f" {text}: {count} from request_resources")
     if lines[-1] == "Pending demand":
         lines.append(" none")
-    return "\n".join(line.rstrip() for line in lines)
+    return "\n".join(printable(line.rstrip()) for line in lines)

@@ -46,12 +46,14 @@ def load_arguments(
         packed, places, values = values[0], places[1:], values[1:]
     else:
         packed = core.objects.load(args)
+    positional: Any
     keywords: Any
     positional, keywords = (packed, {}) if type(packed) is tuple else packed
     if places:
         positional = list(positional)
         for place, value in zip(places, values, strict=True):
-            (positional if type(place) is int else keywords)[place] = value
+            holder: Any = positional if type(place) is int else keywords
+            holder[place] = value
     return positional, keywords
 
 
