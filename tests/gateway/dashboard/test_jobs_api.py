@@ -48,7 +48,7 @@ def test_a_package_with_a_bad_name_or_size_is_refused(web):
 
 
 def test_a_job_is_stopped_before_it_can_be_deleted(web):
-    name = web.submit("sleep 1000", submission_id="a/b c?")
+    name = web.submit("sleep 1000", submission_id="a/b {c}?%2F")
     path = f"/api/jobs/{quote(name, safe='')}"
     again = web("POST", "/api/jobs/", {"entrypoint": "true", "job_id": name})
     assert (again.status, "already exists" in again.text) == (400, True)

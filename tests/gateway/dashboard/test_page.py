@@ -9,6 +9,7 @@ import pytest
 
 import shoal
 from shoal.util.placement_group import placement_group
+from steering import PATIENCE_S
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -32,7 +33,7 @@ sys.modules["pynvml"] = fake_nvml.FakeNvml(cards)
 @pytest.fixture(scope="module")
 def browser(nodes):
     shoal.init(nodes.address, log_to_driver=False)
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=1000 * PATIENCE_S)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         yield browser
@@ -43,6 +44,7 @@ def browser(nodes):
 def page(browser, web):
     """Signed in. A script's error, a breach of the policy or a foreign request fails the test."""
     page = browser.new_page(base_url=f"http://{web.address}")
+    page.set_default_timeout(1000 * PATIENCE_S)
     faults, urls = [], []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: "Policy" in message.text and faults.append(message.text))
@@ -61,8 +63,13 @@ def rows(page):
     return page.locator(".grows .rows .row")
 
 
-def open_row(page, tab, text):
+def open_tab(page, tab):
     page.get_by_role("navigation").get_by_text(tab).click()
+    expect(page).to_have_title(f"{tab} · Shoal")
+
+
+def open_row(page, tab, text):
+    open_tab(page, tab)
     rows(page).filter(has_text=text).first.get_by_role("link").first.click()
     return page.locator("#details")
 
@@ -88,7 +95,7 @@ def test_names_errors_and_logs_with_markup_are_plain_text(page, web):
         expect(details.locator("pre").filter(has_text="<img src=x").first).to_be_visible()
         assert page.locator("#workspace img").count() == 0
     for tab, kind in [("Failures", "task"), ("Overview", "job"), ("Pending", "placement group")]:
-        page.get_by_role("navigation").get_by_text(tab).click()
+        open_tab(page, tab)
         expect(page.locator("article", has_text=kind).locator("b", has_text=MARKUP)).to_be_visible()
         assert page.locator("#workspace img").count() == 0
     shoal.util.remove_placement_group(group)

@@ -47,7 +47,8 @@ class JobsApi:
         self._packages = Packages(services.head.ask)
 
     def routes(self) -> list[web.RouteDef]:
-        job, package = "/api/jobs/{id}", "/api/packages/{scheme:gcs|package}/{name}"
+        any_id = "{id:[^/]+}"  # by default, none with a brace would match
+        job, package = f"/api/jobs/{any_id}", "/api/packages/{scheme:gcs|package}/{name}"
         return [
             web.get("/api/version", self._version),
             web.get("/api/jobs{slash:/?}", self._list),
@@ -61,8 +62,8 @@ class JobsApi:
             web.put(package, self._put_package),
             # The page's cookie does not open /api.
             web.get("/ui/jobs", self._list),
-            web.get("/ui/jobs/{id}", self._get),
-            web.post("/ui/jobs/{id}/stop", self._stop),
+            web.get(f"/ui/jobs/{any_id}", self._get),
+            web.post(f"/ui/jobs/{any_id}/stop", self._stop),
         ]
 
     async def _version(self, _request: web.Request) -> web.Response:

@@ -85,7 +85,7 @@ export function tasksPage(filters) {
   const functions = tables.functionsTable(5);
   async function fetch() {
     const answer = await summarized("tasks", filters);
-    functions.rows = answer.kinds;
+    functions.rows = tables.byActivity(answer.kinds);
     return answer;
   }
   return tablePage("tasks", filters, tables.tasksTable(), fetch, el("section.card", {}, functions.element));

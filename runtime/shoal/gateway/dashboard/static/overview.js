@@ -6,7 +6,7 @@ import * as format from "./format.js";
 import { booked, card, caveats } from "./parts.js";
 import { href } from "./route.js";
 import { cluster, read } from "./server.js";
-import { countOf, functionsTable, nodesTable } from "./tables.js";
+import { byActivity, countOf, functionsTable, nodesTable } from "./tables.js";
 import { failureItems, pendingItems } from "./troubles.js";
 
 const { number, sum } = format;
@@ -70,9 +70,8 @@ export function overviewPage() {
         read("failures"),
       ]);
       const [taskRows, actorRows] = [tasks, actors].map(({ rows }) => Object.values(rows.summary));
-      const size = (row) => sum(Object.values(row.state_counts));
       charts.history = history;
-      functions.rows = taskRows.sort((a, b) => size(b) - size(a));
+      functions.rows = byActivity(taskRows);
       show(notes, caveats(tasks));
       show(top, tiles(taskRows, actorRows, pending, failures));
       show(waits, pendingItems(pending.rows.slice(0, ITEMS)));

@@ -9,8 +9,11 @@ export const badge = (state) => el(`span.badge.${format.tone(state)}`, {}, forma
 export const mono = (text) => el("span.mono", {}, text);
 export const empty = (text) => el("p.empty", {}, text);
 
+// An id begins with a counter, which is mostly zeros.
+export const shortId = (id) => mono(id.length > 16 ? `${id.replace(/^0+/, "…").slice(0, 14)}…` : id);
+
 export const link = (resource, id, text) =>
-  id && el("a", { href: hrefOf(resource, id) }, text ?? mono(id.slice(0, 16)));
+  id && el("a", { href: hrefOf(resource, id) }, text ?? shortId(id));
 
 export const nodeName = (id) => cluster.byId.get(id)?.node_name ?? id?.slice(0, 8);
 export const nodeLink = (id) => link("nodes", id, nodeName(id));

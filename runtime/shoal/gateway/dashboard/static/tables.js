@@ -3,7 +3,7 @@
 import { sparkline } from "./chart.js";
 import { el } from "./dom.js";
 import * as format from "./format.js";
-import { badge, booked, elapsed, link, meter, mono, nodeLink, nodeName, nodeState } from "./parts.js";
+import { badge, booked, elapsed, link, meter, mono, nodeLink, nodeName, nodeState, shortId } from "./parts.js";
 import { href, route } from "./route.js";
 import { hasGpus } from "./server.js";
 import { Table } from "./table.js";
@@ -14,7 +14,7 @@ const numeric = (title, width, value, text = format.number) =>
   column(title, width, value, { numeric: true, cell: (_, number) => (number == null ? "" : text(number)) });
 const state = (read, width = 110) =>
   column("State", width, (row) => format.stateName(read(row)), { cell: (row) => badge(read(row)) });
-const identifier = (title, read) => column(title, 140, read, { cell: (_, id) => mono(id) });
+const identifier = (title, read) => column(title, 140, read, { cell: (_, id) => shortId(id) });
 const job = (read) => column("Job", 86, read, { cell: (_, id) => link("jobs", id) });
 const node = (read) => column("Node", 120, (row) => nodeName(read(row)), { cell: (row) => nodeLink(read(row)) });
 const when = (title, read) => numeric(title, 124, (row) => read(row) || null, format.time);
@@ -152,6 +152,13 @@ export const countOf = (counts, tone) =>
 function progress({ state_counts: counts }) {
   const part = (tone) => countOf(counts, tone) > 0 && el(`i.${tone}`, { style: { flexGrow: countOf(counts, tone) } });
   return el("span.progress", {}, Object.keys(TASK_TONES).map(part));
+}
+
+/** Those with unfinished tasks first, and then the most called. */
+export function byActivity(functions) {
+  const active = ({ state_counts: counts }) => countOf(counts, "busy") + countOf(counts, "waits") > 0;
+  const calls = (row) => format.sum(Object.values(row.state_counts));
+  return functions.sort((a, b) => active(b) - active(a) || calls(b) - calls(a));
 }
 
 export const functionsTable = (maxRows) =>
