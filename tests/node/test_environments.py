@@ -4,6 +4,7 @@ import functools
 import http.server
 import importlib
 import importlib.util
+import json
 import os
 import subprocess
 import sys
@@ -15,6 +16,11 @@ import pytest
 import shoal
 from archives import build_wheel, write_files, zipped
 from shoal.exceptions import RuntimeEnvSetupError
+from shoal.node.environment_cache import Cache, Deadline
+from shoal.node.environments import Environments
+from shoal.wire.credentials import Credentials
+from shoal.wire.loop import Loop
+from shoal.wire.sockets import parse_address
 from steering import eventually, is_alive
 
 needs_uv = pytest.mark.skipif(not importlib.util.find_spec("uv"), reason="uv is not installed")
@@ -183,3 +189,31 @@ def test_a_job_s_environment_reaches_every_node_and_is_installed_once(cluster, t
     assert first == second
     assert first[0] == 7
     assert shoal.get_runtime_context().runtime_env.working_dir().startswith("package://")
+
+
+def test_an_environment_is_held_in_the_cache_until_no_worker_has_it(cluster, tmp_path, monkeypatch):
+    head = cluster.add_node().started
+    (tmp_path / "a.zip").write_bytes(zipped({"file": ""}))
+    env = json.dumps({"working_dir": (tmp_path / "a.zip").as_uri()})
+    monkeypatch.setattr("shoal.node.environments._SWEEP_S", 0.01)
+    loop = Loop(b"", Credentials(head.token))
+    environments = Environments(loop, str(tmp_path), parse_address(head.address, 0))
+    ready, kept = [], []
+
+    def survives_eviction():
+        Cache(tmp_path, max_entries=0).hold(len(kept), str, Deadline(-1)).lock.close()
+        kept.append(os.path.exists(ready[0].cwd))
+
+    def in_use():
+        survives_eviction()
+        if len(kept) < 2:
+            return {env}
+        loop.stop()
+        return set()
+
+    environments.in_use = in_use
+    environments.prepare(env, None, ready.append)
+    loop.run()
+    loop.close()
+    survives_eviction()
+    assert kept == [True, True, False]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
@@ -17,6 +18,7 @@ from shoal.runtime_env.packages import MAX_PACKAGE_BYTES
 _IGNORE_FILES = (".gitignore", ".rayignore", ".shoalignore")
 _CLUTTER = (".git", "__pycache__")
 _VIRTUAL_ENVIRONMENTS = (".venv", "venv")
+_SAMPLE_BYTES = 16384
 
 # Patterns, and the folder that they are relative to.
 _Rules = tuple[str, GitIgnoreSpec]
@@ -47,7 +49,15 @@ def pack(path: str, excludes: Sequence[str], as_module: bool, into: IO[bytes]) -
                 archive.writestr(info, b"")
             else:
                 with open(entry.path, "rb") as file:
-                    archive.writestr(info, file.read(), zipfile.ZIP_DEFLATED, compresslevel=1)
+                    content = file.read()
+                archive.writestr(info, content, _method_for(content), compresslevel=1)
+
+
+def _method_for(content: bytes) -> int:
+    """Deflating what is compressed already, such as weights or images, only takes time."""
+    sample = content[:_SAMPLE_BYTES]
+    shrinks = len(zlib.compress(sample, 1)) < 0.9 * len(sample)
+    return zipfile.ZIP_DEFLATED if shrinks else zipfile.ZIP_STORED
 
 
 def _walk(

@@ -389,9 +389,11 @@ class Script:
         detached = self._has("detached", 0.3)
         spec = GroupSpec(client.owner.new_id(), client.job.id, bundles, strategy, detached=detached)
         self._oracle.groups[spec.id] = spec
-        client.owner.groups.create(spec)
+        answers = []
+        client.owner.groups.create(spec, answers.append)
         self._groups.append(spec)
-        yield from ()
+        if detached:
+            yield answers.__len__
 
     def _remove_group(self):
         if self._groups:
