@@ -175,3 +175,37 @@ def test_a_driver_whose_node_dies_gets_an_error_and_not_a_hang():
     agent.kill()
     with pytest.raises(exceptions.LocalRayletDiedError):
         shoal.get(never, timeout=PATIENCE_S)
+
+
+def test_an_exit_hook_added_before_init_still_has_its_cluster(tmp_path):
+    output, _ = run_script(
+        tmp_path,
+        """
+        import atexit
+        import shoal
+
+        atexit.register(lambda: print(shoal.get(ref)))
+        shoal.init(num_cpus=1)
+        ref = shoal.put("kept")
+        """,
+    )
+    assert output.split() == ["kept"]
+
+
+def test_bytes_and_unended_lines_that_a_task_writes_reach_the_driver(tmp_path):
+    output, _ = run_script(
+        tmp_path,
+        """
+        import sys
+        import shoal
+
+        @shoal.remote
+        def write():
+            sys.stdout.buffer.write(b"as bytes\\n")
+            print("no end", end="")
+
+        shoal.init(num_cpus=1)
+        shoal.get(write.remote())
+        """,
+    )
+    assert [line.partition(") ")[2] for line in output.splitlines()] == ["as bytes", "no end"]

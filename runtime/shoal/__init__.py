@@ -1,5 +1,6 @@
 """Tasks, actors and objects for Python, with Ray's core API: `import shoal as ray`."""
 
+import atexit as _atexit
 import sys as _sys
 
 __version__ = "0.1.0"
@@ -56,6 +57,13 @@ _MODULES = (
 )  # fmt: skip
 
 __all__ = sorted(_HOMES)
+
+
+@_atexit.register
+def _shut_down_at_exit() -> None:
+    """Last in, first out: a hook that the program adds after its imports still has its cluster."""
+    if lifecycle := _sys.modules.get("shoal.lifecycle"):
+        lifecycle.shutdown()
 
 
 def __getattr__(name: str) -> object:

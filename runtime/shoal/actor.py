@@ -123,7 +123,7 @@ class _Description:
         self.is_async |= inspect.isasyncgenfunction(function)
         self.methods[name] = MethodInfo(
             parameters_of(function, takes_self),
-            is_generator(function),
+            is_generator(function) or is_generator(inspect.unwrap(function)),
             cloudpickle.dumps(options) if options else b"",
         )
 

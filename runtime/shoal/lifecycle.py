@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import atexit
 import os
 
 from shoal.launch.private_dirs import runtime_dir
@@ -109,9 +108,6 @@ def init(
                 process.stop()
             raise
         _embedded = process
-        # Last in, first out: before the exit hooks of the libraries that were imported earlier.
-        atexit.unregister(shutdown)
-        atexit.register(shutdown)
         return _context
 
 

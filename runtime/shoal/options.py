@@ -198,8 +198,15 @@ def check_options(options: Mapping[str, Any], known: dict[str, Check], what: str
             raise ValueError(f"Invalid option {name} for {what}. {hint}")
         if value is not None:
             known[name](name, value)
-    return {name: dict(v) if isinstance(v, dict) else v for name, v in options.items()}
+    return {name: _own_copy(value) for name, value in options.items()}
+
+
+def _own_copy(value: Any) -> Any:
+    if isinstance(value, str):
+        return str.__str__(value)  # a subclass, such as numpy's, cannot be encoded
+    return dict(value) if isinstance(value, dict) else value
 
 
 def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+    """None means "not given", except that `placement_group=None` leaves the parent's group."""
+    return {k: v for k, v in options.items() if v is not None or k == "placement_group"}

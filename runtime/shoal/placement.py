@@ -42,13 +42,14 @@ def place(
         selector[ACCELERATOR_LABEL] = options["accelerator_type"]
     demand = Demand(to_amounts(resources), check_selector(selector) if selector else ())
     strategy = options.get("scheduling_strategy")
-    if options.get("placement_group", "default") != "default":
+    group = options.get("placement_group", "default")
+    if group != "default" and (group is not None or strategy is None):
         if strategy is not None:
             raise ValueError("Give placement_group or scheduling_strategy, not both.")
         from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
         strategy = PlacementGroupSchedulingStrategy(
-            options["placement_group"],
+            group,
             options.get("placement_group_bundle_index", -1),
             options.get("placement_group_capture_child_tasks"),
         )

@@ -248,3 +248,15 @@ def test_max_pending_calls_refuses_one_more(gate):
     gate.open()
     shoal.get(refs)
     assert shoal.get(box.add.remote(1)) == [1]
+
+
+def test_names_may_be_of_a_subclass_of_str():
+    import numpy
+
+    (name,) = numpy.array(["from-an-array"])
+    box = Box.options(name=name, namespace=name).remote()
+    assert shoal.get_actor(name, name) == box
+    assert shoal.get(shoal.remote(lambda: 1).options(name=name).remote()) == 1
+    group = shoal.util.placement_group([{"CPU": 1}], name=name)
+    assert shoal.util.get_placement_group(name) == group
+    shoal.util.remove_placement_group(group)

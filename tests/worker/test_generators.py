@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import os
 import signal
 
@@ -88,3 +89,16 @@ def test_an_async_actor_s_generator_is_read_with_async_for():
         return [await ref async for ref in limited.remote(30)]
 
     assert asyncio.run(read()) == list(range(30))
+
+
+def test_a_decorated_generator_method_streams():
+    def logged(method):
+        return functools.wraps(method)(lambda self: method(self))
+
+    @shoal.remote
+    class Source:
+        @logged
+        def items(self):
+            yield from "ab"
+
+    assert [shoal.get(ref) for ref in Source.remote().items.remote()] == ["a", "b"]

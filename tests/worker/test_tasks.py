@@ -244,3 +244,16 @@ def test_a_task_knows_its_own_context():
     ref = call.options(name="looker", num_cpus=2).remote(look)
     assert shoal.get(ref) == (ref.task_id().hex(), "looker", {"CPU": 2.0})
     assert shoal.get_runtime_context().get_task_id() is None
+
+
+def test_no_placement_group_takes_a_child_out_of_its_parent_s():
+    where = shoal.remote(lambda: shoal.util.get_current_placement_group())
+
+    @shoal.remote
+    def parent():
+        return shoal.get([where.remote(), where.options(placement_group=None).remote()])
+
+    group = shoal.util.placement_group([{"CPU": 1}])
+    captured = parent.options(placement_group=group, placement_group_capture_child_tasks=True)
+    assert shoal.get(captured.remote()) == [group, None]
+    shoal.util.remove_placement_group(group)

@@ -25,6 +25,7 @@ class OutputPipe:
         self._log_path = log_path
         self._forward = forward
         self._partial = b""
+        self._partial_since = 0.0
         self._flush_due = False
         os.set_blocking(fd, False)
         loop.watch(fd, lambda _: self._read())
@@ -39,6 +40,8 @@ class OutputPipe:
             self._close()
             return False
         self._log(data)
+        if not self._partial or b"\n" in data:
+            self._partial_since = self._loop.now()
         lines, newline, self._partial = (self._partial + data).rpartition(b"\n")
         if newline:
             self._forward(lines + newline)
@@ -46,11 +49,20 @@ class OutputPipe:
             self._flush()
         elif self._partial and not self._flush_due:
             self._flush_due = True
-            self._loop.call_later(_PARTIAL_LINE_S, self._flush)
+            self._loop.call_later(_PARTIAL_LINE_S, self._flush_if_old)
         return True
 
+    def _flush_if_old(self) -> None:
+        """A line that has only just begun is not cut."""
+        left_s = self._partial_since + _PARTIAL_LINE_S - self._loop.now()
+        if self._partial and left_s > 0:
+            self._loop.call_later(left_s, self._flush_if_old)
+        else:
+            self._flush_due = False
+            self._flush()
+
     def _flush(self) -> None:
-        partial, self._partial, self._flush_due = self._partial, b"", False
+        partial, self._partial = self._partial, b""
         if partial:
             self._forward(partial)
 

@@ -14,12 +14,21 @@ from shoal.wire.messages import ALL_MESSAGES
 _LENGTH = struct.Struct(">I")
 _SPLIT_ABOVE_BYTES = 16 * MIB
 _pack, _unpack_from = _LENGTH.pack, _LENGTH.unpack_from
-_encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(ALL_MESSAGES).decode
 
 
 class FrameError(ValueError):
     pass
+
+
+def _plain_text(value: object) -> str:
+    """Users' names and labels may be of a subclass of str, such as numpy's."""
+    if not isinstance(value, str):
+        raise FrameError(f"a {type(value).__name__} cannot be encoded")
+    return str.__str__(value)
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_plain_text).encode
 
 
 def encode_frames(messages: list[Any]) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import weakref
 from collections.abc import Iterable
@@ -216,6 +217,9 @@ class Calls:
         return None if spec.detached else handle
 
     def kill_actor(self, actor_id: ObjectId, restart: bool) -> None:
+        if self._core.turns.is_held_here():
+            _thread.start_new_thread(self.kill_actor, (actor_id, restart))
+            return
         if not restart:
             with self._lock:
                 detail = f"Actor {actor_id.hex()} is dead: {_KILLED}"
@@ -234,7 +238,7 @@ class Calls:
             task = self._owner.tasks.pending.get(ids.task_of(ref.binary()))
             if force and task is not None and isinstance(task.route, ActorChannel):
                 raise ValueError("force=True is not supported for actor calls. Use shoal.kill.")
-            self._owner.cancel(ref._entry, force, recursive)
+            self._owner.cancel(ref._entry, bool(force), bool(recursive))
             self._core.turns.tend()
 
 

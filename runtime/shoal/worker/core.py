@@ -102,6 +102,11 @@ class Core:
 
     def wait(self, ready: Ready, timeout_s: float | None = None) -> bool:
         """For what the runtime itself will bring about shortly."""
+        if self.turns.is_held_here():
+            raise RuntimeError(
+                "This code has interrupted Shoal's own, as a __del__ method or a signal handler "
+                "can, so it cannot wait here. Calls that it has made will still run."
+            )
         guard_handlers(self.turns.lock)
         if self.turns.wait(ready, timeout_s):
             return True

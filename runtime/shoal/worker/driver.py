@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import socket
 import sys
 from collections.abc import Callable
@@ -70,6 +71,9 @@ class Driver(Core):
 
     def close(self) -> None:
         """Waits briefly for what workers have printed, and for the head to hear what it must."""
+        if self.turns.is_held_here():
+            _thread.start_new_thread(self.close, ())
+            return
         with self.turns.lock:
             if self.turns.running:
                 self.hand_over(exiting=True)

@@ -1,9 +1,9 @@
 """Keeps signal handlers out of the sections that hold the process's lock.
 
 Python runs a handler between any two bytecodes of the main thread. One that raises there, as
-Ctrl-C's does, would leave a message half handled. So the handlers of SIGINT and SIGALRM are
-wrapped: a signal that finds the lock held is sent again a moment later. This costs the call path
-nothing until a signal comes.
+Ctrl-C's does, would leave a message half handled, and one that waits there, as a SIGTERM handler
+that saves a checkpoint does, would wait for ever. So handlers are wrapped: a signal that finds the
+lock held is sent again a moment later.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-_GUARDED = (_signal.SIGINT, _signal.SIGALRM)
+_GUARDED = (_signal.SIGINT, _signal.SIGALRM, _signal.SIGTERM, _signal.SIGUSR1)
 _RESEND_S = 0.0005
 _getsignal = _signal.getsignal
 
@@ -52,7 +52,9 @@ def guard_handlers(lock: object) -> None:
         if type(handler) is _Guard:
             handler.lock = lock
         elif callable(handler) and threading.current_thread() is threading.main_thread():
-            _signal.signal(number, _Guard(handler, lock))
+            # asyncio acts later, on its loop, and would hear a signal that is sent again twice.
+            if getattr(handler, "__module__", None) != "asyncio.unix_events":
+                _signal.signal(number, _Guard(handler, lock))
 
 
 def restore_handlers() -> None:

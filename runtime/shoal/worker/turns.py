@@ -44,6 +44,9 @@ class _Follower:
 class Turns:
     def __init__(self, loop: Loop) -> None:
         self.lock = threading.RLock()
+        # True at a way in from the user's code only if that is a finalizer, run by the collector
+        # in the middle of a section. No other thread can read the sockets until it returns.
+        self.is_held_here: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
         self.running = True
         self._loop = loop
         self._leader = 0
@@ -82,6 +85,7 @@ class Turns:
             if self._leader_ready is not None and self._leader_ready():
                 loop.wake()
         elif now > self._poll_at and self.running:
+            self._poll_at = now + _LONGEST_SLEEP_S  # a finalizer's call must not read meanwhile
             loop.flush()
             loop.dispatch(loop.poll(0))
             self._poll_at = monotonic() + _BATCH_S
@@ -196,7 +200,7 @@ class Turns:
                     if now - before > SLOW_TURN_S:
                         self._crowding.note(now)
             return poll(sleep_s, 64)
-        except ValueError:  # closed by a shutdown on another thread
+        except (ValueError, OSError):  # closed by a shutdown on another thread, or in a handler
             return []
 
     def _background(self) -> None:

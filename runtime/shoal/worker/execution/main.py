@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import io
 import os
 import socket
 import sys
@@ -52,7 +53,7 @@ def _enter_environment(setup: WorkerSetup) -> None:
         os.chdir(setup.cwd)
     except OSError:  # the driver's folder need not exist on this node
         pass
-    # Line by line, so that a task's output shows while it runs.
+    # Unbuffered: output shows while a task runs, and none is lost when its worker is killed.
     sys.stdout = sys.__stdout__ = _text_stream(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _text_stream(2)  # type: ignore[misc]
     if numpy_random := sys.modules.get("numpy.random"):  # `random` reseeds itself after a fork
@@ -60,7 +61,8 @@ def _enter_environment(setup: WorkerSetup) -> None:
 
 
 def _text_stream(fd: int) -> Any:
-    return open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False)
+    raw = io.FileIO(fd, "w", closefd=False)
+    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
 
 
 def _serve(
