@@ -27,6 +27,11 @@ _SILENT_HEARTBEATS = 5
 _SHORTEST_SILENCE_S = 3.0
 
 
+def report_pause_s(node_count: int) -> float:
+    """It grows with the cluster, so that the head hears about 2,000 reports a second at most."""
+    return _REPORT_PAUSE_S + _REPORT_PAUSE_PER_NODE_S * node_count
+
+
 class Events(Protocol):
     def registration(self, load: NodeLoad) -> wire.RegisterNode: ...
 
@@ -118,7 +123,7 @@ class Cluster:
     def report_soon(self) -> None:
         if not self._report_due:
             self._report_due = True
-            pause_s = _REPORT_PAUSE_S + _REPORT_PAUSE_PER_NODE_S * len(self.view.nodes)
+            pause_s = report_pause_s(len(self.view.nodes))
             wait_s = max(self._reported_at + pause_s - self._host.now(), 0.0)
             self._host.call_later(wait_s, self._report_on_time)
 
