@@ -1,5 +1,7 @@
 """What the head misses while it, or its link to a node, is down."""
 
+import pytest
+
 from shoal.model.resources import Demand, to_amounts
 from shoal.model.specs import GroupSpec
 from shoal.wire.host import HEAD_ID
@@ -52,7 +54,8 @@ def test_an_actor_ends_with_an_owner_that_died_while_its_node_had_no_link():
     world.drive(driver)
 
 
-def test_a_group_ends_with_a_job_that_came_and_went_while_its_node_had_no_link():
+@pytest.mark.parametrize("node_dies", [False, True])
+def test_a_group_ends_with_a_job_that_came_and_went_while_its_node_had_no_link(node_dies):
     world = Scenario(1, 1)
     node = world.members[1]
     world.unlink(node, 2)
@@ -66,8 +69,30 @@ def test_a_group_ends_with_a_job_that_came_and_went_while_its_node_had_no_link()
         client.process.exit_soon("exited")
 
     world.add_driver(node, driver)
-    world.clock.run_for(5)
+    world.clock.run_for(0.05)
+    if node_dies:
+        world.kill(node.process)
+    world.clock.run_for(30)
     assert [row.state for row in world.head.groups.rows.values()] == [REMOVED]
+
+
+def test_workers_end_with_a_job_whose_node_died_before_it_could_tell_of_it():
+    world = Scenario(0, 0, 1)
+    node = world.members[1]
+    world.unlink(node, 2)
+    world.clock.run_for(0.1)
+
+    def driver(client):
+        yield from world.value(client, world.submit(client, sleeps(0)))
+        yield from client.process.sleep(60)
+
+    world.add_driver(node, driver)
+    world.clock.run_for(1)
+    workers = world.members[2].agent.pool.by_id
+    assert workers
+    world.kill(node.process)
+    world.clock.run_for(30)
+    assert not workers
 
 
 def test_a_registration_that_was_held_up_does_not_undo_a_newer_one():

@@ -107,6 +107,7 @@ class Head:
         for job_id in self.jobs.running():
             if node_of(job_id) == node_id:
                 self._end_job(job_id)
+        self._remove_orphans()
         self.placement.place_soon()
 
     def on_load(self, node_id: NodeId, before: NodeLoad, load: NodeLoad) -> None:
@@ -145,8 +146,10 @@ class Head:
 
     def _is_orphan(self, row: api.GroupRow) -> bool:
         spec = row.spec
-        job = self.jobs.rows.get(spec.job_id)
-        job_ended = job.ended_at > 0 if job else spec.creator_actor is not None
+        if (job := self.jobs.rows.get(spec.job_id)) is not None:
+            job_ended = job.ended_at > 0
+        else:  # it ended long ago, or its node has not told of it, and a dead one never will
+            job_ended = spec.creator_actor is not None or node_of(spec.job_id) in self.nodes.dead
         return not spec.detached and job_ended and spec.creator_actor not in self.actors.recipes
 
     def _on_group_changed(self, group: api.GroupRow) -> None:

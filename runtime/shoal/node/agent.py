@@ -7,7 +7,7 @@ from collections.abc import Callable
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from shoal.model.ids import ProcessId
+from shoal.model.ids import NodeId, ProcessId, node_of
 from shoal.model.resources import NodeLoad
 from shoal.model.specs import JobSpec
 from shoal.node.cluster import Cluster
@@ -38,6 +38,8 @@ from shoal.wire.routing import deliver, handles, routes
 if TYPE_CHECKING:
     from shoal.store.events import StoreEvents
     from shoal.store.service import StoreService
+
+_JOB_END_PATIENCE_S = 5.0
 
 
 class Agent:
@@ -179,6 +181,13 @@ class Agent:
         self.store.on_node_died(message.node_id)
         for link in self.local_links():
             link.send(message)
+        self.host.call_later(_JOB_END_PATIENCE_S, lambda: self._end_jobs_of(message.node_id))
+
+    def _end_jobs_of(self, node_id: NodeId) -> None:
+        """The head ends them sooner, unless their node died before it could tell of them."""
+        for job_id in dict.fromkeys(worker.kind.job_id for worker in self.pool.by_id.values()):
+            if node_of(job_id) == node_id:
+                self.pool.end_job(job_id)
 
     # The head
 
