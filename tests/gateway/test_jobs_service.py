@@ -8,9 +8,9 @@ import grpc
 import psutil
 import pytest
 
-from shoal.gateway.jobs.records import LOG_PAGE_BYTES, LOG_PAGES_KEPT
 from shoal.protocol import jobs_pb2 as pb
 from shoal.protocol.jobs_pb2_grpc import JobsStub
+from shoal.wire.job_records import LOG_PAGE_BYTES, LOG_PAGES_KEPT
 from steering import eventually, is_alive
 
 ENDED = (pb.Job.SUCCEEDED, pb.Job.FAILED, pb.Job.STOPPED)

@@ -1,7 +1,7 @@
 import shoal
-from shoal.gateway.jobs import records
 from shoal.lifecycle import connected
 from shoal.util import state
+from shoal.wire import job_records as records
 
 
 def test_a_submitted_job_has_the_status_of_its_records(local):

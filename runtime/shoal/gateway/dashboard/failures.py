@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct
 
 from shoal.gateway.dashboard.queries import EVERY_ROW
-from shoal.gateway.jobs.records import FAILED
 from shoal.gateway.jobs.submissions import Job
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.util.state import StateClient
+from shoal.wire.job_records import FAILED
 from shoal.wire.messages.leases import Cause
 
 _TASKS_READ = 2000

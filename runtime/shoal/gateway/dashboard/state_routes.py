@@ -16,12 +16,12 @@ from shoal import __version__
 from shoal.gateway.dashboard.failures import headline, list_failures
 from shoal.gateway.dashboard.history import INTERVAL_S, History, Shares, shares_of
 from shoal.gateway.dashboard.queries import EVERY_ROW, Queries
-from shoal.gateway.jobs.records import PENDING
 from shoal.gateway.jobs.submissions import Job
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.util.state import StateClient
 from shoal.util.state.client import Result
 from shoal.util.state.waiting import PendingWork
+from shoal.wire.job_records import PENDING
 from shoal.wire.sockets import format_address
 
 if TYPE_CHECKING:

@@ -14,7 +14,6 @@ from typing import Any
 import msgspec
 
 from shoal.actor_handle import Interface
-from shoal.gateway.jobs.records import Submission
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model import ids
 from shoal.model.resources import CPU, GPU, MEMORY, Demand, to_amounts
@@ -23,6 +22,7 @@ from shoal.model.specs import ActorSpec, Constructor, JobSpec, Scope
 from shoal.options import ACTOR_OPTIONS, check_name, check_options
 from shoal.runtime_env.fields import is_uri, normalize
 from shoal.scheduling.labels import check_selector
+from shoal.wire.job_records import Submission
 from shoal.wire.messages.head import FindActor, LaunchActor, RegisterActor, Request
 
 _NAMESPACE = "_shoal_jobs"

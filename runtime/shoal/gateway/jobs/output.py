@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 
-from shoal.gateway.jobs.records import LOG_PAGE_BYTES, LOG_PAGES_KEPT, page_key
+from shoal.wire.job_records import LOG_PAGE_BYTES, LOG_PAGES_KEPT, page_key
 from shoal.wire.messages.head import KvDelete, KvPut, Request
 
 

@@ -16,11 +16,12 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from shoal.gateway.head_access import HeadAccess
-from shoal.gateway.jobs import launching, records
-from shoal.gateway.jobs.records import Claim, Ending, Record, Submission
+from shoal.gateway.jobs import launching
 from shoal.gateway.jobs.supervisor import JobSupervisor, driver_of
 from shoal.model import ids
 from shoal.model.settings import MIB
+from shoal.wire import job_records as records
+from shoal.wire.job_records import Claim, Ending, Record, Submission
 from shoal.wire.messages import head as api
 from shoal.wire.messages.leases import Cause
 

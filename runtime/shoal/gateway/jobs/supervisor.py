@@ -15,13 +15,13 @@ from pathlib import Path
 
 from shoal.compat.folder import write_folder
 from shoal.connection import JOB_RUNTIME_ENV_VARIABLE, NODE_ID_VARIABLE, SUBMISSION_ID_VARIABLE
-from shoal.gateway.jobs import records
 from shoal.gateway.jobs.entrypoint import Entrypoint
 from shoal.gateway.jobs.output import OutputPages
-from shoal.gateway.jobs.records import Claim, Ending, Submission
 from shoal.model import ids
 from shoal.runtime_env import parse
+from shoal.wire import job_records as records
 from shoal.wire.credentials import TOKEN_VARIABLE
+from shoal.wire.job_records import Claim, Ending, Submission
 from shoal.wire.messages.head import JobRow, KillActor, KvGet, ListJobs
 from shoal.wire.messages.leases import Cause
 from shoal.wire.sockets import format_address

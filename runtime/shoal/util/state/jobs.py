@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from shoal.gateway.jobs import records
 from shoal.model import ids
 from shoal.util.state.rows import DriverInfo, JobState, milliseconds
 from shoal.util.state.source import Source
+from shoal.wire import job_records as records
 from shoal.wire.messages.head import JobRow, KvList, ListJobs
 
 R = TypeVar("R", bound=records.Record)
