@@ -3,15 +3,22 @@ import socket
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import psutil
 import pytest
 
 import shoal
-from shoal.client import messages
+from shoal.client import backend, messages
+from shoal.client.conversation import Conversation
+from shoal.client.frames import write_frame
+from shoal.client.link import Link
 from shoal.exceptions import AuthenticationError, RaySystemError
-from steering import eventually, is_alive
+from shoal.lifecycle import connected
+from shoal.wire.messages.head import KvGet
+from steering import PATIENCE_S, eventually, is_alive
 from tcp_proxy import Proxy
 
 MIB = 2**20
@@ -225,11 +232,6 @@ def test_a_mismatch_is_explained_at_connect(address, monkeypatch, changes, advic
 
 
 def test_a_newer_client_works_and_is_told_what_the_cluster_lacks(address, monkeypatch):
-    import msgspec
-
-    from shoal.lifecycle import connected
-    from shoal.wire.messages.head import KvGet
-
     monkeypatch.setattr(messages, "NEWEST_PROTOCOL", 900)
     shoal.init(address)
     fields = [("namespace", str), ("key", bytes), ("newer", bool, False)]
@@ -239,3 +241,33 @@ def test_a_newer_client_works_and_is_told_what_the_cluster_lacks(address, monkey
         connected().ask(newer("space", b"key", True))
     with pytest.raises(ValueError, match="it has no request Novel"):
         connected().ask(msgspec.defstruct("Novel", [])())
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda link: link.send(["no", "message"]), "its session failed with ValidationError"),
+        (lambda link: link.send_bulk(iter([object()])), "a message could not be sent"),
+    ],
+)
+def test_a_message_that_cannot_travel_fails_every_wait(address, spoil, words):
+    shoal.init(address, namespace=np.str_("n"))
+    spoil(connected()._link)
+    with pytest.raises(ConnectionError, match=words):
+        shoal.get(shoal.remote(lambda: 1).remote(), timeout=PATIENCE_S)
+
+
+@pytest.mark.parametrize("frame", [b"\xff", write_frame(1, 0, [b"\xc1"]), write_frame(0, 99, [])])
+def test_a_frame_that_cannot_be_read_ends_the_connection_with_the_reason(frame):
+    link = Link(SimpleNamespace(stream_stream=lambda _: lambda *_, **__: [frame]), b"id", 600)
+    link.start(conversation := Conversation(link, "here"))
+    with pytest.raises(ConnectionError, match="it sent what this client cannot read"):
+        conversation.wait(lambda: False, PATIENCE_S)
+
+
+def test_a_request_over_the_limit_is_refused_and_the_connection_goes_on(address, monkeypatch):
+    monkeypatch.setattr(backend, "MAX_FRAME_BYTES", 100)
+    shoal.init(address)
+    with pytest.raises(ValueError, match="over 100"):
+        connected().ask(KvGet("space", bytes(100)))
+    assert connected().ask(KvGet("space", b"key")) is None

@@ -303,3 +303,18 @@ def test_an_interrupt_at_any_moment_leaves_the_connection_usable():
         signal.signal(signal.SIGUSR1, before)
     assert shoal.get(counter.add.remote(0)) + 1 == shoal.get(counter.add.remote())
     assert shoal.get(shoal.put(array)).sum() == MIB
+
+
+def test_names_and_options_may_be_of_a_subclass_of_str():
+    name, cpu = np.array(["from-an-array", "CPU"])
+    box = shoal.remote(type("Box", (), {})).options(name=name, namespace=name).remote()
+    assert shoal.get_actor(name, name) == box
+    group = shoal.util.placement_group([{cpu: 1}], name=name)
+    assert shoal.util.get_placement_group(name) == group
+    shoal.util.remove_placement_group(group)
+    options = {
+        "label_selector": {name: np.str_("!a")},
+        "runtime_env": {"env_vars": {cpu: name}},
+    }
+    read = shoal.remote(**options)(lambda **given: (os.environ["CPU"], given))
+    assert shoal.get(read.remote(**{name: shoal.put(1)})) == (name, {name: 1})

@@ -24,9 +24,11 @@ from shoal.client.link import Link
 from shoal.client.objects import ClientObjects
 from shoal.model.errors import RaySystemError
 from shoal.model.ids import ObjectId
+from shoal.model.settings import MAX_FRAME_BYTES
 from shoal.model.specs import JobSpec
 from shoal.protocol.client_pb2 import OpenRequest
 from shoal.protocol.client_pb2_grpc import ClientStub
+from shoal.wire.frames import encode
 from shoal.wire.messages.head import Request
 from shoal.wire.messages.processes import Membership
 from shoal.worker.execution.context import Execution
@@ -50,7 +52,7 @@ class ClientBackend:
             shoal_version=__version__,
             python=say.PYTHON,
             grace_seconds=grace_s,
-            job=msgpack.encode(job),
+            job=encode(job),
             quiet=quiet,
         )
         channel = endpoint.open_channel()
@@ -82,10 +84,12 @@ class ClientBackend:
     def ask(self, request: Request, kind: Any = Any) -> Any:
         # Defaults are left out, so that an older cluster refuses only what it would get wrong.
         fields = {
-            field.name: Raw(msgpack.encode(value))
+            field.name: Raw(encode(value))
             for field in structs.fields(request)
             if (value := getattr(request, field.name)) != field.default
         }
+        if (size_bytes := sum(map(len, fields.values()))) > MAX_FRAME_BYTES:
+            raise ValueError(f"A request of {size_bytes} bytes is over {MAX_FRAME_BYTES}.")
         return self._conversation.ask(say.Ask, type(request).__name__, fields, kind=kind)
 
     def explain(self, ref: ObjectRef[Any]) -> str:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
+from google.protobuf.message import DecodeError
+
 from shoal.protocol.client_pb2 import Frame
 
 Part = bytes | memoryview
@@ -35,5 +37,8 @@ def read_frame(data: bytes | bytearray) -> tuple[int, int, memoryview]:
         usual = _SEQUENCE, _ACKNOWLEDGED, _MESSAGES, _length(len(data) - _HEADER.size)
         if (first, second, third, length) == usual:
             return sequence, acknowledged, memoryview(data)[_HEADER.size :]
-    frame = Frame.FromString(bytes(data))
+    try:
+        frame = Frame.FromString(bytes(data))
+    except DecodeError:
+        raise ValueError("a frame is malformed") from None
     return frame.sequence, frame.acknowledged, memoryview(frame.messages)

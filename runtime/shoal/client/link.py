@@ -21,7 +21,12 @@ from shoal.client.sequencing import Sequencer
 _FIRST_PAUSE_S = 0.02
 _LONGEST_PAUSE_S = 1.0
 _DOZE_S = 0.02
-_FINAL = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNAUTHENTICATED)
+# A new stream would meet the same answer.
+_FINAL = (
+    grpc.StatusCode.NOT_FOUND,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+)
 
 _decode = msgspec.msgpack.Decoder(list[FromSession]).decode
 
@@ -43,6 +48,7 @@ class Link:
         self._lock = threading.Lock()
         self._bell: SimpleQueue[None] = SimpleQueue()  # a new one for each stream
         self._asleep = False
+        self._failure = ""
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -78,11 +84,15 @@ class Link:
 
     def _frames(self, bell: SimpleQueue[None]) -> Iterator[bytes]:
         while True:
-            self.before_sending()
-            with self._lock:
-                if bell is not self._bell:
-                    return
-                frame = self._sequencer.next_frame()
+            try:
+                self.before_sending()
+                with self._lock:
+                    if bell is not self._bell:
+                        return
+                    frame = self._sequencer.next_frame()
+            except Exception as error:  # to gRPC this would be one more broken stream
+                self._failure = f"a message could not be sent ({error!r})"
+                return
             if frame is not None:
                 self._asleep = False
                 yield frame
@@ -117,11 +127,16 @@ class Link:
             try:
                 for frame in exchange(self._frames(self._bell), metadata=self._metadata):
                     self.broken_since, pause_s = None, _FIRST_PAUSE_S
-                    self._receive(frame, receiver)
+                    try:
+                        self._receive(frame, receiver)
+                    except (ValueError, msgspec.DecodeError) as error:
+                        return f"it sent what this client cannot read ({error})"
             except grpc.RpcError as error:
                 reason = (error.details() or error.code().name).rpartition("last error: ")[2]
                 if error.code() in _FINAL:
                     return reason
+            if self._failure:
+                return self._failure
             self.broken_since = self.broken_since or time.monotonic()
             if time.monotonic() - self.broken_since >= self._grace_s:
                 return f"it could not be reached again within {self._grace_s:g} s ({reason})"

@@ -11,11 +11,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-import msgspec
-
 from shoal.client.frames import Part, read_frame, write_frame
 from shoal.client.messages import Chunk, Message
 from shoal.model.settings import KIB, MIB
+from shoal.wire.frames import encode
 
 WINDOW_BYTES = 32 * MIB
 FRAME_BYTES = MIB
@@ -31,7 +30,6 @@ GRPC_OPTIONS = {
 }
 
 _ARRAY, _BINARY = b"\xdd", b"\xc6"  # MessagePack's marks, each followed by a length
-_encode = msgspec.msgpack.Encoder().encode
 
 
 def chunks(request: int, parts: Iterable[tuple[int, bytes | memoryview]]) -> Iterator[Chunk]:
@@ -56,7 +54,7 @@ class Sequencer:
         self._owed_bytes = 0  # acted on, and not acknowledged
 
     def send(self, message: Message) -> None:
-        self.outbox.append(_encode(message))
+        self.outbox.append(encode(message))
 
     def send_bulk(self, messages: Iterator[Message]) -> None:
         """They are made as there is room, after those of earlier calls."""
@@ -91,11 +89,11 @@ class Sequencer:
                 self._bulk.popleft()
             elif type(message) is Chunk and len(message.data) >= _ACKNOWLEDGE_BYTES:
                 # Not copied. Such a frame is acknowledged at once, so the loan is short.
-                empty = _encode(Chunk(message.request, message.offset, memoryview(b"")))
+                empty = encode(Chunk(message.request, message.offset, memoryview(b"")))
                 encoded.append(empty[:-2] + _BINARY + len(message.data).to_bytes(4, "big"))
                 lent.append(message.data)
             else:
-                encoded.append(_encode(message))
+                encoded.append(encode(message))
                 size_bytes += len(encoded[-1])
         if encoded:
             parts = [b"".join([_ARRAY, len(encoded).to_bytes(4, "big"), *encoded]), *lent]
@@ -105,6 +103,8 @@ class Sequencer:
     def accept(self, frame: bytes | bytearray) -> memoryview | None:
         """Its messages, unless they have been seen. Call `acted_on` once they are dealt with."""
         sequence, acknowledged, messages = read_frame(frame)
+        if acknowledged > self._confirmed + len(self._kept):
+            raise ValueError(f"frame {acknowledged} is acknowledged, and was never sent")
         while self._confirmed < acknowledged:
             self._confirmed += 1
             self._kept_bytes -= sum(map(len, self._kept.popleft()))

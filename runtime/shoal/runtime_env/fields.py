@@ -33,7 +33,7 @@ def normalize(env: object) -> dict[str, Any]:
                 f"The runtime_env field {name!r} is not supported. These are: {', '.join(_FIELDS)}."
             )
         if value := _FIELDS[name](value):
-            fields[name] = value
+            fields[_plain(name)] = _plain(value)
     if all(name in fields for name in INSTALLERS):
         raise ValueError("runtime_env can have pip or uv, not both.")
     return fields
@@ -51,6 +51,15 @@ def local_paths(fields: dict[str, Any]) -> list[str | ModuleType]:
 
 def file_name(uri: str) -> str:
     return uri.partition("#")[0].partition("?")[0].rpartition("/")[2]
+
+
+def _plain(value: Any) -> Any:
+    """A subclass of str, such as numpy's, cannot be written as JSON."""
+    if isinstance(value, dict):
+        return {_plain(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return str.__str__(value) if isinstance(value, str) else value
 
 
 def _variables(variables: object) -> dict[str, str]:

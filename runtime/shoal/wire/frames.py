@@ -28,11 +28,11 @@ def _plain_text(value: object) -> str:
     return str.__str__(value)
 
 
-_encode = msgspec.msgpack.Encoder(enc_hook=_plain_text).encode
+encode = msgspec.msgpack.Encoder(enc_hook=_plain_text).encode
 
 
 def encode_frames(messages: list[Any]) -> bytes:
-    body = _encode(messages)
+    body = encode(messages)
     if len(body) > _SPLIT_ABOVE_BYTES:
         if (half := len(messages) // 2) > 0:
             return encode_frames(messages[:half]) + encode_frames(messages[half:])
@@ -68,6 +68,7 @@ def read_frame(sock: socket.socket) -> list[Any]:
             raise ConnectionError("it hung up")
         frame += part
         if len(frame) == _LENGTH.size:
+            decode_frames(memoryview(bytes(frame)), [])  # refuses a length over the limit
             size += _unpack_from(frame)[0]
     messages: list[Any] = []
     decode_frames(memoryview(frame), messages)

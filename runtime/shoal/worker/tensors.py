@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import pickle
+import sys
 from typing import Any
 
 import torch
-
-from shoal.store.client import private_view
 
 
 def reduce_tensor(tensor: Any) -> Any:
@@ -26,5 +25,13 @@ def reduce_tensor(tensor: Any) -> Any:
 
 def _load_tensor(data: memoryview, dtype: Any, shape: tuple[int, ...]) -> Any:
     # Torch has no read-only tensors, so a write must land on a private copy of its page.
-    memory = private_view(data) or bytearray(data)
+    memory = _private_view(data) or bytearray(data)
     return torch.frombuffer(memory, dtype=torch.uint8).view(dtype).reshape(shape)
+
+
+def _private_view(data: memoryview) -> memoryview | None:
+    if "shoal.store.mapping" not in sys.modules:  # as in a client, which need not be on Linux
+        return None
+    from shoal.store.client import private_view
+
+    return private_view(data)
