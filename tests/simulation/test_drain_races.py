@@ -118,3 +118,24 @@ def test_an_actor_that_exits_as_it_is_told_to_move_stays_dead():
         client.drop([ref, handle])
 
     world.drive(driver)
+
+
+def test_an_actor_moves_though_a_call_to_it_waits_for_an_argument():
+    world = Scenario(0, 1)
+    leaving = world.members[1]
+
+    def driver(client):
+        slow = yield from world.submit(client, sleeps(50), node=world.head_node)
+        yield from until(client, lambda: world.starts(slow))
+        actor_id, handle = yield from world.create_actor(client, max_restarts=1)
+        ref = yield from world.submit(client, sleeps(0), top=[slow], actor_id=actor_id)
+        yield from client.process.sleep(1)
+        assert actor_id in leaving.agent.hosting.actors
+        world.add_node(1)
+        world.drain(leaving, deadline_s=100)
+        yield from client.process.sleep(5)
+        assert leaving.left_in_order
+        yield from world.value(client, ref)
+        client.drop([slow, ref, handle])
+
+    world.drive(driver)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Iterable
 
-from shoal.model.ids import NodeId, node_of
+from shoal.model.ids import NodeId, is_node_id, node_of
 from shoal.wire.host import HEAD_ID, Host, Link, Receiver
 
 _REMEMBERED_DEATHS = 10_000
@@ -37,6 +38,10 @@ class Peers:
             return False
         self.known[link] = None
         return True
+
+    def has_heard_on(self, links: Iterable[Link]) -> bool:
+        """Apart from those of agents, which open a link just to watch it."""
+        return all(link in self.known or is_node_id(link.peer) for link in links)
 
     def forget(self, link: Link) -> None:
         self.known.pop(link, None)

@@ -194,7 +194,8 @@ class Network:
     def _accept(self, link):
         if link.closed:
             return
-        if (server := self.listeners.get(link.peer)) and server.machine is link.far_machine:
+        server = self.listeners.get(link.peer)
+        if server and server.listening and server.machine is link.far_machine:
             link.other = Link(server, link.process.id, None, link.process.machine)
             link.other.other = link
             link.other.arrive(_HELLO)

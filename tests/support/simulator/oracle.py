@@ -148,17 +148,7 @@ class Oracle:
                 client, in_order=how == "ended as an actor" and not self._is_exiting(client)
             )
             self.happened["death"] += 1
-            if how == "ended as an actor" and self._has_unread_link(client):
-                # A known gap: a moving actor says `Leaving` only to those it has heard from.
-                self.actors[client.actor.id].restarts_asked += 1
             self.happened["death of a task's worker"] += client.is_worker and not client.actor
-
-    def _has_unread_link(self, client):
-        return any(
-            link.established and link.peer in self._world.clients
-            for link in client.process.links
-            if link not in client.owner.peers.known
-        )
 
     def _is_exiting(self, client):
         return self.actors[client.actor.id].may_die

@@ -33,6 +33,7 @@ class Process:
         self.name = name
         self.id = own_id
         self.alive = True
+        self.listening = True
         self.receiver = None  # of the links that others open
         self.links = {}
         self.readable = {}
@@ -65,6 +66,14 @@ class Process:
 
     def connect(self, peer, receiver, address=None):
         return self.world.network.connect(self, peer, receiver, has_deadline=address is not None)
+
+    def stop_listening(self):
+        self.listening = False
+        for link in [link for link in self.links if link.receiver is None]:
+            link.close()
+
+    def links_of(self, receiver):
+        return {link for link in self.links if link.receiver is receiver}
 
     # Threads
 

@@ -150,10 +150,12 @@ class Worker(Client):
 
         yield from wait(nothing_runs, None if self._moving else _FAREWELL_S)
         if self._moving and not self._exited:
+            process, owner = self.process, self.owner
+            process.stop_listening()
             inbox.accept = lambda invocation: invocation.link.send(Leaving())
             for link in inbox.callers:
                 link.send(Leaving())
-            yield lambda: not inbox.callers
+            yield lambda: not inbox.callers and owner.peers.has_heard_on(process.links_of(owner))
 
     def _serve(self, calls):
         while True:

@@ -230,9 +230,7 @@ class ActorRunner:
                 for link in inbox.callers:
                     link.send(Leaving())
             # No limit but the drain's: a busy caller that missed this would lose its calls.
-            turns.wait(
-                lambda: not inbox.callers and loop.links_of(owner) <= owner.peers.known.keys()
-            )
+            turns.wait(lambda: not inbox.callers and owner.peers.has_heard_on(loop.links_of(owner)))
         else:
             turns.wait(lambda: not any(link.backlog_bytes for link in inbox.callers), _FAREWELL_S)
         execution = self.core.execution

@@ -123,12 +123,10 @@ class ActorChannel:
             while unsent:
                 if (task := unsent.popleft()).state in (QUEUED, WAITING):
                     self._calls.tasks.fail(task, death_error(self.latest))
-        elif unsent and self.link is None and not self._dial_due:
-            self._dial()
         while unsent and unsent[0].state != WAITING:
             if unsent[0].state != QUEUED:
                 unsent.popleft()
-            elif self._open:
+            elif self._open or self._dial():
                 task = unsent.popleft()
                 self.sent[task.id] = task
                 send_call(task, self, self.link, self._slots)  # type: ignore[arg-type]
@@ -137,10 +135,13 @@ class ActorChannel:
         if not unsent and not self.sent:
             self._calls.release_later(self)
 
-    def _dial(self) -> None:
-        if self.latest.state == ALIVE and self.latest.worker_id is not None:
-            self.link = self._calls.open(self, self.latest.worker_id)
+    def _dial(self) -> bool:
+        """Only with a call to send: an actor that moves waits until it has heard on every link."""
+        state, worker_id = self.latest.state, self.latest.worker_id
+        if self.link is None and not self._dial_due and state == ALIVE and worker_id is not None:
+            self.link = self._calls.open(self, worker_id)
             self._open, self._slots, self.leaving = True, {}, False
+        return self._open
 
     def on_update(self, update: ActorUpdate) -> None:
         if self.latest.state == DEAD or update == self.latest:
