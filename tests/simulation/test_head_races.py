@@ -95,6 +95,28 @@ def test_workers_end_with_a_job_whose_node_died_before_it_could_tell_of_it():
     assert not workers
 
 
+def test_an_actor_that_a_leaving_node_refused_is_placed_by_the_next_head():
+    world = Scenario(0, 1)
+    node = world.members[1]
+    world.replace = lambda _node: None
+    visitor = world.add_driver(node, lambda client: client.process.sleep(0))  # it delays the end
+    world.clock.after(0.5, lambda: visitor.process.end("exited"))
+
+    def driver(client):
+        actor_id, handle = yield from world.create_actor(client)
+        yield from until(client, lambda: world.head.placement.asked)
+        world.drain(node, deadline_s=100)
+        yield from client.process.sleep(3)
+        assert node.left_in_order and not world.oracle.seen["actor"]
+        world.restart_head(0.1)
+        world.add_node(1)
+        ref = yield from world.submit(client, sleeps(0), actor_id=actor_id)
+        yield from world.value(client, ref)
+        client.drop([ref, handle])
+
+    world.drive(driver)
+
+
 def test_a_registration_that_was_held_up_does_not_undo_a_newer_one():
     world = Scenario(0, 1)
     node, sent = world.members[1], []

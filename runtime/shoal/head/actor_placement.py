@@ -41,9 +41,14 @@ class ActorPlacement:
 
     def add(self, row: ActorRow) -> None:
         if row.state != DEAD:
-            row.node_id, row.stopping = None, False
+            self._take_off_its_node(row)
             self.pending.setdefault(row.spec.demand, OrderedDict())[row.spec.id] = row
             self.place_soon()
+
+    def _take_off_its_node(self, row: ActorRow) -> None:
+        had_node, row.node_id, row.stopping = row.node_id is not None, None, False
+        if had_node:
+            self._actors.save(row)  # or a restarted head would wait for that node, even a dead one
 
     def remove(self, row: ActorRow) -> None:
         self._refusals.pop(row.spec.id, None)
@@ -147,7 +152,7 @@ class ActorPlacement:
         if message.booked:
             self._refusals.pop(message.id, None)
         else:
-            row.node_id = None
+            self._take_off_its_node(row)
             self._refusals[message.id] = self._refusals.get(message.id, 0) + 1
             self._host.call_later(RETRY_PAUSE_S, partial(self.add, row))
 

@@ -235,7 +235,6 @@ class Actors:
                     self._incarnation_ended(row, Cause.NODE_DIED, detail)
                 else:  # no call can have reached it
                     self.placement.add(row)
-                    self.save(row)  # or a restarted head would wait for that node
 
     def on_node_draining(self, node_id: NodeId) -> None:
         for row in self.living():
