@@ -22,7 +22,7 @@ SLOT = "slot"  # a custom resource of which every node has plenty
 _USUAL_STEPS = {"task": 8, "get": 4, "drop": 3, "pause": 2}
 _OPTIONAL_STEPS = {
     "burst": 1, "put": 2, "wait": 1, "stream": 2, "cancel": 1, "free": 0.3, "actor": 2, "call": 8,
-    "look_up": 1, "kill": 0.5, "group": 1, "remove_group": 0.3, "key_value": 0.3,
+    "look_up": 1, "kill": 0.5, "group": 1, "remove_group": 0.3, "key_value": 0.3, "unbox": 1,
 }  # fmt: skip
 _EMPHASES = [
     {},
@@ -112,6 +112,9 @@ class Script:
         amounts = dict(spec.demand.amounts)
         self._can_lend = not (client.actor or spec.demand.group_id or set(amounts) - {CPU})
         if spec.target == "quick":
+            return
+        if spec.target == "box":
+            yield from self._box()
             return
         if (program := self._load.programs.get(spec.target)) is not None:
             self._result = (yield from program(client, self.held)) or ([], TINY)
@@ -267,6 +270,36 @@ class Script:
             name = f"burst(max_retries={retries})"
             spec = TaskSpec(name, target, b"burst", demand, scope, max_retries=retries)
             yield from self._submit(spec, (self._rng.getrandbits(30), [], [], TINY))
+
+    def _unbox(self):
+        """Boxes in boxes, each of another owner, and each let go as soon as it is open."""
+        if self._task_id is None:
+            ref = yield from self._order_box()
+            while ref is not None:
+                ref = yield from self._open(ref)
+
+    def _box(self):
+        inner = (yield from self._order_box()) if self._scope.depth < 3 else None
+        if inner is not None:
+            yield from self._open(inner)
+        box = yield from self._client.put(self._rng.getrandbits(30), list(self.held), SMALL)
+        self.held.append(box)
+        self._result = [box], TINY
+
+    def _order_box(self):
+        demand, count = Demand(to_amounts({CPU: 1}), spread=True), len(self.held)
+        spec = TaskSpec("box(max_retries=3)", "box", b"box", demand, self._inner_scope(), 1, 3)
+        yield from self._submit(spec, (self._rng.getrandbits(30), [], [], TINY))
+        return self._one(self.held[count:])
+
+    def _open(self, box):
+        count = len(self.held)
+        if type(result := (yield from self._client.get(box))) is tuple:
+            self.held += result[1]
+        inner = self._one(self.held[count:])
+        self.held.remove(box)
+        self._client.drop([box])
+        return inner
 
     def _call(self):
         if (actor_id := self._an_actor()) is not None:
