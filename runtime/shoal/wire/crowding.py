@@ -1,8 +1,5 @@
 """Whether it is worth spinning for what is about to arrive."""
 
-_SHORTEST_PAUSE_S = 0.005
-_LONGEST_PAUSE_S = 0.5
-_SOON_S = 0.02
 # Giving way for longer than this means that another process wanted the core.
 SLOW_TURN_S = 0.0005
 
@@ -13,11 +10,15 @@ class Crowding:
     So spinning stops for a while after a slow turn, and for longer if the next is slow too.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, shortest_pause_s: float, longest_pause_s: float, soon_s: float) -> None:
         self.until = 0.0
-        self._pause_s = _SHORTEST_PAUSE_S
+        self._pause_s = self._shortest_pause_s = shortest_pause_s
+        self._longest_pause_s = longest_pause_s
+        self._soon_s = soon_s
 
     def note(self, now: float) -> None:
-        again = now - self.until < _SOON_S
-        self._pause_s = min(4 * self._pause_s, _LONGEST_PAUSE_S) if again else _SHORTEST_PAUSE_S
+        if now - self.until < self._soon_s:
+            self._pause_s = min(4 * self._pause_s, self._longest_pause_s)
+        else:
+            self._pause_s = self._shortest_pause_s
         self.until = now + self._pause_s

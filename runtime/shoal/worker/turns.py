@@ -55,7 +55,7 @@ class Turns:
         self._tended_at = 0.0
         self._poll_at = 0.0
         self._spinning = True
-        self._crowding = Crowding()
+        self._crowding = Crowding(shortest_pause_s=0.005, longest_pause_s=0.5, soon_s=0.02)
         self._asleep = False  # the background thread is parked with no timeout
         self._bell = threading.Lock()
         self._bell.acquire()

@@ -28,6 +28,7 @@ from shoal.experimental.channel.extents import HEADER_BYTES, Extents, SharedFile
 from shoal.experimental.channel.semaphores import SEMAPHORE_BYTES, Semaphore, give_way
 from shoal.model.errors import RayChannelError, RayChannelTimeoutError
 from shoal.model.settings import KIB
+from shoal.wire.crowding import Crowding
 
 # A broken channel has lost a process, and what it holds can still be read. A closed one is over.
 OPEN, BROKEN, CLOSED = range(3)
@@ -37,11 +38,11 @@ _SLOT_BYTES = 8 * KIB
 INLINE_BYTES = _SLOT_BYTES - _SLOT.size
 _SEATS_AT = 1024
 _SPIN_S = 0.0003
-_SHORTEST_PAUSE_S, _SOON_S, _LONGEST_PAUSE_S = 0.001, 0.01, 0.1
 _LONGEST_SLEEP_S = 0.25  # a ring that breaks wakes no one, so that every `ready` is a value
 
 _pack_slot, _unpack_slot, _SLOT_HEADER_BYTES = _SLOT.pack, _SLOT.unpack_from, _SLOT.size
 _INTERRUPTED = "an interrupt struck a process as it handed over a value"
+_crowding = Crowding(shortest_pause_s=0.001, longest_pause_s=0.1, soon_s=0.01)
 
 
 def closed_error(reason: str) -> RayChannelError:
@@ -94,25 +95,6 @@ class Ring:
 def _slots_at(seats: int) -> int:
     used = _SEATS_AT + 2 * seats * SEMAPHORE_BYTES
     return used + -used % _SLOT_BYTES
-
-
-class _Crowding:
-    """On a busy machine, giving way costs a whole time slice, while a sleeper is woken at once.
-
-    So spinning stops for a while after a slow turn, and for longer if the next is slow too.
-    """
-
-    def __init__(self) -> None:
-        self.until = 0.0
-        self._pause_s = _SHORTEST_PAUSE_S
-
-    def note(self, now: float) -> None:
-        again = now - self.until < _SOON_S
-        self._pause_s = min(4 * self._pause_s, _LONGEST_PAUSE_S) if again else _SHORTEST_PAUSE_S
-        self.until = now + self._pause_s
-
-
-_crowding = _Crowding()
 
 
 class _Side:
