@@ -83,7 +83,8 @@ def test_workers_end_with_a_job_whose_node_died_before_it_could_tell_of_it():
     world.clock.run_for(0.1)
 
     def driver(client):
-        yield from world.value(client, world.submit(client, sleeps(0)))
+        ref = yield from world.submit(client, sleeps(0))
+        yield from world.value(client, ref)
         yield from client.process.sleep(60)
 
     world.add_driver(node, driver)
