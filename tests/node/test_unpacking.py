@@ -51,7 +51,7 @@ def folder(tmp_path):
     ],
 )
 def test_an_archive_cannot_reach_outside_its_folder(make, folder):
-    with pytest.raises((ValueError, FileExistsError), match=r"outside|exists"):
+    with pytest.raises(ValueError, match=r"outside|exists"):
         unpack(io.BytesIO(make(folder.parent)), str(folder), Deadline(-1))
     assert os.listdir(folder.parent) == ["in"]
 
@@ -72,3 +72,9 @@ def test_unpacking_stops_at_its_bound(folder):
 def test_a_damaged_archive_is_called_so(content, folder):
     with pytest.raises(ValueError, match="not a whole"):
         unpack(io.BytesIO(content), str(folder), Deadline(-1))
+
+
+def test_folders_may_be_nested_only_so_deep(folder):
+    unpack(io.BytesIO(zipped({"a/" * 100 + "b": ""})), str(folder), Deadline(-1))
+    with pytest.raises(ValueError, match="nested more than 100 deep"):
+        unpack(io.BytesIO(zipped({"a/" * 101 + "b": ""})), str(folder), Deadline(-1))

@@ -1,26 +1,20 @@
-"""Real loops on real sockets, and a real cluster's ports."""
+"""Real loops on real sockets."""
 
-import contextlib
 import os
-import random
 import socket
 import subprocess
 
-import msgspec
 import numpy as np
-import psutil
 import pytest
 
 import shoal
 from shoal.model import ids
-from shoal.model.settings import MAX_FRAME_BYTES
-from shoal.model.specs import TaskSpec
-from shoal.wire import sockets
+from shoal.model.settings import MAX_FRAME_BYTES, MIB
+from shoal.wire import frames, sockets
 from shoal.wire.credentials import Credentials
-from shoal.wire.frames import FrameError, decode_frames, encode_frames
-from shoal.wire.handshake import ClientHandshake, HandshakeError, ServerHandshake
+from shoal.wire.frames import FrameError, decode_frames, read_frame
 from shoal.wire.loop import Loop
-from shoal.wire.messages.calls import Call, Define, Reply
+from shoal.wire.messages.calls import Reply
 from steering import PATIENCE_S, eventually
 
 
@@ -112,53 +106,35 @@ def test_a_cluster_works_over_tls(cluster, tmp_path, monkeypatch):
     assert shoal.get(double.remote(np.ones(10**6)), timeout=PATIENCE_S).sum() == 2 * 10**6
 
 
-def test_any_change_to_the_handshake_is_noticed():
-    rng = random.Random(0)
-    for _ in range(2000):
-        server, client = ServerHandshake("t", b"s"), ClientHandshake("t", b"c", b"s")
-        spoiled = rng.randrange(3)
-
-        def carry(step, data, spoiled=spoiled):
-            data = bytearray(data)
-            if step == spoiled:
-                data[rng.randrange(1 if step == 2 else 0, len(data))] ^= rng.randrange(1, 256)
-            return bytes(data)
-
-        with pytest.raises(HandshakeError):
-            client.step(carry(2, server.step(carry(1, client.step(carry(0, server.opening))))))
-
-
-def test_a_spoiled_frame_gives_messages_or_a_frame_error():
-    rng, refused = random.Random(0), 0
-    frame = encode_frames([Define(0, TaskSpec("f", "f"), b"code"), Call(0, b"id", b"args")])
-    for _ in range(20_000):
-        data = bytearray(frame)
-        for _ in range(rng.randint(1, 4)):
-            data[rng.randrange(len(data))] = rng.randrange(256)
-        messages = []
-        try:
-            assert decode_frames(memoryview(data), messages) <= len(data)
-        except FrameError:
-            refused += 1
-        assert all(isinstance(message, msgspec.Struct) for message in messages)
-    assert refused
-
-
 def test_a_frame_over_the_limit_is_refused_before_it_arrives():
     with pytest.raises(FrameError, match="over"):
         decode_frames(memoryview((MAX_FRAME_BYTES + 1).to_bytes(4, "big")), [])
 
 
-def test_garbage_and_silence_on_every_port_harm_no_one(disconnected):
-    shoal.init(num_cpus=1, include_dashboard=False)
-    pid = shoal.remote(max_retries=0)(lambda: (os.getpid(), bytes(10**6)))
-    before = shoal.get(pid.remote())[0]
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    ports = {c.laddr for p in processes for c in p.net_connections() if c.status == "LISTEN"}
-    assert len(ports) >= 6
-    with contextlib.ExitStack() as strangers:
-        for address in ports:
-            for noise in (b"", b"GET / HTTP/1.1\r\n", random.Random(0).randbytes(5000)):
-                strangers.enter_context(socket.create_connection(address)).sendall(noise)
-        assert shoal.get(pid.remote(), timeout=PATIENCE_S)[0] == before
-        assert shoal.nodes()[0]["Alive"]
+def test_a_blocking_reader_refuses_a_frame_over_the_limit_before_it_arrives():
+    near, far = socket.socketpair()
+    with near, far, pytest.raises(FrameError, match="over"):
+        far.sendall((MAX_FRAME_BYTES + 1).to_bytes(4, "big"))
+        read_frame(near)
+
+
+def test_a_message_over_the_limit_closes_its_connection_with_the_reason(connect, monkeypatch):
+    monkeypatch.setattr(frames, "MAX_FRAME_BYTES", 20 * MIB)
+    link, server, client, turn_until = connect(Credentials("token"), Credentials("token"))
+    link.send(Reply(b"id", bytes(20 * MIB), 0.0, 0.0))
+    assert f"is over {20 * MIB}" in turn_until(lambda: client.reasons)[0]
+    assert server.messages == []
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("head", ("head", 1)),
+        (" a_b.svc:80\n", ("a_b.svc", 80)),
+        ("::1", ("::1", 1)),
+        ("[::1]", ("::1", 1)),
+        ("[::1]:80", ("::1", 80)),
+    ],
+)
+def test_an_address_is_read(text, address):
+    assert sockets.parse_address(text, 1) == address

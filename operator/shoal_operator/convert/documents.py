@@ -9,6 +9,11 @@ from typing import Any
 
 import yaml
 
+MAX_DEPTH = 100
+MAX_VALUES = 1_000_000
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep, or an anchor refers to itself"
+_JSON_TYPES = ("map", "seq", "str", "int", "float", "bool", "null", "merge")
+
 
 class UnreadableFile(ValueError):
     pass
@@ -20,14 +25,34 @@ class Document:
     text: str  # as written, comments included
 
 
+def _problem(node: yaml.Node, text: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=node.start_mark)
+
+
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        """A few lines of aliases can stand for more values than memory holds."""
+        unseen, count = [(node, 0)], 0
+        while unseen:
+            each, depth = unseen.pop()
+            if (count := count + 1) > MAX_VALUES:
+                raise _problem(node, f"with its aliases it has more than {MAX_VALUES} values")
+            if depth > MAX_DEPTH:
+                raise _problem(each, _TOO_DEEP)
+            if each.tag.removeprefix("tag:yaml.org,2002:") not in _JSON_TYPES:
+                raise _problem(each, f"a Kubernetes object cannot hold a value of type {each.tag}")
+            if isinstance(each, yaml.MappingNode):
+                unseen += [(part, depth + 1) for pair in each.value for part in pair]
+            elif isinstance(each, yaml.SequenceNode):
+                unseen += [(item, depth + 1) for item in each.value]
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and not key.tag.endswith(":merge"):
                 if key.value in seen:
-                    problem = f"the key {key.value!r} appears twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                    raise _problem(key, f"the key {key.value!r} appears twice")
                 seen.add(key.value)
                 key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
@@ -66,7 +91,9 @@ def read_documents(data: bytes) -> list[Document]:
         except yaml.MarkedYAMLError as error:
             line = first_line + (error.problem_mark.line if error.problem_mark else 0)
             raise UnreadableFile(f"line {line}: {error.problem}") from None
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+        except RecursionError:
+            raise UnreadableFile(_TOO_DEEP) from None
+        except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
             raise UnreadableFile(f"it is not YAML: {error}") from None
         if value is not None:
             if not isinstance(value, dict) or not isinstance(value.get("kind"), str):

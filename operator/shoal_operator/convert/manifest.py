@@ -26,14 +26,11 @@ def convert_manifest(data: bytes, image: str | None = None) -> Converted:
     result = Converted()
     for document in read_documents(data):
         source = document.value
-        try:
-            if source["kind"].endswith("List") and isinstance(source.get("items"), list):
-                for item in source["items"]:
-                    _add(result, item, to_yaml(item), image)
-            else:
-                _add(result, source, document.text, image)
-        except RecursionError:
-            raise UnreadableFile("an anchor refers to itself") from None
+        if source["kind"].endswith("List") and isinstance(source.get("items"), list):
+            for item in source["items"]:
+                _add(result, item, to_yaml(item), image)
+        else:
+            _add(result, source, document.text, image)
     return result
 
 

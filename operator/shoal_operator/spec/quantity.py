@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from decimal import Decimal
 
@@ -21,4 +22,7 @@ def parse_quantity(value: object, field: str) -> float:
     if match is None:
         raise InvalidSpec(f"{field} is {value!r}, which is not a quantity such as 2, 500m or 4Gi.")
     number, unit = match.groups()
-    return float(Decimal(number) * _UNITS[unit] if unit in _UNITS else Decimal(match[0]))
+    amount = float(Decimal(number) * _UNITS[unit] if unit in _UNITS else Decimal(match[0]))
+    if math.isinf(amount):
+        raise InvalidSpec(f"{field} is too large to be a quantity.")
+    return amount

@@ -11,6 +11,7 @@ import os
 from msgspec import Struct
 
 _V1_UNLIMITED_BYTES = 2**62
+_MOST_DIGITS = 20  # the kernel counts in 64 bits
 
 
 class MemoryCgroup(Struct, frozen=True):
@@ -30,7 +31,7 @@ class MemoryCgroup(Struct, frozen=True):
         cache = (f"{prefix}inactive_file ", f"{prefix}active_file ")
         for line in read_text(f"{self.directory}/memory.stat").splitlines():
             if line.startswith(cache):
-                used -= int(line.split()[1])
+                used -= _to_number(line.partition(" ")[2]) or 0
         return max(used, 0)
 
     def _number(self, name: str) -> int | None:
@@ -77,7 +78,7 @@ def read_text(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:
             return os.fsdecode(file.read())
-    except OSError:
+    except (OSError, ValueError):
         return ""
 
 
@@ -100,4 +101,5 @@ def _directories(controller: str, root: str) -> list[tuple[str, bool]]:
 
 def _to_number(text: str) -> int | None:
     """None for "max" and for -1, which both mean no limit."""
-    return int(text) if text.strip().isdecimal() else None
+    digits = text.strip()
+    return int(digits) if digits.isdecimal() and len(digits) <= _MOST_DIGITS else None

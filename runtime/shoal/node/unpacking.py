@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-from shoal.model.settings import MIB
+from shoal.model.settings import MAX_ARCHIVE_DEPTH, MIB
 from shoal.node.environment_cache import MAX_CACHE_BYTES, Deadline
 
 _BLOCK_BYTES = 4096  # what even an empty file costs
@@ -27,6 +27,17 @@ def unpack(
     archive: IO[bytes], folder: str, deadline: Deadline, max_bytes: int = MAX_CACHE_BYTES
 ) -> None:
     """Raises ValueError for an archive that is damaged, too large or reaches outside."""
+    try:
+        _unpack(archive, folder, deadline, max_bytes)
+    except (ValueError, TimeoutError):
+        raise
+    except Exception as error:  # each format and decompressor has errors of its own
+        if isinstance(error, OSError) and error.errno:
+            raise ValueError(f"it cannot be unpacked: {error}") from None
+        raise ValueError("it is not a whole zip or tar archive, or it is encrypted.") from None
+
+
+def _unpack(archive: IO[bytes], folder: str, deadline: Deadline, max_bytes: int) -> None:
     root, room, links = os.path.realpath(folder), max_bytes, {}
 
     def charge(size_bytes: int) -> None:
@@ -39,6 +50,8 @@ def unpack(
         charge(_BLOCK_BYTES)
         if os.path.isabs(member.name) or ".." in member.name.split("/"):
             raise ValueError(f"its member {member.name!r} lies outside the archive's folder.")
+        if member.name.count("/") > MAX_ARCHIVE_DEPTH:
+            raise ValueError(f"its folders are nested more than {MAX_ARCHIVE_DEPTH} deep.")
         path = os.path.join(root, member.name)
         os.makedirs(path if stat.S_ISDIR(member.mode) else os.path.dirname(path), exist_ok=True)
         if stat.S_ISLNK(member.mode):
@@ -61,10 +74,7 @@ def _members(archive: IO[bytes]) -> Iterator[_Member]:
     archive.seek(0)
     is_zip = archive.read(2) == b"PK"
     archive.seek(0)
-    try:
-        yield from _zip_members(archive) if is_zip else _tar_members(archive)
-    except (zipfile.BadZipFile, tarfile.TarError):
-        raise ValueError("it is not a whole zip or tar archive.") from None
+    return _zip_members(archive) if is_zip else _tar_members(archive)
 
 
 def _zip_members(file: IO[bytes]) -> Iterator[_Member]:

@@ -95,12 +95,13 @@ class ClientHandshake(Handshake):
     def step(self, data: bytes) -> bytes:
         if not self._transcript:
             return self._answer_greeting(data)
-        verdict, proof = data[:1], data[1:]
+        verdict = data[:1]
         if verdict == _WRONG_TOKEN:
             raise HandshakeError(WRONG_TOKEN)
         if verdict == _WRONG_PEER:
             raise HandshakeError("another Shoal process listens there")
-        if not hmac.compare_digest(proof, _proof(self._token, b"server", self._transcript)):
+        expected = _ACCEPTED + _proof(self._token, b"server", self._transcript)
+        if not hmac.compare_digest(data, expected):
             raise HandshakeError("the server could not prove that it holds the token")
         self.needed = 0
         return b""

@@ -11,13 +11,16 @@ _BACKLOG = 4096
 
 
 def parse_address(text: str, default_port: int) -> Address:
-    """Reads `host`, `host:port` and `[v6]:port`."""
-    host, colon, port = text.rpartition(":")
-    if not colon or text.endswith("]"):
-        host, port = text, str(default_port)
-    host = host.strip("[]")
-    if not host or not port.isdecimal() or not 0 < int(port) < 65536 or "/" in host:
-        raise ValueError(f"{text!r} is not an address. Write it as HOST:PORT.")
+    """Reads `host`, `host:port`, `v6`, `[v6]` and `[v6]:port`."""
+    host, port = text.strip(), str(default_port)
+    if ":" in host and not host.endswith("]") and not is_ip(host):
+        host, _, port = host.rpartition(":")
+    if host.startswith("[") and host.endswith("]"):
+        host = host[1:-1]
+    is_name = host.replace(".", "").replace("-", "").replace("_", "").isalnum()
+    is_port = port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536
+    if not (is_port and (is_name or is_ip(host))):
+        raise ValueError(f"{text!r} is not an address. Write it as HOST:PORT, or [IPV6]:PORT.")
     return host, int(port)
 
 
@@ -32,7 +35,7 @@ def family_of(ip: str) -> socket.AddressFamily:
 def is_ip(host: str) -> bool:
     try:
         socket.inet_pton(family_of(host), host)
-    except OSError:
+    except (OSError, ValueError):
         return False
     return True
 

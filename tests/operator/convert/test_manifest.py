@@ -46,6 +46,9 @@ data:
     print("é")
     ---
 """
+ALIASES = "kind: A\n0: &0 {a: b}\n" + "".join(
+    f"{n + 1}: &{n + 1} {{<<: [*{n}, *{n}, *{n}]}}\n" for n in range(30)
+)
 
 
 def convert(data, *arguments):
@@ -117,6 +120,11 @@ def test_a_list_from_kubectl_loses_what_the_server_added():
         (f"{CONFIG_MAP}---\nkind: A\nspec: [\n", "line 12"),
         ("kind: A\nkind: B\n", "line 2: the key 'kind' appears twice"),
         (b"kind: \xff", "not UTF-8"),
+        ("kind: A\nspec: &a [*a]", "line 2: values are nested more than 100 deep"),
+        pytest.param("kind: A\nspec: " + "[" * 5000, "nested more than 100 deep", id="deep"),
+        pytest.param(ALIASES, "more than 1000000 values", id="aliases"),
+        ("kind: A\nspec: !!set {a}", "line 2: a Kubernetes object cannot hold"),
+        ("kind: A\nspec: !!bool maybe", "not YAML"),
         (
             "apiVersion: ray.io/v1\nkind: RayJob\nspec: {submissionMode: InteractiveMode}",
             "entrypoint",
