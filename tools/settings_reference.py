@@ -3,7 +3,15 @@
 import inspect
 import re
 
-from shoal.model.settings import Settings
+from shoal.model import settings as limit
+from shoal.model.settings import GIB, KIB, MIB, Settings
+from shoal_operator.convert.documents import MAX_DEPTH, MAX_VALUES
+
+
+def size(size_bytes):
+    units = (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")
+    return next(f"{size_bytes // unit} {name}" for unit, name in units if size_bytes % unit == 0)
+
 
 INTRODUCTION = """\
 # Settings
@@ -37,17 +45,47 @@ VARIABLES = """
 | `SHOAL_TASK_MAX_RETRIES`, `RAY_TASK_MAX_RETRIES` | The default of `max_retries`, else 3. |
 | `RAY_ENABLE_AUTO_CONNECT` | With 0, a call before `init()` is an error. |
 | `RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES` | With 1, `CUDA_VISIBLE_DEVICES` is left alone. |
+"""
 
-## Fixed limits
+LIMITS = f"""\
+## Limits
+
+These are fixed. Those of [jobs' output](jobs.md#what-is-kept), of
+[a node's cache](runtime-environments.md#limits) and of [the dashboard's pages](dashboard.md#pages)
+are in their own chapters.
 
 | What | Limit | Past it |
 |---|---|---|
-| A name, a namespace, a resource's name | 4,096 characters | `ValueError` at the call |
+| A name, a namespace, a resource's name, a job's id | {limit.MAX_NAME_CHARS:,} characters | \
+`ValueError` at the call |
+| A label's name or value | 63 characters, and 253 before a `/` | `ValueError` at the call |
 | An amount of a resource | steps of 0.0001 | `ValueError` for less than one step |
-| Arguments that travel in a call | 100 KiB | They go through the object store |
-| An actor's class, serialized | 256 MiB | `ValueError` at the call |
-| One internal message | 1 GiB | Its connection is closed, with that reason |
-| Connections to a process that have not proved the token | 1,024 | The oldest is closed |
+| Arguments that travel in a call | {size(limit.MAX_INLINE_ARGS_BYTES)} | \
+They go through the object store |
+| An actor's class, serialized | {size(limit.MAX_FRAME_BYTES // 4)} | `ValueError` at the call |
+| A frame, and so one internal message | {size(limit.MAX_FRAME_BYTES)} | \
+Its connection is closed, with that reason. Objects are not bound by it |
+| Nesting of a value | Python's recursion limit | An error at the call |
+| Nesting of an archive's folders | {limit.MAX_ARCHIVE_DEPTH} | `RuntimeEnvSetupError` |
+| A document for `shoal convert` | {MAX_DEPTH} deep, {MAX_VALUES:,} values with its aliases | \
+Refused |
+| One upload: a folder or an archive | {size(limit.MAX_PACKAGE_BYTES)} | \
+Refused, with a folder's largest parts named |
+| Uploads that the head keeps | {size(limit.MAX_STORED_BYTES)}, \
+{limit.MAX_STORED_PACKAGES} packages | \
+Unused ones make way, or else it is refused |
+| A job's submission | {size(limit.MAX_SUBMISSION_BYTES)} | Refused, over HTTP with status 413 |
+| A job's entrypoint | {size(limit.MAX_ENTRYPOINT_BYTES)} | Refused |
+| Connections without the token: to the head, an agent, a worker, the dashboard | \
+{limit.MAX_UNPROVEN_CONNECTIONS:,} each | The oldest is closed |
+| The same, to a node's transfer port | {limit.MAX_UNPROVEN_THREADS}, \
+silent for {limit.HANDSHAKE_TIMEOUT_S:g} s | The oldest, or the silent one, is closed |
+| Connections to the client port | {limit.HANDSHAKE_TIMEOUT_S:g} s to greet, \
+{limit.IDLE_CONNECTION_S:g} s without a call | It is closed. A client dials again by itself |
+| Connections to the metrics port | {limit.MAX_METRICS_CONNECTIONS} | The oldest is closed |
+| A request to the metrics port | {size(limit.MAX_METRICS_REQUEST_BYTES)} | Status 431 |
+| Connections with the token | A process's limit on open files, which a node raises to 65,536 \
+if it may | New ones wait |
 | Dead actors that the head remembers | 10,000 | The oldest is forgotten |
 | Dead nodes, ended jobs, removed groups | 1,000 each | The oldest is forgotten |
 | A worker's log file | 64 MiB | It is rotated once |
@@ -60,6 +98,7 @@ def main():
     for comment, name in re.findall(r"# (.*)\n +(\w+):", inspect.getsource(Settings)):
         print(f"| `{name}` | `{getattr(defaults, name)!r}` | {comment} |")
     print(VARIABLES)
+    print(LIMITS)
 
 
 if __name__ == "__main__":

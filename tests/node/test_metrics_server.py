@@ -11,6 +11,7 @@ import pytest
 
 import shoal
 from scraping import fetch, own_node, values
+from shoal.model.settings import MAX_METRICS_REQUEST_BYTES
 from shoal.node import metrics_server
 from shoal.worker.session import session
 from steering import eventually
@@ -82,6 +83,12 @@ def test_garbage_and_silent_peers_harm_no_one(local):
         assert fetch(address, "/healthz")[0] == 200
         eventually(lambda: agent.num_threads() < 100, timeout_s=5)
         assert shoal.get(shoal.remote(lambda: 1).remote()) == 1
+
+
+def test_a_request_over_the_limit_is_told_so(local):
+    with socket.create_connection(own_node()) as sock:
+        sock.sendall(b"GET /".ljust(MAX_METRICS_REQUEST_BYTES + 1, b"x"))
+        assert sock.recv(100).startswith(b"HTTP/1.0 431")
 
 
 def test_a_draining_node_is_healthy_but_not_ready(cluster, gate, log):

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from archives import write_files
-from shoal.runtime_env.packages import MAX_PACKAGE_BYTES
+from shoal.model.settings import MAX_PACKAGE_BYTES
 from shoal.runtime_env.uploads import upload
 
 

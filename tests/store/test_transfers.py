@@ -205,7 +205,7 @@ def test_a_stalled_puller_holds_only_its_own_object_and_only_until_it_goes(bench
 
 
 def test_strangers_get_nothing_and_keep_nobody_out(bench, monkeypatch):
-    monkeypatch.setattr(doorway, "MOST_UNPROVEN", 4)
+    monkeypatch.setattr(doorway, "MAX_UNPROVEN_THREADS", 4)
     source = bench.node()
     value = source.client().put(b"secret")
     strangers = [socket.create_connection((sockets.LOOPBACK, source.port), 30) for _ in range(10)]

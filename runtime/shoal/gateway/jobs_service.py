@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 
 from shoal.gateway.jobs.submissions import Job, Submissions
 from shoal.gateway.rpc import Context, errors_as_status
+from shoal.model.settings import MAX_SUBMISSION_BYTES
 from shoal.protocol import jobs_pb2 as pb
 from shoal.protocol.jobs_pb2_grpc import JobsServicer
 
@@ -17,9 +18,14 @@ class JobsService(JobsServicer):
 
     async def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobReply:
         async with errors_as_status(context):
+            if (size_bytes := request.ByteSize()) > MAX_SUBMISSION_BYTES:
+                raise ValueError(
+                    f"The submission has {size_bytes} bytes, and the limit is "
+                    f"{MAX_SUBMISSION_BYTES}. Put large data in the working_dir."
+                )
             try:
                 runtime_env = json.loads(request.runtime_env_json or "{}")
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 raise ValueError(f"The runtime environment is not JSON: {error}") from None
             job, created = await self._jobs.submit(
                 request.entrypoint,

@@ -17,13 +17,16 @@ from shoal.gateway.heap import keep_freed_memory
 from shoal.gateway.services import Services
 from shoal.launch import linux
 from shoal.launch.gateway_process import FIRST_DASHBOARD_FD, LIFELINE_FD, READY, GatewayOrders
-from shoal.model.settings import GIB
+from shoal.model.settings import HANDSHAKE_TIMEOUT_S, IDLE_CONNECTION_S, MAX_FRAME_BYTES, MIB
 from shoal.wire.credentials import TLS_VARIABLE, Credentials
 
 _SERVER_OPTIONS = {
     "grpc.so_reuseport": 0,  # or two clusters could share a port without knowing
-    "grpc.max_receive_message_length": GIB,
+    "grpc.max_receive_message_length": MAX_FRAME_BYTES + 2 * MIB,  # and those framed with it
     "grpc.max_send_message_length": -1,
+    # gRPC cannot tell strangers apart, so connections without a call are bounded by time.
+    "grpc.server_handshake_timeout_ms": int(HANDSHAKE_TIMEOUT_S * 1000),
+    "grpc.max_connection_idle_ms": int(IDLE_CONNECTION_S * 1000),
     # Finds clients that vanished without a word, and lets them look for the gateway likewise.
     "grpc.keepalive_time_ms": 15_000,
     "grpc.keepalive_timeout_ms": 20_000,
@@ -62,7 +65,7 @@ async def _serve(lifeline: socket.socket) -> None:
     lifeline.send(READY)  # the dashboard's socket is listening already
     if listeners:
         try:
-            await _serve_http(services, listeners)
+            _dashboard = await _serve_http(services, listeners)
         except Exception:  # clients and jobs do not need it
             traceback.print_exc()
     gc.freeze()
@@ -104,13 +107,8 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     return server
 
 
-async def _serve_http(services: Services, listeners: list[socket.socket]) -> None:
-    from aiohttp import web
+async def _serve_http(services: Services, listeners: list[socket.socket]) -> object:
+    from shoal.gateway.dashboard.server import DashboardServer
 
-    from shoal.gateway.dashboard import build_app
-
-    runner = web.AppRunner(build_app(services), access_log=None, handle_signals=False)
-    await runner.setup()
-    for listener in listeners:
-        tls = services.credentials.tls_for(listener, server_side=True)
-        await web.SockSite(runner, listener, ssl_context=tls).start()
+    await (server := DashboardServer(services)).start(listeners)
+    return server

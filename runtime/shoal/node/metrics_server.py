@@ -18,14 +18,12 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shoal.model.settings import KIB
+from shoal.model.settings import KIB, MAX_METRICS_CONNECTIONS, MAX_METRICS_REQUEST_BYTES
 
 if TYPE_CHECKING:
     from shoal.node.agent import Agent
     from shoal.wire.loop import Loop
 
-_REQUEST_BYTES = 16 * KIB
-_MAX_CONNECTIONS = 64
 _PEER_TIMEOUT_S = 10.0
 _LOOP_TIMEOUT_S = 3.0
 _ACCEPT_PAUSE_S = 0.1
@@ -77,7 +75,7 @@ class MetricsServer:
                 time.sleep(_ACCEPT_PAUSE_S)
                 continue
             with self._peers_lock:
-                if len(self._peers) >= _MAX_CONNECTIONS:
+                if len(self._peers) >= MAX_METRICS_CONNECTIONS:
                     del self._peers[oldest := next(iter(self._peers))]
                     with suppress(OSError):
                         oldest.shutdown(socket.SHUT_RDWR)
@@ -139,7 +137,10 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         request = b""
         while b"\r\n\r\n" not in request and b"\n\n" not in request:
-            if len(request) > _REQUEST_BYTES or not (data := self.connection.recv(4 * KIB)):
+            if len(request) > MAX_METRICS_REQUEST_BYTES:
+                self.wfile.write(b"HTTP/1.0 431 Request Header Fields Too Large\r\n\r\n")
+                return
+            if not (data := self.connection.recv(4 * KIB)):
                 return
             request += data
         self.rfile.close()

@@ -20,8 +20,11 @@ _DOWNLOADED_SCHEMES = ("https", "http", "file")
 _RAY_BOOKKEEPING = ("_ray_commit", "_ray_release")
 
 
-def normalize(env: object) -> dict[str, Any]:
-    """A checked copy, without the fields that are empty."""
+def normalize(env: object, read_files: bool = True) -> dict[str, Any]:
+    """A checked copy, without the fields that are empty.
+
+    `read_files` is for where the environment was written: elsewhere its paths mean other files.
+    """
     if not isinstance(env, dict):
         raise TypeError(f"runtime_env must be a dict, not {type(env).__name__}.")
     fields = {}
@@ -32,6 +35,12 @@ def normalize(env: object) -> dict[str, Any]:
             raise ValueError(
                 f"The runtime_env field {name!r} is not supported. These are: {', '.join(_FIELDS)}."
             )
+        if name in INSTALLERS and not read_files:
+            if isinstance(path := value.get("packages") if isinstance(value, dict) else value, str):
+                raise ValueError(
+                    f"{name} names the file {path!r}, which the cluster cannot read. Give a list "
+                    f"of packages, or ['-r FILE'] for a file in the working_dir."
+                )
         if value := _FIELDS[name](value):
             fields[_plain(name)] = _plain(value)
     if all(name in fields for name in INSTALLERS):

@@ -22,12 +22,9 @@ from typing import IO, Any
 
 import msgspec
 
-from shoal.model.settings import MIB
+from shoal.model.settings import MAX_PACKAGE_BYTES, MAX_STORED_BYTES, MAX_STORED_PACKAGES, MIB
 from shoal.wire.messages import head
 
-MAX_PACKAGE_BYTES = 500 * MIB
-MAX_STORED_BYTES = 1024 * MIB
-MAX_STORED_PACKAGES = 200
 CHUNK_BYTES = 2 * MIB
 
 _NAMESPACE = "shoal.packages.1"

@@ -12,8 +12,7 @@ from typing import IO, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
-from shoal.model.settings import MIB
-from shoal.runtime_env.packages import MAX_PACKAGE_BYTES
+from shoal.model.settings import MAX_PACKAGE_BYTES, MIB
 
 _IGNORE_FILES = (".gitignore", ".rayignore", ".shoalignore")
 _CLUTTER = (".git", "__pycache__")

@@ -7,10 +7,11 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from shoal.model.settings import MAX_UNPROVEN_THREADS
+
 if TYPE_CHECKING:
     from shoal.wire.loop import Loop
 
-MOST_UNPROVEN = 128
 _ACCEPT_PAUSE_S = 0.1
 
 
@@ -39,7 +40,10 @@ class Doorway:
         loop: Loop,
         listener: socket.socket,
         serve: Callable[[socket.socket, Breaker], object],
+        own_id: bytes = b"",
     ) -> None:
+        """Callers must ask for `own_id`, by default the loop's."""
+        self._own_id = own_id or loop.own_id
         self._loop = loop
         self._listener = listener
         self._serve = serve
@@ -79,7 +83,7 @@ class Doorway:
     def _start(self, sock: socket.socket) -> None:
         breaker = Breaker(sock)
         with self._lock:
-            if len(self._unproven) >= MOST_UNPROVEN:
+            if len(self._unproven) >= MAX_UNPROVEN_THREADS:
                 oldest = next(iter(self._unproven))
                 del self._unproven[oldest]
                 oldest.trip()
@@ -91,7 +95,7 @@ class Doorway:
 
     def _run(self, sock: socket.socket, breaker: Breaker) -> None:
         try:
-            sock = self._loop.credentials.accept_blocking(sock, self._loop.own_id)
+            sock = self._loop.credentials.accept_blocking(sock, self._own_id)
             with self._lock:
                 self._unproven.pop(breaker, None)
             self._serve(sock, breaker)

@@ -3,7 +3,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from shoal.gateway.dashboard import build_app
+from shoal.gateway.dashboard.app import build_app
 from shoal.gateway.services import Services
 from shoal.wire.credentials import Credentials
 
@@ -13,7 +13,7 @@ HEALTH = {"/healthz", "/api/gcs_healthz"}
 
 def every_route():
     known = {"{slash}": "/", "{scheme}": "gcs", "{resource}": "tasks"}
-    app = build_app(Services(Credentials("unused"), ("127.0.0.1", 0), b""))
+    app = build_app(Services(Credentials("unused"), ("127.0.0.1", 0), b""), print)
     for route in app.router.routes():
         info = route.get_info()
         path = info.get("path") or info["formatter"]

@@ -5,7 +5,7 @@ import aiohttp
 import pytest
 
 from archives import zipped
-from shoal.runtime_env.packages import MAX_PACKAGE_BYTES
+from shoal.model.settings import MAX_PACKAGE_BYTES
 from steering import eventually
 
 
@@ -47,6 +47,11 @@ def test_a_package_with_a_bad_name_or_size_is_refused(web):
     assert "500 MiB" in web("PUT", "/api/packages/gcs/a.zip", None, headers).text
 
 
+def test_a_submission_over_the_limit_is_refused(web):
+    reply = web("POST", "/api/jobs/", {"entrypoint": "true", "metadata": {"a": "x" * 2**22}})
+    assert (reply.status, str(2**22) in reply.text) == (413, True)
+
+
 def test_a_job_is_stopped_before_it_can_be_deleted(web):
     name = web.submit("sleep 1000", submission_id="a/b {c}?%2F")
     path = f"/api/jobs/{quote(name, safe='')}"
@@ -63,6 +68,8 @@ def test_a_job_is_stopped_before_it_can_be_deleted(web):
     ("body", "named"),
     [
         (b"{", "not a request"),
+        pytest.param(b'{"runtime_env": {"pip": ' + b"[" * 100_000, "not a request", id="deep"),
+        ({"entrypoint": "true", "runtime_env": {"uv": {"packages": __file__}}}, "cannot read"),
         ({}, "entrypoint"),
         ({"entrypoint": 3}, "entrypoint"),
         ({"entrypoint": "true", "colour": 1}, "colour"),

@@ -12,6 +12,7 @@ import hmac
 import re
 import secrets
 import time
+from collections.abc import Callable
 from importlib.resources import files
 
 from aiohttp import web
@@ -45,7 +46,8 @@ _HEADERS = {
 
 
 class Access:
-    def __init__(self, token: str) -> None:
+    def __init__(self, token: str, on_proven: Callable[[web.Request], object]) -> None:
+        self._on_proven = on_proven
         self._token = token
         self._sessions: dict[str, float] = {}  # when each ends, oldest first
 
@@ -59,13 +61,13 @@ class Access:
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         path, reads = request.path, request.method in ("GET", "HEAD")
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if (
-            path in HEALTH_PATHS
-            or (path == "/" and request.method == "POST")
-            or (scheme.lower() == "bearer" and self._is_token(token))
-        ):
+        if path in HEALTH_PATHS or (path == "/" and request.method == "POST"):
+            return await handler(request)
+        if scheme.lower() == "bearer" and self._is_token(token):
+            self._on_proven(request)
             return await handler(request)
         if (path == "/" or path.startswith(_PAGE_PREFIXES)) and self._has_session(request):
+            self._on_proven(request)
             if reads or _OWN_PAGE_HEADER in request.headers:
                 return await handler(request)
             raise web.HTTPForbidden(text="Only the dashboard's own page can ask for this.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from typing import TYPE_CHECKING
@@ -15,14 +17,13 @@ from shoal.gateway.dashboard.log_routes import LogRoutes
 from shoal.gateway.dashboard.queries import Queries
 from shoal.gateway.dashboard.state_routes import StateRoutes
 from shoal.gateway.jobs.submissions import JobStillActiveError, UnknownJobError
-from shoal.model.settings import MIB
+from shoal.model.settings import MAX_SUBMISSION_BYTES
 from shoal.util.state.exception import DataSourceUnavailable
 from shoal.wire.messages.head import GetIdentity
 
 if TYPE_CHECKING:
     from shoal.gateway.services import Services
 
-_MAX_JSON_BYTES = 4 * MIB
 _CONTENT_TYPES = {
     "css": "text/css",
     "html": "text/html",
@@ -38,16 +39,32 @@ _STATUSES = {
 }
 
 
-def build_app(services: Services) -> web.Application:
-    async def health(_request: web.Request) -> web.Response:
-        try:
-            await services.head.request(GetIdentity())
-        except ConnectionError:  # its text has an address, and anyone may ask
-            return web.Response(status=503, text="The head does not answer.")
-        return web.Response(text="success")
+class _Health:
+    """Anyone may ask, so those who ask at the same time share one question to the head."""
 
-    app = web.Application(client_max_size=_MAX_JSON_BYTES)
-    Access(services.credentials.token).install(app)
+    def __init__(self, services: Services) -> None:
+        self._head = services.head
+        self._asking: asyncio.Task[bool] | None = None
+
+    async def answer(self, _request: web.Request) -> web.Response:
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._ask())
+        if await asyncio.shield(self._asking):
+            return web.Response(text="success")
+        return web.Response(status=503, text="The head does not answer.")
+
+    async def _ask(self) -> bool:
+        try:
+            await self._head.request(GetIdentity())
+        except ConnectionError:
+            return False
+        return True
+
+
+def build_app(services: Services, on_proven: Callable[[web.Request], object]) -> web.Application:
+    health = _Health(services).answer
+    app = web.Application(client_max_size=MAX_SUBMISSION_BYTES)
+    Access(services.credentials.token, on_proven).install(app)
     app.middlewares.append(_errors_as_statuses)
     queries = Queries(services)
     state = StateRoutes(services, queries)

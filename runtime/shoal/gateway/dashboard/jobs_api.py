@@ -81,7 +81,7 @@ class JobsApi:
     async def _submit(self, request: web.Request) -> web.Response:
         try:
             wanted = msgspec.json.decode(await request.read(), type=_SubmitRequest)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"This is not a request to submit a job: {error}") from None
         named = {
             CPU: wanted.entrypoint_num_cpus,

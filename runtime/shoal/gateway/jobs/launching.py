@@ -17,7 +17,7 @@ from shoal.actor_handle import Interface
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model import ids
 from shoal.model.resources import CPU, GPU, MEMORY, Demand, to_amounts
-from shoal.model.settings import KIB
+from shoal.model.settings import MAX_ENTRYPOINT_BYTES
 from shoal.model.specs import ActorSpec, Constructor, JobSpec, Scope
 from shoal.options import ACTOR_OPTIONS, check_name, check_options
 from shoal.runtime_env.fields import is_uri, normalize
@@ -26,7 +26,6 @@ from shoal.wire.job_records import Submission
 from shoal.wire.messages.head import FindActor, LaunchActor, RegisterActor, Request
 
 _NAMESPACE = "_shoal_jobs"
-_LONGEST_ENTRYPOINT_BYTES = 127 * KIB  # Linux takes no longer argument
 _OPTION_NAMES = {CPU: "num_cpus", GPU: "num_gpus", MEMORY: "memory"}
 
 
@@ -53,15 +52,15 @@ def check(
         raise ValueError(str(error)) from None
     if "\0" in submission_id + entrypoint:
         raise ValueError("A job's id and entrypoint cannot hold a NUL character.")
-    if not entrypoint.strip() or len(entrypoint.encode()) > _LONGEST_ENTRYPOINT_BYTES:
+    if not entrypoint.strip() or len(entrypoint.encode()) > MAX_ENTRYPOINT_BYTES:
         raise ValueError(
-            f"The entrypoint must be a shell command of 1 to {_LONGEST_ENTRYPOINT_BYTES} bytes."
+            f"The entrypoint must be a shell command of 1 to {MAX_ENTRYPOINT_BYTES} bytes."
         )
 
 
 def environment_json(env: Mapping[str, Any] | None) -> str:
     try:
-        fields = normalize({} if env is None else env)
+        fields = normalize({} if env is None else env, read_files=False)
     except TypeError as error:
         raise ValueError(str(error)) from None
     fields.pop("excludes", None)  # they were applied by whoever uploaded

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import select
 import socket
-import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from shoal.client.messages import Message
 from shoal.client.sequencing import Sequencer
 from shoal.gateway.session.orders import LENGTH, SessionOrders, socket_name
 from shoal.model.settings import MIB
+from shoal.store.doorway import Breaker, Doorway
 from shoal.wire import sockets
 from shoal.wire.host import Timer
 from shoal.worker.core import Core
@@ -44,8 +44,8 @@ class Line:
         self._flush_due = False
         self._flushed_at = 0.0
         self._expiry: Timer = self._loop.call_later(_FIRST_CONNECTION_S, self._expire)
-        self._listener = sockets.listen_local(socket_name(orders.session_id))
-        threading.Thread(target=self._accept, name="shoal-accept", daemon=True).start()
+        listener = sockets.listen_local(socket_name(orders.session_id))
+        Doorway(self._loop, listener, self._admit, orders.session_id)
 
     def send(self, message: Message) -> None:
         self.sequencer.send(message)
@@ -76,15 +76,8 @@ class Line:
 
     # Connections
 
-    def _accept(self) -> None:
-        while True:
-            sock, _ = self._listener.accept()
-            threading.Thread(target=self._admit, args=(sock,), daemon=True).start()
-
-    def _admit(self, sock: socket.socket) -> None:
-        with suppress(OSError):
-            self._loop.credentials.accept_blocking(sock, self._orders.session_id)
-            self._loop.call_from_thread(partial(self._attach, sock))
+    def _admit(self, sock: socket.socket, _breaker: Breaker) -> None:
+        self._loop.call_from_thread(partial(self._attach, sock.dup()))
 
     def _attach(self, sock: socket.socket) -> None:
         self._detach()
