@@ -123,3 +123,17 @@ def test_the_client_s_port_is_enough(cluster, monkeypatch):
     assert run("logs", "--task", task["task_id"]) == "printed\n"
     assert "Plasma memory usage 0 MiB" in run("memory")
     assert not shoal.is_initialized()
+
+
+def test_nodes_are_shown_and_drained_through_the_client_s_port(cluster, monkeypatch):
+    head, other = cluster.add_node(client_port=0), cluster.add_node()
+    cluster.connect()
+    shoal.shutdown()
+    monkeypatch.setenv("SHOAL_ADDRESS", f"shoal://{head.started.client_address}")
+    assert other.node_id in run("status")
+    drained = run_json("drain", other.node_id)
+    assert (drained["node_id"], drained["state"]) == (other.node_id, "dead")
+    assert "drained" in drained["death_reason"]
+    assert [node["state"] for node in run_json("status")["nodes"]] == ["alive", "dead"]
+    assert run("drain", head.node_id) == f"Node {head.node_id} is draining.\n"
+    eventually(lambda: not head.any_processes_alive())

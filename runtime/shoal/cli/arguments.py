@@ -1,10 +1,50 @@
 """Options that several commands take."""
 
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
 import click
+
+import shoal
+
+
+def _connect(ctx: click.Context, _param: object, address: str | None) -> str | None:
+    """Through the gateway, the command is a client, and its queries use that connection."""
+    meant = address or os.environ.get("SHOAL_ADDRESS") or os.environ.get("RAY_ADDRESS") or ""
+    if not meant.startswith(("shoal://", "ray://")):
+        return address
+    shoal.init(meant, log_to_driver=False)
+    ctx.call_on_close(shoal.shutdown)
+    return None
+
+
+def json_object(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f"it is not JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise click.BadParameter("it must be a JSON object, such as '{\"name\": 1}'")
+    return value
+
 
 address_option = click.option(
     "--address",
-    metavar="HOST:PORT",
-    help="The cluster's head. [default: SHOAL_ADDRESS, or the cluster on this machine]",
+    callback=_connect,
+    metavar="ADDRESS",
+    help="The head's HOST:PORT, or shoal://HOST:PORT from outside the cluster. "
+    "[default: SHOAL_ADDRESS, or the cluster on this machine]",
+)
+timeout_option = click.option(
+    "--timeout",
+    type=float,
+    default=30,
+    show_default=True,
+    help="Seconds for the query. A process that is silent for a tenth of them is left out.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")

@@ -6,10 +6,15 @@ import time
 
 import click
 
-from shoal.cli.arguments import address_option
-from shoal.launch.discovery import find_cluster
-from shoal.wire.head_session import ask_head
+import shoal
+from shoal.cli.arguments import address_option, json_option
+from shoal.cli.tables import echo_json
+from shoal.util.plain_text import printable
+from shoal.util.state.client import StateClient
+from shoal.util.state.source import Ask
 from shoal.wire.messages.head import ClusterState, DrainNode, GetCluster, NodeRow
+
+_POLL_S = 0.1
 
 
 @click.command("drain")
@@ -20,37 +25,54 @@ from shoal.wire.messages.head import ClusterState, DrainNode, GetCluster, NodeRo
     metavar="SECONDS", help="What still runs after this long is ended.",
 )  # fmt: skip
 @click.option("--wait/--no-wait", default=True, help="Wait until the node has left.")
-def command(node: str, address: str | None, deadline_s: float, wait: bool) -> None:
+@json_option
+def command(node: str, address: str | None, deadline_s: float, wait: bool, as_json: bool) -> None:
     """Remove a node without losing work. NODE is its name, or the start of its id.
 
     It takes no new work, finishes its tasks, and hands its objects and its restartable actors to
     other nodes. Then its process exits.
     """
-    head, credentials = find_cluster(address)
+    ask = StateClient.find(address).source().ask
+    row = _find(ask, node)
+    node_id = row.info.id.hex()
+    ask(DrainNode(row.info.id, deadline_s, "`shoal drain` asked for it"), None)
+    if not as_json:
+        click.echo(f"Node {node_id} is draining.")
+    # A client is a driver on the head's node, which would wait for it in turn.
+    holds_it_up = row.info.is_head and shoal.is_initialized()
+    reason = _wait_until_gone(ask, row) if wait and not holds_it_up else ""
+    if as_json:
+        state = "dead" if reason else "draining"
+        echo_json({"node_id": node_id, "state": state, "death_reason": reason})
+    elif reason:
+        click.echo(f"It has left: {printable(reason)}.")
 
-    def rows() -> list[NodeRow]:
-        cluster: ClusterState = ask_head(head, credentials, GetCluster(), ClusterState)
-        return cluster.nodes
 
+def _rows(ask: Ask) -> list[NodeRow]:
+    cluster: ClusterState = ask(GetCluster(), ClusterState)
+    return cluster.nodes
+
+
+def _find(ask: Ask, node: str) -> NodeRow:
     found = [
-        row.info
-        for row in rows()
+        row
+        for row in _rows(ask)
         if row.alive and node and (row.info.name == node or row.info.id.hex().startswith(node))
     ]
     if len(found) != 1:
         problem = f"matches {len(found)} nodes" if found else "is not a live node"
         raise click.ClickException(f"{node!r} {problem}. `shoal status` lists them.")
-    (info,) = found
-    ask_head(head, credentials, DrainNode(info.id, deadline_s, "`shoal drain` asked for it"))
-    click.echo(f"Node {info.id.hex()} is draining.")
-    while wait:
+    return found[0]
+
+
+def _wait_until_gone(ask: Ask, row: NodeRow) -> str:
+    """Returns why it left."""
+    while row.alive:
+        time.sleep(_POLL_S)
         try:
-            row = next(row for row in rows() if row.info.id == info.id)
+            row = next(each for each in _rows(ask) if each.info.id == row.info.id)
         except ConnectionError:
-            if not info.is_head:
+            if not row.info.is_head:
                 raise
-            return
-        if not row.alive:
-            click.echo(f"It has left: {row.death_reason}.")
-            return
-        time.sleep(0.1)
+            return "the head went with it"
+    return row.death_reason

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import click
 
-from shoal.cli.arguments import json_option
-from shoal.cli.querying import address_option
+from shoal.cli.arguments import address_option, json_option
 from shoal.cli.tables import echo_json, indented, warn_of_missing
 from shoal.util.plain_text import printable
 from shoal.util.state.client import StateClient

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
 
-from shoal.cli.arguments import json_option
+from shoal.cli.arguments import json_object, json_option
 from shoal.cli.tables import echo_json, echo_table
 from shoal.util.plain_text import printable
 
@@ -50,16 +50,6 @@ def _client(address: str | None) -> JobSubmissionClient:
     return JobSubmissionClient(address)
 
 
-def _json_object(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Any:
-    try:
-        value = None if text is None else json.loads(text)
-    except ValueError as error:
-        raise click.BadParameter(f"it is not JSON: {error}") from None
-    if text is not None and not isinstance(value, dict):
-        raise click.BadParameter("it must be a JSON object")
-    return value
-
-
 def _yaml_object(_ctx: click.Context, _param: click.Parameter, file: TextIO | None) -> Any:
     if file is None:
         return None
@@ -75,7 +65,7 @@ def _yaml_object(_ctx: click.Context, _param: click.Parameter, file: TextIO | No
 
 
 def _json_flag(*names: str, help: str) -> Callable[[F], F]:
-    return click.option(*names, callback=_json_object, metavar="JSON", help=help)
+    return click.option(*names, callback=json_object, metavar="JSON", help=help)
 
 
 @command.command("submit", context_settings={"allow_interspersed_args": False})

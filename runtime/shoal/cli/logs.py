@@ -9,8 +9,7 @@ import sys
 
 import click
 
-from shoal.cli.arguments import json_option
-from shoal.cli.querying import address_option
+from shoal.cli.arguments import address_option, json_option
 from shoal.cli.tables import echo_json
 from shoal.util.state.client import StateClient
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import click
 
-from shoal.cli.arguments import json_option
-from shoal.cli.querying import address_option, timeout_option
+from shoal.cli.arguments import address_option, json_option, timeout_option
 from shoal.cli.tables import echo_json
 from shoal.util.memory import GROUPS, ORDERS, UNITS, memory_report, memory_summary
 

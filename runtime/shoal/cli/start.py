@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 from typing import Any
 
 import click
 import msgspec
 
+from shoal.cli.arguments import json_object
 from shoal.launch import registry
 from shoal.launch.options import NodeOptions, Started
 from shoal.launch.spawn import NodeProcess
@@ -29,21 +29,9 @@ _HEAD_ONLY = (
 _JOIN_TIMEOUT_S = 600.0
 
 
-def _json_object(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
-    try:
-        value = json.loads(text)
-    except ValueError as error:
-        raise click.BadParameter(f"it is not JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise click.BadParameter("it must be a JSON object, such as '{\"name\": 1}'")
-    return value
-
-
 def _labels(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
     if text is None or text.lstrip().startswith("{") or "=" not in text:
-        return _json_object(ctx, param, text)
+        return json_object(ctx, param, text)
     return dict(pair.strip().partition("=")[::2] for pair in text.split(","))
 
 
@@ -57,7 +45,7 @@ def _labels(ctx: click.Context, param: click.Parameter, text: str | None) -> Any
 @click.option("--num-gpus", type=int, help="[default: those found]")
 @click.option("--memory", type=float, help="Bytes that tasks may book.")
 @click.option("--object-store-memory", type=float, help="Bytes. [default: 30% of the memory]")
-@click.option("--resources", callback=_json_object, metavar="JSON", help="Custom resources.")
+@click.option("--resources", callback=json_object, metavar="JSON", help="Custom resources.")
 @click.option("--labels", callback=_labels, metavar="JSON|K=V,...", help="The node's labels.")
 @click.option("--temp-dir", help="Where logs and spilled objects go. [default: $TMPDIR or /tmp]")
 @click.option("--object-spilling-directory", help="Where spilled objects go instead.")
@@ -75,7 +63,7 @@ def _labels(ctx: click.Context, param: click.Parameter, text: str | None) -> Any
 @click.option("--dashboard-host", help="[default: the node's address]")
 @click.option("--include-dashboard", type=bool, default=True, help="[default: true]")
 @click.option("--journal-dir", help="Where the head keeps its state. It is never removed.")
-@click.option("--system-config", callback=_json_object, metavar="JSON", help="Cluster settings.")
+@click.option("--system-config", callback=json_object, metavar="JSON", help="Cluster settings.")
 @click.option("--disable-usage-stats", is_flag=True, hidden=True, expose_value=False)
 def command(head: bool, block: bool, include_dashboard: bool, **flags: Any) -> None:
     """Start a node on this machine.

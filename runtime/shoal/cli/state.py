@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from shoal.cli.arguments import json_option
-from shoal.cli.querying import address_option, timeout_option
+from shoal.cli.arguments import address_option, json_option, timeout_option
 from shoal.cli.tables import cell, echo_json, echo_table, indented, warn_of_missing
 from shoal.util.plain_text import printable
 from shoal.util.state.client import RESOURCES, SUMMARIES, StateClient

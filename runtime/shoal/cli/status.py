@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from typing import Any
 
 import click
 
 from shoal.cli.arguments import address_option, json_option
-from shoal.launch.discovery import find_cluster
+from shoal.cli.tables import echo_json
 from shoal.model.ids import ip_of
 from shoal.model.resources import MEMORY, OBJECT_STORE_MEMORY, to_floats
 from shoal.model.settings import GIB
-from shoal.util.plain_text import printable
-from shoal.wire.head_session import ask_head
+from shoal.util.plain_text import printable, table
+from shoal.util.state.client import StateClient
 from shoal.wire.messages.head import ClusterState, GetCluster, NodeRow
 
 
@@ -23,8 +22,11 @@ from shoal.wire.messages.head import ClusterState, GetCluster, NodeRow
 @json_option
 def command(address: str | None, as_json: bool) -> None:
     """Show the nodes, what is in use, and what is waiting."""
-    status = summarize(ask_head(*find_cluster(address), GetCluster(), ClusterState))
-    click.echo(json.dumps(status, indent=2) if as_json else _as_text(status))
+    status = summarize(StateClient.find(address).source().ask(GetCluster(), ClusterState))
+    if as_json:
+        echo_json(status)
+    else:
+        click.echo(_as_text(status))
 
 
 def summarize(cluster: ClusterState) -> dict[str, Any]:
@@ -83,17 +85,14 @@ def _share(name: str, used: dict[str, float], total: dict[str, float]) -> str:
     return f"{used[name]}/{total[name]} {name}"
 
 
+def _node_cells(node: dict[str, Any]) -> list[str]:
+    shares = [_share(n, node["used"], node["total"]) for n in ("CPU", "GPU") if n in node["total"]]
+    name = (node["name"] or node["ip"]) + " (head)" * node["is_head"]
+    return [node["node_id"], name, node["state"], node["death_reason"] or ", ".join(shares)]
+
+
 def _as_text(status: dict[str, Any]) -> str:
-    lines = ["Nodes"]
-    for node in status["nodes"]:
-        shares = [
-            _share(n, node["used"], node["total"]) for n in ("CPU", "GPU") if n in node["total"]
-        ]
-        role = " (head)" if node["is_head"] else ""
-        detail = node["death_reason"] or ", ".join(shares)
-        lines.append(
-            f" {node['node_id']} {node['name'] or node['ip']}{role} {node['state']} {detail}"
-        )
+    lines = ["Nodes", *(f" {line}" for line in table(list(map(_node_cells, status["nodes"]))))]
     lines += ["", "Booked"]
     names = [name for name in status["total"] if not name.startswith("node:")]
     lines += [f" {_share(name, status['used'], status['total'])}" for name in names]
