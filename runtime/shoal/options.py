@@ -10,19 +10,13 @@ from functools import partial
 from typing import Any
 
 from shoal import runtime_env
-from shoal.model.resources import CPU, GPU, MEMORY, OBJECT_STORE_MEMORY, UNIT
+from shoal.model.resources import CPU, GPU, OPTION_FOR, UNIT
 from shoal.model.settings import MAX_NAME_CHARS
 from shoal.scheduling.labels import check_selector
 
 Check = Callable[[str, Any], object]
 
 _LARGEST_AMOUNT = 2**62 // UNIT
-_OPTION_FOR = {
-    CPU: "num_cpus",
-    GPU: "num_gpus",
-    MEMORY: "memory",
-    OBJECT_STORE_MEMORY: "object_store_memory",
-}
 
 
 def _check_type(kind: Any, wanted: str, name: str, value: object) -> None:
@@ -45,7 +39,7 @@ def check_amount(name: str, value: Any, is_gpu: bool = False) -> None:
 def check_resource_name(where: str, resource: object) -> None:
     check_name(f"A resource's name in {where}", resource)
     assert isinstance(resource, str)
-    for known, option in _OPTION_FOR.items():
+    for known, option in OPTION_FOR.items():
         if resource != known and resource.lower() in (known.lower(), f"{known.lower()}s", option):
             raise ValueError(f"{where} has {resource!r}. Did you mean {known!r}?")
 
@@ -55,7 +49,7 @@ def _check_resources(name: str, resources: Any) -> None:
     for resource, amount in resources.items():
         check_resource_name(name, resource)
         if resource in (CPU, GPU):
-            raise ValueError(f"{name} cannot hold {resource}. Use {_OPTION_FOR[resource]}.")
+            raise ValueError(f"{name} cannot hold {resource}. Use {OPTION_FOR[resource]}.")
         check_amount(f"{name}[{resource!r}]", amount)
 
 

@@ -44,15 +44,12 @@ def test_debited_bundles_leave_what_the_ledger_leaves():
     assert nodes.view.nodes[node].load == nodes.ledgers[node].load()
 
 
-def test_a_draining_node_counts_in_the_total_and_offers_nothing():
+def test_a_draining_node_offers_nothing():
     nodes = Nodes()
-    draining, other = nodes.add(CPU=2), nodes.add(CPU=1.5, disk=1)
+    draining = nodes.add(CPU=2)
     nodes.report(draining, draining=True)
-    nodes.book(other, need(disk=1))
     assert not nodes.view.can_ever_fit(draining, need())
     assert not nodes.view.fits_now(draining, need())
-    assert nodes.view.total_resources() == {"CPU": 3.5, "disk": 1}
-    assert nodes.view.free_resources() == {"CPU": 1.5}
 
 
 def test_late_news_of_a_removed_node_is_ignored():

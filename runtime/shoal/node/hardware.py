@@ -14,6 +14,7 @@ from shoal.model.resources import (
     GPU,
     MEMORY,
     OBJECT_STORE_MEMORY,
+    OPTION_FOR,
     UNIT,
     Capacity,
     Demand,
@@ -29,12 +30,6 @@ _OBJECT_STORE_SHARE = 0.3
 _ACCELERATOR_PREFIX = "accelerator_type:"
 _MAX_AMOUNT = (2**63 - 1) // UNIT  # amounts travel as 64-bit integers
 _MAX_GPUS = 2**16
-_OPTION_OF = {
-    CPU: "num_cpus",
-    GPU: "num_gpus",
-    MEMORY: "memory",
-    OBJECT_STORE_MEMORY: "object_store_memory",
-}
 
 
 class Hardware(Struct, frozen=True):
@@ -128,8 +123,8 @@ def _check_resources(resources: Mapping[str, float]) -> dict[str, float]:
             raise TypeError(f"The resource name {name!r} must be a string.")
         if not name:
             raise ValueError("A resource's name must not be empty.")
-        if name in _OPTION_OF:
-            raise ValueError(f"Set {name!r} with {_OPTION_OF[name]}, not in resources.")
+        if name in OPTION_FOR:
+            raise ValueError(f"Set {name!r} with {OPTION_FOR[name]}, not in resources.")
     return {name: _check_amount(f"resources[{name!r}]", value) for name, value in resources.items()}
 
 

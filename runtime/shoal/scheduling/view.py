@@ -6,7 +6,7 @@ burst of decisions from all choosing the same node. They are guesses: the node's
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -15,11 +15,9 @@ from shoal.model.resources import (
     GPU,
     NODE_ID_LABEL,
     Amounts,
-    Capacity,
     Demand,
     NodeInfo,
     NodeLoad,
-    to_floats,
 )
 from shoal.model.settings import Settings
 from shoal.scheduling import devices
@@ -100,13 +98,6 @@ class ClusterView:
             node is not None and fits(node.load.free, demand.amounts) and node.can_ever_fit(demand)
         )
 
-    def total_resources(self) -> dict[str, float]:
-        return _sum_of(node.info.total for node in self.nodes.values())
-
-    def free_resources(self) -> dict[str, float]:
-        """What new work could get. As in Ray, a resource that is used up is left out."""
-        return _sum_of(node.load.free for node in self.nodes.values() if not node.load.draining)
-
     def has_ranking(self, demand: Demand) -> bool:
         return demand in self._rankings
 
@@ -173,10 +164,3 @@ class ClusterView:
         if committed:
             take_what_is_left(load.uncommitted, amounts, shares)
         self._note_change(node)
-
-
-def _sum_of(capacities: Iterable[Capacity]) -> dict[str, float]:
-    totals: Counter[str] = Counter()
-    for capacity in capacities:
-        totals.update(capacity.amounts)
-    return to_floats((name, amount) for name, amount in totals.items() if amount > 0)
