@@ -307,3 +307,21 @@ def test_an_actor_serves_the_rebuilding_of_its_next_call_s_argument(cluster, gat
     gate.open()
     assert shoal.get(sums + held, timeout=PATIENCE_S)[:4] == [100_000] * 4
     assert threads > 1 or log.lines()[1:] == ["0", "1", "2", "3"]
+
+
+def test_a_task_that_outlives_its_agent_is_retried_and_does_not_fail(cluster, log):
+    doomed = start(cluster)
+    never = call.options(resources={"missing": 1}).remote(int)
+
+    def wait_on_the_first_node(refs, first):
+        if here() == first:
+            ctypes.CDLL(None).prctl(1, 0)  # no SIGKILL at its parent's death
+            log.add()
+            shoal.get(refs)
+        return here()
+
+    ref = call.remote(wait_on_the_first_node, [never], doomed.node_id)
+    log.wait_for(1)
+    other = add_worker(cluster)
+    os.kill(doomed.pid, signal.SIGKILL)
+    assert shoal.get(ref, timeout=PATIENCE_S) == other.node_id

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from shoal.model.specs import Scope
 from shoal.wire.credentials import Credentials
+from shoal.wire.host import Link
 from shoal.wire.messages.processes import Notice, WorkerReady, WorkerSetup
 from shoal.wire.routing import routes
 from shoal.worker.core import Core, listen
@@ -78,6 +79,7 @@ def _serve(
     tasks = TaskRunner(core, inbox, replies, claim_fd)
     core.owner.routes.update(routes(inbox, replies, tasks))
     core.owner.routes[Notice] = lambda _, notice: print(f"shoal: {notice.text}", file=sys.stderr)
+    core.owner.on_link_closed.insert(0, partial(_die_with_agent, core))
     core.owner.on_link_closed += [inbox.on_closed, replies.on_closed]
     core.agent.send(WorkerReady(process_id))
     core.loop.flush()
@@ -91,6 +93,12 @@ def _serve(
             _hand_over(core)
     else:
         _hand_over(core)
+
+
+def _die_with_agent(core: Core, link: Link, _reason: str) -> None:
+    """The kernel's SIGKILL comes later. Until then a call could fail, as if by its own fault."""
+    if link is core.agent:
+        os._exit(1)
 
 
 def _hand_over(core: Core) -> None:
