@@ -46,6 +46,7 @@ def main() -> NoReturn:
     try:
         run_node(_read_options(fields), report, lifeline if tied else None)
     except _EXPECTED_ERRORS as error:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent sends one when it has read this
         kind = next(kind for kind in _EXPECTED_ERRORS if isinstance(error, kind))
         report({"kind": kind.__name__, "error": getattr(error, "strerror", None) or str(error)})
     os._exit(1)
