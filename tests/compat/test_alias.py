@@ -54,6 +54,7 @@ def test_importing_ray_loads_nothing_heavy(aliased):
         ("import ray.serve.handle", "ModuleNotFoundError", "ray.serve"),
         ("from ray import tune", "ModuleNotFoundError", "ray.tune"),
         ("ray.train", "AttributeError", "ray.train"),
+        ("ray.client()", "AttributeError", "ray.client"),
         ("from ray.rllib.algorithms import ppo", "ModuleNotFoundError", "ray.rllib.algorithms"),
         ("import ray.util.collective", "ModuleNotFoundError", "ray.util.collective"),
         ("ray._private.gcs_utils", "AttributeError", "ray._private.gcs_utils"),

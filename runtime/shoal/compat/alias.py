@@ -56,6 +56,8 @@ def install_alias() -> None:
 def _find_attribute(name: str) -> object:
     if name.startswith("__"):
         raise AttributeError(f"module 'ray' has no attribute {name!r}")
+    if name in names.FALSE_FRIENDS:
+        raise AttributeError(names.explain_missing(f"ray.{name}"))
     value = getattr(shoal, names.OLD_NAMES.get(name, name), None) if name[0] != "_" else None
     if value is None:
         value = _import_child("ray", name)

@@ -23,6 +23,8 @@ MODULES = {
 }
 
 OLD_NAMES = {"ObjectID": "ObjectRef"}
+# Ray's name for something that Shoal lacks, and Shoal's for something else.
+FALSE_FRIENDS = ("client",)
 
 LIBRARIES = {
     "air": "Ray AIR",
