@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from shoal.wire.messages.references import Release
 from shoal.worker.ownership.references import References
 from simulator.faults import CLIMATES
 from simulator.run import SeedFailed, climate_of, run_seed
@@ -38,8 +39,22 @@ def test_a_seed_replays_exactly_whatever_the_hash_seed():
     assert next((pair for pair in zip(first, second, strict=True) if pair[0] != pair[1]), 0) == 0
 
 
-def test_a_broken_protocol_is_caught_and_its_seed_is_named(monkeypatch):
-    monkeypatch.setattr(References, "after_borrows", lambda _self, callback: callback())
+def never_wait(_references, callback):
+    callback()
+
+
+def release_without_waiting(references):
+    releases, references._releases = references._releases, {}
+    for link, ids in releases.items():
+        link.send(Release(ids))
+
+
+@pytest.mark.parametrize(
+    ("method", "broken"),
+    [("after_borrows", never_wait), ("_send_releases", release_without_waiting)],
+)
+def test_a_broken_protocol_is_caught_and_its_seed_is_named(monkeypatch, method, broken):
+    monkeypatch.setattr(References, method, broken)
     with pytest.raises(SeedFailed, match=r"python -m simulator \d+ --trace"):
         for seed in SEEDS:
             run_seed(seed)
