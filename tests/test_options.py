@@ -61,3 +61,22 @@ def test_an_option_of_the_other_kind_is_refused():
 def test_a_wrong_bundle_is_refused_by_name(bundles, text):
     with pytest.raises(ValueError, match=text):
         placement_group(bundles)
+
+
+def test_a_keyword_that_is_not_unicode_is_refused_at_the_call(local):
+    with pytest.raises(UnicodeEncodeError, match="udc80"):
+        shoal.remote(lambda **kwargs: 1).remote(**{"\udc80": shoal.put(1)})
+
+
+def test_names_may_be_of_a_subclass_of_str(local):
+    class Text(str):
+        pass
+
+    class Grouped:
+        def one(self):
+            return 1
+
+    actor = shoal.remote(concurrency_groups={Text("io"): 1})(Grouped).remote()
+    method = getattr(actor, Text("one")).options(name=Text("q"), concurrency_group=Text("io"))
+    assert shoal.get(method.remote()) == 1
+    shoal.shutdown()  # hands the call's record to the node

@@ -7,7 +7,6 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 import cloudpickle
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from shoal.actor_handle import ActorHandle, ActorMethod, Interface, MethodInfo
@@ -19,6 +18,7 @@ from shoal.model.specs import SYSTEM_GROUP, ActorSpec
 from shoal.options import ACTOR_OPTIONS, METHOD_OPTIONS, check_options, without_none
 from shoal.placement import place
 from shoal.remote_function import Exported
+from shoal.wire.frames import encode
 from shoal.wire.messages.head import ActorRow, FindActor
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.session import session
@@ -238,7 +238,7 @@ class ActorClass(Generic[T]):
             backend.job.id,
             self.__name__,
             self._exported.code(backend, inline=True).id,
-            msgpack.encode(interface),
+            encode(interface),
             replace(demand, needs_cpu_node=not asks and demand.node_id is None),
             scope,
             name,

@@ -27,3 +27,8 @@ def test_keys_are_listed_and_deleted_by_prefix_within_their_namespace():
 def test_a_value_must_be_text_or_bytes():
     with pytest.raises(TypeError, match="value must be bytes"):
         kv._internal_kv_put("key", 1)
+
+
+def test_a_value_past_the_limit_is_refused():
+    with pytest.raises(ValueError, match="value has 268435457 bytes, and the limit is 268435456"):
+        kv._internal_kv_put("key", bytes(2**28 + 1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.lifecycle import connected, is_initialized
+from shoal.model.settings import MAX_KEY_VALUE_BYTES
 from shoal.wire.messages.head import KvDelete, KvGet, KvList, KvPut, Request
 
 Text = str | bytes
@@ -49,7 +50,10 @@ def _ask(request: Request, kind: Any) -> Any:
 def _bytes(name: str, value: Text) -> bytes:
     if not isinstance(value, (str, bytes)):
         raise TypeError(f"{name} must be bytes or a string, not {type(value).__name__}.")
-    return value.encode() if isinstance(value, str) else value
+    data = value.encode() if isinstance(value, str) else value
+    if len(data) > MAX_KEY_VALUE_BYTES:
+        raise ValueError(f"{name} has {len(data)} bytes, and the limit is {MAX_KEY_VALUE_BYTES}.")
+    return data
 
 
 def _space(namespace: Text | None) -> str:

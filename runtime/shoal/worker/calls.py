@@ -172,6 +172,7 @@ class Calls:
         if ObjectRef in map(type, args):
             args = tuple(_take_refs(enumerate(args), list(args), refs, dependencies))
         if kwargs and ObjectRef in map(type, kwargs.values()):
+            "".join(kwargs).encode()  # such keywords travel as text: fail here if they cannot
             kwargs = _take_refs(kwargs.items(), kwargs.copy(), refs, dependencies)
         for ref in refs:
             if ref._objects is not objects:

@@ -9,10 +9,11 @@ from operator import attrgetter
 from time import time
 from typing import TYPE_CHECKING
 
-from msgspec.msgpack import decode, encode
+from msgspec.msgpack import decode
 from msgspec.structs import replace
 
 from shoal.model import ids
+from shoal.wire.frames import encode
 from shoal.wire.gathering import CUT_SHORT, Scan, Slices
 from shoal.wire.host import Link
 from shoal.wire.messages import inspection as wire
