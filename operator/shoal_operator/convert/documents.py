@@ -90,7 +90,7 @@ def read_documents(data: bytes) -> list[Document]:
             value = yaml.load(part, _Loader)
         except yaml.MarkedYAMLError as error:
             line = first_line + (error.problem_mark.line if error.problem_mark else 0)
-            raise UnreadableFile(f"line {line}: {error.problem}") from None
+            raise UnreadableFile(f"line {line}: {error.problem}{_hint(text, line)}") from None
         except RecursionError:
             raise UnreadableFile(_TOO_DEEP) from None
         except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
@@ -104,6 +104,15 @@ def read_documents(data: bytes) -> list[Document]:
     if not documents:
         raise UnreadableFile("it holds no Kubernetes object")
     return documents
+
+
+def _hint(text: str, line: int) -> str:
+    """For causes that an editor does not show."""
+    lines = text.split("\n")[:line]
+    for number, each in enumerate(lines, 1):
+        if re.match(r"[ \t-]*([\w./-]+:)?\xa0", each):
+            return f"; line {number} has a no-break space where YAML needs a plain one"
+    return "; indent with spaces, not tabs" if re.match(r" *\t", lines[-1]) else ""
 
 
 def to_yaml(value: Any) -> str:

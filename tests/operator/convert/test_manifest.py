@@ -120,6 +120,8 @@ def test_a_list_from_kubectl_loses_what_the_server_added():
         (f"{CONFIG_MAP}---\nkind: A\nspec: [\n", "line 12"),
         ("kind: A\nkind: B\n", "line 2: the key 'kind' appears twice"),
         (b"kind: \xff", "not UTF-8"),
+        ("apiVersion:\xa0v1\nkind: A", "line 1 has a no-break space"),
+        ("kind: A\nspec:\n\ta: b", "indent with spaces"),
         ("kind: A\nspec: &a [*a]", "line 2: values are nested more than 100 deep"),
         pytest.param("kind: A\nspec: " + "[" * 5000, "nested more than 100 deep", id="deep"),
         pytest.param(ALIASES, "more than 1000000 values", id="aliases"),
