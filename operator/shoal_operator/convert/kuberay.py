@@ -124,6 +124,8 @@ class Conversion:
         head = _mapping(spec, "headGroupSpec")
         self._group(head, f"{path}.headGroupSpec", on_head=True)
         service = _mapping(_mapping(head, "headService"), "metadata")
+        service_spec = _mapping(_mapping(head, "headService"), "spec")
+        self._check_ports(service_spec, "port", f"{path}.headGroupSpec.headService.spec")
         if service.get("name"):
             self.notes.append(
                 f"{path}.headGroupSpec.headService.metadata.name: kept, as a second Service beside "
@@ -165,6 +167,8 @@ class Conversion:
             group["template"] = self._rename_labels(group["template"], f"{path}.template")
         pod, path = _mapping(_mapping(group, "template"), "spec"), f"{path}.template.spec"
         containers = _mappings(pod, "containers")
+        for index, container in containers:
+            self._check_ports(container, "containerPort", f"{path}.containers[{index}]")
         if containers:
             image = containers[0][1].get("image")
             self._node_container(containers[0][1], f"{path}.containers[0]", params)
@@ -175,6 +179,12 @@ class Conversion:
             for index, other in _mappings(pod, key)[first:]:
                 if re.search(r"\bray (health-check|status|job)\b", _command_line(other)):
                     self.notes.append(f"{path}.{key}[{index}]: kept, but it runs the `ray` command")
+
+    def _check_ports(self, owner: Json, key: str, path: str) -> None:
+        """Shoal's CRD has no schema for these, so only the pod or the Service would be refused."""
+        for index, port in _mappings(owner, "ports"):
+            if isinstance(port.get(key), str):
+                self.errors.append(f"{path}.ports[{index}].{key} must be a number, without quotes.")
 
     def _node_container(self, container: Json, path: str, params: Json) -> None:
         if self.image:

@@ -75,6 +75,13 @@ def test_a_cluster_moves_over_and_each_dropped_field_is_named():
     ]
 
 
+def test_a_port_in_quotes_is_named():
+    ports = 'ports: [{containerPort: "80"}]\n            env:'
+    result = convert(CLUSTER.replace("env:", ports))
+    assert result.exit_code == 1
+    assert "containers[0].ports[0].containerPort must be a number" in result.stderr
+
+
 def test_strings_stay_strings_for_kubectl():
     output = convert(CLUSTER).stdout
     for value in ('"y"', '"1e3"', "'2026-01-02'", "'12:30'"):
