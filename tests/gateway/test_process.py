@@ -74,7 +74,7 @@ def test_an_embedded_cluster_starts_its_gateway_at_the_first_visit(disconnected)
     eventually(lambda: not is_alive(gateway.pid))
 
 
-def test_clients_and_jobs_use_tls_when_the_cluster_does(cluster, tmp_path, monkeypatch):
+def test_clients_and_jobs_use_tls_when_the_cluster_does(cluster, tmp_path, monkeypatch, capfd):
     if not shutil.which("openssl"):
         pytest.skip("openssl makes the certificate")
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=head"
@@ -94,3 +94,11 @@ def test_clients_and_jobs_use_tls_when_the_cluster_does(cluster, tmp_path, monke
     monkeypatch.delenv("SHOAL_TLS_DIR")
     with pytest.raises(ConnectionError, match="SHOAL_TLS_DIR"):
         shoal.init(f"shoal://{started.client_address}")
+    assert "Handshake failed" not in capfd.readouterr().err
+
+
+def test_an_http_address_that_is_no_dashboard_is_explained(shared_head):
+    with pytest.raises(ConnectionError, match="write the address with shoal://"):
+        JobSubmissionClient(f"http://{shared_head.client_address}")
+    with pytest.raises(ValueError, match="not an address"):
+        JobSubmissionClient("http://127.0.0.1:99999")

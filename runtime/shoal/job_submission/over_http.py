@@ -19,6 +19,7 @@ from shoal.job_submission.details import JobDetails, JobRequest
 from shoal.model.errors import AuthenticationError
 from shoal.model.resources import CPU, GPU, MEMORY
 from shoal.wire.credentials import TLS_VARIABLE, TOKEN_VARIABLE
+from shoal.wire.sockets import parse_address
 
 _TIMEOUT_S = 120.0
 _PROBE_TIMEOUT_S = 10.0
@@ -40,11 +41,12 @@ class HttpJobs:
     def __init__(self, address: str, headers: dict[str, str], verify: str | bool) -> None:
         self.address = address.rstrip("/")
         parts = urlsplit(address)
-        token = os.environ.get(TOKEN_VARIABLE) or local_token(parts.hostname or "", parts.port or 0)
+        host, port = parse_address(parts.netloc, 443 if parts.scheme == "https" else 80)
+        token = os.environ.get(TOKEN_VARIABLE) or local_token(host, port)
         own = {"Authorization": f"Bearer {token}"} if token else {}
         self._headers = own | {name.title(): value for name, value in headers.items()}
         self._tls = _tls_context(verify) if parts.scheme == "https" else None
-        self._direct = parts.hostname in LOOPBACK_NAMES
+        self._direct = host in LOOPBACK_NAMES
         self._opener = urllib.request.build_opener(
             _NoRedirects(),
             urllib.request.HTTPSHandler(context=self._tls),
@@ -71,6 +73,11 @@ class HttpJobs:
             with error:
                 raise self._error(error.code, error.read(4000).decode(errors="replace")) from None
         except (OSError, http.client.HTTPException) as error:
+            if type(error) is http.client.BadStatusLine:
+                raise ConnectionError(
+                    f"What listens at {self.address} does not speak HTTP. If it is a cluster's "
+                    "client port, write the address with shoal://."
+                ) from None
             reason = getattr(error, "reason", None) or repr(error)
             raise ConnectionError(f"Cannot reach {self.address}: {reason}.") from None
 
