@@ -116,7 +116,11 @@ class Fleet:
 
     def totals(self):
         traffic = [(0, 0), *(agent.traffic_bytes() for agent in self.agents)]
-        return time.monotonic(), sum(self.head.cpu_times()[:2]), *map(sum, zip(*traffic, strict=True))
+        return (
+            time.monotonic(),
+            sum(self.head.cpu_times()[:2]),
+            *map(sum, zip(*traffic, strict=True)),
+        )
 
     def measure(self, name, action):
         before, self.delays_s = self.totals(), []
@@ -136,7 +140,10 @@ def run(count):
     fleet.measure("joining", lambda: fleet.join(count))
     fleet.rest(1.0)
     fleet.measure("idle", lambda: fleet.rest(PHASE_S))
-    for name, watching in (("busy, 1% watching", max(count // 100, 1)), ("busy, all watching", count)):
+    for name, watching in (
+        ("busy, 1% watching", max(count // 100, 1)),
+        ("busy, all watching", count),
+    ):
         fleet.work(watching)
         fleet.measure(name, lambda: fleet.rest(PHASE_S))
     alive = sum(row.alive for row in fleet.ask(GetCluster(), ClusterState).nodes)

@@ -1,6 +1,6 @@
 """How much fits on this machine: live actors, and real nodes that shuffle.
 
-    python benchmarks/machine_scale.py [--actors N] [--nodes N]
+python benchmarks/machine_scale.py [--actors N] [--nodes N]
 """
 
 import argparse

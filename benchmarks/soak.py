@@ -100,7 +100,9 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     soak, began = Soak(options.seed), time.monotonic()
-    titles = "".join(f"{f'{name} MiB':>11}{'fds':>6}" for name in ("driver", "head", "agents", "all"))
+    titles = "".join(
+        f"{f'{name} MiB':>11}{'fds':>6}" for name in ("driver", "head", "agents", "all")
+    )
     print(f"minute{'kills':>8}{titles}{'processes':>11}")
     for minute in np.linspace(0, options.minutes, SAMPLES + 1)[1:]:
         while time.monotonic() < began + 60 * minute:

@@ -102,7 +102,7 @@ def _first_problem(cluster: Cluster, findings: Findings, now: float) -> Problem 
         return None
     # A kubelet swaps these two back and forth, with each pull, for one and the same problem.
     last, first = find(cluster.status.conditions, "Degraded"), problems[0]
-    if last and {last.reason, first.reason} <= IMAGE_REASONS:  # noqa: SIM102
+    if last and {last.reason, first.reason} <= IMAGE_REASONS:
         if last.message.partition(":")[0] == first.message.partition(":")[0]:
             return Problem(last.reason, last.message)
     return first
