@@ -8,6 +8,7 @@ Each figure is the median of three rounds. Both engines get two CPUs and the sam
 
 import argparse
 import json
+import os
 import socket
 import statistics
 import subprocess
@@ -96,7 +97,9 @@ def run(engine):
 
 def run_with(python, engine):
     command = [python, __file__, "--engine", engine]
-    return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+    # Ray's client server forks, which fails at times while gRPC's fork handlers are on.
+    env = {**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"} if engine == "ray" else None
+    return json.loads(subprocess.check_output(command, text=True, env=env).splitlines()[-1])
 
 
 def main():
