@@ -57,10 +57,6 @@ class Job(Struct):
     job_id: str = ""
     node_id: str = ""
 
-    @property
-    def has_ended(self) -> bool:
-        return self.status not in (records.PENDING, records.RUNNING)
-
 
 class _Known:
     def __init__(self, submission: Submission) -> None:
