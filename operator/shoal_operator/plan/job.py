@@ -31,9 +31,10 @@ from shoal_operator.spec.objects import Identity, Job, check_job, cluster_status
 from shoal_operator.spec.status import JobStatus, find, holds
 
 FINAL = ("Complete", "Failed")
+_BETWEEN_ATTEMPTS = ("Retrying", "Suspending", "Suspended")
 # A submission's metadata names its ShoalJob, so that it is stopped when that is deleted.
 OWNER_NAME, OWNER_UID = "shoal.dev/job", "shoal.dev/job-uid"
-POLL_S = 1.0
+POLL_S, _SLOWEST_POLL_S = 1.0, 5.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 5, 300
 _MESSAGE_LIMIT = 4000
 
@@ -70,13 +71,16 @@ def attempt_cluster(job: Job, clusters: list[Json]) -> Json | None:
 def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
     status, actions = _advance(job, seen, now)
     phase = status.job_deployment_status
-    again_in_s: float | None = POLL_S
+    if phase in FINAL and status.job_status in ACTIVE and _is_forgotten(job, seen):
+        status = replace(status, job_status="")
+    again_in_s: float | None = _poll_s(status, now)
     if phase in (*FINAL, "Suspended") and not actions:
-        stopping = status.job_status in ACTIVE and attempt_cluster(job, seen.clusters) is not None
-        again_in_s = 10 * POLL_S if stopping and phase in FINAL else None
+        again_in_s = 10 * POLL_S if phase in FINAL and status.job_status in ACTIVE else None
     if job.cluster_spec is not None:
-        if phase in ("Retrying", "Suspending", "Suspended"):
-            actions += converge([], seen.clusters)
+        if phase in _BETWEEN_ATTEMPTS:
+            # Only once the reason is stored, or a crash here would read as a deleted cluster.
+            if job.status.job_deployment_status in _BETWEEN_ATTEMPTS:
+                actions += converge([], seen.clusters)
         elif phase not in FINAL:
             # A cluster that vanished under a submitted job is not made again: the attempt is lost.
             if not status.cluster_id or attempt_cluster(job, seen.clusters):
@@ -95,6 +99,24 @@ def unreadable_job_status(job: Identity, before: JobStatus, message: str, now: f
     if before.job_deployment_status not in FINAL:
         before = _end(before, "Failed", INVALID_SPEC, message, now)
     return _with_conditions(job, before, now)
+
+
+def is_given_up(status: JobStatus, submission_id: str) -> bool:
+    """Whether a submission of this job, if it still runs, must be stopped."""
+    return status.job_id != submission_id or status.job_deployment_status in ("Failed", "Suspended")
+
+
+def _poll_s(status: JobStatus, now: float) -> float:
+    """Each pass costs the API server two reads, so a long attempt is looked at less often."""
+    age_s = now - epoch_seconds(status.attempt_start_time) if status.attempt_start_time else 0
+    return min(max(age_s / 60, POLL_S), _SLOWEST_POLL_S)
+
+
+def _is_forgotten(job: Job, seen: JobObservation) -> bool:
+    """No cluster will ever say how the attempt ended."""
+    if seen.head is None:
+        return attempt_cluster(job, seen.clusters) is None
+    return seen.head.submission is None or seen.head.cluster_id != job.status.cluster_id
 
 
 def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, list[JobAction]]:
@@ -116,6 +138,9 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
     if phase in FINAL:
         return status, stop
     if phase == "Running" and submission and not active:
+        return _outcome(job, status, submission, now), []
+    # An attempt that was given up as silent can turn out to have worked, or can outrun its stop.
+    if phase in ("Retrying", "Suspending") and submission and submission.status == "SUCCEEDED":
         return _outcome(job, status, submission, now), []
     if phase == "Suspending":
         return _suspending(job, status, seen, submission, now), stop
@@ -198,11 +223,7 @@ def _running(
         gone = f"ShoalCluster {status.cluster_name} was deleted."
         return _attempt_failed(job, status, "ClusterDeleted", gone, now), []
     if seen.head is None:
-        since = status.unreachable_since or timestamp(now)
-        silent = f"The head has not answered since {since}."
-        if now >= epoch_seconds(since) + job.spec.head_timeout_seconds:
-            return _attempt_failed(job, status, "HeadUnreachable", silent, now), []
-        return _moved(status, "Running", "HeadUnreachable", silent, unreachable_since=since), []
+        return _silent(job, status, now), []
     status = replace(status, unreachable_since="")
     if submission is not None:
         return _moved(status, "Running", submission.status.title(), submission.message), []
@@ -215,15 +236,26 @@ def _running(
 def _suspending(
     job: Job, status: JobStatus, seen: JobObservation, submission: Submission | None, now: float
 ) -> JobStatus:
-    if submission and submission.status == "SUCCEEDED":  # it won the race with the stop
-        return _outcome(job, status, submission, now)
     if job.cluster_spec is not None:
         stopped = not seen.clusters
     elif not status.cluster_id or attempt_cluster(job, seen.clusters) is None:
         stopped = True
+    elif seen.head is None:
+        # A job that was resumed must not wait for ever to learn that it has stopped.
+        return status if job.spec.suspend else _silent(job, status, now)
     else:
-        stopped = seen.head is not None and not (submission and submission.status in ACTIVE)
+        stopped = not (submission and submission.status in ACTIVE)
+    status = replace(status, unreachable_since="")
     return _moved(status, "Suspended", "Suspended", job_status="") if stopped else status
+
+
+def _silent(job: Job, status: JobStatus, now: float) -> JobStatus:
+    since = status.unreachable_since or timestamp(now)
+    silent = f"The head has not answered since {since}."
+    if now >= epoch_seconds(since) + job.spec.head_timeout_seconds:
+        return _attempt_failed(job, status, "HeadUnreachable", silent, now)
+    phase = status.job_deployment_status
+    return _moved(status, phase, "HeadUnreachable", silent, unreachable_since=since)
 
 
 def _outcome(job: Job, status: JobStatus, submission: Submission, now: float) -> JobStatus:

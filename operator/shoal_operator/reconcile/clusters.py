@@ -101,7 +101,7 @@ class ClusterReconciler:
             poll_s = POLL_S if view.secret_problem else HEADLESS_POLL_S
         else:
             fast = cluster.spec.enable_in_tree_autoscaling or runtime is None
-            poll_s = AUTOSCALING_POLL_S if fast else POLL_S
+            poll_s = AUTOSCALING_POLL_S if fast and not gateway_problem else POLL_S
         retry_at = view.backoff.next_retry(now)
         return poll_s if retry_at is None else min(poll_s, retry_at - now)
 

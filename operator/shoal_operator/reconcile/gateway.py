@@ -37,7 +37,9 @@ class Gateway:
         self._jobs = jobs_pb2_grpc.JobsStub(self._channel)
 
     async def close(self) -> None:
-        await self._channel.close(TIMEOUT_S)
+        # A job's pass may be using it. Its call must time out first: a call that is cancelled
+        # raises CancelledError, which would end the queue's worker with the job in its hands.
+        await self._channel.close(2 * TIMEOUT_S)
 
     async def runtime(self) -> Runtime:
         state = await self._state()

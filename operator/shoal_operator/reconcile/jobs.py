@@ -18,6 +18,7 @@ from shoal_operator.plan.job import (
     POLL_S,
     JobObservation,
     attempt_cluster,
+    is_given_up,
     plan_job,
     unreadable_job_status,
 )
@@ -56,7 +57,9 @@ class JobReconciler:
         body = await self._kube.get("ShoalJob", namespace, name)
         if body is None or body["metadata"]["uid"] != submission.metadata.get(OWNER_UID):
             return True
-        return "deletionTimestamp" in body["metadata"] or job_status(body).job_id != submission.id
+        return "deletionTimestamp" in body["metadata"] or is_given_up(
+            job_status(body), submission.id
+        )
 
     async def reconcile(self, key: Key) -> float | None:
         body = await self._kube.get("ShoalJob", *key)
@@ -143,6 +146,8 @@ class JobReconciler:
             # Any other failure is tried again in the next pass, until a deadline ends the attempt.
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
                 return Problem(INVALID_SPEC, f"The cluster refused the job: {error.details()}")
+        except grpc.aio.UsageError:
+            pass  # the head went, and its channel was closed, in mid-pass
         return None
 
     async def _report(self, body: Json, status: JobStatus) -> None:

@@ -82,15 +82,16 @@ class JobSpec(Section, frozen=True):
     def runtime_env_json(self) -> str:
         try:
             environment = yaml.safe_load(self.runtime_env_yaml) or {}
+            text = json.dumps(environment, default=str, skipkeys=True)
         except yaml.MarkedYAMLError as error:
             # The full message quotes the line, which may hold a password.
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise InvalidSpec(f"spec.runtimeEnvYAML, line {line}: {error.problem}.") from None
-        except (yaml.YAMLError, ValueError) as error:
-            raise InvalidSpec(f"spec.runtimeEnvYAML is not YAML: {error}") from None
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            raise InvalidSpec(f"spec.runtimeEnvYAML cannot be read: {error}") from None
         if not isinstance(environment, dict):
             raise InvalidSpec("spec.runtimeEnvYAML must be a mapping, such as `pip: [requests]`.")
-        return json.dumps(environment, default=str, skipkeys=True)
+        return text
 
     def resources(self) -> dict[str, float]:
         resources = parse_resources(self.entrypoint_resources or "{}", "spec.entrypointResources")

@@ -3,10 +3,17 @@ import copy
 import pytest
 
 from shoal_operator.plan.actions import Apply, Delete, StopJob, SubmitJob
-from shoal_operator.plan.job import OWNER_UID, HeadReport, JobObservation, attempt_cluster, plan_job
+from shoal_operator.plan.job import (
+    OWNER_UID,
+    HeadReport,
+    JobObservation,
+    attempt_cluster,
+    is_given_up,
+    plan_job,
+)
 from shoal_operator.plan.runtime import Submission
 from shoal_operator.spec.fields import to_json
-from shoal_operator.spec.objects import read_job
+from shoal_operator.spec.objects import job_status, read_job
 
 READY = [{"type": kind, "status": "True", "reason": "Ready"} for kind in ("Ready", "HeadReady")]
 
@@ -186,3 +193,69 @@ def test_a_bad_runtime_environment_fails_before_a_cluster_is_made(world):
     run = Run(rayClusterSpec=world.spec, runtimeEnvYAML="env_vars: {KEY: hunter2")
     assert run.settle() == ("Failed", "InvalidSpec") and not run.clusters
     assert "line 1" in run.status["message"] and "hunter2" not in run.status["message"]
+
+
+def test_a_runtime_environment_that_holds_itself_is_a_bad_spec(start):
+    assert start(runtimeEnvYAML="pip: &pip [*pip]").settle() == ("Failed", "InvalidSpec")
+
+
+def test_a_crash_before_a_failure_is_stored_loses_neither_the_cluster_nor_the_reason(start):
+    run = start(backoffLimit=1)
+    run.settle()
+    run.report("FAILED")
+    run.step(crash=True)
+    assert run.settle() == ("Retrying", "AppFailed")
+    assert list(run.clusters) in ([], ["shared"])
+
+
+@pytest.mark.parametrize("loss", ["journal", "cluster"])
+def test_a_lost_job_is_not_shown_as_running_nor_polled_for_ever(start, loss):
+    run = start()
+    run.settle()
+    if loss == "journal":
+        run.journal, run.submissions = "journal-2", {}
+    else:
+        run.clusters.clear()
+    assert run.settle()[0] == "Failed"
+    assert "jobStatus" not in run.status and run.step().again_in_s is None
+
+
+def test_a_silent_attempt_that_turns_out_to_have_succeeded_is_not_run_again():
+    run = Run(clusterSelector={"team": "a"}, backoffLimit=1)
+    run.settle()
+    run.journal = None
+    run.settle()
+    assert run.settle(600) == ("Retrying", "HeadUnreachable")
+    run.journal = "journal-1"
+    run.report("SUCCEEDED")
+    assert run.settle(5) == ("Complete", "Succeeded") and run.starts == 1
+
+
+def test_a_resumed_job_ends_though_its_head_never_confirms_the_stop():
+    run = Run(clusterSelector={"team": "a"})
+    run.settle()
+    run.journal, run.spec["suspend"] = None, True
+    run.settle()
+    assert run.settle(5000)[0] == "Suspending"
+    run.spec["suspend"] = False
+    run.settle()
+    assert run.settle(600) == ("Failed", "HeadUnreachable")
+
+
+def test_a_job_that_failed_before_its_start_was_noted_is_still_stopped(start):
+    run = start(activeDeadlineSeconds=60)
+    while not run.starts:
+        run.step()
+    [submission] = run.submissions
+    assert not is_given_up(job_status({"status": run.status}), submission)
+    run.journal = None
+    assert run.settle(60) == ("Failed", "DeadlineExceeded")
+    assert is_given_up(job_status({"status": run.status}), submission)
+
+
+def test_a_long_job_is_polled_less_often(start):
+    run = start()
+    run.settle()
+    assert run.step().again_in_s == 1
+    run.settle(3600)
+    assert run.step().again_in_s == 5
