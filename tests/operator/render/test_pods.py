@@ -76,6 +76,19 @@ def test_root_and_the_platform_s_choice_of_user_are_respected(world):
     assert pod["containers"][0]["securityContext"] == {"runAsNonRoot": False}
 
 
+@pytest.mark.parametrize("asked", [{"privileged": True}, {"runAsNonRoot": False}])
+def test_a_container_that_needs_its_image_s_user_keeps_it_and_the_node_is_not_root(world, asked):
+    tuner = {"name": "sysctl", "image": "busybox", "securityContext": asked}
+    world.add_group()["template"]["spec"]["initContainers"] = [tuner]
+    pod = world.render()["spec"]
+    tuning, node = (
+        pod["securityContext"] | pod[key][0]["securityContext"]
+        for key in ("initContainers", "containers")
+    )
+    assert "runAsUser" not in tuning and not tuning.get("runAsNonRoot")
+    assert (node["runAsUser"], node["runAsNonRoot"]) == (1000, True)
+
+
 @pytest.mark.parametrize(
     "written",
     [
