@@ -361,8 +361,7 @@ spec:
                     type: string
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     maxLength: 253
-                    description: The claim's StorageClass, if not the default. Read when the claim is
-                      created.
+                    description: The claim's StorageClass, if not the default. Once set, it cannot change.
                   claimName:
                     type: string
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -504,7 +503,7 @@ spec:
                 type: array
                 items:
                   type: string
-                description: Fields that have no effect, and work that no group can hold.
+                description: Fields that do nothing or do harm, and work that no group can hold.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -872,8 +871,8 @@ spec:
                         type: string
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         maxLength: 253
-                        description: The claim's StorageClass, if not the default. Read when the claim
-                          is created.
+                        description: The claim's StorageClass, if not the default. Once set, it cannot
+                          change.
                       claimName:
                         type: string
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$

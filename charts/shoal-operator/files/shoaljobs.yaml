@@ -365,8 +365,8 @@ spec:
                         type: string
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         maxLength: 253
-                        description: The claim's StorageClass, if not the default. Read when the claim
-                          is created.
+                        description: The claim's StorageClass, if not the default. Once set, it cannot
+                          change.
                       claimName:
                         type: string
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$

@@ -203,10 +203,13 @@ def _dependents(cluster: Cluster, findings: Findings, seen: Observation, site: S
     if spec.journal.enabled and not spec.journal.claim_name:
         key = f"PersistentVolumeClaim/{names.journal_claim(cluster)}"
         existing = next((body for body in seen.dependents if key_of(body) == key), None)
-        wanted.append(render_claim(cluster, existing))
-        kind = spec.journal.storage_class_name
-        if existing and kind and existing["spec"].get("storageClassName") != kind:
-            findings.warnings.append("spec.journal.storageClassName cannot change for this claim.")
+        claim = render_claim(cluster, existing)
+        wanted.append(claim)
+        if spec.journal.storage_class_name not in ("", claim["spec"].get("storageClassName")):
+            findings.warnings.append(
+                f"spec.journal.storageClassName cannot change for {key}. To start with an empty "
+                "journal, delete the claim and then the head pod."
+            )
     if spec.network_policy.enabled:
         wanted.append(render_network_policy(cluster, site))
     if spec.disruption_budget.enabled:

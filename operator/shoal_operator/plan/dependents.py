@@ -37,7 +37,7 @@ def converge(wanted: list[Json], observed: list[Json]) -> list[Apply | Delete]:
 
 def _contains(actual: Any, wanted: Any) -> bool:
     """The API server adds defaults and drops empty values."""
-    if actual is None:
+    if actual is None or wanted == "":  # as in `clusterIP: ""`, which the server fills in
         return not wanted
     if isinstance(wanted, dict) and isinstance(actual, dict):
         return all(_contains(actual.get(key), value) for key, value in wanted.items())

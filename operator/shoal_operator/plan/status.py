@@ -11,6 +11,7 @@ from shoal_operator.plan.groups import GroupPlan
 from shoal_operator.plan.pods import IMAGE_REASONS, Problem
 from shoal_operator.render import names
 from shoal_operator.render.network import endpoints
+from shoal_operator.render.pods import START_COMMAND
 from shoal_operator.spec.node import plain_number
 from shoal_operator.spec.objects import Cluster, WorkerGroup, ignored_fields
 from shoal_operator.spec.status import ClusterStatus, GroupStatus, find
@@ -65,7 +66,7 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
         head_pod_name=names.head_pod(cluster.id),
         service_name=names.service(cluster.id),
         token_secret_name=names.token_secret(cluster),
-        warnings=ignored + findings.warnings,
+        warnings=ignored + _ray_commands(cluster) + findings.warnings,
     )
 
 
@@ -81,6 +82,18 @@ def unreadable_status(
     }
     conditions = {each.type: each for each in before.conditions} | changed
     return replace(before, observed_generation=generation, conditions=list(conditions.values()))
+
+
+def _ray_commands(cluster: Cluster) -> list[str]:
+    """Common in KubeRay's manifests. The image's `ray` is Shoal, so they run, and do harm."""
+    warnings = []
+    for group in cluster.groups:
+        container = group.spec.template["spec"]["containers"][0]
+        if "ray stop" in str(container.get("lifecycle")):
+            warnings.append(f"{group.title} runs `ray stop` in a hook, so its pods cannot drain.")
+        if "ray start" in " ".join(container.get("command", []) + container.get("args", [])):
+            warnings.append(f"{group.title} runs `ray start`. Use `exec ${START_COMMAND}`.")
+    return warnings
 
 
 def _first_problem(cluster: Cluster, findings: Findings, now: float) -> Problem | None:

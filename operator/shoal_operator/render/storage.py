@@ -22,9 +22,11 @@ def render_claim(cluster: Cluster, existing: Json | None) -> Json:
         "accessModes": ["ReadWriteOnce"],
         "resources": {"requests": {"storage": str(journal.size)}},
     }
-    # The class of a claim can never change.
-    kind = existing["spec"].get("storageClassName") if existing else journal.storage_class_name
-    if kind and journal.storage_class_name:
+    # A claim's class can be neither changed nor taken away, but one that waits for lack of a
+    # default class can be given its first.
+    current = existing["spec"] if existing else {}
+    chosen = "" if current.get("volumeName") else journal.storage_class_name
+    if kind := current.get("storageClassName", chosen):
         spec["storageClassName"] = kind
     return {
         "apiVersion": "v1",

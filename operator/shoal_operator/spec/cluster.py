@@ -187,7 +187,7 @@ class Journal(Section, frozen=True):
         schema(pattern=QUANTITY),
     ] = "1Gi"
     storage_class_name: Annotated[
-        Name, doc("The claim's StorageClass, if not the default. Read when the claim is created.")
+        Name, doc("The claim's StorageClass, if not the default. Once set, it cannot change.")
     ] = ""
     claim_name: Annotated[
         Name, doc("A claim of yours to use instead. It outlives the ShoalCluster.")

@@ -47,7 +47,7 @@ class ClusterStatus(Section, frozen=True):
     service_name: Annotated[str, doc("The head's Service. A long name is shortened.")] = ""
     token_secret_name: Annotated[str, doc("The Secret that holds the token.")] = ""
     warnings: Annotated[
-        list[str], doc("Fields that have no effect, and work that no group can hold.")
+        list[str], doc("Fields that do nothing or do harm, and work that no group can hold.")
     ] = []
 
 

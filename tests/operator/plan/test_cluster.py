@@ -224,3 +224,37 @@ def test_any_history_of_edits_losses_and_crashes_ends_in_the_spec(new_world, eve
     world.settle()
     assert world.images() == ["shoal:3"] * (1 + group["replicas"] * hosts)
     assert world.condition("Ready").status == world.condition("UpToDate").status == "True"
+
+
+def test_a_claim_without_a_class_takes_the_first_that_is_named_and_then_keeps_it(world):
+    def claim_class(**journal):
+        world.spec["journal"] = journal
+        world.settle()
+        spec = world.dependents["PersistentVolumeClaim/demo-journal"]["spec"]
+        return spec.get("storageClassName"), len(world.status.get("warnings", []))
+
+    assert claim_class() == (None, 0)
+    assert claim_class(storageClassName="fast") == ("fast", 0)
+    assert claim_class(storageClassName="slow") == ("fast", 1)
+    assert claim_class() == ("fast", 0)
+
+
+def test_a_service_field_left_empty_for_the_server_is_no_drift(world):
+    world.spec["headGroupSpec"]["headService"] = {"spec": {"clusterIP": ""}}
+    world.settle()
+    world.dependents["Service/demo-head-svc"]["spec"]["clusterIP"] = "10.0.0.1"
+    assert world.step() == []
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        ({"lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "ray stop"]}}}}, "drain"),
+        ({"command": ["ray", "start"], "args": ["--block"]}, "exec $SHOAL_START_COMMAND"),
+    ],
+)
+def test_a_ray_command_left_in_a_template_is_warned_of(world, written, words):
+    world.add_group()["template"]["spec"]["containers"][0] |= written
+    world.settle()
+    [warning] = world.status["warnings"]
+    assert "Group work" in warning and words in warning
