@@ -87,3 +87,16 @@ def test_long_names_sidecars_volumes_and_set_up_commands_work(ns):
             "prepared\n",
             "beside\n",
         ]
+
+
+def test_the_journal_s_claim_keeps_its_class_whatever_the_spec_says_later(ns):
+    def settle(**journal):
+        ns.apply(cluster(suspend=True, journal=journal))
+        ns.wait("demo", "Suspended")
+        [claim] = ns.list("persistentvolumeclaims")
+        assert ns.condition("demo", "Degraded")["status"] == "False"
+        return claim["spec"]["storageClassName"], len(ns.status("demo").get("warnings", []))
+
+    assert settle(storageClassName="first") == ("first", 0)
+    assert settle(storageClassName="second") == ("first", 1)
+    assert settle() == ("first", 0)

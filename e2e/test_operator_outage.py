@@ -62,6 +62,8 @@ def test_an_operator_killed_in_mid_reconcile_leaves_no_duplicate_and_no_orphan(n
 
 def test_a_cluster_works_and_can_be_deleted_while_the_operator_is_down(ns, operator):
     ns.start(cluster(group(), networkPolicy={"enabled": True, "clients": [{"podSelector": {}}]}))
+    [policy] = ns.list("networkpolicies")
+    assert [port["port"] for port in policy["spec"]["ingress"][-1]["ports"]] == [10001, 8265]
     with operator.down():
         with ns.connected("demo"):
             assert shoal.get(shoal.remote(lambda x: x * 2).remote(21)) == 42

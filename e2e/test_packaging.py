@@ -1,7 +1,11 @@
+import json
 import runpy
 
 import pytest
-from kube import IMAGE_VALUES, ROOT, Refused, run
+from kube import IMAGE, IMAGE_VALUES, ROOT, Refused, run
+from manifests import container_of, group, resource, template
+
+import shoal
 
 
 def test_the_plain_manifests_match_the_chart():
@@ -32,3 +36,23 @@ def test_plain_kubectl_apply_takes_the_manifests_and_the_samples(ns):
 def test_a_chart_refuses_a_wrong_value(chart, value):
     with pytest.raises(Refused, match="schema"):
         run("helm", "template", f"charts/{chart}", *IMAGE_VALUES, f"--set={value}")
+
+
+def test_a_converted_kuberay_cluster_starts_and_offers_what_it_did(ns):
+    workers = group(rayStartParams={"num-cpus": "3", "resources": '"{\\"disk\\": 2}"'})
+    container_of(workers)["lifecycle"] = {
+        "preStop": {"exec": {"command": ["sh", "-c", "ray stop"]}}
+    }
+    head = {"rayStartParams": {"num-cpus": "0", "dashboard-host": "0.0.0.0"}}
+    spec = {
+        "rayVersion": "2.52.0",
+        "headGroupSpec": head | {"template": template(image="rayproject/ray:2.52.0")},
+        "workerGroupSpecs": [workers],
+    }
+    original = json.dumps(resource("RayCluster", "moved", spec, "ray.io/v1"))
+    converted = run("shoal", "convert", f"--image={IMAGE}", "-", stdin=original)
+    ns.kubectl("apply", "--filename=-", stdin=converted)
+    ns.wait("moved")
+    assert "warnings" not in ns.status("moved")
+    with ns.connected("moved"):
+        assert shoal.cluster_resources().items() >= {"CPU": 3, "disk": 2}.items()
