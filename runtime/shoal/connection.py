@@ -57,6 +57,12 @@ class Context(dict[str, Any]):
     def python_version(self) -> str:
         return "{}.{}.{}".format(*sys.version_info)
 
+    @property
+    def ray_version(self) -> str:
+        from shoal.compat.names import RAY_VERSION
+
+        return RAY_VERSION
+
     def disconnect(self) -> None:
         from shoal.lifecycle import shutdown
 
@@ -154,6 +160,7 @@ def _attach(node_id: bytes, credentials: Credentials, job: JobOptions) -> Driver
 
     driver = Driver(node_id, credentials, partial(job_spec, job))
     driver.quiet = job.quiet
+    driver.owner.tasks.unread.report = driver.say
     return driver
 
 

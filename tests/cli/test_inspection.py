@@ -37,7 +37,8 @@ def test_names_and_errors_stay_text(local):
     def fail():
         raise ValueError(ODD)
 
-    shoal.wait([ref := fail.remote()])
+    with pytest.raises(ValueError):
+        shoal.get(ref := fail.remote())
     stuck = fail.options(num_cpus=99).remote()
     eventually(lambda: SHOWN in run("explain"))
     pages = [

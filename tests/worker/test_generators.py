@@ -102,3 +102,44 @@ def test_a_decorated_generator_method_streams():
             yield from "ab"
 
     assert [shoal.get(ref) for ref in Source.remote().items.remote()] == ["a", "b"]
+
+
+def fail_at_two(item):
+    if item == 2:
+        raise KeyError(item)
+
+
+@pytest.mark.parametrize("retried", [False, True])
+@pytest.mark.parametrize("num_returns", [4, "dynamic"])
+def test_what_was_yielded_before_an_error_stays_good(num_returns, retried):
+    @shoal.remote(num_returns=num_returns, retry_exceptions=retried, max_retries=1)
+    def make():
+        yield np.ones(10**5)
+        yield [shoal.put(np.ones(10**5))]
+        raise KeyError(shoal.put(np.ones(10**5)))
+
+    result = make.remote()
+    stored, nested, *rest = result if num_returns == 4 else shoal.get(result)
+    assert shoal.get(stored).sum() == shoal.get(shoal.get(nested)[0]).sum() == 10**5
+    assert len(rest) == (2 if num_returns == 4 else 1)
+    for ref in rest:
+        with pytest.raises(KeyError) as raised:
+            shoal.get(ref)
+        assert shoal.get(raised.value.args[0]).sum() == 10**5
+
+
+def test_only_the_values_that_a_generator_left_out_are_errors():
+    first, second = each.options(num_returns=2).remote([1])
+    assert shoal.get(first) == 1
+    with pytest.raises(ValueError, match="gave 1 values"):
+        shoal.get(second)
+
+
+def test_a_retry_that_fails_sooner_does_not_hide_its_error_behind_earlier_items(log):
+    def fail_sooner_each_time(item):
+        log.add()
+        fail_at_two(item if len(log.lines()) <= 3 else item + 1)
+
+    retried = each.options(num_returns="dynamic", retry_exceptions=True, max_retries=1)
+    with pytest.raises(KeyError):
+        shoal.get(retried.remote(range(4), fail_sooner_each_time))

@@ -62,8 +62,11 @@ class Driver(Core):
 
     @handles(Notice)
     def on_notice(self, _link: Link, notice: Notice) -> None:
+        self.say(notice.text)
+
+    def say(self, text: str) -> None:
         if not self.quiet:
-            _write(sys.stderr, f"shoal: {notice.text}\n")
+            _write(sys.stderr, f"shoal: {text}\n")
 
     @handles(FlushOutput)
     def on_output_flushed(self, _link: Link, _message: FlushOutput) -> None:

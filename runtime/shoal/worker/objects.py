@@ -177,6 +177,8 @@ class Objects:
                 with self._lock:  # one `Borrow` for them all
                     held = self._references.acquire(value.refs)
             if isinstance(value, Failed):
+                with self._lock:
+                    self._owner.tasks.unread.forget(value)
                 raise unpack_error(value)
             return _deserialize(value.data if isinstance(value, Inline) else view)
         finally:

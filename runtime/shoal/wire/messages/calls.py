@@ -38,7 +38,7 @@ class Reply(Message, tag=4):
 
 
 class Outcome(Message, tag=5):
-    """Any other answer. A failed task has one value, its error."""
+    """Any other answer. A failed task's last value is its error, and any others are good."""
 
     task_id: ObjectId
     values: list[Value]

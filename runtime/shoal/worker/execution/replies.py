@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import select
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pickle import dumps
 from time import time
@@ -42,6 +42,11 @@ class _DynamicResult:
         return DynamicObjectRefGenerator, (self.item_ids,)
 
 
+def _dynamic_result(task_id: ObjectId, count: int) -> Inline:
+    items = [ids.result_id(task_id, index + 1) for index in range(count)]
+    return Inline(dumps(_DynamicResult(items), 5), items)
+
+
 class Replies:
     def __init__(self, core: Core, inbox: Inbox) -> None:
         # References inside results, held until their caller has borrowed them.
@@ -69,17 +74,25 @@ class Replies:
                 return
             values = [value]
         elif count == DYNAMIC:
-            items = [ids.result_id(task_id, index + 1) for index in range(invocation.yielded)]
-            values = [Inline(dumps(_DynamicResult(items), 5), items)]
+            values = [_dynamic_result(task_id, invocation.yielded)]
         elif count < 0:
             values = [NONE]
         else:
-            values = self._to_values(invocation, result) if count else []
+            values = []
+            try:
+                if count:
+                    self._add_values(invocation, result, values)
+            except Exception as error:
+                if type(result) is not GeneratorType or len(values) == count:
+                    raise
+                self.fail(invocation, error, values)
+                return
         self._send_outcome(invocation, Outcome(task_id, values, invocation.started_at, time()))
 
-    def _to_values(self, invocation: Invocation, results: Iterable[Any]) -> list[Value]:
+    def _add_values(
+        self, invocation: Invocation, results: Iterable[Any], values: list[Value]
+    ) -> None:
         spec, task_id = invocation.target.spec, invocation.call.task_id
-        values: list[Value] = []
         for index, result in enumerate(results):
             if index == spec.num_returns:
                 raise ValueError(f"{spec.name} gave more values than its num_returns={index}.")
@@ -88,7 +101,6 @@ class Replies:
             raise ValueError(
                 f"{spec.name} gave {len(values)} values, but num_returns={spec.num_returns}."
             )
-        return values
 
     def _to_value(self, invocation: Invocation, object_id: ObjectId, result: Any) -> Value:
         if type(result) in _SCALARS and len(data := dumps(result, 5)) <= self._inline_bytes:
@@ -115,17 +127,22 @@ class Replies:
         if invocation.link.backlog_bytes:
             self._await_reader(invocation.link)
 
-    def fail(self, invocation: Invocation, error: BaseException) -> None:
+    def fail(
+        self, invocation: Invocation, error: BaseException, made: Sequence[Value] = ()
+    ) -> None:
+        """What a generator has `made` so far stays good."""
         spec, task_id = invocation.target.spec, invocation.call.task_id
         with self._lock:  # results that were serialized and will never be sent
             held = self.held.get(invocation.link, {})
-            for index in range(max(spec.num_returns, 0)):
+            for index in range(len(made), spec.num_returns):
                 held.pop(ids.result_id(task_id, index), None)
         text = describe(error, spec.name, ids.ip_of(self._core.process_id))
         failed, cause = pack_error(error, spec.name, text)
         if cause.refs:
             self._hold(invocation.link, task_id, cause.refs)
-        outcome = Outcome(task_id, [failed], invocation.started_at, time())
+        if spec.num_returns == DYNAMIC and invocation.yielded:  # the error is one more item
+            made = [_dynamic_result(task_id, invocation.yielded + 1)]
+        outcome = Outcome(task_id, [*made, failed], invocation.started_at, time())
         outcome.error = text[-_ERROR_TEXT_CHARS:]
         outcome.retry = _is_retried(root_cause(error), spec.retry_exceptions)
         self._send_outcome(invocation, outcome)

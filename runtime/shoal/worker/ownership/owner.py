@@ -9,7 +9,7 @@ from typing import Any
 from shoal.model import errors, ids
 from shoal.model.ids import ObjectId, ProcessId
 from shoal.model.specs import JobSpec
-from shoal.model.values import Stored, Value
+from shoal.model.values import Failed, Stored, Value
 from shoal.wire.head_client import HeadClient
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.processes import HeadChanged, Membership, NodeGone
@@ -103,6 +103,8 @@ class Owner:
         elif entry.kind == OWNED and entry.count:
             if type(entry.value) is Stored:
                 self.copies.discard(entry.value)
+            elif type(entry.value) is Failed:
+                self.tasks.unread.forget(entry.value)
             text = f"Object {entry.id.hex()} was freed by a call to `free`."
             entry.freed = True
             error = errors.ObjectFreedError(text, entry.id.hex())
@@ -131,6 +133,9 @@ class Owner:
     def on_unreferenced(self, entry: Entry) -> None:
         if type(entry.value) is Stored:
             self.copies.discard(entry.value)
+        elif type(entry.value) is Failed:
+            # Once its reference has been serialized, another process may have read it.
+            (self.tasks.unread.forget if entry.ref else self.tasks.unread.drop)(entry.value)
         elif ids.is_actor_id(entry.id) and not entry.freed:
             self.creation.on_last_handle(entry.id)
         # A reference that carries its value is not counted, and may come back at any time.

@@ -34,6 +34,7 @@ from shoal.worker.ownership.records import (
 )
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.streams import Stream
+from shoal.worker.ownership.unread_errors import UnreadErrors
 
 NONE = pickle.dumps(None, 5)
 
@@ -49,6 +50,7 @@ class Tasks:
     ) -> None:
         self.pending: dict[ObjectId, Task] = {}
         self.history: deque[Attempt] = deque(maxlen=settings.task_history_size)
+        self.unread = UnreadErrors()
         self._host = host
         self._retry_delay_s = settings.task_retry_delay_ms / 1000
         self._references = references
@@ -133,16 +135,16 @@ class Tasks:
             self._parked_args.setdefault(link, {}).setdefault(task.id, []).extend(held)
         self._record(task, link.peer, outcome.started_at, outcome.ended_at, outcome.error)
         if outcome.retry and task.retries_left and not task.cancelled:
-            self._accept(link, task.id, None, outcome.values[0])
+            for index, value in enumerate(outcome.values[:-1]):
+                self._accept(link, ids.result_id(task.id, index), None, value)
+            self._accept(link, task.id, None, outcome.values[-1])
             line.on_answered(task, outcome.ended_at - outcome.started_at)
             self._run_again(task, charged=True, delay_s=self._retry_delay_s)
             return
         if outcome.error:
-            self._accept_error(link, task, outcome.values[0])
+            self._accept_error(link, task, outcome)
         else:
-            for index, value in enumerate(outcome.values):
-                object_id = ids.result_id(task.id, index)
-                self._accept(link, object_id, self._entries.get(object_id), value)
+            self._accept_results(link, task, outcome.values)
         line.on_answered(task, outcome.ended_at - outcome.started_at)
         self._end(task, FAILED if outcome.error else FINISHED, outcome.yielded)
 
@@ -156,12 +158,15 @@ class Tasks:
         if item.index == 1 and stream.consumed:
             stream.report(task)  # a new attempt starts from nothing
         if item.index > stream.received and stream.task is not None and not stream.abandoned:
-            stream.received = item.index
-            task.outputs += 1
-            self._entries[object_id] = entry = Entry(object_id, task)
-            stream.items.append(entry)
-            stream.notify()
+            self._add_item(task, stream, item.index)
         self._accept(link, object_id, self._entries.get(object_id), item.value)
+
+    def _add_item(self, task: Task, stream: Stream, index: int) -> None:
+        object_id, stream.received = ids.result_id(task.id, index), index
+        task.outputs += 1
+        self._entries[object_id] = entry = Entry(object_id, task)
+        stream.items.append(entry)
+        stream.notify()
 
     @handles(ArgsDone)
     def on_args_done(self, link: Link, message: ArgsDone) -> None:
@@ -183,9 +188,25 @@ class Tasks:
         if not isinstance(value, bytes) and value.refs:
             self._references.after_borrows(partial(link.send, ResultsDone(object_id)))
 
-    def _accept_error(self, link: Link, task: Task, error: Value) -> None:
+    def _accept_results(self, link: Link, task: Task, values: list[Value]) -> None:
+        for index, value in enumerate(values):
+            object_id = ids.result_id(task.id, index)
+            self._accept(link, object_id, self._entries.get(object_id), value)
+
+    def _accept_error(self, link: Link, task: Task, outcome: Outcome) -> None:
+        """The error follows the results that a generator had made, and stands for the rest."""
+        *made, error = outcome.values
+        assert isinstance(error, Failed)
+        if made and (stream := task.stream) is not None:
+            if stream.task is not None and outcome.yielded == stream.received:
+                self._add_item(task, stream, outcome.yielded + 1)
+            else:  # an earlier attempt has filled the place that the error would take
+                made = []
+        self._accept_results(link, task, made)
+        self.unread.add(error)
         for entry in self._unfilled(task):
             self._fill(entry, error)
+        self.unread.drop(error)
         self._accept(link, task.id, None, error)
 
     def _fill(self, entry: Entry, value: Value) -> None:
@@ -193,6 +214,8 @@ class Tasks:
             # Added to and never replaced: a borrower may still be reading an earlier attempt's.
             inner = self._references.acquire(value.refs, for_others=True)
             entry.contained = [*(entry.contained or ()), *inner]
+        if type(value) is Failed:
+            self.unread.hold(value)
         if type(value) is Stored:
             value = self._copies.track(entry, value)
         elif not entry.lineage_count:
