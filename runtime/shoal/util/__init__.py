@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from shoal.util.check_serialize import inspect_serializability as inspect_serializability
     from shoal.util.completion import as_completed as as_completed
     from shoal.util.completion import map_unordered as map_unordered
+    from shoal.util.debug import log_once as log_once
     from shoal.util.executor import Executor as Executor
     from shoal.util.lookups import get_node_ip_address as get_node_ip_address
     from shoal.util.lookups import list_named_actors as list_named_actors
@@ -27,6 +28,7 @@ _NAMES = {
     "actor_pool": "ActorPool",
     "check_serialize": "inspect_serializability",
     "completion": "as_completed map_unordered",
+    "debug": "log_once",
     "executor": "Executor",
     "lookups": "get_node_ip_address list_named_actors",
     "placement_group": "get_current_placement_group get_placement_group placement_group "
