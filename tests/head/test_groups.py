@@ -147,3 +147,16 @@ def test_only_a_detached_group_outlives_its_job(two, cluster, tmp_path):
         get_placement_group("passing")
     with pytest.raises(ValueError, match="kept"):
         placement_group([{"CPU": 1}], name="kept")
+
+
+@pytest.mark.parametrize("choice", [{"accelerator_type": "T4"}, {"label_selector": {"zone": "b"}}])
+def test_labels_choose_among_a_group_s_nodes(cluster, choice):
+    cluster.add_node(num_cpus=2)
+    wanted = cluster.add_node(
+        num_cpus=2, labels={"zone": "b"}, resources={"accelerator_type:T4": 1}
+    )
+    shoal.init(cluster.address)
+    group = placement_group([{"CPU": 2}] * 2)
+    resident = inside(Resident, group).options(**choice).remote()
+    tasks = [inside(call, group).options(**choice).remote(here) for _ in range(8)]
+    assert set(shoal.get([resident.call.remote(here), *tasks])) == {wanted.node_id}

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from shoal.head.nodes import Nodes
 from shoal.model.ids import NodeId, ObjectId
 from shoal.model.resources import Demand, matching_bundles
+from shoal.scheduling.labels import matches
 from shoal.scheduling.policy import Verdict, choose_node
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import nodes as wire
@@ -100,7 +101,12 @@ class ActorPlacement:
         if not matching:
             self._actors.end(row, Cause.UNSCHEDULABLE, "it fits no bundle of its placement group.")
             return True
-        reachable = [each for each in matching if group.placed.get(each) in self._nodes.view.nodes]
+        reachable = [
+            index
+            for index in matching
+            if (node := self._nodes.view.nodes.get(group.placed.get(index, b"")))
+            and matches(demand.selector, node.info.labels)
+        ]
         if not (indices := self._with_room(demand, bundles, reachable)):
             return False
         # A bundle with a GPU is kept for the work that needs one, while plainer ones are free.

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from shoal.model.resources import CPU, Demand
 from shoal.model.specs import JobSpec
 from shoal.node.leases import Leases, TaskClass, class_of
+from shoal.scheduling.labels import matches
 from shoal.scheduling.ledger import NodeLedger
 from shoal.scheduling.policy import Verdict, choose_node
 from shoal.scheduling.shortage import describe_shortage
@@ -185,7 +186,8 @@ class Waiting:
         """False if it has gone elsewhere, been refused, or been set aside as infeasible."""
         demand, cluster = ask.request.demand, self._cluster
         if demand.group_id is not None:
-            if self._ledger.fits_bundles(demand) and not cluster.draining:
+            suits = not demand.selector or matches(demand.selector, cluster.node.labels)
+            if suits and self._ledger.fits_bundles(demand) and not cluster.draining:
                 return True
             self._refuse(ask, Cause.BUSY, "its bundle is not on this node")
             return False

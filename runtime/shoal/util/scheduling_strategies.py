@@ -30,11 +30,6 @@ class PlacementGroupSchedulingStrategy:
             if index != -1:
                 raise ValueError("placement_group_bundle_index needs a placement group.")
             return demand
-        if demand.selector:
-            raise ValueError(
-                "label_selector and accelerator_type cannot choose among a placement group's "
-                "nodes. Give the group a bundle_label_selector."
-            )
         return replace(demand, group_id=group.id.binary(), bundle_index=int(index))
 
 
