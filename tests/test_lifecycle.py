@@ -209,3 +209,18 @@ def test_bytes_and_unended_lines_that_a_task_writes_reach_the_driver(tmp_path):
         """,
     )
     assert [line.partition(") ")[2] for line in output.splitlines()] == ["as bytes", "no end"]
+
+
+def test_a_destructor_may_ask_whether_shoal_runs_as_the_interpreter_ends(tmp_path):
+    source = """
+        import os
+        import shoal
+
+        class Careful:
+            def __del__(self, write=os.write, shoal=shoal):
+                write(1, b"running" if shoal.is_initialized() else b"over")
+
+        careful = Careful()
+        assert shoal.init(num_cpus=1, include_dashboard=False).ray_version
+    """
+    assert run_script(tmp_path, source) == ("over", "")

@@ -64,6 +64,8 @@ def _shut_down_at_exit() -> None:
     """Last in, first out: a hook that the program adds after its imports still has its cluster."""
     if lifecycle := _sys.modules.get("shoal.lifecycle"):
         lifecycle.shutdown()
+        for name in _NAMES["lifecycle"].split():  # for destructors, which can import nothing
+            __getattr__(name)
 
 
 def __getattr__(name: str) -> object:

@@ -111,6 +111,7 @@ class _Description:
                 is_bound = isinstance(declared, staticmethod) or inspect.ismethod(function)
                 self._add(name, function, takes_self=not is_bound)
         constructor = cls.__init__  # type: ignore[misc]
+        self.is_async |= inspect.iscoroutinefunction(constructor)
         takes_nothing = constructor is object.__init__ and cls.__new__ is object.__new__  # type: ignore[comparison-overlap]
         parameters = [] if takes_nothing else parameters_of(constructor, skip_first=True)
         self.signature = Signature(cls.__name__, parameters)

@@ -10,7 +10,7 @@ from shoal.actor_handle import ActorHandle
 from shoal.lifecycle import connected
 from shoal.model import ids
 from shoal.model.resources import Demand, to_floats
-from shoal.model.specs import Scope, TaskSpec
+from shoal.model.specs import ActorSpec, Scope, TaskSpec
 from shoal.wire.sockets import format_address
 from shoal.worker.session import session
 
@@ -23,6 +23,10 @@ class RuntimeContext:
     def _demand(self) -> Demand | None:
         work = connected().execution.actor or self._task()
         return work.demand if work else None
+
+    def _constructing(self) -> ActorSpec | None:
+        execution = connected().execution
+        return execution.actor if execution.constructing else None
 
     def _scope(self) -> Scope:
         connected()
@@ -50,6 +54,8 @@ class RuntimeContext:
 
     @property
     def task_id(self) -> ids.TaskID | None:
+        if actor := self._constructing():
+            return ids.TaskID(ids.task_of(actor.id))
         running = connected().execution.current()
         return ids.TaskID(running.call.task_id) if running else None
 
@@ -57,10 +63,14 @@ class RuntimeContext:
         return _hex(self.task_id)
 
     def get_task_name(self) -> str | None:
+        if actor := self._constructing():
+            return f"{actor.class_name}.__init__"
         return task.name if (task := self._task()) else None
 
     def get_task_function_name(self) -> str | None:
         execution = connected().execution
+        if execution.constructing:
+            return f"{execution.constructing.__module__}.{self.get_task_name()}"
         if (running := execution.current()) is None:
             return None
         name, actor = running.target.spec.target, execution.actor

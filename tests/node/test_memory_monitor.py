@@ -39,8 +39,9 @@ def test_a_killed_task_that_needs_less_next_time_succeeds(short_of_memory, log):
 
 def test_an_actor_that_is_killed_for_memory_says_so(short_of_memory, log):
     actor = shoal.remote(type("Actor", (), {})).remote()
-    with pytest.raises(exceptions.ActorDiedError, match="running out of memory"):
+    with pytest.raises(exceptions.ActorDiedError, match="running out of memory") as raised:
         shoal.get(actor.__ray_call__.remote(lambda _: hoard(log)), timeout=PATIENCE_S)
+    assert isinstance(raised.value, exceptions.OutOfMemoryError)
 
 
 def test_the_newest_task_that_can_be_retried_goes_first():

@@ -1,4 +1,5 @@
 import asyncio
+import atexit
 import os
 import pickle
 import signal
@@ -260,3 +261,128 @@ def test_names_may_be_of_a_subclass_of_str():
     group = shoal.util.placement_group([{"CPU": 1}], name=name)
     assert shoal.util.get_placement_group(name) == group
     shoal.util.remove_placement_group(group)
+
+
+def test_a_constructor_and_a_shutdown_hook_may_be_coroutines(log):
+    @shoal.remote
+    class Late:
+        async def __init__(self, ref):
+            self.value = await ref[0]
+
+        def get(self):
+            return self.value
+
+        async def __ray_shutdown__(self):
+            log.add(await asyncio.sleep(0, "ended"))
+
+    assert shoal.get(Late.remote([shoal.put(3)]).get.remote()) == 3
+    assert log.wait_for(1) == ["ended"]
+
+
+def test_an_async_actor_answers_after_its_own_code_has_stopped_its_loop():
+    box = AsyncBox.remote()
+    for stop in (
+        lambda _: asyncio.get_running_loop().stop(),
+        lambda _: bool(asyncio.get_running_loop().call_soon(signal.default_int_handler, 2, None)),
+    ):
+        shoal.get(box.__ray_call__.remote(stop))
+        assert shoal.get(box.first.remote(), timeout=PATIENCE_S) == "started"
+
+
+def test_a_call_that_its_actor_cancels_before_it_starts_is_answered(gate, log):
+    def cancel_others(_):
+        return sum(task.cancel() for task in asyncio.all_tasks() - {asyncio.current_task()})
+
+    box = AsyncBox.remote()
+    box.__ray_call__.remote(lambda _: (log.add(), gate.wait()))
+    log.wait_for(1)
+    canceller, victim = box.__ray_call__.remote(cancel_others), box.first.remote()
+    shoal.get(box.__ray_ready__.options(concurrency_group="_ray_system").remote())
+    gate.open()
+    assert shoal.get(canceller) == 1
+    with pytest.raises(exceptions.RayError, match="Cancelled"):
+        shoal.get(victim, timeout=PATIENCE_S)
+
+
+def test_an_actor_s_repr_labels_its_output(capsys):
+    @shoal.remote
+    class Shard:
+        def __repr__(self):
+            return "Shard(7)"
+
+        def greet(self):
+            print("hello")
+
+    shard, seen = Shard.remote(), []
+    shoal.get(shard.greet.remote())
+    eventually(lambda: seen.append(capsys.readouterr().out) or "hello" in "".join(seen))
+    assert "(Shard(7) pid=" in "".join(seen)
+
+
+@pytest.mark.parametrize("get_if_exists", [False, True])
+def test_a_name_is_free_as_soon_as_the_last_handle_is_dropped(get_if_exists):
+    for _ in range(3):
+        box = Box.options(name="again", get_if_exists=get_if_exists).remote()
+        assert shoal.get(box.add.remote(1)) == [1]
+        del box
+
+
+def test_a_constructor_knows_its_context():
+    def look():
+        context = shoal.get_runtime_context()
+        return [context.get_task_id(), context.get_task_name(), context.get_task_function_name()]
+
+    task_id, name, function, _ = shoal.get(Box.remote(look).add.remote(None))
+    assert task_id and name == "Box.__init__" and function == f"{__name__}.Box.__init__"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("end", ["exit_actor", "SIGTERM"])
+def test_an_actor_that_ends_runs_its_hooks(log, end, threads):
+    @shoal.remote(max_concurrency=threads)
+    class Tidy:
+        def __init__(self):
+            self.cycle = self
+            atexit.register(log.add, "atexit")
+
+        def __ray_shutdown__(self):
+            log.add("shutdown")
+
+        def __del__(self):
+            log.add("destructor")
+
+        def end(self):
+            shoal.actor.exit_actor()
+
+    tidy = Tidy.remote()
+    pid = shoal.get(tidy.__ray_call__.remote(lambda _: os.getpid()))
+    os.kill(pid, signal.SIGTERM) if end == "SIGTERM" else tidy.end.remote()
+    assert log.wait_for(3) == ["shutdown", "destructor", "atexit"]
+    with pytest.raises(exceptions.ActorDiedError, match=end):
+        shoal.get(tidy.__ray_ready__.remote())
+
+
+def test_sigterm_ends_an_actor_s_forked_child_at_once():
+    def terminate_a_child():
+        if not (pid := os.fork()):
+            try:
+                os.kill(os.getpid(), signal.SIGTERM)
+            finally:
+                os._exit(0)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+    assert shoal.get(Box.remote().run.remote(terminate_a_child)) == -signal.SIGTERM
+
+
+def test_exit_actor_lets_running_calls_finish(log):
+    def outlast_a_brief_farewell():
+        log.add()
+        log.wait_for(2)
+        time.sleep(2.5)
+        return "finished"
+
+    box = Box.options(max_concurrency=2).remote()
+    running = box.run.remote(outlast_a_brief_farewell)
+    log.wait_for(1)
+    box.run.remote(lambda: (log.add(), shoal.actor.exit_actor()))
+    assert shoal.get(running) == "finished"

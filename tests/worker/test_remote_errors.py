@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import pickle
 import sys
@@ -88,3 +89,20 @@ def test_a_result_that_cannot_be_pickled_is_the_task_s_error():
 def test_an_argument_that_cannot_be_pickled_is_refused_at_the_call():
     with pytest.raises(TypeError, match=r"arguments of throw.*lock"):
         throw.remote(threading.Lock())
+
+
+def test_a_frozen_dataclass_keeps_its_type():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    error = caught(lambda: Frozen(7))
+    assert isinstance(error, Frozen) and error.code == 7
+
+
+def test_an_error_that_the_traceback_module_cannot_format_does_not_end_the_worker():
+    class Lookup(Exception):
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    assert "Lookup: " in str(caught(lambda: Lookup("the reason")))

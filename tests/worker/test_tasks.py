@@ -257,3 +257,14 @@ def test_no_placement_group_takes_a_child_out_of_its_parent_s():
     captured = parent.options(placement_group=group, placement_group_capture_child_tasks=True)
     assert shoal.get(captured.remote()) == [group, None]
     shoal.util.remove_placement_group(group)
+
+
+def test_a_crash_in_native_code_prints_where_it_was(capsys):
+    @shoal.remote(max_retries=0)
+    def crash_here():
+        os.kill(os.getpid(), signal.SIGSEGV)
+
+    with pytest.raises(exceptions.WorkerCrashedError, match="SIGSEGV"):
+        shoal.get(crash_here.remote())
+    seen = []
+    eventually(lambda: seen.append(capsys.readouterr().err) or "in crash_here" in "".join(seen))

@@ -97,7 +97,7 @@ def rebuild_exception(
         error = native.__new__(cls, state["message"], state["exceptions"])  # type: ignore[call-overload]
     else:
         error = native.__new__(cls)  # type: ignore[call-overload]
-    error.args = args
+    object.__setattr__(error, "args", args)  # it may be a frozen dataclass
     for name, value in state.items():
         try:
             object.__setattr__(error, name, value)
@@ -157,6 +157,10 @@ class ActorUnschedulableError(RayError):
 
 
 class ActorPlacementGroupRemoved(ActorDiedError):
+    pass
+
+
+class ActorOutOfMemoryError(ActorDiedError, OutOfMemoryError):
     pass
 
 

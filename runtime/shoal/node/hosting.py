@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from shoal.model.ids import ObjectId
+from shoal.model.settings import ACTOR_EXIT_GRACE_S
 from shoal.node.cluster import Cluster
 from shoal.node.leases import Leases
 from shoal.node.sharing import Claim, Sharing
@@ -19,7 +20,6 @@ from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import ActorExiting, Construct, Constructed, EndActor
 from shoal.wire.routing import handles
 
-_EXIT_GRACE_S = 30.0
 _REMEMBERED_ENDS = 1000
 _GROUP_REMOVED = "its placement group was removed."
 
@@ -113,6 +113,8 @@ class Hosting:
             self._expect_exit(actor, Cause.CONSTRUCTOR, f"its constructor raised:\n{message.error}")
         else:
             actor.constructed = True
+            if message.label and actor.worker is not None:
+                actor.worker.process.label = message.label
             self._cluster.head.send(wire.ActorReady(actor.describe()))
 
     @handles(ActorExiting)
@@ -126,7 +128,7 @@ class Hosting:
         assert actor.worker is not None
         actor.worker.end = actor.worker.end or Failure(cause, detail)
         if cause != Cause.DRAINED:  # a drain has a deadline of its own
-            self._host.call_later(_EXIT_GRACE_S, actor.worker.process.kill)
+            self._host.call_later(ACTOR_EXIT_GRACE_S, actor.worker.process.kill)
 
     @handles(wire.StopActor)
     def on_stop(self, _link: Link, order: wire.StopActor) -> None:

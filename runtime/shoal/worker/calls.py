@@ -205,6 +205,8 @@ class Calls:
         assert isinstance(code.value, Inline) and isinstance(code.captured, _Captured)
         answers: list[Answer] = []
         with self._lock:
+            if spec.name:
+                core.end_dropped_actors()
             entry = creation.register(spec, code.value.data, answers.append)
             entry.freed = spec.detached  # so dropping this reference ends nothing
             handle: ObjectRef[Any] = ObjectRef(entry, core.objects)

@@ -132,9 +132,15 @@ class Core:
         answers: list[Answer] = []
         with self.turns.lock:
             self.check_running()
+            self.end_dropped_actors()
             self.owner.head.request(request, answers.append)
         self.wait_for_head(answers.__len__)
         return read_answer(answers[0], kind)
+
+    def end_dropped_actors(self) -> None:
+        """With the lock. The head then frees their names before it hears the next request."""
+        self.objects.sweep()
+        self.owner.actors.release_idle()
 
     def explain(self, ref: ObjectRef[Any]) -> str:
         return self.explain_id(ref.binary())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import reprlib
 import traceback
 from typing import Any
 
@@ -25,9 +26,16 @@ def describe(error: BaseException, name: str, ip: str) -> str:
     frames = error.__traceback__
     while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_OWN_FRAMES):
         frames = frames.tb_next
-    lines = traceback.format_exception(type(error), error, frames)
+    try:
+        lines = traceback.format_exception(type(error), error, frames)
+    except Exception:  # from a `__getattr__` of its own
+        lines = [*traceback.format_tb(frames), f"{type(error).__name__}: {_args_of(error)}"]
     text = f"shoal::{name}() (pid={os.getpid()}, ip={ip})\n{''.join(lines).rstrip()}"
     return text.encode(errors="backslashreplace").decode()
+
+
+def _args_of(error: BaseException) -> str:
+    return ", ".join(map(reprlib.repr, error.args))
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -94,6 +94,7 @@ class Construct(Message, tag=141):
 
 class Constructed(Message, tag=142):
     error: str = ""
+    label: str = ""  # for its output, in place of its class's name
 
 
 class EndActor(Message, tag=143):

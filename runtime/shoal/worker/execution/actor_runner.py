@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import queue
+import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 from time import time
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from shoal.model import ids
 from shoal.model.errors import AsyncioActorExit
+from shoal.model.settings import ACTOR_EXIT_GRACE_S
 from shoal.model.specs import SYSTEM_GROUP
 from shoal.wire.host import Link
 from shoal.wire.messages.calls import Leaving
@@ -23,14 +29,21 @@ from shoal.worker.execution.inbox import Inbox, Invocation, Target
 from shoal.worker.execution.invoker import Invoker
 from shoal.worker.execution.replies import Replies
 from shoal.worker.execution.set_aside import SetAside
+from shoal.worker.interrupts import guard_handlers
 from shoal.worker.remote_errors import describe
 from shoal.worker.session import session
 
 if TYPE_CHECKING:
     from shoal.worker.core import Core
+    from shoal.worker.execution.async_lane import AsyncLane
 
 _FOREVER_S = 3600.0
 _FAREWELL_S = 2.0
+_LABEL_CHARS = 100
+
+
+class Terminated(SystemExit):
+    """The process got SIGTERM, and dies of it once its hooks have run."""
 
 
 class ActorRunner:
@@ -47,7 +60,9 @@ class ActorRunner:
         self._main_queue: deque[Invocation] = deque()
         self._lanes: dict[str, Callable[[Invocation], object]] = {}
         self._limits = {SYSTEM_GROUP: 1, **spec.concurrency_groups, "": spec.max_concurrency}
+        self._async_lane: AsyncLane | None = None
         self._moving = False
+        self._patience_s = _FAREWELL_S  # for calls that are running as it ends
         self._exit: SystemExit | None = None
         inbox.accept, inbox.interrupt = self._accept, self._interrupt
         execution = core.execution
@@ -56,32 +71,39 @@ class ActorRunner:
         session.scope = spec.scope
 
     def run(self) -> None:
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        guard_handlers(self.core.turns.lock)
+        os.register_at_fork(after_in_child=self._forget_sigterm)
         error = self._construct()
+        label = "" if error else _label_of(self.core.execution.instance)
         with self.core.turns.lock:
-            self.core.agent.send(Constructed(error))
+            self.core.agent.send(Constructed(error, label))
             self.core.turns.tend()
         if not error:
-            self._serve()
+            try:
+                self._serve()
+            except SystemExit as request:  # from a signal's handler, between calls
+                self.on_system_exit(None, request)
             self._wind_down()
 
     def _construct(self) -> str:
         core, spec, constructor = self.core, self._spec, self._order.constructor
         try:
-            cls = core.objects.load(self._order.code)
+            cls = core.execution.constructing = core.objects.load(self._order.code)
             args, kwargs = load_arguments(core, constructor.args, constructor.dependencies)
-            build = partial(cls, *args, **kwargs)
             if spec.is_async:
                 from shoal.worker.execution.async_lane import AsyncLane
 
-                lane = AsyncLane(self, spec.max_concurrency)
+                lane = self._async_lane = AsyncLane(self, spec.max_concurrency)
                 self._lanes[""] = lane.put
-                core.execution.instance = lane.call(build)
+                core.execution.instance = lane.construct(cls, args, kwargs)
             else:
-                core.execution.instance = build()
+                core.execution.instance = cls(*args, **kwargs)
         except SystemExit:
             raise
         except BaseException as error:
             return describe(error, f"{spec.class_name}.__init__", ids.ip_of(core.process_id))
+        core.execution.constructing = None
         # The creator lets go of the arguments when it hears that the actor is alive.
         core.wait(lambda: not core.owner.references.unanswered_borrows)
         return ""
@@ -186,10 +208,20 @@ class ActorRunner:
 
     # Ending
 
+    def _on_sigterm(self, _number: int, _frame: FrameType | None) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a second one does not wait for the hooks
+        self.stopping = True
+        raise Terminated(1)
+
+    def _forget_sigterm(self) -> None:
+        """`multiprocessing` counts on SIGTERM to end its children at once."""
+        if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
     def _exit_actor(self) -> None:
         with self.core.turns.lock:
             self.core.agent.send(ActorExiting())
-            self.stopping = True
+            self.stopping, self._patience_s = True, ACTOR_EXIT_GRACE_S - 2 * _FAREWELL_S
             if (invocation := self.core.execution.current()) is not None:
                 self._inbox.active.pop(invocation.call.task_id, None)
             self.core.turns.tend()
@@ -208,7 +240,7 @@ class ActorRunner:
         with self.core.turns.lock:
             if invocation is not None:
                 self._inbox.active.pop(invocation.call.task_id, None)
-            self.stopping, self._exit = True, request
+            self.stopping, self._exit = True, request.with_traceback(None)
             self.core.turns.tend()
 
     @handles(EndActor)
@@ -221,7 +253,7 @@ class ActorRunner:
         def nothing_runs() -> bool:
             return not any(each.started_at for each in inbox.active.values())
 
-        turns.wait(nothing_runs, None if self._moving else _FAREWELL_S)
+        turns.wait(nothing_runs, None if self._moving else self._patience_s)
         if self._moving and self._exit is None:  # a call that exited had started, unanswered
             loop, owner = self.core.loop, self.core.owner
             with turns.lock:
@@ -235,10 +267,24 @@ class ActorRunner:
             turns.wait(lambda: not any(link.backlog_bytes for link in inbox.callers), _FAREWELL_S)
         execution = self.core.execution
         if (hook := getattr(execution.instance, "__ray_shutdown__", None)) is not None:
-            hook()
+            self._async_lane.call(hook) if self._async_lane else hook()
+        in_a_cycle = sys.getrefcount(execution.instance) > 2 + (hook is not None)
         execution.instance = hook = None
+        if in_a_cycle:  # its destructor must run, and its files be flushed, all the same
+            gc.collect()
         if self._exit is not None:
             raise self._exit
+
+
+def _label_of(instance: object) -> str:
+    """What to put before its output, if its class says so with a `__repr__`."""
+    if type(instance).__repr__ is object.__repr__:
+        return ""
+    try:
+        label = repr(instance)
+    except Exception:
+        return ""
+    return label if len(label) <= _LABEL_CHARS and label.isprintable() else ""
 
 
 class _ThreadLane:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -34,17 +35,29 @@ class AsyncLane:
 
     def _run_loop(self) -> None:
         asyncio.set_event_loop(self._loop)
-        try:
-            self._loop.run_forever()
-        except SystemExit as request:  # from a background task
-            self._actor.on_system_exit(None, request)
+        while True:  # whatever stops the loop, calls must not be left waiting for it
+            try:
+                self._loop.run_forever()
+            except SystemExit as request:  # from a background task
+                self._actor.on_system_exit(None, request)
+            except KeyboardInterrupt:
+                traceback.print_exc()
+
+    def construct(self, cls: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Inside the loop, so that a constructor can start tasks, or be a coroutine."""
+        if not inspect.iscoroutinefunction(cls.__init__):
+            return self.call(partial(cls, *args, **kwargs))
+        instance = cls.__new__(cls, *args, **kwargs)
+        self.call(partial(instance.__init__, *args, **kwargs))
+        return instance
 
     def call(self, function: Callable[[], Any]) -> Any:
-        """Run it inside the loop, so that a constructor can start tasks, and wait."""
+        """Run it inside the loop, and wait."""
 
         async def inside() -> tuple[Any, BaseException | None]:
             try:
-                return function(), None
+                result = function()
+                return await result if inspect.iscoroutine(result) else result, None
             except BaseException as error:
                 return None, error
 
@@ -64,7 +77,9 @@ class AsyncLane:
         while self._waiting and self._room:
             invocation = self._waiting.popleft()
             self._room -= 1
-            self._tasks[invocation] = self._loop.create_task(self._run(invocation))
+            run = self._run(invocation)
+            run.send(None)  # into its `try`: the actor's own code may cancel it before it starts
+            self._tasks[invocation] = self._loop.create_task(run)
 
     def _cancel(self, invocation: Invocation) -> None:
         if (task := self._tasks.get(invocation)) is not None:
@@ -72,8 +87,9 @@ class AsyncLane:
 
     async def _run(self, invocation: Invocation) -> None:
         actor, replies = self._actor, self._actor.replies
-        invocation.abort = partial(self._loop.call_soon_threadsafe, self._cancel, invocation)
         try:
+            await asyncio.sleep(0)
+            invocation.abort = partial(self._loop.call_soon_threadsafe, self._cancel, invocation)
             if actor.begin(invocation):
                 running_variable.set(invocation)
                 result = await self._call(invocation)

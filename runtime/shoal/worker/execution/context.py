@@ -21,6 +21,7 @@ class Execution:
         self.inbox: Inbox | None = None
         self.running: Invocation | None = None  # on the main thread
         self.actor: ActorSpec | None = None
+        self.constructing: type | None = None  # the actor's class, until there is an instance
         self.instance: Any = None
         self.restarted = False
         self.gpu_ids: list[str] = []

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import io
 import os
+import signal
 import socket
 import sys
 import traceback
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
@@ -17,7 +20,7 @@ from shoal.wire.host import Link
 from shoal.wire.messages.processes import Notice, WorkerReady, WorkerSetup
 from shoal.wire.routing import routes
 from shoal.worker.core import Core, listen
-from shoal.worker.execution.actor_runner import ActorRunner
+from shoal.worker.execution.actor_runner import ActorRunner, Terminated
 from shoal.worker.execution.inbox import Inbox
 from shoal.worker.execution.replies import Replies
 from shoal.worker.execution.task_runner import TaskRunner
@@ -29,10 +32,12 @@ _HAND_OVER_S = 1.0
 def run_worker(
     setup: WorkerSetup, credentials: Credentials, agent_fd: int, claim_fd: int, arena_fd: int
 ) -> NoReturn:
-    status = 0
+    status, terminated = 0, False
     try:
         _enter_environment(setup)
         _serve(setup, credentials, agent_fd, claim_fd, arena_fd)
+    except Terminated:
+        terminated = True
     except SystemExit as request:
         status = request.code if isinstance(request.code, int) else int(request.code is not None)
     except BaseException:
@@ -43,6 +48,9 @@ def run_worker(
         sys.stdout.flush()
         sys.stderr.flush()
     finally:
+        if terminated:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
         os._exit(status & 0xFF)
 
 
@@ -57,6 +65,7 @@ def _enter_environment(setup: WorkerSetup) -> None:
     # Unbuffered: output shows while a task runs, and none is lost when its worker is killed.
     sys.stdout = sys.__stdout__ = _text_stream(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _text_stream(2)  # type: ignore[misc]
+    faulthandler.enable(2)  # a crash in native code says where
     if numpy_random := sys.modules.get("numpy.random"):  # `random` reseeds itself after a fork
         numpy_random.seed()
 
@@ -78,7 +87,8 @@ def _serve(
     replies = Replies(core, inbox)
     tasks = TaskRunner(core, inbox, replies, claim_fd)
     core.owner.routes.update(routes(inbox, replies, tasks))
-    core.owner.routes[Notice] = lambda _, notice: print(f"shoal: {notice.text}", file=sys.stderr)
+    core.owner.routes[Notice] = lambda _, notice: _say(notice.text)
+    core.owner.tasks.unread.report = _say
     core.owner.on_link_closed.insert(0, partial(_die_with_agent, core))
     core.owner.on_link_closed += [inbox.on_closed, replies.on_closed]
     core.agent.send(WorkerReady(process_id))
@@ -93,6 +103,11 @@ def _serve(
             _hand_over(core)
     else:
         _hand_over(core)
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"shoal: {text}\n".encode(errors="backslashreplace"))
 
 
 def _die_with_agent(core: Core, link: Link, _reason: str) -> None:

@@ -29,6 +29,11 @@ from shoal.worker.ownership.tasks import Tasks
 _VERDICT_TIMEOUT_S = 3.0
 _REDIAL_PAUSE_S = 0.25
 _MAX_FAILED_DIALS = 120
+_DEATHS: dict[Cause, type[errors.ActorDiedError]] = {
+    Cause.GROUP_REMOVED: errors.ActorPlacementGroupRemoved,
+    Cause.OUT_OF_MEMORY: errors.ActorOutOfMemoryError,
+    Cause.CROWDED_OUT: errors.ActorOutOfMemoryError,
+}
 
 
 def death_error(update: ActorUpdate) -> errors.RayError:
@@ -36,9 +41,7 @@ def death_error(update: ActorUpdate) -> errors.RayError:
         return errors.ActorUnschedulableError(update.detail)
     if update.cause == Cause.RUNTIME_ENV:
         return errors.RuntimeEnvSetupError(update.detail)
-    removed = update.cause == Cause.GROUP_REMOVED
-    kind = errors.ActorPlacementGroupRemoved if removed else errors.ActorDiedError
-    error = kind(update.detail, update.id.hex())
+    error = _DEATHS.get(update.cause, errors.ActorDiedError)(update.detail, update.id.hex())
     error.actor_init_failed = update.cause == Cause.CONSTRUCTOR
     error.preempted = update.cause == Cause.DRAINED
     return error
@@ -249,10 +252,10 @@ class ActorCalls:
     def release_later(self, channel: ActorChannel) -> None:
         """Not at once, so that back-to-back calls do not pay for it each time."""
         if not self._maybe_idle:
-            self.host.call_later(0.01, self._release_idle)
+            self.host.call_later(0.01, self.release_idle)
         self._maybe_idle[channel] = None
 
-    def _release_idle(self) -> None:
+    def release_idle(self) -> None:
         channels, self._maybe_idle = self._maybe_idle, {}
         for channel in channels:
             channel.release_handle_if_idle()
