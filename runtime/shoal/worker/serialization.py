@@ -21,6 +21,7 @@ import cloudpickle
 
 from shoal.model.errors import RayTaskError, exception_state, rebuild_exception
 from shoal.model.settings import KIB
+from shoal.worker.classes import mend_reduction
 
 if TYPE_CHECKING:
     from shoal.worker.object_ref import ObjectRef
@@ -121,7 +122,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             from shoal.worker.tensors import reduce_tensor
 
             return reduce_tensor(obj)
-        return super().reducer_override(obj)
+        reduction = super().reducer_override(obj)
+        if reduction is not NotImplemented and issubclass(cls, type):
+            return mend_reduction(obj, reduction)
+        return reduction
 
 
 def _needs_rebuilding(cls: type[BaseException]) -> bool:
