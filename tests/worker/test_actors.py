@@ -352,7 +352,10 @@ def test_an_actor_that_ends_runs_its_hooks(log, end, threads):
             log.add("destructor")
 
         def end(self):
-            shoal.actor.exit_actor()
+            try:
+                shoal.actor.exit_actor()
+            finally:
+                time.sleep(0.05)  # on a thread, the hooks must not overtake this
 
     tidy = Tidy.remote()
     pid = shoal.get(tidy.__ray_call__.remote(lambda _: os.getpid()))
@@ -386,3 +389,26 @@ def test_exit_actor_lets_running_calls_finish(log):
     log.wait_for(1)
     box.run.remote(lambda: (log.add(), shoal.actor.exit_actor()))
     assert shoal.get(running) == "finished"
+
+
+def test_a_stored_argument_reaches_an_async_actor_whose_executor_is_full(gate):
+    def fill(_):
+        for _ in range(40):
+            asyncio.get_running_loop().run_in_executor(None, gate.wait)
+
+    box = AsyncBox.remote()
+    shoal.get(box.__ray_call__.remote(fill))
+    size = box.__ray_call__.remote(lambda _, data: len(data), bytes(10**6))
+    assert shoal.get(size, timeout=PATIENCE_S) == 10**6
+
+
+def test_kill_restarts_an_actor_that_is_stuck_in_its_constructor(log):
+    def stick_once():
+        log.add()
+        time.sleep(600 if len(log.lines()) == 1 else 0)
+        return []
+
+    box = Box.options(max_restarts=1).remote(stick_once)
+    log.wait_for(1)
+    shoal.kill(box, no_restart=False)
+    assert shoal.get(box.add.remote(1), timeout=PATIENCE_S) == [1]

@@ -2,6 +2,7 @@ import asyncio
 import functools
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -143,3 +144,36 @@ def test_a_retry_that_fails_sooner_does_not_hide_its_error_behind_earlier_items(
     retried = each.options(num_returns="dynamic", retry_exceptions=True, max_retries=1)
     with pytest.raises(KeyError):
         shoal.get(retried.remote(range(4), fail_sooner_each_time))
+
+
+def test_a_generator_with_a_fixed_number_of_returns_can_be_interrupted(log):
+    refs = each.options(num_returns=2).remote([1, 2], lambda _: (log.add(), time.sleep(600)))
+    log.wait_for(1)
+    shoal.cancel(refs[0])
+    with pytest.raises(exceptions.TaskCancelledError):
+        shoal.get(refs[1], timeout=PATIENCE_S)
+
+
+@shoal.remote
+class Source:
+    async def endless(self):
+        while True:
+            yield time.sleep(0.001)
+
+    async def broken(self):
+        yield 1
+        raise KeyError("the second")
+
+
+def test_an_async_generator_that_never_awaits_holds_up_no_other_call():
+    source = Source.remote()
+    next(source.endless.remote())
+    assert shoal.get(source.__ray_ready__.remote(), timeout=PATIENCE_S)
+    shoal.kill(source)
+
+
+def test_what_an_async_generator_yielded_before_an_error_stays_good():
+    first, second = Source.remote().broken.options(num_returns=2).remote()
+    assert shoal.get(first) == 1
+    with pytest.raises(KeyError, match="the second"):
+        shoal.get(second)

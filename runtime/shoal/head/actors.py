@@ -116,7 +116,7 @@ class Actors:
             return
         if not request.restart or not _may_restart(row):
             self.end(row, request.cause, request.detail)
-        elif row.state == ALIVE and request.token != row.last_kill:
+        elif row.node_id is not None and not row.stopping and request.token != row.last_kill:
             row.last_kill = request.token
             self._stop_for_restart(row, request.cause, request.detail)
 

@@ -222,26 +222,27 @@ class ActorRunner:
         with self.core.turns.lock:
             self.core.agent.send(ActorExiting())
             self.stopping, self._patience_s = True, ACTOR_EXIT_GRACE_S - 2 * _FAREWELL_S
-            if (invocation := self.core.execution.current()) is not None:
-                self._inbox.active.pop(invocation.call.task_id, None)
             self.core.turns.tend()
-        if self._spec.is_async and self._on_event_loop():
-            raise AsyncioActorExit
+        if self._spec.is_async:
+            import asyncio
+
+            if (loop := asyncio._get_running_loop()) is not None:
+                # Once it has unwound, and no longer holds the instance.
+                loop.call_soon(self._leave_unanswered, self.core.execution.current())
+                raise AsyncioActorExit
         raise SystemExit(0)
 
-    @staticmethod
-    def _on_event_loop() -> bool:
-        import asyncio
-
-        return asyncio._get_running_loop() is not None
-
-    def on_system_exit(self, invocation: Invocation | None, request: SystemExit) -> None:
-        """The call is never answered: its caller learns of the actor's end."""
+    def _leave_unanswered(self, invocation: Invocation | None) -> None:
+        """Its caller learns of the actor's end."""
         with self.core.turns.lock:
             if invocation is not None:
                 self._inbox.active.pop(invocation.call.task_id, None)
-            self.stopping, self._exit = True, request.with_traceback(None)
             self.core.turns.tend()
+
+    def on_system_exit(self, invocation: Invocation | None, request: SystemExit) -> None:
+        with self.core.turns.lock:
+            self.stopping, self._exit = True, request.with_traceback(None)
+            self._leave_unanswered(invocation)
 
     @handles(EndActor)
     def on_end(self, _link: Link, message: EndActor) -> None:

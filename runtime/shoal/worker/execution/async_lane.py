@@ -7,8 +7,10 @@ import inspect
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from shoal.model.errors import AsyncioActorExit
@@ -21,6 +23,9 @@ from shoal.worker.execution.invoker import may_yield
 if TYPE_CHECKING:
     from shoal.worker.execution.actor_runner import ActorRunner
 
+# A generator that never awaits lets other calls run this often.
+_TURN_S = 0.002
+
 
 class AsyncLane:
     def __init__(self, actor: ActorRunner, limit: int) -> None:
@@ -29,6 +34,8 @@ class AsyncLane:
         self._waiting: deque[Invocation] = deque()
         self._tasks: dict[Invocation, asyncio.Task[None]] = {}
         self._start_due = False
+        # Not the loop's own, which the actor's code may have filled.
+        self._fetchers = ThreadPoolExecutor(thread_name_prefix="shoal-arguments")
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(_on_loop_error)
         threading.Thread(target=self._run_loop, name="shoal-async", daemon=True).start()
@@ -118,7 +125,7 @@ class AsyncLane:
         if call.dependencies and any(type(value) is Stored for _, _, value in call.dependencies):
             # A fetch may be slow, and other calls must go on meanwhile.
             load = partial(load_arguments, core, call.args, call.dependencies)
-            args, kwargs = await self._loop.run_in_executor(None, load)
+            args, kwargs = await self._loop.run_in_executor(self._fetchers, load)
         else:
             args, kwargs = load_arguments(core, call.args, call.dependencies)
         try:
@@ -130,16 +137,20 @@ class AsyncLane:
         if invocation.target.spec.num_returns < 0:
             await self._stream(invocation, result)
         elif inspect.isasyncgen(result):
-            result = [item async for item in result]
+            result = await _collect(result)
         return result
 
     async def _stream(self, invocation: Invocation, items: Any) -> None:
         changed = asyncio.Event()
         invocation.on_change = partial(self._loop.call_soon_threadsafe, changed.set)
         items = items if inspect.isasyncgen(items) else _as_async(items)
+        turn_ends_at = monotonic() + _TURN_S
         try:
             async for item in items:
                 self._actor.replies.send_item(invocation, item)
+                if monotonic() > turn_ends_at:
+                    await asyncio.sleep(0)
+                    turn_ends_at = monotonic() + _TURN_S
                 while not may_yield(invocation):
                     await changed.wait()
                     changed.clear()
@@ -151,6 +162,28 @@ class AsyncLane:
 
 class _Escaped(Exception):
     pass
+
+
+async def _collect(items: AsyncIterator[Any]) -> Iterator[Any]:
+    """A plain generator that yields and raises what this one did."""
+    made = []
+    try:
+        async for item in items:
+            made.append(item)
+    except AsyncioActorExit:
+        raise
+    except Exception as error:
+        return _replay(made, error)
+    return _replay(made, None)
+
+
+def _replay(items: list[Any], error: Exception | None) -> Iterator[Any]:
+    yield from items
+    if error is not None:
+        try:
+            raise error
+        finally:
+            del items, error  # or its traceback would hold them in a cycle
 
 
 async def _as_async(items: Any) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pickle import loads
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from shoal.worker.execution.arguments import ArgumentLost, load_arguments
@@ -55,8 +56,11 @@ class Invoker:
                     result = function(*args, **kwargs)
                     del kwargs
                 del args  # their pins may be what stands between the result and the store
-                if target.spec.num_returns < 0:
-                    self._stream(invocation, result)
+                if target.spec.num_returns != 1:
+                    if target.spec.num_returns < 0:
+                        self._stream(invocation, result)
+                    elif type(result) is GeneratorType:
+                        result = self._interruptibly(invocation, result)
             finally:
                 self.interruptible = None
             if invocation.cancelled:
@@ -73,6 +77,21 @@ class Invoker:
                 replies.cancelled(invocation)
             else:
                 replies.fail(invocation, error)
+
+    def _interruptibly(self, invocation: Invocation, items: Iterator[Any]) -> Iterator[Any]:
+        """A generator's body runs only as its results are sent."""
+        while True:
+            try:
+                self.interruptible = invocation
+                if invocation.cancelled:
+                    raise KeyboardInterrupt
+                item = next(items)
+            except StopIteration:
+                return
+            finally:
+                self.interruptible = None
+            yield item
+            del item
 
     def _stream(self, invocation: Invocation, items: Iterable[Any]) -> None:
         ready = partial(may_yield, invocation)
