@@ -1,5 +1,7 @@
+import abc
 import dataclasses
 import enum
+import typing
 
 import pytest
 
@@ -25,8 +27,21 @@ def test_instances_of_classes_with_slots_come_back_from_a_worker():
         __slots__ = ()
         RED = 1
 
-    made = shoal.get(call.remote(lambda: (Point(1), Private(2), Colour.RED)))
-    assert made == (Point(1), Private(2), Colour.RED)
+    class Pair(typing.NamedTuple):
+        x: int
+
+    class Bare(abc.ABC):  # noqa: B024
+        __slots__ = ()
+
+    @dataclasses.dataclass
+    class Weak(Bare):
+        __slots__ = ("x", "__weakref__")
+        x: int
+
+    def make():
+        return Point(1), Private(2), Colour.RED, Pair(3), Weak(4)
+
+    assert shoal.get(call.remote(make)) == make()
 
 
 def test_a_change_to_a_class_reaches_workers_and_is_not_undone_by_their_results():

@@ -8,6 +8,7 @@ globals that its methods see, with those of the copy.
 from __future__ import annotations
 
 import weakref
+from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,8 @@ def mend_reduction(cls: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
     if len(reduction) < 6:  # not by value
         return reduction
     make, args, state, items, pairs, set_state = reduction
-    if "__slots__" in vars(cls) and args[0] is type(cls):  # an enum is made in another way
+    # Named tuples, enums and the classes of other metaclasses may refuse to be given slots.
+    if "__slots__" in vars(cls) and type(cls) in (type, ABCMeta) and not issubclass(cls, tuple):
         args = (*args[:3], {**args[3], "__slots__": vars(cls)["__slots__"]}, *args[4:])
     _is_original.setdefault(cls, True)
     return make, args, (set_state, state), items, pairs, fill_copy
