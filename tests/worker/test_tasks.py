@@ -268,3 +268,12 @@ def test_a_crash_in_native_code_prints_where_it_was(capsys):
         shoal.get(crash_here.remote())
     seen = []
     eventually(lambda: seen.append(capsys.readouterr().err) or "in crash_here" in "".join(seen))
+
+
+def test_a_function_with_a_cache_travels_by_value_and_keeps_one():
+    @functools.lru_cache(maxsize=50)
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    value, info = shoal.get(call.remote(lambda: (fibonacci(30), tuple(fibonacci.cache_info()))))
+    assert (value, info) == (832040, (28, 31, 50, 31))

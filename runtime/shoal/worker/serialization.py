@@ -14,6 +14,7 @@ import pickle
 import struct
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,7 @@ PICKLE_MARK = 0x80
 _HEADER = struct.Struct("<cxxxIQ")
 _SPAN = struct.Struct("<QQ")
 _ALIGNMENT = 64
+_CACHED = type(lru_cache(abs))
 _MARSHAL_WITHOUT_SHARING = 2  # the same code always gives the same bytes
 # A reference to a value this small carries it, and is no longer counted.
 CARRIED_BYTES = KIB
@@ -116,6 +118,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return marshal.loads, (marshal.dumps(obj, _MARSHAL_WITHOUT_SHARING),)
             except ValueError:  # since Python 3.14 a constant may be a slice, which it lacks
                 return marshal.loads, (marshal.dumps(obj),)
+        if cls is _CACHED and (
+            obj.__module__ == "__main__" or "<locals>" in getattr(obj, "__qualname__", "")
+        ):
+            return _cache, (obj.__wrapped__, obj.cache_parameters())  # pickle takes it by name
         if isinstance(obj, BaseException) and _needs_rebuilding(cls):
             return rebuild_exception, (cls, *exception_state(obj))
         if cls.__name__ == "Tensor" and cls.__module__ == "torch":
@@ -126,6 +132,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if reduction is not NotImplemented and issubclass(cls, type):
             return mend_reduction(obj, reduction)
         return reduction
+
+
+def _cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def _needs_rebuilding(cls: type[BaseException]) -> bool:
