@@ -1,6 +1,7 @@
 """Fixtures for tests that need real processes."""
 
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,8 @@ _FAILED = pytest.StashKey[bool]()
 
 
 def pytest_configure(config):
+    # A shell's background job inherits an ignored SIGINT, and some tests press Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # No test may find, or stop, a cluster that is not its own.
     runtime_dir = tempfile.TemporaryDirectory(prefix="shoal-tests-")
     config.add_cleanup(runtime_dir.cleanup)

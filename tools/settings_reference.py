@@ -43,6 +43,8 @@ VARIABLES = """
 | `SHOAL_TLS_DIR` | A folder with `tls.crt`, `tls.key` and `ca.crt`. It turns TLS on. |
 | `SHOAL_RUNTIME_DIR` | Where this machine's nodes are listed. By default `/tmp`. |
 | `SHOAL_TASK_MAX_RETRIES`, `RAY_TASK_MAX_RETRIES` | The default of `max_retries`, else 3. |
+| `SHOAL_IGNORE_UNHANDLED_ERRORS`, `RAY_IGNORE_UNHANDLED_ERRORS` | \
+With 1, a task's error that nothing reads is not printed. |
 | `RAY_ENABLE_AUTO_CONNECT` | With 0, a call before `init()` is an error. |
 | `RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES` | With 1, `CUDA_VISIBLE_DEVICES` is left alone. |
 """

@@ -96,7 +96,8 @@ def test_large_values_reuse_their_memory_unless_a_reader_keeps_them():
 def test_an_interrupt_in_a_long_wait_loses_nothing():
     outlet, reader = make()
     main = threading.get_ident()
-    reader.on_idle = threading.Timer(0.05, signal.pthread_kill, [main, signal.SIGINT]).start
+    interrupt = threading.Timer(0.05, signal.pthread_kill, [main, signal.SIGINT])
+    reader.on_idle = lambda: interrupt.ident or interrupt.start()
     with pytest.raises(KeyboardInterrupt):
         read(reader)
     reader.on_idle = None
