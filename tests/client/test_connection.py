@@ -164,11 +164,11 @@ def test_an_exit_delivers_the_last_output_and_loads_nothing_of_a_node(address):
         import sys
         shoal.get(shoal.remote(lambda: print("last words")).remote())
         linux = ("shoal.wire.loop", "shoal.wire.connection", "shoal.store", "shoal.launch.linux")
-        print([name for name in sys.modules if name.startswith(linux)])
+        assert not [name for name in sys.modules if name.startswith(linux)]
     """
     with start_program(address, source) as program:
         output = program.communicate(timeout=30)[0]
-    assert "last words\n" in output and "[]\n" in output and program.returncode == 0
+    assert "last words\n" in output and program.returncode == 0
 
 
 def test_shutdown_ends_the_session_at_once_and_its_references(head, address, gate):
