@@ -1,6 +1,8 @@
 """The manual's samples run as they are written."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,3 +22,10 @@ def test_every_sample_runs(page, tmp_path):
     assert samples
     for sample in samples:
         run_script(tmp_path, sample, cwd=tmp_path)
+
+
+def test_the_chart_shows_the_current_figures():
+    made = subprocess.check_output(
+        [sys.executable, DOCS.parent / "tools/speed_chart.py"], text=True
+    )
+    assert (DOCS / "images/speed.svg").read_text() == made
