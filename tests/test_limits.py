@@ -5,7 +5,6 @@ import pickle
 import pytest
 
 import shoal
-from shoal.client import calls as client_calls
 from shoal.cluster_utils import Cluster
 from shoal.model.settings import MAX_NAME_CHARS, MIB
 from shoal.worker import calls
@@ -50,7 +49,6 @@ def test_a_value_that_is_nested_too_deeply_is_refused_at_the_call():
 
 
 def test_an_actor_s_class_over_the_limit_is_refused_with_advice(monkeypatch):
-    for module in (calls, client_calls):
-        monkeypatch.setattr(module, "_MAX_ACTOR_BYTES", MIB)
+    monkeypatch.setattr(calls, "MAX_ACTOR_BYTES", MIB)
     with pytest.raises(ValueError, match=r"over the limit.* as an argument"):
         shoal.remote(type("Heavy", (), {"weights": bytes(MIB)})).remote()

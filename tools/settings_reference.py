@@ -64,7 +64,7 @@ are in their own chapters.
 | An amount of a resource | steps of 0.0001 | `ValueError` for less than one step |
 | Arguments that travel in a call | {size(limit.MAX_INLINE_ARGS_BYTES)} | \
 They go through the object store |
-| An actor's class, serialized | {size(limit.MAX_FRAME_BYTES // 4)} | `ValueError` at the call |
+| An actor's class, serialized | {size(limit.MAX_ACTOR_BYTES)} | `ValueError` at the call |
 | A key or a value of `internal_kv` | {size(limit.MAX_KEY_VALUE_BYTES)} | `ValueError` at the call |
 | A frame, and so one internal message | {size(limit.MAX_FRAME_BYTES)} | \
 Its connection is closed, with that reason. Objects are not bound by it |

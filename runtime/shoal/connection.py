@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shoal import runtime_env
+from shoal.launch.addresses import CLIENT_SCHEMES
 from shoal.launch.spawn import NodeProcess
 from shoal.model.ids import ProcessId, ip_of
 from shoal.model.specs import JobSpec, Scope
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from shoal.worker.backend import Backend
     from shoal.worker.driver import Driver
 
-CLIENT_SCHEMES = ("shoal://", "ray://")
 # A job that was submitted to the cluster is told of itself through these.
 SUBMISSION_ID_VARIABLE = "SHOAL_JOB_SUBMISSION_ID"
 JOB_RUNTIME_ENV_VARIABLE = "SHOAL_JOB_RUNTIME_ENV"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import os
 
+from shoal.launch.addresses import address_from_environment
 from shoal.launch.private_dirs import runtime_dir
 from shoal.launch.spawn import NodeProcess
 from shoal.worker.session import session
@@ -141,7 +142,7 @@ def _choose_address(address: str | None) -> str:
     if address is not None and not isinstance(address, str):
         raise TypeError(f"address must be a string, not {type(address).__name__}.")
     if address in (None, "", "auto"):
-        address = os.environ.get("SHOAL_ADDRESS") or os.environ.get("RAY_ADDRESS") or address
+        address = address_from_environment() or address
     if address:
         return address
     if any(name.startswith("node-cli-") for name in os.listdir(runtime_dir())):

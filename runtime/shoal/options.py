@@ -197,7 +197,7 @@ def check_options(options: Mapping[str, Any], known: dict[str, Check], what: str
 
 def _own_copy(value: Any) -> Any:
     if isinstance(value, str):
-        return str.__str__(value)  # a subclass, such as numpy's, cannot be encoded
+        return str.__str__(value)  # a subclass, such as an Enum, may print as something else
     return dict(value) if isinstance(value, dict) else value
 
 

@@ -1,29 +1,15 @@
 import os
 
+from manual_clock import ManualClock
 from shoal.node.output import OutputPipe
 
 
-class SteppedLoop:
-    def __init__(self):
-        self.time_s, self.timers = 0.0, []
-
-    def now(self):
-        return self.time_s
-
+class SteppedLoop(ManualClock):
     def watch(self, _fd, on_event):
         self.on_event = on_event
 
     def unwatch(self, _fd):
         self.on_event = None
-
-    def call_later(self, delay_s, callback):
-        self.timers.append((self.time_s + delay_s, callback))
-
-    def advance(self, by_s):
-        self.time_s += by_s
-        for timer in [each for each in self.timers if each[0] <= self.time_s]:
-            self.timers.remove(timer)
-            timer[1]()
 
 
 def test_only_a_line_that_stays_unended_is_sent_in_part(tmp_path):

@@ -1,24 +1,9 @@
 import itertools
 
+from manual_clock import ManualClock
 from shoal.model import ids
 from shoal.wire.gathering import SILENT, Gatherer, Scan
 from shoal.wire.messages.inspection import Findings, Found, Question
-
-
-class Clock:
-    def __init__(self):
-        self.time, self.timers = 0.0, []
-
-    def now(self):
-        return self.time
-
-    def call_later(self, delay_s, callback):
-        self.timers.append((self.time + delay_s, callback))
-
-    def run(self):
-        while self.timers:
-            self.time, callback = self.timers.pop(0)
-            callback()
 
 
 class Peer:
@@ -28,7 +13,7 @@ class Peer:
 
 
 def test_a_silent_peer_leaves_a_gap_and_one_that_has_ended_does_not():
-    clock, results = Clock(), []
+    clock, results = ManualClock(), []
     gatherer = Gatherer(clock)
     prompt, silent, ended = links = [Peer() for _ in range(3)]
     gatherer.ask(links, Question("topic"), 1.0, results.append)
@@ -45,7 +30,7 @@ def test_each_node_is_sent_only_what_concerns_its_processes():
     first, second, skipped, unasked = links = [Peer() for _ in range(4)]
     a, b, c = (ids.new_process_id(link.peer, 2) for link in links[:3])
     question = Question("topic", only=[a, b, c], skip=[b, skipped.peer], hints={a: b"1", b: b"2"})
-    Gatherer(Clock()).ask(links, question, 1.0, print)
+    Gatherer(ManualClock()).ask(links, question, 1.0, print)
     assert first.sent[0].question == Question("topic", only=[a], hints={a: b"1"})
     assert second.sent[0].question == Question("topic", only=[b], skip=[b], hints={b: b"2"})
     assert skipped.sent == unasked.sent == []
@@ -57,7 +42,7 @@ def test_an_endless_scan_is_cut_short_with_what_it_has():
             if (yield):
                 return slices
 
-    clock, results = Clock(), []
+    clock, results = ManualClock(), []
     Scan(clock, count(), 0.1, lambda *result: results.append(result), results.append)
     assert results == []
     clock.run()
@@ -67,7 +52,7 @@ def test_an_endless_scan_is_cut_short_with_what_it_has():
 
 
 def test_a_scan_that_raises_does_not_end_its_process():
-    clock, errors = Clock(), []
+    clock, errors = ManualClock(), []
     Scan(clock, (None if number else 1 / 0 for number in (1, 0)), 1.0, print, errors.append)
     clock.run()
     assert [type(error) for error in errors] == [ZeroDivisionError]

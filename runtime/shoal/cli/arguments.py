@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
 from typing import Any
 
 import click
 
 import shoal
+from shoal.launch.addresses import CLIENT_SCHEMES, address_from_environment
 
 
 def _connect(ctx: click.Context, _param: object, address: str | None) -> str | None:
     """Through the gateway, the command is a client, and its queries use that connection."""
-    meant = address or os.environ.get("SHOAL_ADDRESS") or os.environ.get("RAY_ADDRESS") or ""
-    if not meant.startswith(("shoal://", "ray://")):
+    meant = address or address_from_environment()
+    if not meant.startswith(CLIENT_SCHEMES):
         return address
     shoal.init(meant, log_to_driver=False)
     ctx.call_on_close(shoal.shutdown)

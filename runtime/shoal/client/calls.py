@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from hashlib import blake2b
 from pickle import dumps
 from typing import Any
 
@@ -12,16 +11,14 @@ from shoal.client.generator import Generators
 from shoal.client.holdings import Holding, Holdings
 from shoal.client.objects import ClientObjects
 from shoal.model.ids import ObjectId
-from shoal.model.settings import MAX_FRAME_BYTES, MAX_INLINE_ARGS_BYTES
+from shoal.model.settings import MAX_ACTOR_BYTES, MAX_INLINE_ARGS_BYTES, MAX_INLINE_CODE_BYTES
 from shoal.model.specs import ALL_ARGUMENTS, STREAMING, ActorSpec, TaskSpec
 from shoal.wire.messages.head import ActorRow
 from shoal.worker.backend import Code, Submit
-from shoal.worker.calls import serialize_for
+from shoal.worker.calls import serialize_code, serialize_for
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.serialization import PLAIN_TYPES
 
-_MAX_ACTOR_BYTES = MAX_FRAME_BYTES // 4
-_MAX_INLINE_CODE_BYTES = 10 * MAX_INLINE_ARGS_BYTES
 _are_plain = PLAIN_TYPES.issuperset
 
 
@@ -35,24 +32,16 @@ class ClientCalls:
         self._generators = Generators(conversation, holdings, objects)
 
     def export(self, target: object, name: str, inline: bool = False) -> Code:
-        serialized = serialize_for(target, name)
-        if inline and serialized.size_bytes > _MAX_ACTOR_BYTES:
-            raise ValueError(
-                f"{name} is {serialized.size_bytes} bytes when serialized, over the limit of "
-                f"{_MAX_ACTOR_BYTES}. Pass the large value that it captures as an argument."
-            )
-        digest = blake2b(digest_size=16)
-        for _, part in serialized.parts:
-            digest.update(part)
+        serialized, code_id = serialize_code(target, name, inline)
         holding = Holding(self._holdings)
-        message = say.DefineCode(holding.id, digest.digest(), b"")
-        if inline or serialized.size_bytes <= _MAX_INLINE_CODE_BYTES:
+        message = say.DefineCode(holding.id, code_id, b"")
+        if inline or serialized.size_bytes <= MAX_INLINE_CODE_BYTES:
             message.data, message.nested = serialized.to_bytes(), serialized.ref_ids()
         else:
             stored = self._objects.put_serialized(serialized, 0)
             message.stored = stored.binary()
         self._conversation.tell(message)
-        return Code(digest.digest(), b"", holding)
+        return Code(code_id, b"", holding)
 
     def bind_task(self, spec: TaskSpec, code: Code) -> Submit:
         binding = Holding(self._holdings)
@@ -121,7 +110,7 @@ class ClientCalls:
     ) -> ObjectRef[Any] | ActorRow | None:
         # A detached actor may be restarted long after its creator, and its objects, have gone.
         outlives = spec.detached and spec.max_restarts
-        inline_bytes = _MAX_ACTOR_BYTES if outlives else MAX_INLINE_ARGS_BYTES
+        inline_bytes = MAX_ACTOR_BYTES if outlives else MAX_INLINE_ARGS_BYTES
         arguments, _held = self._pack(spec.class_name, args, kwargs, inline_bytes)
         entry = self._holdings.add(spec.id, unwatched=True)
         handle: ObjectRef[Any] = ObjectRef(entry, self._objects)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from shoal.launch import registry
+from shoal.launch.addresses import address_from_environment
 from shoal.model.errors import AuthenticationError
 from shoal.model.settings import DEFAULT_HEAD_PORT
 from shoal.wire import sockets
@@ -17,7 +18,7 @@ from shoal.wire.messages.head import GetIdentity
 def find_cluster(address: str | None = None) -> tuple[Address, Credentials]:
     """With no address, or "auto": the environment's, or the newest cluster on this machine."""
     if address in (None, "", "auto"):
-        address = os.environ.get("SHOAL_ADDRESS") or os.environ.get("RAY_ADDRESS")
+        address = address_from_environment()
     if not address or address == "auto":
         nodes = sorted(registry.running_nodes(), key=lambda node: node.started_by != "cli")
         if not nodes:

@@ -12,13 +12,9 @@ CPU = "CPU"
 GPU = "GPU"
 MEMORY = "memory"
 OBJECT_STORE_MEMORY = "object_store_memory"
-# The option by which a node has, or work asks for, each of these.
-OPTION_FOR = {
-    CPU: "num_cpus",
-    GPU: "num_gpus",
-    MEMORY: "memory",
-    OBJECT_STORE_MEMORY: "object_store_memory",
-}
+# The options by which work asks for these. A node's also give its store a size.
+WORK_OPTION_FOR = {CPU: "num_cpus", GPU: "num_gpus", MEMORY: "memory"}
+OPTION_FOR = WORK_OPTION_FOR | {OBJECT_STORE_MEMORY: "object_store_memory"}
 HEAD_RESOURCE = "node:__internal_head__"
 NODE_ID_LABEL = "ray.io/node-id"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"

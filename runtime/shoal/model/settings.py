@@ -13,6 +13,9 @@ GIB = 2**30
 
 MAX_FRAME_BYTES = GIB
 MAX_INLINE_ARGS_BYTES = 100 * KIB
+MAX_INLINE_CODE_BYTES = 10 * MAX_INLINE_ARGS_BYTES
+# What the head may be asked to keep for one actor: its class, or a detached one's arguments.
+MAX_ACTOR_BYTES = MAX_FRAME_BYTES // 4
 MAX_KEY_VALUE_BYTES = 256 * MIB
 MAX_NAME_CHARS = 4096
 MAX_UNPROVEN_CONNECTIONS = 1024

@@ -6,7 +6,15 @@ import json
 from collections.abc import Iterable
 
 from shoal.model.ids import NodeId
-from shoal.model.resources import CPU, GPU, MEMORY, UNIT, Amounts, Capacity, Demand, Selector
+from shoal.model.resources import (
+    GPU,
+    UNIT,
+    WORK_OPTION_FOR,
+    Amounts,
+    Capacity,
+    Demand,
+    Selector,
+)
 from shoal.scheduling.bundles import can_ever_place, place_bundles
 from shoal.scheduling.capacity import add_up, fits
 from shoal.scheduling.labels import matches
@@ -14,7 +22,6 @@ from shoal.scheduling.node_view import NodeView
 from shoal.scheduling.view import ClusterView
 
 _MAX_LISTED = 3
-_OPTION_OF = {CPU: "num_cpus", GPU: "num_gpus", MEMORY: "memory"}
 
 
 def short_resources(view: ClusterView, node_id: NodeId, demand: Demand) -> list[str]:
@@ -105,7 +112,7 @@ def _why_infeasible(view: ClusterView, demand: Demand) -> tuple[str, str]:
                 "Add a node that has it, or do without",
             )
         if largest < amount:
-            option = _OPTION_OF.get(name, f"resources[{_quote(name)}]")
+            option = WORK_OPTION_FOR.get(name, f"resources[{_quote(name)}]")
             return (
                 f"the largest {such} has {_show_amounts([(name, largest)])}",
                 f"Lower {option}, or add a larger node",
@@ -130,7 +137,7 @@ def _similar_resource(view: ClusterView, name: str) -> str | None:
     from difflib import get_close_matches
 
     known = {other for node in view.nodes.values() for other in node.info.total.amounts}
-    if name in known or name in _OPTION_OF:
+    if name in known or name in WORK_OPTION_FOR:
         return None
     by_lower = {other.lower(): other for other in sorted(known)}
     close = get_close_matches(name.lower(), by_lower, n=1, cutoff=0.75)

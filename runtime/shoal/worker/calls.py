@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from shoal.model import ids
 from shoal.model.errors import PendingCallsLimitExceeded
 from shoal.model.ids import ObjectId
-from shoal.model.settings import MAX_FRAME_BYTES, MAX_INLINE_ARGS_BYTES
+from shoal.model.settings import MAX_ACTOR_BYTES, MAX_INLINE_ARGS_BYTES, MAX_INLINE_CODE_BYTES
 from shoal.model.specs import ALL_ARGUMENTS, STREAMING, ActorSpec, TaskSpec
 from shoal.model.values import Inline, Value
 from shoal.wire.head_session import read_answer
@@ -32,8 +32,6 @@ from shoal.worker.serialization import PLAIN_TYPES, Serialized, serialize
 if TYPE_CHECKING:
     from shoal.worker.core import Core
 
-# What the head may be asked to keep for one actor: its class, or a detached one's arguments.
-_MAX_ACTOR_BYTES = MAX_FRAME_BYTES // 4
 _KILLED = "it was killed by `ray.kill`."
 
 _Dependencies = list[tuple[int | str, Entry]]
@@ -48,6 +46,20 @@ def serialize_for(value: object, what: str) -> Serialized:
             f"Could not serialize {what}: {error}. "
             "shoal.util.inspect_serializability shows which part cannot be pickled."
         ) from error
+
+
+def serialize_code(target: object, name: str, inline: bool) -> tuple[Serialized, bytes]:
+    """A function or a class, and its id."""
+    serialized = serialize_for(target, name)
+    if inline and serialized.size_bytes > MAX_ACTOR_BYTES:
+        raise ValueError(
+            f"{name} is {serialized.size_bytes} bytes when serialized, over the limit of "
+            f"{MAX_ACTOR_BYTES}. Pass the large value that it captures as an argument."
+        )
+    digest = blake2b(digest_size=16)
+    for _, part in serialized.parts:
+        digest.update(part)
+    return serialized, digest.digest()
 
 
 class _Captured:
@@ -66,27 +78,19 @@ class Calls:
         self._callees: weakref.WeakValueDictionary[TaskSpec, Callee] = weakref.WeakValueDictionary()
 
     def export(self, target: object, name: str, inline: bool = False) -> Code:
-        serialized = serialize_for(target, name)
-        digest = blake2b(digest_size=16)
-        for _, part in serialized.parts:
-            digest.update(part)
+        serialized, code_id = serialize_code(target, name, inline)
         refs = serialized.refs
         value: Value
-        if inline and serialized.size_bytes > _MAX_ACTOR_BYTES:
-            raise ValueError(
-                f"{name} is {serialized.size_bytes} bytes when serialized, over the limit of "
-                f"{_MAX_ACTOR_BYTES}. Pass the large value that it captures as an argument."
-            )
-        if inline or serialized.size_bytes <= 10 * MAX_INLINE_ARGS_BYTES:
+        if inline or serialized.size_bytes <= MAX_INLINE_CODE_BYTES:
             value = Inline(serialized.to_bytes(), serialized.ref_ids())
         else:
             refs = [self._core.objects.put_serialized(serialized, 0)]
             value = refs[0]._entry.value
         captured = _Captured(refs)
         if refs:
-            forget = partial(self._owner.leasing.forget_code, digest.digest())
+            forget = partial(self._owner.leasing.forget_code, code_id)
             weakref.finalize(captured, self._core.loop.call_from_thread, forget).atexit = False
-        return Code(digest.digest(), value, captured)
+        return Code(code_id, value, captured)
 
     def bind_task(self, spec: TaskSpec, code: Code) -> Submit:
         callee = self._callees.get(spec)
@@ -200,7 +204,7 @@ class Calls:
         core, creation = self._core, self._owner.creation
         # A detached actor may be restarted long after its creator, and its objects, have gone.
         outlives = spec.detached and spec.max_restarts
-        inline_bytes = _MAX_ACTOR_BYTES if outlives else MAX_INLINE_ARGS_BYTES
+        inline_bytes = MAX_ACTOR_BYTES if outlives else MAX_INLINE_ARGS_BYTES
         data, dependencies, refs = self._pack(spec.class_name, args, kwargs, inline_bytes)
         assert isinstance(code.value, Inline) and isinstance(code.captured, _Captured)
         answers: list[Answer] = []

@@ -16,7 +16,7 @@ import msgspec
 from shoal.actor_handle import Interface
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model import ids
-from shoal.model.resources import CPU, GPU, MEMORY, Demand, to_amounts
+from shoal.model.resources import WORK_OPTION_FOR, Demand, to_amounts
 from shoal.model.settings import MAX_ENTRYPOINT_BYTES
 from shoal.model.specs import ActorSpec, Constructor, JobSpec, Scope
 from shoal.options import ACTOR_OPTIONS, check_name, check_options
@@ -26,7 +26,6 @@ from shoal.wire.job_records import Submission
 from shoal.wire.messages.head import FindActor, LaunchActor, RegisterActor, Request
 
 _NAMESPACE = "_shoal_jobs"
-_OPTION_NAMES = {CPU: "num_cpus", GPU: "num_gpus", MEMORY: "memory"}
 
 
 def check(
@@ -42,8 +41,8 @@ def check(
         msgspec.convert(dict(metadata), dict[str, str])
         options: dict[str, Any] = {"resources": {}}
         for name, amount in resources.items():
-            if name in _OPTION_NAMES:
-                options[_OPTION_NAMES[name]] = amount
+            if name in WORK_OPTION_FOR:
+                options[WORK_OPTION_FOR[name]] = amount
             else:
                 options["resources"][name] = amount
         check_options(options, ACTOR_OPTIONS, "jobs")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from shoal.cluster_info import cluster_resources
+from shoal.launch.addresses import address_from_environment
 from shoal.lifecycle import init, is_initialized
 from shoal.util.multiprocessing.processes import Chunk, Processes
 from shoal.util.multiprocessing.results import AsyncResult, Callback, IMapIterator
@@ -191,7 +191,7 @@ def _chunks(calls: Iterator[tuple[Any, ...]], size: int) -> Iterator[list[tuple[
 
 
 def _connect(address: str | None, processes: int | None) -> None:
-    if address or os.environ.get("SHOAL_ADDRESS") or os.environ.get("RAY_ADDRESS"):
+    if address or address_from_environment():
         init(address)
     else:
         init("local", num_cpus=processes)
