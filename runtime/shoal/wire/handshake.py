@@ -18,7 +18,7 @@ import struct
 from hashlib import blake2b
 
 MAGIC = b"SHOAL"
-WIRE_VERSION = 1
+WIRE_VERSION = 2
 
 _GREETING = struct.Struct(">5sH16s")
 _CLAIM = struct.Struct(">16s48p48p")
