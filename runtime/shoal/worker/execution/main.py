@@ -21,6 +21,7 @@ from shoal.wire.messages.processes import Notice, WorkerReady, WorkerSetup
 from shoal.wire.routing import routes
 from shoal.worker.core import Core, listen
 from shoal.worker.execution.actor_runner import ActorRunner, Terminated
+from shoal.worker.execution.environment import enter_environment
 from shoal.worker.execution.inbox import Inbox
 from shoal.worker.execution.replies import Replies
 from shoal.worker.execution.task_runner import TaskRunner
@@ -34,7 +35,8 @@ def run_worker(
 ) -> NoReturn:
     status, terminated = 0, False
     try:
-        _enter_environment(setup)
+        enter_environment(setup)
+        _renew_process_state()
         _serve(setup, credentials, agent_fd, claim_fd, arena_fd)
     except Terminated:
         terminated = True
@@ -54,14 +56,7 @@ def run_worker(
         os._exit(status & 0xFF)
 
 
-def _enter_environment(setup: WorkerSetup) -> None:
-    os.environ.update(setup.env_vars)
-    sys.path[:] = dict.fromkeys([*setup.sys_path, *sys.path])
-    sys.path_importer_cache.clear()  # the template's may be older than the job's files
-    try:
-        os.chdir(setup.cwd)
-    except OSError:  # the driver's folder need not exist on this node
-        pass
+def _renew_process_state() -> None:
     # Unbuffered: output shows while a task runs, and none is lost when its worker is killed.
     sys.stdout = sys.__stdout__ = _text_stream(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _text_stream(2)  # type: ignore[misc]
