@@ -28,6 +28,25 @@ def test_submit_shows_the_output_and_exits_as_the_job_does(job, tmp_path):
     assert job("submit", "--", "echo a | tr a b").stdout == "b\n"
 
 
+@pytest.mark.parametrize("name", ["env.yaml", "env.json"])
+def test_an_environment_s_file_may_be_utf_16(job, tmp_path, name):
+    indent = "\t" if name.endswith("json") else " "
+    (tmp_path / name).write_text(json.dumps({"env_vars": {"W": "cod"}}, indent=indent), "utf-16")
+    assert job("submit", "--runtime-env", str(tmp_path / name), "echo $W").stdout == "cod\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("env_vars: {A: a}\nenv_vars: {B: b}", "env.yaml: line 2: the key 'env_vars' appears"),
+        ("env_vars: {A: 1}", "env.yaml: env_vars must map strings"),
+    ],
+)
+def test_a_mistake_in_an_environment_s_file_names_the_file(job, tmp_path, text, complaint):
+    (tmp_path / "env.yaml").write_text(text)
+    assert complaint in job("submit", "--runtime-env", str(tmp_path / "env.yaml"), "true").stderr
+
+
 def test_a_job_can_be_listed_read_stopped_and_deleted(job):
     assert (
         job("submit", "--no-wait", "--submission-id", "nap", "echo hi; sleep 600").stdout == "nap\n"
@@ -46,6 +65,7 @@ def test_a_job_can_be_listed_read_stopped_and_deleted(job):
     [
         (["status", "nothing"], "There is no job with the id 'nothing'"),
         (["submit", "--runtime-env-json", "{", "true"], "not JSON"),
+        (["submit", "--metadata-json", '{"a": "1", "a": "2"}', "true"], "'a' appears twice"),
         (["submit", "--working-dir", "/no/such/folder", "true"], "/no/such/folder"),
         (["submit", "--entrypoint-num-gpus", "1.5", "true"], "num_gpus"),
     ],

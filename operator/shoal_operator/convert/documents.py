@@ -1,18 +1,15 @@
-"""Reads and writes YAML as kubectl understands it, which is not quite as PyYAML does."""
+"""Reads and writes files of Kubernetes objects as kubectl understands them."""
 
 from __future__ import annotations
 
-import codecs
 import re
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
+from yaml.reader import Reader, ReaderError
 
-MAX_DEPTH = 100
-MAX_VALUES = 1_000_000
-_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep, or an anchor refers to itself"
-_JSON_TYPES = ("map", "seq", "str", "int", "float", "bool", "null", "merge")
+from shoal.model.yaml_text import UnreadableYaml, not_text, read_yaml
 
 
 class UnreadableFile(ValueError):
@@ -23,46 +20,6 @@ class UnreadableFile(ValueError):
 class Document:
     value: Any
     text: str  # as written, comments included
-
-
-def _problem(node: yaml.Node, text: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=text, problem_mark=node.start_mark)
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_document(self, node: yaml.Node) -> Any:
-        """A few lines of aliases can stand for more values than memory holds."""
-        unseen, count = [(node, 0)], 0
-        while unseen:
-            each, depth = unseen.pop()
-            if (count := count + 1) > MAX_VALUES:
-                raise _problem(node, f"with its aliases it has more than {MAX_VALUES} values")
-            if depth > MAX_DEPTH:
-                raise _problem(each, _TOO_DEEP)
-            if each.tag.removeprefix("tag:yaml.org,2002:") not in _JSON_TYPES:
-                raise _problem(each, f"a Kubernetes object cannot hold a value of type {each.tag}")
-            if isinstance(each, yaml.MappingNode):
-                unseen += [(part, depth + 1) for pair in each.value for part in pair]
-            elif isinstance(each, yaml.SequenceNode):
-                unseen += [(item, depth + 1) for item in each.value]
-        return super().construct_document(node)
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and not key.tag.endswith(":merge"):
-                if key.value in seen:
-                    raise _problem(key, f"the key {key.value!r} appears twice")
-                seen.add(key.value)
-                key.tag = "tag:yaml.org,2002:str"
-        return super().construct_mapping(node, deep)
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-        # To kubectl, a date and 12:30 are strings.
-        if tag.endswith((":timestamp", ":value")) or (kind is yaml.ScalarNode and ":" in value):
-            return "tag:yaml.org,2002:str"
-        return tag
 
 
 class _Dumper(yaml.SafeDumper):
@@ -87,14 +44,12 @@ def read_documents(data: bytes) -> list[Document]:
     # kubectl too splits the text first, and then parses each part.
     for part in re.split(r"(?m)^---(?=\s|$)", text):
         try:
-            value = yaml.load(part, _Loader)
-        except yaml.MarkedYAMLError as error:
-            line = first_line + (error.problem_mark.line if error.problem_mark else 0)
+            value = read_yaml(part)
+        except UnreadableYaml as error:
+            if error.line is None:
+                raise UnreadableFile(error.problem) from None
+            line = first_line + error.line - 1
             raise UnreadableFile(f"line {line}: {error.problem}{_hint(text, line)}") from None
-        except RecursionError:
-            raise UnreadableFile(_TOO_DEEP) from None
-        except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
-            raise UnreadableFile(f"it is not YAML: {error}") from None
         if value is not None:
             if not isinstance(value, dict) or not isinstance(value.get("kind"), str):
                 line = first_line + len(part) - len(part.lstrip("\n"))
@@ -120,10 +75,8 @@ def to_yaml(value: Any) -> str:
 
 
 def _decode(data: bytes) -> str:
-    # PowerShell's `>` writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """What passes through is copied as written, so the text itself is needed."""
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise UnreadableFile(f"line {line}: the text is not UTF-8; save it as UTF-8") from None
+        return data.decode(Reader(data).encoding).removeprefix("\ufeff")
+    except ReaderError as error:
+        raise UnreadableFile(str(not_text(data, error))) from None

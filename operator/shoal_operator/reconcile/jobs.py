@@ -137,6 +137,8 @@ class JobReconciler:
                     await gateway.submit(job, action.submission_id)
                 case StopJob() if gateway:
                     await gateway.stop(action.submission_id)
+        except InvalidSpec as error:
+            return Problem(INVALID_SPEC, str(error))
         except ApiError as error:
             if not error.is_refusal:
                 raise

@@ -6,8 +6,8 @@ import json
 from typing import Annotated
 
 import msgspec
-import yaml
 
+from shoal.model.yaml_text import UnreadableYaml, read_yaml
 from shoal_operator.spec.cluster import ClusterSpec
 from shoal_operator.spec.fields import Count, InvalidSpec, Section, doc, schema
 from shoal_operator.spec.node import parse_resources
@@ -81,17 +81,12 @@ class JobSpec(Section, frozen=True):
 
     def runtime_env_json(self) -> str:
         try:
-            environment = yaml.safe_load(self.runtime_env_yaml) or {}
-            text = json.dumps(environment, default=str, skipkeys=True)
-        except yaml.MarkedYAMLError as error:
-            # The full message quotes the line, which may hold a password.
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise InvalidSpec(f"spec.runtimeEnvYAML, line {line}: {error.problem}.") from None
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
-            raise InvalidSpec(f"spec.runtimeEnvYAML cannot be read: {error}") from None
+            environment = read_yaml(self.runtime_env_yaml) or {}
+        except UnreadableYaml as error:
+            raise InvalidSpec(f"spec.runtimeEnvYAML, {error}.") from None
         if not isinstance(environment, dict):
             raise InvalidSpec("spec.runtimeEnvYAML must be a mapping, such as `pip: [requests]`.")
-        return text
+        return json.dumps(environment)
 
     def resources(self) -> dict[str, float]:
         resources = parse_resources(self.entrypoint_resources or "{}", "spec.entrypointResources")

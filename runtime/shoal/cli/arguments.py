@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import click
 
 import shoal
 from shoal.launch.addresses import CLIENT_SCHEMES, address_from_environment
+from shoal.model.json_text import read_json
 
 
 def _connect(ctx: click.Context, _param: object, address: str | None) -> str | None:
@@ -25,9 +25,9 @@ def json_object(_ctx: click.Context, _param: click.Parameter, text: str | None) 
     if text is None:
         return None
     try:
-        value = json.loads(text)
+        value = read_json(text)
     except ValueError as error:
-        raise click.BadParameter(f"it is not JSON: {error}") from None
+        raise click.BadParameter(str(error)) from None
     if not isinstance(value, dict):
         raise click.BadParameter("it must be a JSON object, such as '{\"name\": 1}'")
     return value

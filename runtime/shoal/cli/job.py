@@ -6,12 +6,13 @@ import json
 import shlex
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
 from shoal.cli.arguments import json_object, json_option
 from shoal.cli.tables import echo_json, echo_table
+from shoal.model.json_text import read_json
 from shoal.util.plain_text import printable
 
 if TYPE_CHECKING:
@@ -50,18 +51,21 @@ def _client(address: str | None) -> JobSubmissionClient:
     return JobSubmissionClient(address)
 
 
-def _yaml_object(_ctx: click.Context, _param: click.Parameter, file: TextIO | None) -> Any:
+def _read_environment(_ctx: click.Context, _param: click.Parameter, file: BinaryIO | None) -> Any:
     if file is None:
         return None
-    import yaml
+    from shoal import runtime_env
+    from shoal.model.yaml_text import read_yaml
 
+    name = getattr(file, "name", "The input")
+    # YAML takes most JSON, but not one that is indented with tabs.
+    read = read_json if name.lower().endswith(".json") else read_yaml
     try:
-        value = yaml.safe_load(file) or {}
-    except yaml.YAMLError as error:
-        raise click.BadParameter(f"it is not YAML: {error}") from None
-    if not isinstance(value, dict):
-        raise click.BadParameter("it must hold a mapping")
-    return value
+        env = read(file.read()) or {}
+        runtime_env.check(env)
+    except (ValueError, TypeError) as error:
+        raise click.BadParameter(f"{name}: {error}") from None
+    return env
 
 
 def _json_flag(*names: str, help: str) -> Callable[[F], F]:
@@ -73,8 +77,8 @@ def _json_flag(*names: str, help: str) -> Callable[[F], F]:
 @click.option("--submission-id", help="[default: made up]")
 @click.option("--working-dir", help="A folder to upload and to run in.")
 @click.option(
-    "--runtime-env", "env_file", type=click.File(), callback=_yaml_object,
-    help="A runtime environment, as a YAML file.",
+    "--runtime-env", "env_file", type=click.File("rb"), callback=_read_environment,
+    help="A runtime environment, as a YAML or JSON file.",
 )  # fmt: skip
 @_json_flag("--runtime-env-json", "env", help="A runtime environment.")
 @_json_flag("--metadata-json", "metadata", help="Strings to keep with the job.")

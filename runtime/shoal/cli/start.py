@@ -12,6 +12,7 @@ from shoal.cli.arguments import json_object
 from shoal.launch import registry
 from shoal.launch.options import NodeOptions, Started
 from shoal.launch.spawn import NodeProcess
+from shoal.model.json_text import without_repeats
 from shoal.model.settings import DEFAULT_CLIENT_PORT, DEFAULT_DASHBOARD_PORT, DEFAULT_HEAD_PORT
 from shoal.wire import sockets
 from shoal.wire.credentials import TOKEN_VARIABLE
@@ -30,9 +31,15 @@ _JOIN_TIMEOUT_S = 600.0
 
 
 def _labels(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
-    if text is None or text.lstrip().startswith("{") or "=" not in text:
+    if text is None or "{" in text or "=" not in text:
         return json_object(ctx, param, text)
-    return dict(pair.strip().partition("=")[::2] for pair in text.split(","))
+    pairs = [pair.strip().partition("=") for pair in text.split(",") if pair.strip()]
+    if bare := [key for key, equals, _ in pairs if not equals]:
+        raise click.BadParameter(f"{bare[0]!r} is not KEY=VALUE")
+    try:
+        return without_repeats((key, value) for key, _, value in pairs)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command("start")

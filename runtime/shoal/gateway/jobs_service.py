@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import AsyncIterator
 
 from shoal.gateway.jobs.submissions import Job, Submissions
 from shoal.gateway.rpc import Context, errors_as_status
+from shoal.model.json_text import read_json
 from shoal.model.settings import MAX_SUBMISSION_BYTES
 from shoal.protocol import jobs_pb2 as pb
 from shoal.protocol.jobs_pb2_grpc import JobsServicer
@@ -24,9 +24,9 @@ class JobsService(JobsServicer):
                     f"{MAX_SUBMISSION_BYTES}. Put large data in the working_dir."
                 )
             try:
-                runtime_env = json.loads(request.runtime_env_json or "{}")
-            except (ValueError, RecursionError) as error:
-                raise ValueError(f"The runtime environment is not JSON: {error}") from None
+                runtime_env = read_json(request.runtime_env_json or "{}")
+            except ValueError as error:
+                raise ValueError(f"The runtime environment cannot be read: {error}") from None
             job, created = await self._jobs.submit(
                 request.entrypoint,
                 request.submission_id,

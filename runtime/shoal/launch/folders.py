@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-import msgspec
-
 from shoal.launch import registry
 from shoal.launch.options import NodeOptions
 from shoal.launch.private_dirs import private_dir
@@ -51,8 +49,10 @@ class Folders:
             return [os.path.abspath(self._options.object_spilling_directory)]
         if not settings.object_spilling_config:
             return [self.root]
+        from shoal.model.json_text import read_json  # only now, to start quickly
+
         try:
-            config = msgspec.json.decode(settings.object_spilling_config)
+            config = read_json(settings.object_spilling_config)
             if config["type"] != "filesystem":
                 raise ValueError(f"the type {config['type']!r} is not supported")
             paths = config["params"]["directory_path"]

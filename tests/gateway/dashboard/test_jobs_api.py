@@ -70,6 +70,8 @@ def test_a_job_is_stopped_before_it_can_be_deleted(web):
         (b"{", "not a request"),
         pytest.param(b'{"runtime_env": {"pip": ' + b"[" * 100_000, "not a request", id="deep"),
         ({"entrypoint": "true", "runtime_env": {"uv": {"packages": __file__}}}, "cannot read"),
+        (b'{"entrypoint": "true", "metadata": {}, "metadata": {}}', "'metadata' appears twice"),
+        ('{"entrypoint": "true", "colour": 1}'.encode("utf-16"), "colour"),
         ({}, "entrypoint"),
         ({"entrypoint": 3}, "entrypoint"),
         ({"entrypoint": "true", "colour": 1}, "colour"),

@@ -132,7 +132,7 @@ def test_a_list_from_kubectl_loses_what_the_server_added():
         ("kind: A\nspec: &a [*a]", "line 2: values are nested more than 100 deep"),
         pytest.param("kind: A\nspec: " + "[" * 5000, "nested more than 100 deep", id="deep"),
         pytest.param(ALIASES, "more than 1000000 values", id="aliases"),
-        ("kind: A\nspec: !!set {a}", "line 2: a Kubernetes object cannot hold"),
+        ("kind: A\nspec: !!set {a}", "line 2: JSON cannot hold"),
         ("kind: A\nspec: !!bool maybe", "not YAML"),
         (
             "apiVersion: ray.io/v1\nkind: RayJob\nspec: {submissionMode: InteractiveMode}",

@@ -195,6 +195,15 @@ def test_a_bad_runtime_environment_fails_before_a_cluster_is_made(world):
     assert "line 1" in run.status["message"] and "hunter2" not in run.status["message"]
 
 
+def test_a_repeated_key_fails_a_job_that_is_to_start_and_not_one_that_runs(start):
+    text = "env_vars: {A: a}\nenv_vars: {B: b}"
+    new, running = start(runtimeEnvYAML=text), start()
+    assert new.settle() == ("Failed", "InvalidSpec") and "line 2" in new.status["message"]
+    running.settle()
+    running.spec["runtimeEnvYAML"] = text
+    assert running.settle()[0] == "Running"
+
+
 def test_a_runtime_environment_that_holds_itself_is_a_bad_spec(start):
     assert start(runtimeEnvYAML="pip: &pip [*pip]").settle() == ("Failed", "InvalidSpec")
 

@@ -17,6 +17,7 @@ from shoal import __version__
 from shoal.compat.names import RAY_VERSION
 from shoal.gateway.jobs.submissions import Job, UnknownJobError
 from shoal.model import ids
+from shoal.model.json_text import read_json
 from shoal.model.resources import CPU, GPU, MEMORY
 from shoal.runtime_env.packages import CHUNK_BYTES, Packages, check_size
 from shoal.wire.messages.head import GetIdentity, Identity, JobRow, ListJobs
@@ -80,8 +81,8 @@ class JobsApi:
 
     async def _submit(self, request: web.Request) -> web.Response:
         try:
-            wanted = msgspec.json.decode(await request.read(), type=_SubmitRequest)
-        except (msgspec.DecodeError, RecursionError) as error:
+            wanted = msgspec.convert(read_json(await request.read()), _SubmitRequest)
+        except (ValueError, msgspec.ValidationError) as error:
             raise ValueError(f"This is not a request to submit a job: {error}") from None
         named = {
             CPU: wanted.entrypoint_num_cpus,
