@@ -15,7 +15,7 @@ MODULES = {
     "ray._private.utils": "shoal.compat.private.tracebacks",
     "ray._private.worker": "shoal.compat.private.worker",
     "ray._raylet": "shoal.compat.private.raylet",
-    "ray.cloudpickle": "cloudpickle",
+    "ray.cloudpickle": "shoal.compat.pickling",
     "ray.ray_constants": "shoal.compat.private.constants",
     "ray.rllib.utils.actor_manager": "shoal.util.actor_manager",
     "ray.state": "shoal.compat.private.state",

@@ -1,0 +1,47 @@
+"""`ray.cloudpickle`: cloudpickle, with the serializers that this process has registered.
+
+Its pickles may be kept, or read where there is no Shoal, so they name nothing of Shoal's.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from typing import IO, Any
+
+import cloudpickle
+
+from shoal.worker.serialization import custom_serializers, reduce_custom
+
+__all__ = cloudpickle.__all__
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) in custom_serializers:
+            return reduce_custom(obj)
+        return super().reducer_override(obj)
+
+
+CloudPickler = Pickler
+
+
+def dump(
+    obj: Any,
+    file: IO[bytes],
+    protocol: int | None = None,
+    buffer_callback: Callable[[Any], object] | None = None,
+) -> None:
+    Pickler(file, protocol, buffer_callback).dump(obj)
+
+
+def dumps(
+    obj: Any, protocol: int | None = None, buffer_callback: Callable[[Any], object] | None = None
+) -> bytes:
+    file = io.BytesIO()
+    dump(obj, file, protocol, buffer_callback)
+    return file.getvalue()
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(cloudpickle, name)
