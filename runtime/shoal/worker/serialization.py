@@ -14,8 +14,9 @@ import pickle
 import struct
 import threading
 from collections.abc import Callable
+from copyreg import dispatch_table
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -23,6 +24,7 @@ import cloudpickle
 from shoal.model.errors import RayTaskError, exception_state, rebuild_exception
 from shoal.model.settings import KIB
 from shoal.worker.classes import mend_reduction
+from shoal.worker.writable import Container, reduce_array
 
 if TYPE_CHECKING:
     from shoal.worker.object_ref import ObjectRef
@@ -39,6 +41,7 @@ _MARSHAL_WITHOUT_SHARING = 2  # the same code always gives the same bytes
 # A reference to a value this small carries it, and is no longer counted.
 CARRIED_BYTES = KIB
 _HINT_BUDGET_BYTES = 128 * KIB
+_CONTAINERS = ("pandas.", "scipy.sparse.")
 
 custom_serializers: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
 
@@ -108,11 +111,18 @@ class Serialized:
         return [ref.binary() for ref in self.refs]
 
 
+def reduce_custom(obj: Any) -> tuple[Any, ...]:
+    serializer, deserializer = custom_serializers[type(obj)]
+    return deserializer, (serializer(obj),)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    _container: Container | None = None
+
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
-        if custom_serializers and (custom := custom_serializers.get(cls)) is not None:
-            return custom[1], (custom[0](obj),)
+        if custom_serializers and cls in custom_serializers:
+            return reduce_custom(obj)
         if cls is CodeType:  # cloudpickle drops the file's name, which tracebacks need
             try:
                 return marshal.loads, (marshal.dumps(obj, _MARSHAL_WITHOUT_SHARING),)
@@ -124,14 +134,38 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cache, (obj.__wrapped__, obj.cache_parameters())  # pickle takes it by name
         if isinstance(obj, BaseException) and _needs_rebuilding(cls):
             return rebuild_exception, (cls, *exception_state(obj))
-        if cls.__name__ == "Tensor" and cls.__module__ == "torch":
-            from shoal.worker.tensors import reduce_tensor
+        library = _library_of(getattr(cls, "__module__", None))
+        if library and cls not in dispatch_table:
+            if (reduction := self._reduce_arrays(obj, library)) is not NotImplemented:
+                return reduction
+        if cls is FunctionType:
+            return super().reducer_override(obj)
+        if issubclass(cls, type):
+            reduction = super().reducer_override(obj)
+            return reduction if reduction is NotImplemented else mend_reduction(obj, reduction)
+        return NotImplemented
 
-            return reduce_tensor(obj)
-        reduction = super().reducer_override(obj)
-        if reduction is not NotImplemented and issubclass(cls, type):
-            return mend_reduction(obj, reduction)
-        return reduction
+    def _reduce_arrays(self, obj: Any, library: str) -> Any:
+        if library == "torch":
+            from shoal.worker.tensors import reduce_torch
+
+            return reduce_torch(obj)
+        inside = self._container is not None and self._container.is_open
+        if library == "numpy":
+            if inside and type(obj).__name__ == "ndarray":
+                return reduce_array(obj)
+        elif not inside and hasattr(type(obj), "ndim"):
+            self._container = Container()
+            return self._container.reduce(obj)
+        return NotImplemented
+
+
+@lru_cache(1024)
+def _library_of(module: str | None) -> str | None:
+    """For the modules whose classes may hold memory that has to arrive writable."""
+    if module in ("numpy", "torch", "torch.storage") or f"{module}.".startswith(_CONTAINERS):
+        return str(module).partition(".")[0]
+    return None
 
 
 def _cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:

@@ -45,9 +45,9 @@ class _Data:
         self._tensor = tensor
 
     def __reduce__(self) -> Any:
-        from shoal.worker.tensors import reduce_tensor
+        from shoal.worker.tensors import reduce_torch
 
-        reduction = reduce_tensor(self._tensor)
+        reduction = reduce_torch(self._tensor)
         return self._tensor.__reduce_ex__(5) if reduction is NotImplemented else reduction
 
 
