@@ -58,11 +58,6 @@ class Arena:
         self.mapping.return_pages(offset, size_bytes)
         self.mapping.note_page_returns(self.page_returns)
 
-    def is_locked(self, lock_byte: int) -> bool:
-        question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, lock_byte, 1, 0)
-        answer = fcntl.fcntl(self.fd, fcntl.F_OFD_GETLK, question)
-        return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
-
     def hand_over(self, sock: socket.socket) -> None:
         socket.send_fds(sock, [b"A"], [self.fd])
 
@@ -101,3 +96,9 @@ def lock_arena(shared_fd: int) -> tuple[int, int | None]:
     except OSError:  # some sandboxes have no such locks
         return fd, None
     return fd, lock_byte
+
+
+def is_locked(fd: int, lock_byte: int) -> bool:
+    question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, lock_byte, 1, 0)
+    answer = fcntl.fcntl(fd, fcntl.F_OFD_GETLK, question)
+    return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)

@@ -10,6 +10,7 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from shoal.model.values import Stored
@@ -18,6 +19,7 @@ from shoal.wire.host import Link
 from shoal.wire.messages.store import (
     ArenaMapped,
     CancelStoreRequest,
+    ClientForked,
     CreateObject,
     FetchObjects,
     ObjectCreated,
@@ -28,11 +30,13 @@ from shoal.wire.messages.store import (
 )
 
 if TYPE_CHECKING:
+    from shoal.store.forks import Fork
     from shoal.store.mapping import ArenaMapping, Mapping
 
 AGENT_MESSAGES = (ObjectCreated, ObjectsFetched, StoreRequestFailed)
 
 _NO_SLOT = 0
+_is_slot = int.__instancecheck__
 
 
 class Block:
@@ -107,13 +111,15 @@ class StoreClient:
         """The descriptor that `open_arena` returns becomes the client's to close."""
         self._link = link
         self._open_arena = open_arena
+        self._on_garbage = on_garbage
         self._arena: ArenaMapping | None = None
         self._files: weakref.WeakValueDictionary[str, Mapping] = weakref.WeakValueDictionary()
         self._request_count = 0
         self._creates: dict[int, tuple[bytes, int, Callable[[Block | Failure], None]]] = {}
         self._unsealed: dict[bytes, int] = {}
         self._fetches: dict[int, Fetch] = {}
-        self._garbage: deque[int] = deque()
+        # Slots to unpin. A fork stands in line with them, since its child keeps those behind it.
+        self._garbage: deque[int | Fork] = deque()
         # Buffers hold these two and not the client, whose own hold on the arena ends with `close`.
         garbage, self._listeners = self._garbage, [on_garbage]
         listeners = self._listeners
@@ -158,8 +164,27 @@ class StoreClient:
             self._link.send(CancelStoreRequest(request))
 
     def flush_garbage(self) -> None:
-        if garbage := self._garbage:
-            self._link.send(UnpinSlots([garbage.popleft() for _ in range(len(garbage))]))
+        garbage = self._garbage
+        while garbage:
+            if isinstance(first := garbage[0], int):
+                slots: list[Any] = list(takewhile(_is_slot, garbage.copy()))
+                for _ in slots:
+                    garbage.popleft()
+                self._link.send(UnpinSlots(slots))
+            elif first.has_happened:
+                self._link.send(ClientForked(first.lock_byte))
+                garbage.popleft()
+            else:
+                return
+
+    def before_fork(self) -> Fork | None:
+        """Needs no lock. Views of fallback files need no pin, since those are never reused."""
+        from shoal.store.forks import Fork
+
+        if (arena := self._arena) is None:
+            return None
+        self._garbage.append(fork := Fork(arena.fd, self._on_garbage))
+        return fork
 
     def on_message(self, message: Any) -> None:
         if type(message) is ObjectsFetched:
@@ -249,10 +274,12 @@ class StoreClient:
 
     def _map_arena(self) -> ArenaMapping:
         from shoal.store.arena import lock_arena
+        from shoal.store.forks import watch_forks
         from shoal.store.mapping import ArenaMapping
 
         fd, lock_byte = lock_arena(self._open_arena())
         self._arena = ArenaMapping(fd)
+        watch_forks(self)
         if lock_byte is not None:
             self._link.send(ArenaMapped(lock_byte))
         return self._arena

@@ -27,6 +27,7 @@ _MAP_FAILED = c_void_p(-1).value
 _RELEASE_GIL_BYTES = 256 * KIB
 _SLOW_HUGE_PAGE_S = 0.0015  # about what a chunk of small pages takes
 _SMALL_CHUNKS_AFTER_SLOW = 64
+_MOST_PRIVATE_MAPPINGS = 10_000  # each takes up to three of the 65,530 that Linux allows a process
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_int64]
@@ -116,6 +117,21 @@ class Mapping:
         raise NotImplementedError
 
 
+def keep_open(fd: int) -> Mapping:
+    """Holds the open file, and so its locks, without a descriptor."""
+    return Mapping(_map(None, 1, 0, mmap.MAP_SHARED, fd, 0), 1)
+
+
+def _map_aligned(size_bytes: int, flags: int, fd: int, start: int) -> tuple[int, Mapping]:
+    """An address at which the file's huge pages can be mapped whole, and what keeps it."""
+    anywhere = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+    room_bytes = size_bytes + CHUNK_BYTES
+    room = Mapping(_map(None, room_bytes, 0, anywhere, -1, 0), room_bytes)
+    address = room.address + (start - room.address) % CHUNK_BYTES
+    return _map(address, size_bytes, _READ_WRITE, flags | _MAP_FIXED, fd, start), room
+
+
+_private: weakref.WeakSet[Mapping] = weakref.WeakSet()
 _shared: weakref.WeakValueDictionary[int, Mapping] = weakref.WeakValueDictionary()
 
 
@@ -145,15 +161,10 @@ class ArenaMapping(Mapping):
         self.fd = fd
         weakref.finalize(self, os.close, fd).atexit = False
         size_bytes = os.fstat(fd).st_size
-        # Huge pages need an address that is a multiple of their size.
-        anywhere = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-        reserved = _map(None, size_bytes + CHUNK_BYTES, 0, anywhere, -1, 0)
-        self._reservation = Mapping(reserved, size_bytes + CHUNK_BYTES)
-        self.address = reserved + -reserved % CHUNK_BYTES
+        self.address, self._reservation = _map_aligned(size_bytes, mmap.MAP_SHARED, fd, 0)
         self.size_bytes = size_bytes
-        _map(self.address, size_bytes, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, fd, 0)
         _libc.madvise(self.address, size_bytes, mmap.MADV_DONTDUMP)
-        self._bytes = self._reservation.view(self.address - reserved, size_bytes)
+        self._bytes = self._reservation.view(self.address - self._reservation.address, size_bytes)
         self._prepared = bytearray(size_bytes // CHUNK_BYTES)
         self._page_returns = 0
         self._small_chunks_left = 0
@@ -208,7 +219,7 @@ class ArenaMapping(Mapping):
 
 
 def copy_on_write(view: memoryview) -> memoryview | None:
-    if not view.nbytes or not view.contiguous:
+    if not view.nbytes or not view.contiguous or len(_private) >= _MOST_PRIVATE_MAPPINGS:
         return None
     address = address_of(view)
     for reference in _shared.valuerefs():
@@ -222,10 +233,15 @@ def copy_on_write(view: memoryview) -> memoryview | None:
     try:
         fd = mapping.reopen()
         try:
-            mapped = _map(None, size_bytes, _READ_WRITE, mmap.MAP_PRIVATE, fd, start)
+            if size_bytes >= 2 * CHUNK_BYTES:
+                mapped, private = _map_aligned(size_bytes, mmap.MAP_PRIVATE, fd, start)
+            else:
+                mapped = _map(None, size_bytes, _READ_WRITE, mmap.MAP_PRIVATE, fd, start)
+                private = Mapping(mapped, size_bytes)
         finally:
             os.close(fd)
     except OSError:
         return None
+    _private.add(private)
     # Pages that have not been written to are still the store's, so the pin must last.
-    return _view(mapped + lead, view.nbytes, (Mapping(mapped, size_bytes), memoryview(view)))
+    return _view(mapped + lead, view.nbytes, (private, memoryview(view)))

@@ -32,6 +32,7 @@ __all__ = ["CLIENT_MESSAGES", "Pull", "StoreEvents", "StoreService"]
 
 _HANDLERS: dict[type, Callable[[Session, Any], None]] = {
     messages.ArenaMapped: Session.on_arena_mapped,
+    messages.ClientForked: Session.on_forked,
     messages.CreateObject: Session.on_create,
     messages.SealObject: Session.on_seal,
     messages.FetchObjects: Session.on_fetch,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
+from shoal.store.arena import is_locked
 from shoal.store.events import StoreEvents
 from shoal.store.loader import Loader, Request
 from shoal.store.outcomes import Failure
@@ -15,6 +16,7 @@ from shoal.wire.host import Link
 from shoal.wire.messages.store import (
     ArenaMapped,
     CancelStoreRequest,
+    ClientForked,
     CreateObject,
     FetchObjects,
     ObjectCreated,
@@ -95,6 +97,16 @@ class Session:
     def on_arena_mapped(self, message: ArenaMapped) -> None:
         self._lock_byte = message.lock_byte
 
+    def on_forked(self, message: ClientForked) -> None:
+        slots = self.pinned()
+        if message.lock_byte is None:  # then they last as long as the client's own lock
+            for slot in slots:
+                self.pin(slot)
+        elif slots:
+            for slot in slots:
+                self._table.pin(slot)
+            self._unpin_when_unlocked(message.lock_byte, slots, _LOCK_POLL_RANGE_S[0])
+
     def on_create(self, message: CreateObject) -> None:
         done = partial(self._on_room, message.request)
         creation = Creation(Claim(message.key, message.size_bytes, Priority.CREATE, done))
@@ -152,14 +164,17 @@ class Session:
         slots += [slot for pins in self._pins.values() for slot in pins]
         self._pins.clear()
         if slots:
-            self._unpin_when_unmapped(slots, _LOCK_POLL_RANGE_S[0])
+            self._unpin_when_unlocked(self._lock_byte, slots, _LOCK_POLL_RANGE_S[0])
 
-    def _unpin_when_unmapped(self, slots: list[Slot], pause_s: float) -> None:
+    def _unpin_when_unlocked(
+        self, lock_byte: int | None, slots: list[Slot], pause_s: float
+    ) -> None:
         if self._space.closed:
             return
-        if self._lock_byte is not None and self._space.arena.is_locked(self._lock_byte):
+        if lock_byte is not None and is_locked(self._space.arena.fd, lock_byte):
             next_pause_s = min(pause_s * 2, _LOCK_POLL_RANGE_S[1])
-            self.loop.call_later(pause_s, partial(self._unpin_when_unmapped, slots, next_pause_s))
+            again = partial(self._unpin_when_unlocked, lock_byte, slots, next_pause_s)
+            self.loop.call_later(pause_s, again)
             return
         for slot in slots:
             self._space.unpin(slot)

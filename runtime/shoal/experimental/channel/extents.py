@@ -14,6 +14,7 @@ from collections import defaultdict, deque
 from shoal.experimental.channel.semaphores import SEMAPHORE_BYTES, Semaphore
 from shoal.store.allocator import CHUNK_BYTES
 from shoal.store.arena import create_memory_file
+from shoal.store.forks import Fork, watch_forks
 from shoal.store.mapping import ArenaMapping
 
 HEADER_BYTES = SEMAPHORE_BYTES
@@ -46,6 +47,49 @@ class SharedFile:
         if end > self.mapping.size_bytes:
             os.ftruncate(self.mapping.fd, _in_chunks(2 * end))
             self.covering(end)
+
+
+class HeldExtents:
+    """A reader's side. A child that it forks holds what it held, until the child ends."""
+
+    def __init__(self, file: SharedFile) -> None:
+        self._file = file
+        self._pid = os.getpid()
+        self._held: dict[int, list[Fork]] = {}  # by offset
+        self._left_to_children: deque[tuple[int, list[Fork]]] = deque()
+        self._last_fork: Fork | None = None
+        self._has_viewed = False
+        watch_forks(self)
+
+    def view(self, offset: int, size_bytes: int) -> memoryview:
+        self._has_viewed = True
+        for _ in range(min(_OLD_CHECKS, len(self._left_to_children))):
+            self._give_back(*self._left_to_children.popleft())
+        mapping = self._file.covering(offset + HEADER_BYTES + size_bytes)
+        forks = self._held[offset] = []
+        if (fork := self._last_fork) is not None and not fork.has_happened:
+            forks.append(fork)
+        return mapping.pinned_view(offset + HEADER_BYTES, size_bytes, offset, self._on_release)
+
+    def before_fork(self) -> Fork | None:
+        if not self._has_viewed:
+            return None
+        fd = self._file.mapping.fd
+        fork = self._last_fork = Fork(fd)
+        for forks in list(self._held.values()):
+            forks[:] = *(each for each in forks if each.has_heirs(fd)), fork
+        return fork
+
+    def _on_release(self, offset: int) -> None:
+        if os.getpid() == self._pid and (forks := self._held.pop(offset, None)) is not None:
+            self._give_back(offset, forks)
+
+    def _give_back(self, offset: int, forks: list[Fork]) -> None:
+        mapping = self._file.mapping
+        if forks and any(fork.has_heirs(mapping.fd) for fork in forks):
+            self._left_to_children.append((offset, forks))
+        else:
+            Semaphore(mapping.address + offset).post()
 
 
 class _Extent:

@@ -17,14 +17,12 @@ only rises and guards no value, and whoever is woken by `end` has acquired it th
 
 from __future__ import annotations
 
-import os
 import struct
 from collections.abc import Callable
-from functools import partial
 from math import inf
 from time import monotonic
 
-from shoal.experimental.channel.extents import HEADER_BYTES, Extents, SharedFile
+from shoal.experimental.channel.extents import Extents, HeldExtents, SharedFile
 from shoal.experimental.channel.semaphores import SEMAPHORE_BYTES, Semaphore, give_way
 from shoal.model.errors import RayChannelError, RayChannelTimeoutError
 from shoal.model.settings import KIB
@@ -203,7 +201,7 @@ class RingReader(_Side):
         self.release = ring.free[seat].post
         self._ready = ring.ready[seat]
         self._try_take = self._ready.try_take
-        self._unpin = partial(_unpin, os.getpid())
+        self._held = HeldExtents(ring.file)
 
     def take(self, timeout_s: float | None, keep_flags: int) -> tuple[int, bytes | memoryview]:
         """The next value's flags and bytes, which stay as they are for as long as they are held.
@@ -222,10 +220,7 @@ class RingReader(_Side):
             flags, size_bytes, extent = _unpack_slot(ring.memory, start)
             data: bytes | memoryview
             if extent:
-                mapping = ring.file.covering(extent + HEADER_BYTES + size_bytes)
-                data = mapping.pinned_view(
-                    extent + HEADER_BYTES, size_bytes, mapping.address + extent, self._unpin
-                )
+                data = self._held.view(extent, size_bytes)
             else:
                 start += _SLOT_HEADER_BYTES
                 data = ring.memory[start : start + size_bytes].tobytes()
@@ -236,8 +231,3 @@ class RingReader(_Side):
             self._on_exception()
             raise
         return flags, data
-
-
-def _unpin(pid: int, address: int) -> None:
-    if os.getpid() == pid:  # a forked child's copy of a view holds nothing
-        Semaphore(address).post()

@@ -57,6 +57,12 @@ class UnpinSlots(Message, tag=105):
     slots: list[int]
 
 
+class ClientForked(Message, tag=106):
+    """A child has the client's views, for as long as this byte of the arena's file is locked."""
+
+    lock_byte: int | None
+
+
 class ObjectCreated(Message, tag=110):
     request: int
     place: int | str  # an offset in the arena, or the path of a fallback file
