@@ -8,6 +8,8 @@ class ManualClock:
     def now(self):
         return self.time
 
+    wall_time = now
+
     def call_later(self, delay_s, callback):
         self.timers.append((self.time + delay_s, callback))
 

@@ -51,6 +51,7 @@ class Actors:
         self.classes: dict[bytes, bytes] = journal.load("class", bytes)
         self.watchers = Watchers()
         self.on_dead: Callable[[ObjectId], object] = lambda _: None
+        self.on_forgotten: Callable[[ActorRow], object] = lambda _: None
         self._host = host
         self._journal = journal
         self._nodes = nodes
@@ -199,7 +200,7 @@ class Actors:
         self._forget_recipe(row)
         self._dead.append(spec.id)
         if len(self._dead) > _REMEMBERED_DEAD:
-            del self.rows[oldest := self._dead.popleft()]
+            self.on_forgotten(self.rows.pop(oldest := self._dead.popleft()))
             self._journal.put("actor", oldest, None)
         self.on_dead(spec.id)
 

@@ -39,13 +39,13 @@ class Head:
         self.groups = groups = Groups(host, journal, self.nodes)
         self.actors = actors = Actors(host, journal, self.nodes)
         self.placement = actors.placement = ActorPlacement(host, self.nodes, actors, groups)
-        surveys = Surveys(self)
+        self.surveys = surveys = Surveys(self)
         self.routes = routes(
             self, self.nodes, self.jobs, groups, actors, self.placement,
             KeyValues(journal), Explanations(self), surveys, surveys.gatherer,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
-        actors.on_dead = self._on_actor_dead
+        actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten
         groups.on_change, groups.is_orphan = self._on_group_changed, self._is_orphan
         for row in actors.living():
             if row.state != api.DEPENDENCIES_UNREADY and row.node_id is None:
@@ -90,6 +90,7 @@ class Head:
             self.jobs.start(job)
         self.groups.reconcile(node)
         self.actors.reconcile(node)
+        self.surveys.keep_only(node.info.id, node.processes)
         for job_id in self.jobs.running():
             if node_of(job_id) == node.info.id and job_id not in node.processes:
                 self._end_job(job_id)
@@ -104,6 +105,7 @@ class Head:
     def on_node_died(self, node_id: NodeId, reason: str) -> None:
         self.groups.on_node_leaving(node_id, dead=True)
         self.actors.on_node_died(node_id, reason)
+        self.surveys.keep_only(node_id, [])
         for job_id in self.jobs.running():
             if node_of(job_id) == node_id:
                 self._end_job(job_id)

@@ -1,46 +1,54 @@
-"""Passing the state API's questions on to the nodes, and keeping the tasks of ended processes."""
+"""Passing the state API's questions on to the nodes, and adding what the head knows."""
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from functools import partial
+from collections import Counter
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from msgspec.msgpack import decode, encode
 
-from shoal.model.ids import node_of
-from shoal.model.settings import MIB
+from shoal.model.ids import NodeId, ProcessId, node_of
 from shoal.wire.gathering import CUT_SHORT, Gatherer, Scan, Slices
 from shoal.wire.host import HEAD_ID, Link
-from shoal.wire.messages.head import Answer
-from shoal.wire.messages.inspection import CENSUS, TASKS, Findings, HandOver, Question, Survey
+from shoal.wire.messages.head import DEAD, ActorRow, Answer
+from shoal.wire.messages.inspection import CENSUS, TASKS, Findings, Question, Survey, TaskNews
 from shoal.wire.routing import handles
 
 if TYPE_CHECKING:
     from shoal.head.head import Head
+    from shoal.head.task_archive import TaskArchive
 
 _AGENT_GRACE_S = 1.0
-_KEPT_ATTEMPTS = 100_000
-_KEPT_BYTES = 32 * MIB
 
 
 class Surveys:
     def __init__(self, head: Head) -> None:
         self.gatherer = Gatherer(head.host)
         self._head = head
-        self._archive: deque[HandOver] = deque()
-        self._attempts = 0
-        self._size_bytes = 0
+        self._archive_in_use = False
 
-    @handles(HandOver)
-    def on_hand_over(self, _link: Link, message: HandOver) -> None:
-        self._archive.append(message)
-        self._attempts += message.count
-        self._size_bytes += len(message.body)
-        while self._attempts > _KEPT_ATTEMPTS or self._size_bytes > _KEPT_BYTES:
-            oldest = self._archive.popleft()
-            self._attempts -= oldest.count
-            self._size_bytes -= len(oldest.body)
+    @cached_property
+    def _archive(self) -> TaskArchive:
+        """Not loaded while the head starts."""
+        from shoal.head.task_archive import TaskArchive
+
+        self._archive_in_use = True
+        return TaskArchive(self._head.host, self._head.settings.task_history_size)
+
+    @handles(TaskNews)
+    def on_task_news(self, _link: Link, news: TaskNews) -> None:
+        self._archive.add(news)
+
+    def keep_only(self, node_id: NodeId, living: list[ProcessId]) -> None:
+        """The node's other processes have ended, whether or not it has said so."""
+        if self._archive_in_use:
+            self._archive.keep_only(node_id, set(living))
+
+    def on_actor_forgotten(self, row: ActorRow) -> None:
+        from shoal.wire.task_reports import constructor_record, kind_of_record
+
+        self._archive.count_forgotten(kind_of_record(constructor_record(row)))
 
     @handles(Survey)
     def on_survey(self, link: Link, request: Survey) -> None:
@@ -69,38 +77,36 @@ class Surveys:
         Scan(self._head.host, work, request.question.patience_s, done, failed)
 
     def _add_archive(self, question: Question, findings: Findings) -> Slices[None]:
-        """After the nodes have answered, so that what was handed over meanwhile is here."""
-        if question.topic != TASKS or not self._archive:
+        """For the owners that have not answered: they have ended, or are out of reach."""
+        if question.topic != TASKS:
             return
         from shoal.wire.reports import Selection
-        from shoal.wire.task_reports import decode_report, select
 
-        selection = decode(question.body, type=Selection)
-        effort = 0
-        for part in list(reversed(self._archive)):
-            if question.only is not None and part.process_id not in question.only:
-                continue
-            if (effort := effort + part.count + 20) > 1000:
-                effort = 0
-                if (yield):
-                    return
-            report = yield from select(decode_report(part.body).records(), selection)
-            if report.rows or report.counts:
-                findings.reports.append((part.process_id, encode(report)))
-            selection.limit -= len(report.rows)
-            if selection.limit < 0:
-                return
+        answered, only = {who for who, _ in findings.reports}, question.only
+
+        def wanted(owner: ProcessId) -> bool:
+            return owner not in answered and (only is None or owner in only)
+
+        reports = yield from self._archive.select(decode(question.body, type=Selection), wanted)
+        findings.reports += [(HEAD_ID, encode(report)) for report in reports]
 
     def _census(self) -> bytes:
         from shoal.wire.reports import Census
 
         head = self._head
         actors = Counter((row.state, row.spec.class_name) for row in head.actors.rows.values())
+        ended: Counter[tuple[str, str]] = Counter()
+        for kind, count in self._archive.totals(lambda _: True):
+            if kind.type == "ACTOR_CREATION_TASK":  # of an actor that has no row any more
+                actors[DEAD, kind.name.removesuffix(".__init__")] += count
+            elif kind.state in ("FINISHED", "FAILED"):
+                ended[kind.state, kind.name] += count
         return encode(
             Census(
                 [(*key, count) for key, count in actors.items()],
                 dict(Counter(row.state for row in head.groups.rows.values())),
                 len(head.jobs.running()),
                 len(head.nodes.alive),
+                [(*key, count) for key, count in ended.items()],
             )
         )

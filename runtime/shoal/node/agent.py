@@ -17,6 +17,7 @@ from shoal.node.hosting import Hosting
 from shoal.node.leases import Leases
 from shoal.node.sharing import Sharing
 from shoal.node.spawning import Spawner
+from shoal.node.task_relay import TaskRelay
 from shoal.node.waiting import Waiting
 from shoal.node.workers import Worker, WorkerPool
 from shoal.scheduling.ledger import NodeLedger
@@ -67,8 +68,16 @@ class Agent:
         self.sharing = sharing = Sharing(host, leases, waiting)
         self.hosting = Hosting(host, cluster, ledger, pool, leases, waiting, sharing, self._on_room)
         self.draining = Draining(self)
+        self.task_relay = TaskRelay(host, cluster.head.send)
         self.routes = routes(
-            self, pool, leases, waiting, self.directory, self.hosting, self.draining
+            self,
+            pool,
+            leases,
+            waiting,
+            self.directory,
+            self.hosting,
+            self.draining,
+            self.task_relay,
         )
         self.routes.update(dict.fromkeys(CLIENT_MESSAGES, store.on_message))
         cluster.head.routes.update(routes(self, self.hosting, self.draining))
@@ -103,6 +112,7 @@ class Agent:
         self.waiting.on_closed(link)
         self.leases.on_holder_closed(link)
         self.store.on_client_closed(link)
+        self.task_relay.on_closed(link)
         if outgoing:
             self.directory.on_closed(link)
             self.draining.on_closed(link)

@@ -14,7 +14,7 @@ from shoal.node.hosting import Actor
 from shoal.wire.gathering import Gatherer
 from shoal.wire.host import Link
 from shoal.wire.messages import inspection as wire
-from shoal.wire.messages.nodes import JobEnded
+from shoal.wire.messages.nodes import JobEnded, StopActor
 from shoal.wire.routing import handles, routes
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from shoal.node.workers import Worker
     from shoal.wire.loop import Loop
 
-_FOR_PROCESSES = (wire.RUNNING, wire.TASKS, wire.REFERENCES, wire.EXPLANATION)
+_FOR_PROCESSES = (wire.RUNNING, wire.TASKS, wire.REFERENCES, wire.EXPLANATION, wire.FAREWELL)
 _REMEMBERED_WORKERS = 10_000
 _FAREWELL_S = 0.25
 
@@ -55,6 +55,7 @@ class Inspection:
     @handles(wire.Inquire)
     def on_inquire(self, link: Link, inquiry: wire.Inquire) -> None:
         def reply(findings: wire.Findings) -> None:
+            self._agent.task_relay.flush()  # what has been shown should outlive this node
             link.send(wire.Found(inquiry.serial, findings))
 
         question = inquiry.question
@@ -125,22 +126,26 @@ class Inspection:
 
     @handles(JobEnded)
     def on_job_ended(self, link: Link, message: JobEnded) -> None:
-        """Its idle workers are about to be killed, so they get a moment to hand over."""
-        links = [
-            worker.process.link
+        workers = [
+            worker
             for worker in self._agent.pool.by_id.values()
             if worker.kind.job_id == message.job_id and not worker.kind.for_actor
         ]
-        self._gatherer.ask(
-            links,
-            wire.Question(wire.FAREWELL),
-            _FAREWELL_S,
-            lambda _: self._agent.on_job_ended(link, message),
-        )
+        self._after_farewell(workers, partial(self._agent.on_job_ended, link, message))
 
-    @handles(wire.HandOver)
-    def on_hand_over(self, _link: Link, message: wire.HandOver) -> None:
-        self._agent.cluster.head.send(message)
+    @handles(StopActor)
+    def on_stop_actor(self, link: Link, order: StopActor) -> None:
+        actor = self._agent.hosting.actors.get(order.id)
+        stop = partial(self._agent.hosting.on_stop, link, order)
+        if actor and actor.worker and actor.worker.process.link in self._agent.task_relay.owners:
+            self._after_farewell([actor.worker], stop)
+        else:
+            stop()
+
+    def _after_farewell(self, workers: list[Worker], end: Callable[[], object]) -> None:
+        """They are about to be killed, so they get a moment to hand over."""
+        links = [worker.process.link for worker in workers]
+        self._gatherer.ask(links, wire.Question(wire.FAREWELL), _FAREWELL_S, lambda _: end())
 
     @handles(wire.Measured)
     def on_measured(self, link: Link, message: wire.Measured) -> None:

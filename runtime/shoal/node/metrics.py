@@ -56,7 +56,7 @@ _HELP = {
     "ray_spill_manager_request_total": "Objects spilled and restored since the start.",
     "ray_pull_manager_requests": "Fetches that wait for room in the store.",
     "ray_resources": "Logical resources, booked and free.",
-    "ray_tasks": "Tasks that hold a worker on this node, or wait for one here.",
+    "ray_tasks": "Tasks that hold or wait for a worker here, and on the head all that have ended.",
     "ray_scheduler_unscheduleable_tasks": "Requests for a worker that wait here, by reason.",
     "ray_internal_num_infeasible_scheduling_classes": "Kinds of task that no node can fit.",
     "ray_node_cpu_utilization": "Use of the node's CPUs, in percent.",
@@ -106,15 +106,16 @@ class Page:
     def collect(self) -> Iterator[Metric]:
         node, common = self._node, {**self._common, "NodeAddress": self._ip}
         readings = on_loop(self._loop, lambda: [*_store(self._agent), *_work(self._agent)])
-        yield from gauges(readings, {**common, "Component": "raylet"})
+        readings = list(_labelled(readings, Component="raylet"))
+        if node.is_head:  # in one go, since both have `ray_tasks`
+            readings += _labelled(self._cluster(), Component="gcs_server")
+        yield from gauges(readings, common)
         machine = {
             "ip": self._ip,
             "IsHeadNode": str(node.is_head).lower(),
             "RayNodeType": "head" if node.is_head else "worker",
         }
         yield from gauges(self._machine(), {**self._common, **machine})
-        if node.is_head:
-            yield from gauges(self._cluster(), {**common, "Component": "gcs_server"})
         if (recorded := self._inspection.application_metrics) is not None:
             yield from gauges(
                 [Reading("shoal_application_samples_dropped", recorded.dropped)], common
@@ -131,6 +132,8 @@ class Page:
         census = decode(findings.reports[0][1], type=Census)
         for state, name, count in census.actors:
             yield Reading("ray_actors", count, {"State": state, "Name": name, "Source": "gcs"})
+        for state, name, count in census.ended_tasks:
+            yield Reading("ray_tasks", count, {"State": state, "Name": name})
         for state, count in census.groups.items():
             yield Reading("ray_placement_groups", count, {"State": state, "Source": "gcs"})
         yield Reading("ray_running_jobs", census.running_jobs)
@@ -198,6 +201,10 @@ def gauges(readings: Iterable[Reading], common: Labels) -> Iterable[Metric]:
             families[name] = Metric(name, _HELP[name], "gauge")
         families[name].add_sample(name, {**common, **labels}, value)
     return families.values()
+
+
+def _labelled(readings: Iterable[Reading], **labels: str) -> Iterator[Reading]:
+    return (each._replace(labels={**labels, **each.labels}) for each in readings)
 
 
 def _by(name: str, label: str, **values: float) -> Iterator[Reading]:

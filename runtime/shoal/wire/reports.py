@@ -92,6 +92,7 @@ class Census(Struct):
     groups: dict[str, int]
     running_jobs: int
     nodes: int
+    ended_tasks: list[tuple[str, str, int]]  # state, name and count
 
 
 class LogRequest(Struct):

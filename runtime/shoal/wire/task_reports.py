@@ -1,6 +1,6 @@
 """Attempts of tasks as the state API sees them: how they are chosen, counted and packed.
 
-Owners run this over what they hold, and the head over what owners have left with it.
+Owners run this over what they hold, and the head over what owners have told it.
 """
 
 from collections import Counter
@@ -9,17 +9,28 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shoal.model import ids
 from shoal.model.ids import ObjectId, ProcessId
 from shoal.model.settings import MIB
 from shoal.model.specs import TaskSpec
 from shoal.wire.gathering import Slices
+from shoal.wire.messages.head import DEAD, DEPENDENCIES_UNREADY, ActorRow
+from shoal.wire.messages.leases import Cause
 from shoal.wire.reports import Selection
+from shoal.wire.task_totals import Kind, is_by_kind
 
 _SLICE = 2000
 _ERROR_CHARS = 4 * MIB  # in one report; further errors are cut down to their two ends
 _ERROR_END_CHARS = 150
+_ABANDONED = "OwnerDiedError: the process that submitted it ended before it had finished."
+
+TYPES = ("NORMAL_TASK", "ACTOR_TASK", "ACTOR_CREATION_TASK")
+STATES = (
+    "PENDING_ARGS_AVAIL", "PENDING_NODE_ASSIGNMENT", "SUBMITTED_TO_WORKER", "RUNNING", "FINISHED",
+    "FAILED",
+)  # fmt: skip
 
 # Ray's names for failures, by how an owner's text for them begins.
 _ERROR_TYPES = {
@@ -41,6 +52,8 @@ _ERROR_TYPES = {
     "TaskUnschedulableError": "TASK_UNSCHEDULABLE_ERROR",
     "WorkerCrashedError": "WORKER_DIED",
 }
+_RAISED = "TASK_EXECUTION_EXCEPTION"
+ERROR_TYPES = (_RAISED, *_ERROR_TYPES.values())
 
 
 class TaskRecord(Struct, gc=False):
@@ -72,6 +85,8 @@ class TaskReport(Struct):
     specs: list[TaskSpec] = []
     rows: list[_Packed] = []
     counts: list[tuple[str, str, str, int]] = []  # by name, type and state
+    partial: bool = False  # attempts that have no row any more might have matched too
+    totals: list[tuple[Kind, int]] = []  # in a summary for the head
 
     def records(self) -> Iterator[TaskRecord]:
         for row in self.rows:
@@ -88,14 +103,12 @@ def _type(record: TaskRecord) -> str:
     return "ACTOR_CREATION_TASK" if record.id == record.actor_id else "ACTOR_TASK"
 
 
-def _function(record: TaskRecord) -> str:
-    return record.spec.target if record.spec.code_id else record.spec.name
+def _function(spec: TaskSpec) -> str:
+    return spec.target if spec.code_id else spec.name
 
 
-def _error_type(record: TaskRecord) -> str | None:
-    if not record.error:
-        return None
-    return _ERROR_TYPES.get(record.error.partition(":")[0], "TASK_EXECUTION_EXCEPTION")
+def error_type(error: str) -> str | None:
+    return _ERROR_TYPES.get(error.partition(":")[0], _RAISED) if error else None
 
 
 FIELDS: dict[str, Callable[[TaskRecord], Any]] = {
@@ -106,22 +119,75 @@ FIELDS: dict[str, Callable[[TaskRecord], Any]] = {
     "job_id": lambda record: ids.job_name(record.job_id),
     "actor_id": lambda record: _hex(record.actor_id),
     "type": _type,
-    "func_or_class_name": _function,
+    "func_or_class_name": lambda record: _function(record.spec),
     "parent_task_id": lambda record: _hex(record.parent),
     "node_id": lambda record: _hex(ids.node_of(record.worker_id)),
     "worker_id": lambda record: (
         None if ids.is_node_id(record.worker_id) else _hex(record.worker_id)
     ),
-    "error_type": _error_type,
+    "error_type": lambda record: error_type(record.error),
     "language": lambda _: "PYTHON",
     "placement_group_id": lambda record: _hex(record.spec.demand.group_id),
 }
 
 
-# These depend on nothing but a task's function, options and state.
-KIND_FIELDS = frozenset(
-    ["name", "state", "job_id", "type", "func_or_class_name", "language", "placement_group_id"]
-)
+def kind_of(job_id: ProcessId, spec: TaskSpec, state: str, error: str | None = None) -> Kind:
+    """Of a call to a function or a method. `error` is the error's type."""
+    task_type = "NORMAL_TASK" if spec.code_id else "ACTOR_TASK"
+    group_id = _hex(spec.demand.group_id)
+    return Kind(ids.job_name(job_id), spec.name, _function(spec), task_type, group_id, state, error)
+
+
+def kind_of_record(record: TaskRecord) -> Kind:
+    return Kind(*(FIELDS[name](record) for name in Kind.__struct_fields__))
+
+
+def abandoned(record: TaskRecord, now: float) -> TaskRecord:
+    """An unfinished task, once its owner has ended."""
+    return replace(record, state="FAILED", ended_at=now, error=_ABANDONED)
+
+
+def abandoned_kind(kind: Kind) -> Kind:
+    if kind.state in ("FINISHED", "FAILED"):
+        return kind
+    return replace(kind, state="FAILED", error_type=error_type(_ABANDONED))
+
+
+def constructor_record(row: ActorRow) -> TaskRecord:
+    """An actor's constructor counts as a task, which has the actor's id."""
+    actor, ended_at, error = row.spec, 0.0, ""
+    if row.was_alive:
+        state, ended_at = "FINISHED", row.created_at
+    elif row.state == DEAD:
+        state, ended_at = "FAILED", row.ended_at
+        error = row.detail if row.cause == Cause.CONSTRUCTOR else f"ActorDiedError: {row.detail}"
+    elif row.state == DEPENDENCIES_UNREADY:
+        state = "PENDING_ARGS_AVAIL"
+    else:
+        state = "RUNNING" if row.node_id else "PENDING_NODE_ASSIGNMENT"
+    spec = TaskSpec(f"{actor.class_name}.__init__", "__init__", b"", actor.demand, actor.scope)
+    place = row.worker_id or row.node_id or b""
+    return TaskRecord(
+        actor.job_id, state, actor.id, spec, 0, None, actor.id, place,
+        row.created_at, 0.0, ended_at, error,
+    )  # fmt: skip
+
+
+def select_counts(
+    totals: Iterable[tuple[Kind, int]], selection: Selection, remembered: int
+) -> Slices[TaskReport]:
+    """If a filter is not one by kind, it is the `remembered` rows that have to be counted."""
+    counts: Counter[tuple[str, str, str]] = Counter()
+    in_all = 0
+    for seen, (kind, count) in enumerate(totals, 1):
+        if not seen % _SLICE and (yield):
+            break
+        in_all += count
+        if kind.passes(selection.filters):
+            counts[kind.name, kind.type, kind.state] += count
+    if is_by_kind(selection.filters):
+        return TaskReport(counts=[(*key, count) for key, count in counts.items()])
+    return TaskReport(partial=bool(counts) and in_all > remembered)
 
 
 def select(records: Iterable[TaskRecord | None], selection: Selection) -> Slices[TaskReport]:

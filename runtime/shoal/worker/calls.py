@@ -112,7 +112,7 @@ class Calls:
         objects, execution, tend = core.objects, core.execution, core.turns.tend
         entries, pending, add = owner.references.entries, owner.tasks.pending, route.add
         new_id, retries = owner.new_id, callee.spec.max_retries
-        general = partial(self._submit, callee, route)
+        history, general = owner.tasks.history, partial(self._submit, callee, route)
         if callee.spec.num_returns != 1:
             return general
 
@@ -132,6 +132,8 @@ class Calls:
                 )
                 entry = entries[task_id] = Entry(task_id, task)
                 ref: ObjectRef[Any] = ObjectRef(entry, objects)
+                if history.on_activity is not None:
+                    history.on_activity()
                 tend(add(task))
             return ref
 

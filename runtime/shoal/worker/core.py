@@ -35,6 +35,7 @@ from shoal.worker.object_ref import ObjectRef
 from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.session import session
+from shoal.worker.task_reporter import TaskReporter
 from shoal.worker.turns import Turns
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ class Core:
         # Waits that no thread stands in. Each is given a function that raises, when all ends.
         self.awaited: dict[object, Callable[[Callable[[], Any]], object]] = {}
         self.explainer = Explainer(owner)
+        self.reporter = TaskReporter(self.loop, self.agent, process_id, job.id, owner.tasks)
         self.recorder: Recorder | None = None  # of application metrics, from the first one
         self._ended: tuple[type[RayError], str] | None = None
 
@@ -86,6 +88,7 @@ class Core:
         owner.routes.update(routes(self.explainer))
         owner.routes.update(dict.fromkeys(AGENT_MESSAGES, self._on_store_message))
         owner.routes[Inquire] = self._on_inquire
+        owner.on_head_replaced.append(self.reporter.start_anew)
         owner.on_link_closed.append(self._on_link_closed)
         for listener in listeners:
             self.loop.serve(listener, owner)
@@ -161,21 +164,18 @@ class Core:
 
     def _on_inquire(self, link: Link, inquiry: Inquire) -> None:
         if inquiry.question.topic == FAREWELL:
-            self.hand_over(exiting=False)
+            self.hand_over()
             link.send(Found(inquiry.serial, Findings()))
         else:
             from shoal.worker.inspection import answer
 
             answer(self, link, inquiry)
 
-    def hand_over(self, exiting: bool) -> None:
+    def hand_over(self) -> None:
         """With the lock. Sends off the metrics and tasks that should outlive this process."""
         if self.recorder is not None:
             self.recorder.flush()
-        if self.owner.tasks.history or (exiting and self.owner.tasks.pending):
-            from shoal.worker.inspection import hand_over_tasks
-
-            hand_over_tasks(self, exiting)
+        self.reporter.hand_over()
 
     # Ending
 

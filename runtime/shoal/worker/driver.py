@@ -79,7 +79,7 @@ class Driver(Core):
             return
         with self.turns.lock:
             if self.turns.running:
-                self.hand_over(exiting=True)
+                self.hand_over()
             self.agent.send(FlushOutput())
         self.turns.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
         super().close()

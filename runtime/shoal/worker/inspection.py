@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import compress, filterfalse, islice
+from collections.abc import Iterator
+from itertools import chain, compress, filterfalse
 from operator import attrgetter
-from time import time
 from typing import TYPE_CHECKING
 
 from msgspec.msgpack import decode
@@ -19,18 +18,16 @@ from shoal.wire.host import Link
 from shoal.wire.messages import inspection as wire
 from shoal.wire.messages.references import Explained
 from shoal.wire.reports import Selection, Started
-from shoal.wire.task_reports import FIELDS, KIND_FIELDS, TaskRecord, pack, select
-from shoal.worker.ownership.records import FAILED, FINISHED, QUEUED, SENT, Attempt, Task
+from shoal.wire.task_reports import FIELDS, TaskRecord, TaskReport, select, select_counts
+from shoal.wire.task_totals import KIND_FIELDS, is_by_kind
+from shoal.worker.ownership.records import QUEUED, SENT, Task
+from shoal.worker.task_records import ended_records, spec_and_state, unfinished_record
 
 if TYPE_CHECKING:
     from shoal.worker.core import Core
 
 _SLICE = 5000
 _SHARE_OF_PATIENCE = 0.7  # so that a part of the answer still arrives in time
-_HAND_OVER_ROWS = 2000  # in one message, which the head reads in one turn of its loop
-_ABANDONED = "OwnerDiedError: the process that submitted it exited before it had finished."
-
-_kind_of = attrgetter("callee.spec", "state")
 
 
 def answer(core: Core, link: Link, inquiry: wire.Inquire) -> None:
@@ -54,8 +51,9 @@ def _report(core: Core, question: wire.Question) -> Slices[bytes]:
     if question.topic == wire.TASKS:
         started = decode(question.hints.get(core.process_id) or encode([]), type=list[Started])
         selection = decode(question.body, type=Selection)
-        report = yield from select(_all_records(core, started, selection), selection)
-        return encode(report) if report.rows or report.counts else b""
+        if not core.reporter.has_tasks:
+            return b""
+        return encode((yield from _tasks(core, started, selection)))  # or the head would answer
     if question.topic == wire.REFERENCES:
         from shoal.worker.holdings import describe_references
 
@@ -77,17 +75,31 @@ def _running(core: Core) -> Slices[list[Started]]:
     return running
 
 
-def _all_records(
-    core: Core, started: list[Started], selection: Selection
+def _tasks(core: Core, started: list[Started], selection: Selection) -> Slices[TaskReport]:
+    """Running tasks, the other unfinished ones oldest first, and ended attempts newest first."""
+    core.reporter.catch_up()
+    tasks, totals = core.owner.tasks, core.reporter.totals.items()
+    remembered = tasks.history.settled_count
+    records = _unfinished(core, _candidates(tasks.pending, selection), started, selection)
+    if not (selection.counting and is_by_kind(selection.filters)):
+        records = chain(records, ended_records(core.job.id, tasks.history.newest_first()))
+    report = yield from select(records, selection)
+    if selection.counting:
+        ended = yield from select_counts(totals, selection, remembered)
+        report.counts += ended.counts
+        report.partial = ended.partial
+    return report
+
+
+def _unfinished(
+    core: Core, others: list[Task], started: list[Started], selection: Selection
 ) -> Iterator[TaskRecord | None]:
-    """Running tasks, the other unfinished ones oldest first, and finished attempts newest first."""
     tasks = core.owner.tasks
-    others, history = _candidates(tasks.pending, selection), list(reversed(tasks.history))
     running: dict[Task, TaskRecord] = {}
     for task_id, attempt, started_at in started:
         task = tasks.pending.get(task_id)
         if task and task.state == SENT and task.attempt == attempt and task.callee.spec.record:
-            record = running[task] = _unfinished(core, task)
+            record = running[task] = unfinished_record(core.job.id, task)
             record.state, record.started_at = "RUNNING", started_at
     yield from running.values()
     for start in range(0, len(others), _SLICE):
@@ -95,7 +107,6 @@ def _all_records(
             yield None
         part = list(filterfalse(running.__contains__, others[start : start + _SLICE]))
         yield from _sift(core, part, selection)
-    yield from _finished(core, history)
 
 
 def _candidates(pending: dict[bytes, Task], selection: Selection) -> list[Task]:
@@ -107,11 +118,11 @@ def _candidates(pending: dict[bytes, Task], selection: Selection) -> list[Task]:
 
 def _sift(core: Core, tasks: list[Task], selection: Selection) -> Iterator[TaskRecord]:
     """There may be millions of tasks but few kinds, so whole kinds are dropped or counted."""
-    kinds = list(map(_kind_of, tasks))
+    kinds = list(map(spec_and_state, tasks))
     by_kind = [each for each in selection.filters if each.field in KIND_FIELDS]
     wanted = {}
     for kind, task in dict(zip(kinds, tasks, strict=True)).items():
-        record = _unfinished(core, task)
+        record = unfinished_record(core.job.id, task)
         if record.spec.record and all(each.accepts(FIELDS[each.field](record)) for each in by_kind):
             wanted[kind] = record
     if wanted and selection.counting and len(by_kind) == len(selection.filters):
@@ -119,21 +130,7 @@ def _sift(core: Core, tasks: list[Task], selection: Selection) -> Iterator[TaskR
         yield from [replace(record, number=counts[kind]) for kind, record in wanted.items()]
     elif wanted:
         for task in compress(tasks, map(wanted.__contains__, kinds)):
-            yield _unfinished(core, task)
-
-
-def _unfinished(core: Core, task: Task) -> TaskRecord:
-    spec, link = task.callee.spec, task.line.link if task.line else None
-    actor_id = None if spec.code_id else task.route.id  # type: ignore[attr-defined]
-    return TaskRecord(
-        core.job.id, task.state, task.id, spec, task.attempt, task.parent, actor_id,
-        link.peer if link else b"", task.submitted_at, 0.0, 0.0, "",
-    )  # fmt: skip
-
-
-def _finished(core: Core, history: Iterable[Attempt]) -> Iterator[TaskRecord]:
-    job_id = core.job.id
-    return (TaskRecord(job_id, FAILED if each[-1] else FINISHED, *each) for each in history)
+            yield unfinished_record(core.job.id, task)
 
 
 def _explain(core: Core, object_id: bytes) -> Explained | None:
@@ -153,18 +150,3 @@ def _explain(core: Core, object_id: bytes) -> Explained | None:
         else:
             explained.actor_id = task.route.id  # type: ignore[attr-defined]
     return explained
-
-
-def hand_over_tasks(core: Core, exiting: bool) -> None:
-    """With the lock. The history moves to the head, with the tasks that an exit abandons."""
-    tasks = core.owner.tasks
-    records = list(_finished(core, tasks.history))
-    tasks.history.clear()
-    if exiting:
-        room, now = core.membership.settings.task_history_size, time()
-        for task in islice(tasks.pending.values(), room):
-            if (record := _unfinished(core, task)).spec.record:
-                records.append(replace(record, state=FAILED, ended_at=now, error=_ABANDONED))
-    for start in range(0, len(records), _HAND_OVER_ROWS):
-        part = records[start : start + _HAND_OVER_ROWS][::-1]
-        core.agent.send(wire.HandOver(core.process_id, len(part), encode(pack(part))))

@@ -169,3 +169,4 @@ def test_history_is_bounded_and_keeps_the_newest(disconnected):
     for number in range(20):
         shoal.get(work.options(name=str(number)).remote())
     assert [row.name for row in state.list_tasks()] == ["19", "18", "17", "16", "15"]
+    assert state.summarize_tasks()["cluster"]["total_tasks"] == 20

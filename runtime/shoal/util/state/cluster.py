@@ -17,9 +17,10 @@ from shoal.util.state.rows import (
 )
 from shoal.util.state.source import Source
 from shoal.wire.messages import head as api
-from shoal.wire.messages.inspection import WORKERS
+from shoal.wire.messages.inspection import TASKS, WORKERS
 from shoal.wire.messages.leases import Cause
-from shoal.wire.reports import Filter, WorkerRecord
+from shoal.wire.reports import Filter, Selection, WorkerRecord
+from shoal.wire.task_reports import TaskReport
 
 _EXIT_TYPES = {
     Cause.CRASH: "SYSTEM_ERROR",
@@ -75,12 +76,31 @@ def _actor(row: api.ActorRow) -> ActorState:
 
 
 def summarize_actors(source: Source, filters: list[Filter]) -> dict[str, Any]:
-    actors = matching(list_actors(source), filters)
+    counts = Counter((a.class_name, a.state) for a in matching(list_actors(source), filters))
+    counts += _count_forgotten_actors(source, filters)
     summary: dict[str, Any] = {}
-    for (name, state), count in sorted(Counter((a.class_name, a.state) for a in actors).items()):
+    for (name, state), count in sorted(counts.items()):
         entry = summary.setdefault(name, {"class_name": name, "state_counts": {}})
         entry["state_counts"][state] = count
-    return {"summary": summary, "total_actors": len(actors), "summary_by": "class"}
+    return {"summary": summary, "total_actors": counts.total(), "summary_by": "class"}
+
+
+def _count_forgotten_actors(source: Source, filters: list[Filter]) -> Counter[tuple[str, str]]:
+    """Of the oldest dead actors, the head has kept only the counts of their constructors."""
+    constructors = Filter("type", True, frozenset(["actor_creation_task"]))
+    shared = [each for each in filters if each.field in ("job_id", "placement_group_id")]
+    selection = Selection([constructors, *shared], counting=True)
+    others = [each for each in filters if each not in shared]
+    counts: Counter[tuple[str, str]] = Counter()
+    for _, report in source.survey(TASKS, TaskReport, selection, only=[]):
+        for name, _, _, count in report.counts:
+            known = {"class_name": name.removesuffix(".__init__"), "state": api.DEAD}
+            if all(each.accepts(known[each.field]) for each in others if each.field in known):
+                counts[known["class_name"], api.DEAD] += count
+    if counts and any(each.field not in ("class_name", "state") for each in others):
+        source.caveats.append("Only the dead actors that are still remembered are counted.")
+        counts.clear()
+    return counts
 
 
 def node_rows(source: Source) -> list[api.NodeRow]:

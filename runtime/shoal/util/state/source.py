@@ -52,6 +52,7 @@ class Source:
     def __init__(self, ask: Ask, timeout_s: float) -> None:
         self.ask = ask
         self.gaps: dict[bytes, str] = {}  # the nodes and processes that are missing, and why
+        self.caveats: list[str] = []  # what else the answer lacks
         # A query takes a few rounds, and one process that holds its GIL must not use up the time.
         self._patience_s = max(timeout_s / 10, min(timeout_s / 3, 1.0))
 
@@ -72,7 +73,7 @@ class Source:
         return [(who, decode(report, type=kind)) for who, report in findings.reports]
 
     def missing(self) -> list[str]:
-        return [_sentence(who, why) for who, why in self.gaps.items()]
+        return [_sentence(who, why) for who, why in self.gaps.items()] + self.caveats
 
 
 def _sentence(who: bytes, why: str) -> str:

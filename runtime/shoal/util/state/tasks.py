@@ -10,15 +10,18 @@ from msgspec.msgpack import encode
 
 from shoal.model import ids
 from shoal.model.resources import to_floats
-from shoal.model.specs import TaskSpec
 from shoal.util.state.cluster import worker_records
 from shoal.util.state.rows import TaskState
 from shoal.util.state.source import Source
-from shoal.wire.messages.head import DEAD, DEPENDENCIES_UNREADY, ActorRow, ListActors
+from shoal.wire.messages.head import ActorRow, ListActors
 from shoal.wire.messages.inspection import RUNNING, TASKS
-from shoal.wire.messages.leases import Cause
 from shoal.wire.reports import Filter, Selection, Started
-from shoal.wire.task_reports import FIELDS, TaskRecord, TaskReport
+from shoal.wire.task_reports import FIELDS, TaskRecord, TaskReport, constructor_record
+
+_PARTIAL = (
+    "Only the attempts that are still remembered are counted, since totals are not kept by node, "
+    "worker, actor, parent or attempt."
+)
 
 
 def task_records(source: Source, filters: list[Filter], limit: int) -> list[TaskRecord]:
@@ -27,7 +30,6 @@ def task_records(source: Source, filters: list[Filter], limit: int) -> list[Task
     found: dict[tuple[bytes, int], TaskRecord] = {}
     for report in _reports(source, Selection(filters, limit)):
         for record in report.records():
-            # It may have been seen both before and after its owner handed it to the head.
             found[record.id, record.attempt] = record
     records = [*found.values(), *_constructors(source, filters)]
     return sorted(records, key=lambda r: (r.ended_at > 0, -r.ended_at, r.submitted_at))
@@ -46,7 +48,10 @@ def count_tasks(source: Source, filters: list[Filter]) -> Counter[tuple[str, str
     counts = Counter(
         (r.spec.name, FIELDS["type"](r), r.state) for r in _constructors(source, filters)
     )
-    for report in _reports(source, Selection(filters, counting=True)):
+    reports = _reports(source, Selection(filters, counting=True))
+    if any(report.partial for report in reports):
+        source.caveats.append(_PARTIAL)
+    for report in reports:
         for name, kind, state, count in report.counts:
             counts[name, kind, state] += count
     return counts
@@ -106,32 +111,12 @@ def _by_worker_id(source: Source, by: Filter) -> Filter:
 
 
 def _constructors(source: Source, filters: list[Filter]) -> Iterator[TaskRecord]:
-    """An actor's constructor counts as a task, which has the actor's id."""
     if not all(each.accepts("ACTOR_CREATION_TASK") for each in filters if each.field == "type"):
         return
     for row in source.ask(ListActors(), list[ActorRow]):
-        record = _constructor(row)
+        record = constructor_record(row)
         if all(each.accepts(FIELDS[each.field](record)) for each in filters):
             yield record
-
-
-def _constructor(row: ActorRow) -> TaskRecord:
-    actor, ended_at, error = row.spec, 0.0, ""
-    if row.was_alive:
-        state, ended_at = "FINISHED", row.created_at
-    elif row.state == DEAD:
-        state, ended_at = "FAILED", row.ended_at
-        error = row.detail if row.cause == Cause.CONSTRUCTOR else f"ActorDiedError: {row.detail}"
-    elif row.state == DEPENDENCIES_UNREADY:
-        state = "PENDING_ARGS_AVAIL"
-    else:
-        state = "RUNNING" if row.node_id else "PENDING_NODE_ASSIGNMENT"
-    spec = TaskSpec(f"{actor.class_name}.__init__", "__init__", b"", actor.demand, actor.scope)
-    place = row.worker_id or row.node_id or b""
-    return TaskRecord(
-        actor.job_id, state, actor.id, spec, 0, None, actor.id, place,
-        row.created_at, 0.0, ended_at, error,
-    )  # fmt: skip
 
 
 def _row(record: TaskRecord, pid: int | None) -> TaskState:

@@ -57,12 +57,23 @@ class Found(Message, tag=192):
     findings: Findings
 
 
-class HandOver(Message, tag=193):
-    """A process leaves its finished tasks with the head, by way of its agent."""
+class Batch(Struct, array_like=True):
+    """Attempts that have ended."""
+
+    count: int
+    ended_at: float  # of the newest
+    body: bytes  # a TaskReport
+
+
+class TaskNews(Message, tag=193):
+    """From an owner to the head, by way of its agent. One with no summary only goes that far."""
 
     process_id: ProcessId
-    count: int
-    body: bytes
+    summary: bytes = b""  # a TaskReport of its totals and its oldest unfinished tasks
+    successes: list[Batch] = []
+    failures: list[Batch] = []
+    anew: bool = False  # the batches sent before this will be sent again
+    ended: bool = False  # set by the agent
 
 
 class Measured(Message, tag=194):

@@ -114,6 +114,6 @@ def _die_with_agent(core: Core, link: Link, _reason: str) -> None:
 def _hand_over(core: Core) -> None:
     if core.turns.running:
         with core.turns.lock:
-            core.hand_over(exiting=True)
+            core.hand_over()
             core.loop.flush()
         core.turns.wait(lambda: not core.agent.backlog_bytes, _HAND_OVER_S)

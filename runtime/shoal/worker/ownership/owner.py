@@ -58,6 +58,7 @@ class Owner:
         self.creation = ActorCreation(job, head, references, self.actors)
         self.routes = routes(self, references, self.copies, tasks, self.leasing, self.actors)
         self.on_link_closed: list[Callable[[Link, str], object]] = []
+        self.on_head_replaced: list[Callable[[], object]] = []
         head.routes.update(routes(self.groups, self.actors))
         self._host = host
         self._pack_id = ids.object_id_format(own_id).pack
@@ -183,6 +184,8 @@ class Owner:
     def on_head_changed(self, _link: Link, _message: HeadChanged) -> None:
         if self.head.link is not None:
             self.head.link.close("the head has changed")
+        for callback in self.on_head_replaced:
+            callback()
 
     @handles(CancelOwned)
     def on_cancel_owned(self, _link: Link, message: CancelOwned) -> None:

@@ -21,6 +21,7 @@ from shoal.wire.host import Host, Link
 from shoal.wire.messages.calls import ArgsDone, Cancel, Outcome, Reply, ResultsDone, Yielded
 from shoal.wire.routing import handles
 from shoal.worker.ownership.copies import Copies
+from shoal.worker.ownership.history import History
 from shoal.worker.ownership.lineage import WAS_PUT, Lineage
 from shoal.worker.ownership.records import (
     FAILED,
@@ -28,7 +29,6 @@ from shoal.worker.ownership.records import (
     QUEUED,
     SENT,
     WAITING,
-    Attempt,
     Entry,
     Task,
 )
@@ -49,7 +49,7 @@ class Tasks:
         lineage: Lineage,
     ) -> None:
         self.pending: dict[ObjectId, Task] = {}
-        self.history: deque[Attempt] = deque(maxlen=settings.task_history_size)
+        self.history = History(settings.task_history_size)
         self.unread = UnreadErrors()
         self._host = host
         self._retry_delay_s = settings.task_retry_delay_ms / 1000
@@ -64,6 +64,8 @@ class Tasks:
     def start(self, task: Task) -> bool:
         """Its entries are in the table already. Returns what `Route.add` does."""
         self.pending[task.id] = task
+        if self.history.on_activity is not None:
+            self.history.on_activity()
         if task.dependencies is None or self._resolve(task, 0):
             return task.route.add(task)
         if task.state == WAITING:
@@ -232,10 +234,17 @@ class Tasks:
         spec = task.callee.spec
         if spec.record:
             actor_id = None if spec.code_id else task.route.id  # type: ignore[attr-defined]
-            self.history.append(
-                (task.id, spec, task.attempt, task.parent, actor_id, worker,
-                 task.submitted_at, started, ended, error)
+            attempt = (
+                task.id, spec, task.attempt, task.parent, actor_id, worker,
+                task.submitted_at, started, ended, error,
             )  # fmt: skip
+            history = self.history
+            if history.on_activity is not None:
+                history.on_activity()
+            if error:
+                history.add_failure(attempt)
+            else:
+                history.new_successes.append(attempt)
 
     # Ending
 

@@ -1,0 +1,154 @@
+"""Telling the head of this process's tasks, so that they can be shown once it is dead.
+
+A living owner answers for itself, so these reports only have to be recent. They are kept to a small
+share of the process's time: counts are always whole, but while thousands of calls end each second
+only a few rows go along, and the others follow when it is quieter. A failure goes at once, since
+the process may well die of it. With no task submitted or ended, no timer runs.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from shoal.model.ids import ProcessId
+from shoal.wire.host import Host, Link
+from shoal.wire.messages.inspection import TaskNews
+from shoal.worker.ownership.records import Attempt
+from shoal.worker.ownership.tasks import Tasks
+
+if TYPE_CHECKING:
+    from shoal.wire.task_totals import Totals
+
+_TICK_S = 0.1
+_BUSY_ABOVE = 500  # attempts that end in one tick
+_ROWS_WHILE_BUSY = 50
+_ROWS = 2000  # of each sort in one report
+_FAILURES_AT_ONCE = 10  # in one tick
+# The pause between reports grows with their cost.
+_PAUSE_PER_ROW_S = 250e-6
+_PAUSE_PER_UNFINISHED_S = 30e-6
+
+
+class TaskReporter:
+    def __init__(
+        self, host: Host, agent: Link, process_id: ProcessId, job_id: ProcessId, tasks: Tasks
+    ) -> None:
+        self._host = host
+        self._agent = agent
+        self._process_id = process_id
+        self._job_id = job_id
+        self._pending = tasks.pending
+        self._history = history = tasks.history
+        self._unsent_successes: deque[Attempt] = deque(maxlen=history.size)
+        self._unsent_failures: deque[Attempt] = deque(maxlen=history.size)
+        self._has_tasks = False
+        self._anew = False
+        self._ticking = False
+        self._ended_in_tick = 0
+        self._hurries_left = _FAILURES_AT_ONCE
+        self._reported_at = 0.0
+        self._reported_rows = 0
+        history.on_activity, history.on_failure = self._on_activity, self._on_failure
+
+    @cached_property
+    def totals(self) -> Totals:
+        """Of every attempt that has been settled."""
+        from shoal.wire.task_totals import Totals
+
+        return Totals()
+
+    @property
+    def has_tasks(self) -> bool:
+        """Or has had any."""
+        return self._has_tasks
+
+    def catch_up(self) -> None:
+        """Before this process shows its tasks, so that what has been seen is not lost with it."""
+        self._settle()
+        if self._ticking and len(self._pending) <= _ROWS:
+            self._send(_ROWS)
+
+    def hand_over(self) -> None:
+        """Sends all that is left, since this process is about to end."""
+        if self._has_tasks:
+            self._settle()
+            self._send(self._history.size)
+
+    def start_anew(self) -> None:
+        """The head may have lost what it was told. It hears it all again with the next news."""
+        self._anew = True
+
+    def _on_activity(self) -> None:
+        self._history.on_activity = None
+        if not self._has_tasks:
+            self._has_tasks = True
+            self._agent.send(TaskNews(self._process_id))  # so that it is asked before it is killed
+        self._tick_later()
+
+    def _on_failure(self) -> None:
+        if self._hurries_left > 0 and len(self._history.new_failures) == 1:
+            self._hurries_left -= 1 + len(self._pending) // _BUSY_ABOVE
+            self._host.call_soon(self._hurry)
+
+    def _hurry(self) -> None:
+        self._settle()
+        self._send(_ROWS_WHILE_BUSY)
+
+    def _tick_later(self) -> None:
+        if not self._ticking:
+            self._ticking = True
+            self._host.call_later(_TICK_S, self._tick)
+
+    def _tick(self) -> None:
+        self._ticking = False
+        self._settle()
+        busy, self._ended_in_tick = self._ended_in_tick > _BUSY_ABOVE, 0
+        pause_s = max(
+            self._reported_rows * _PAUSE_PER_ROW_S, len(self._pending) * _PAUSE_PER_UNFINISHED_S
+        )
+        if self._host.now() < self._reported_at + pause_s:
+            self._tick_later()
+            return
+        self._hurries_left = _FAILURES_AT_ONCE
+        self._send(_ROWS_WHILE_BUSY if busy else _ROWS)
+        if busy or self._unsent_successes or self._unsent_failures:
+            self._tick_later()
+        else:
+            self._history.on_activity = self._on_activity
+
+    def _settle(self) -> None:
+        from shoal.worker.task_records import count_failures, count_successes
+
+        successes, failures = self._history.settle()
+        self._ended_in_tick += len(successes) + len(failures)
+        self._unsent_successes.extend(successes)
+        self._unsent_failures.extend(failures)
+        self.totals.update(count_successes(self._job_id, successes))
+        self.totals.update(count_failures(self._job_id, failures))
+
+    def _send(self, most_rows: int) -> None:
+        from shoal.worker.task_records import batches, summarize
+
+        most_rows = min(most_rows, self._history.size)
+        if anew := self._anew:
+            self._anew = False
+            self._unsent_successes = self._history.successes.copy()
+            self._unsent_failures = deque(self._history.failures, self._history.size)
+        # The first failures say the most, and the latest successes.
+        successes, failures = self._unsent_successes, self._unsent_failures
+        succeeded = [successes.pop() for _ in range(min(most_rows, len(successes)))][::-1]
+        failed = [failures.popleft() for _ in range(min(most_rows, len(failures)))]
+        self._agent.send(
+            TaskNews(
+                self._process_id,
+                summarize(self._job_id, self.totals, self._pending, most_rows),
+                batches(self._job_id, succeeded),
+                batches(self._job_id, failed),
+                anew,
+            )
+        )
+        unfinished = min(most_rows, len(self._pending))
+        self._reported_at = self._host.now()
+        self._reported_rows = len(succeeded) + len(failed) + unfinished + len(self.totals)
