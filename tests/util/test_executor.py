@@ -3,9 +3,11 @@ import concurrent.futures
 import os
 import threading
 
+import numpy as np
 import pytest
 
 import shoal
+from programs import run_script
 from shoal.util import Executor
 from steering import PATIENCE_S, eventually
 
@@ -54,6 +56,51 @@ def test_cancelling_interrupts_a_running_task(log, gate):
     executor.shutdown(cancel_futures=True)
     assert concurrent.futures.wait([future], 0).done == {future}
     assert shoal.get(shoal.remote(lambda: 1).remote(), timeout=PATIENCE_S) == 1
+
+
+def test_a_call_that_waits_its_turn_has_its_arguments_as_they_were(log, gate):
+    def look(array, same, value, inner):
+        return int(array[0]), array is same, value, shoal.get(inner[0])[0]
+
+    array, futures = np.zeros(50_000), []
+    with Executor(1) as executor:
+        executor.submit(held, "a", log, gate)
+        for n in range(3):
+            array[:] = n
+            futures.append(
+                executor.submit(look, array, array, shoal.put(n), inner=[shoal.put(array)])
+            )
+        gate.open()
+    assert [each.result() for each in futures] == [(n, True, n, n) for n in range(3)]
+
+
+def test_shutdown_waits_until_a_cancelled_task_has_cleaned_up(log, gate):
+    def tidy():
+        try:
+            held("started", log, gate)
+        finally:
+            shoal.get(shoal.remote(log.add).remote("tidied"))
+
+    executor = Executor()
+    executor.submit(tidy)
+    log.wait_for(1)
+    executor.shutdown(cancel_futures=True)
+    assert log.lines() == ["started", "tidied"]
+
+
+def test_a_program_does_not_end_before_its_calls(tmp_path):
+    source = """
+        import pathlib, sys
+        from shoal.util import Executor
+
+        executor = Executor(1)
+        for n in range(20):
+            executor.submit(pathlib.Path(sys.argv[1], f"out-{n}").touch)
+        executor.shutdown(wait=False)
+        del executor
+    """
+    run_script(tmp_path, source, tmp_path)
+    assert len(list(tmp_path.glob("out-*"))) == 20
 
 
 def test_asyncio_can_use_it():

@@ -1,3 +1,4 @@
+import atexit
 import itertools
 import os
 import threading
@@ -5,6 +6,7 @@ import threading
 import pytest
 
 import shoal
+from programs import run_script
 from shoal.util.multiprocessing import Pool, TimeoutError
 from steering import PATIENCE_S, eventually, is_alive
 
@@ -113,6 +115,60 @@ def test_a_process_retires_after_maxtasksperchild(local):
         pids = [pool.apply(os.getpid) for _ in range(4)]
         assert pids[0] == pids[1] != pids[2] == pids[3]
         eventually(lambda: not is_alive(pids[0]))
+
+
+def test_calls_see_the_globals_that_the_initializer_has_set(tmp_path):
+    source = """
+        from shoal.util.multiprocessing import Pool
+
+        model, table, calls, scale = None, {}, 0, 1
+
+        def load(weight):
+            global model, calls
+            model, table["key"], calls = weight, "value", 0
+
+        def predict():
+            return model * scale
+
+        def work(_):
+            global calls
+            calls += 1
+            return predict(), table, calls
+
+        with Pool(1, load, (5,)) as pool:
+            print(list(pool.imap(work, range(2))))
+            scale = 2
+            print(pool.apply(work, (0,)))
+    """
+    table = {"key": "value"}
+    expected = f"{[(5, table, 1), (5, table, 2)]}\n{10, table, 3}\n"
+    assert run_script(tmp_path, source)[0] == expected
+
+
+def test_a_call_that_waits_its_turn_has_its_arguments_as_they_were(pool, gate, log):
+    def refill(buffer):
+        for buffer[0] in range(3):
+            yield buffer
+        log.add()
+
+    pool.map_async(lambda _: gate.wait(), range(2))
+    applied = [pool.apply_async(sum, (each,)) for each in refill([0])]
+    mapped = pool.imap(sum, refill([0]))
+    log.wait_for(2)
+    gate.open()
+    assert [each.get(PATIENCE_S) for each in applied] == list(mapped) == [0, 1, 2]
+
+
+def test_a_call_s_stop_iteration_does_not_end_the_loop_in_silence(pool):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(pool.imap(lambda items: next(iter(items)), ["a", "", "b"]))
+
+
+def test_join_lets_the_processes_run_their_exit_hooks(local, log):
+    with Pool(2, lambda: atexit.register(log.add)) as pool:
+        pool.close()
+        pool.join()
+    assert len(log.lines()) == 2
 
 
 def test_an_initializer_s_error_is_raised_at_once(local):

@@ -47,7 +47,7 @@ class Pool:
         if not is_initialized():
             _connect(ray_address, processes)
         self._size = processes or max(int(cluster_resources().get("CPU", 0)), 1)
-        setup = initializer, list(initargs or ())
+        setup = None if initializer is None else partial(initializer, *(initargs or ()))
         self._processes = Processes(self._size, ray_remote_args or {}, setup, maxtasksperchild)
         # Callbacks may block, so they have a thread of their own.
         self._callbacks = ThreadPoolExecutor(1, "shoal-pool-callbacks")
@@ -81,7 +81,7 @@ class Pool:
         return self._submit(func, calls, 1, (callback, error_callback), single=True)
 
     def map(self, func: Function, iterable: Iterable[Any], chunksize: int | None = None) -> Any:
-        return self.map_async(func, iterable, chunksize).get()
+        return self._submit(func, list(zip(iterable)), chunksize, may_change=False).get()
 
     def map_async(
         self,
@@ -94,7 +94,7 @@ class Pool:
         return self._submit(func, list(zip(iterable)), chunksize, (callback, error_callback))
 
     def starmap(self, func: Function, iterable: Iterable[Any], chunksize: int | None = None) -> Any:
-        return self.starmap_async(func, iterable, chunksize).get()
+        return self._submit(func, list(map(tuple, iterable)), chunksize, may_change=False).get()
 
     def starmap_async(
         self,
@@ -138,8 +138,7 @@ class Pool:
             for iterator in list(self._iterators):
                 iterator._run_ahead()
                 iterator._feeder.join()
-        self._processes.wait_until_idle()
-        self._processes.stop()
+        self._processes.finish()
         self._callbacks.shutdown()
 
     def __enter__(self) -> Pool:
@@ -161,8 +160,9 @@ class Pool:
         func: Function,
         calls: list[tuple[Any, ...]],
         chunksize: int | None,
-        callbacks: tuple[Callback, Callback],
+        callbacks: tuple[Callback, Callback] = (None, None),
         single: bool = False,
+        may_change: bool = True,
     ) -> AsyncResult:
         self._check_open()
         if chunksize is None:
@@ -170,7 +170,8 @@ class Pool:
         chunks = list(_chunks(iter(calls), chunksize))
         result = AsyncResult(len(chunks), single, callbacks, self._callbacks.submit)
         for number, arguments in enumerate(chunks):
-            self._processes.submit(Chunk(func, arguments, partial(result._set_chunk, number)))
+            chunk = Chunk(func, arguments, partial(result._set_chunk, number))
+            self._processes.submit(chunk, may_change)
         return result
 
     def _iterate(

@@ -6,15 +6,19 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.pool import RemoteTraceback  # type: ignore[attr-defined]
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from shoal.actor_handle import ActorHandle
 from shoal.api import get, kill, remote
-from shoal.exceptions import RayActorError, RayTaskError
+from shoal.exceptions import RayActorError, RayError, RayTaskError
 from shoal.lifecycle import connected
+from shoal.util.multiprocessing.initialized import Initialized, marker_for
+from shoal.util.snapshots import Snapshot
 from shoal.worker.serialization import serialize
 from shoal.worker.session import session
 
@@ -37,13 +41,24 @@ class Chunk(NamedTuple):
     on_outcomes: Callable[[list[Any]], object]  # must neither block nor raise
 
 
-class PoolActor:
-    def __init__(self, initializer: Callable[..., object] | None, initargs: list[Any]) -> None:
-        if initializer is not None:
-            initializer(*initargs)
+_Work = tuple[FunctionType | None, Callable[..., Any], list[tuple[Any, ...]]]
 
-    def run(self, function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> list[Any]:
-        return [_outcome(function, each) for each in arguments]
+
+class _Order(NamedTuple):
+    work: _Work | Snapshot
+    size: int
+    on_outcomes: Callable[[list[Any]], object]
+
+
+class PoolActor:
+    def __init__(self, marker: FunctionType | None, initialize: Callable[[], object]) -> None:
+        self._initialized = marker and Initialized(marker, initialize)
+
+    def run(self, work: _Work) -> list[Any]:
+        marker, function, arguments = work
+        initialized = self._initialized
+        with initialized.shared_with(marker) if initialized and marker else nullcontext():
+            return [_outcome(function, each) for each in arguments]
 
 
 def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
@@ -66,14 +81,19 @@ class _Process:
 
 class Processes:
     def __init__(
-        self, count: int, options: dict[str, Any], setup: tuple[Any, ...], max_chunks: int | None
+        self,
+        count: int,
+        options: dict[str, Any],
+        initialize: Callable[[], object] | None,
+        max_chunks: int | None,
     ) -> None:
         self._backend = connected()
         actor_class = remote(PoolActor).options(**{"num_cpus": 0, **options})
-        self._new_actor = partial(actor_class.remote, *setup)
+        self._marker = None if initialize is None else marker_for(initialize)
+        self._new_actor = partial(actor_class.remote, self._marker, initialize)
         self._max_chunks = max_chunks
         self._changed = threading.Condition()
-        self._waiting: deque[Chunk] = deque()
+        self._waiting: deque[_Order] = deque()
         self._unfinished = 0
         self._stopped = False
         actors = [self._new_actor() for _ in range(count)]
@@ -91,40 +111,66 @@ class Processes:
         if session.backend is not self._backend:  # a call would start a new cluster
             raise RuntimeError("The pool's connection to the cluster has ended.")
 
-    def submit(self, chunk: Chunk) -> None:
+    def submit(self, chunk: Chunk, may_change: bool = True) -> None:
+        """`may_change` is false if the caller waits, and so leaves the arguments alone."""
+        work = self._marker, chunk.function, chunk.arguments
+        order = _Order(work, len(chunk.arguments), chunk.on_outcomes)
         with self._changed:
-            self._waiting.append(chunk)
             self._unfinished += 1
+            process = self._idle.popleft() if self._idle and not self._waiting else None
+        if process is not None:
+            self._start(process, order)
+        else:
+            self._line_up(order, may_change)
         self._start_waiting()
 
-    def wait_until_idle(self) -> None:
+    def finish(self) -> None:
+        """Wait for all calls, and let the actors end as programs do, with their exit hooks."""
         with self._changed:
             self._changed.wait_for(lambda: not self._unfinished)
+        for ending in [actor.__ray_terminate__.remote() for actor in self._take_actors()]:
+            with suppress(RayError):
+                get(ending)
 
     def stop(self) -> None:
         """Kill the actors. Every unfinished call fails."""
+        for actor in self._take_actors():
+            kill(actor)
+        self._start_waiting()
+
+    def _take_actors(self) -> list[ActorHandle[Any]]:
         with self._changed:
             self._stopped = True
             actors = [process.actor for process in self._all if process.actor is not None]
             self._all = []
-        if session.backend is self._backend:
-            for actor in actors:
-                kill(actor)
-        self._start_waiting()
+        return actors if session.backend is self._backend else []
+
+    def _line_up(self, order: _Order, may_change: bool) -> None:
+        try:
+            if may_change:
+                order = order._replace(work=Snapshot(order.work))
+        except BaseException as error:
+            self._fail(order, error)
+        else:
+            with self._changed:
+                self._waiting.append(order)
 
     def _start_waiting(self) -> None:
         while True:
             with self._changed:
                 if not self._waiting or not self._idle:
                     return
-                chunk, process = self._waiting.popleft(), self._idle.popleft()
-            try:
-                future = self._actor_of(process).run.remote(*chunk[:2]).future()
-            except Exception as error:
-                self._free(process)
-                self._finish(chunk, [Failure(error)] * len(chunk.arguments))
-            else:
-                future.add_done_callback(partial(self._on_done, process, chunk))
+                order, process = self._waiting.popleft(), self._idle.popleft()
+            self._start(process, order)
+
+    def _start(self, process: _Process, order: _Order) -> None:
+        try:
+            future = self._actor_of(process).run.remote(order.work).future()
+        except BaseException as error:
+            self._free(process)
+            self._fail(order, error)
+        else:
+            future.add_done_callback(partial(self._on_done, process, order))
 
     def _actor_of(self, process: _Process) -> ActorHandle[Any]:
         with self._changed:
@@ -133,7 +179,7 @@ class Processes:
                 process.actor, process.chunks_run = self._new_actor(), 0
             return process.actor
 
-    def _on_done(self, process: _Process, chunk: Chunk, future: Any) -> None:
+    def _on_done(self, process: _Process, order: _Order, future: Any) -> None:
         error = future.exception()
         process.chunks_run += 1
         died = isinstance(error, RayActorError) and not isinstance(error, RayTaskError)
@@ -141,15 +187,19 @@ class Processes:
             process.actor = None  # it ends with its last handle
         self._free(process)
         self._start_waiting()
-        failed = [Failure(error)] * len(chunk.arguments)
-        self._finish(chunk, future.result() if error is None else failed)
+        self._finish(order, future.result() if error is None else [Failure(error)] * order.size)
 
     def _free(self, process: _Process) -> None:
         with self._changed:
             self._idle.append(process)
 
-    def _finish(self, chunk: Chunk, outcomes: list[Any]) -> None:
-        chunk.on_outcomes(outcomes)
+    def _fail(self, order: _Order, error: BaseException) -> None:
+        self._finish(order, [Failure(error)] * order.size)
+        if not isinstance(error, Exception):  # Ctrl-C
+            raise error
+
+    def _finish(self, order: _Order, outcomes: list[Any]) -> None:
+        order.on_outcomes(outcomes)
         with self._changed:
             self._unfinished -= 1
             if not self._unfinished:

@@ -120,7 +120,9 @@ class IMapIterator:
                 self._changed.notify_all()
             outcome = self._outcomes.popleft()
         if type(outcome) is Failure:
-            raise outcome.exception()
+            if isinstance(error := outcome.exception(), StopIteration):  # it would end the loop
+                raise RuntimeError("A call of the pool raised StopIteration.") from error
+            raise error
         return outcome
 
     __next__ = next
