@@ -5,6 +5,7 @@ import pytest
 
 import shoal
 from shoal.util.queue import Empty, Full, Queue
+from steering import PATIENCE_S, eventually
 
 pytestmark = pytest.mark.usefixtures("local")
 
@@ -63,6 +64,43 @@ def test_a_cancelled_reader_swallows_no_item():
     assert asyncio.run(give_up_then_read(Queue())) == "kept"
 
 
+def test_a_reader_that_is_cancelled_with_an_item_on_its_way_gives_it_back():
+    async def give_up(items):
+        reader = asyncio.ensure_future(items.get_async())
+        await asyncio.sleep(0)
+        eventually(lambda: items.qsize() == 1)
+        reader.cancel()
+        await asyncio.wait([reader])
+
+    items = Queue()
+    items.put_nowait_batch("ab")
+    asyncio.run(give_up(items))
+    eventually(lambda: items.qsize() == 2)
+    assert items.get_nowait_batch(2) == ["a", "b"]
+
+
+def test_a_reader_that_died_as_it_waited_swallows_no_item():
+    @shoal.remote
+    class Reader:
+        async def read(self, items):
+            return await items.get_async()
+
+    def count_calls(_queue):
+        return len(asyncio.all_tasks())
+
+    items, dead, living = Queue(), Reader.remote(), Reader.remote()
+    calls = lambda: shoal.get(items.actor.__ray_call__.remote(count_calls))  # noqa: E731
+    idle = calls()
+    lost = dead.read.remote(items)
+    eventually(lambda: calls() > idle)
+    shoal.kill(dead)
+    with pytest.raises(shoal.exceptions.RayActorError):
+        shoal.get(lost)
+    read = living.read.remote(items)
+    items.put("kept")
+    assert shoal.get(read, timeout=PATIENCE_S) == "kept"
+
+
 @pytest.mark.parametrize("force", [False, True])
 def test_shutdown_ends_the_queue_for_everyone(force):
     items = Queue(actor_options={"name": f"orders-{force}"})
@@ -71,7 +109,7 @@ def test_shutdown_ends_the_queue_for_everyone(force):
     with pytest.raises(RuntimeError, match="shut down"):
         items.put(1)
     with pytest.raises(shoal.exceptions.RayActorError):
-        shoal.get(actor.get.remote(None))
+        shoal.get(actor.qsize.remote())
 
 
 def test_a_negative_timeout_is_refused():

@@ -1,18 +1,29 @@
-"""A first-in, first-out queue that any task or actor can be given."""
+"""A first-in, first-out queue that any task or actor can be given.
+
+A reader waits in one call and takes in another. So a reader that has died, or has given up, while
+it waited is never handed an item.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import queue
-from collections.abc import Iterable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from time import monotonic
 from typing import Any
 
 from shoal.actor_handle import ActorHandle
 from shoal.api import cancel, get, kill, remote, wait
+from shoal.exceptions import RayError
 from shoal.worker.object_ref import ObjectRef
 
 # Each blocked caller holds a slot, and blocked readers must never keep a writer out.
 _MAX_CALLERS = 1_000_000
+# A caller that was woken and has not come back by then may be dead, so the others are woken.
+_TURN_S = 0.1
 
 
 class Empty(queue.Empty):
@@ -23,43 +34,74 @@ class Full(queue.Full):
     pass
 
 
+class _Line:
+    """Those who wait until `is_open()`, oldest first."""
+
+    def __init__(self, is_open: Callable[[], object]) -> None:
+        self._is_open = is_open
+        self._waiting: OrderedDict[asyncio.Future[None], None] = OrderedDict()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def wait(self, timeout_s: float | None) -> None:
+        if not self._is_open():
+            self._waiting[turn := asyncio.get_running_loop().create_future()] = None
+            try:
+                await asyncio.wait([turn], timeout=timeout_s)
+            finally:
+                self._waiting.pop(turn, None)
+
+    def wake(self, count: int) -> None:
+        for _ in range(min(count, len(self._waiting))):
+            self._waiting.popitem(last=False)[0].set_result(None)
+        if self._waiting and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_TURN_S, self._wake_the_rest)
+
+    def _wake_the_rest(self) -> None:
+        self._timer = None
+        if self._is_open():
+            self.wake(len(self._waiting))
+
+
 class _QueueActor:
     def __init__(self, maxsize: int) -> None:
-        self._items: asyncio.Queue[Any] = asyncio.Queue(maxsize)
+        self._maxsize = maxsize
+        self._items: deque[Any] = deque()
+        self._readers = _Line(self._items.__len__)
+        self._writers = _Line(partial(self._has_room, 1))
+
+    def _has_room(self, count: int) -> bool:
+        return not 0 < self._maxsize < len(self._items) + count
 
     async def qsize(self) -> int:
-        return self._items.qsize()
+        return len(self._items)
 
     async def put(self, item: Any, timeout_s: float | None) -> bool:
-        try:
-            if self._items.full():
-                await asyncio.wait_for(self._items.put(item), timeout_s)
-            else:
-                self._items.put_nowait(item)
-        except asyncio.TimeoutError:
-            return False
-        return True
-
-    async def get(self, timeout_s: float | None) -> list[Any]:
-        """One item, or none."""
-        if not self._items.empty():
-            return [self._items.get_nowait()]
-        try:
-            return [await asyncio.wait_for(self._items.get(), timeout_s)]
-        except asyncio.TimeoutError:
-            return []
+        for left_s in _time_left(timeout_s):
+            await self._writers.wait(left_s)
+            if await self.put_batch([item]):
+                return True
+        return False
 
     async def put_batch(self, items: list[Any]) -> bool:
-        if 0 < self._items.maxsize < self._items.qsize() + len(items):
+        if not self._has_room(len(items)):
             return False
-        for item in items:
-            self._items.put_nowait(item)
+        self._items.extend(items)
+        self._readers.wake(len(items))
         return True
 
-    async def get_batch(self, count: int) -> list[Any]:
-        if count > self._items.qsize():
+    async def wait_for_item(self, timeout_s: float | None) -> None:
+        await self._readers.wait(timeout_s)
+
+    async def take(self, count: int) -> list[Any]:
+        """That many, or none."""
+        if count > len(self._items):
             return []
-        return [self._items.get_nowait() for _ in range(count)]
+        self._writers.wake(count)
+        return [self._items.popleft() for _ in range(count)]
+
+    async def give_back(self, items: list[Any]) -> None:
+        self._items.extendleft(reversed(items))
+        self._readers.wake(len(items))
 
 
 _REMOTE_QUEUE = remote(_QueueActor).options(num_cpus=0, max_concurrency=_MAX_CALLERS)
@@ -94,18 +136,46 @@ class Queue:
         return 0 < self.maxsize <= self.qsize()
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        if not _outcome(self._open.put.remote(item, _patience_s(block, timeout))):
-            raise Full
+        with _cancelling(self._open.put.remote(item, _patience_s(block, timeout))) as added:
+            if not get(added):
+                raise Full
 
     async def put_async(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        if not await _async_outcome(self._open.put.remote(item, _patience_s(block, timeout))):
-            raise Full
+        with _cancelling(self._open.put.remote(item, _patience_s(block, timeout))) as added:
+            if not await added:
+                raise Full
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
-        return _only(_outcome(self._open.get.remote(_patience_s(block, timeout))))
+        for left_s in _time_left(_patience_s(block, timeout)):
+            with self._taking(1) as taken:
+                if items := get(taken):
+                    return items[0]
+            if left_s != 0:
+                with _cancelling(self._open.wait_for_item.remote(left_s)) as turn:
+                    get(turn)
+        raise Empty
 
     async def get_async(self, block: bool = True, timeout: float | None = None) -> Any:
-        return _only(await _async_outcome(self._open.get.remote(_patience_s(block, timeout))))
+        for left_s in _time_left(_patience_s(block, timeout)):
+            with self._taking(1) as taken:
+                if items := await taken:
+                    return items[0]
+            if left_s != 0:
+                with _cancelling(self._open.wait_for_item.remote(left_s)) as turn:
+                    await turn
+        raise Empty
+
+    @contextmanager
+    def _taking(self, count: int) -> Iterator[ObjectRef[list[Any]]]:
+        """If the caller is interrupted, what was on its way goes back to the front."""
+        actor = self._open
+        taken = actor.take.remote(count)
+        try:
+            yield taken
+        except BaseException as error:
+            if not isinstance(error, RayError | GeneratorExit):
+                actor.give_back.remote(taken)
+            raise
 
     def put_nowait(self, item: Any) -> None:
         self.put(item, block=False)
@@ -125,7 +195,8 @@ class Queue:
             raise TypeError(f"num_items must be an integer, not {num_items!r}.")
         if num_items < 0:
             raise ValueError(f"num_items must be 0 or more, not {num_items}.")
-        items: list[Any] = get(self._open.get_batch.remote(num_items))
+        with self._taking(num_items) as taken:
+            items: list[Any] = get(taken)
         if len(items) < num_items:
             raise Empty(f"Cannot get {num_items} items: the queue has fewer.")
         return items
@@ -145,23 +216,22 @@ def _patience_s(block: bool, timeout: float | None) -> float | None:
     return timeout if block else 0
 
 
-def _only(items: list[Any]) -> Any:
-    if not items:
-        raise Empty
-    return items[0]
+def _time_left(timeout_s: float | None) -> Iterator[float | None]:
+    """For each attempt. The last one has 0."""
+    while timeout_s is None:
+        yield None
+    deadline = monotonic() + timeout_s
+    while (left_s := deadline - monotonic()) > 0:
+        yield left_s
+    yield 0
 
 
-def _outcome(ref: ObjectRef[Any]) -> Any:
+@contextmanager
+def _cancelling(ref: ObjectRef[Any]) -> Iterator[ObjectRef[Any]]:
+    """If the caller is interrupted, its call stops waiting."""
     try:
-        return get(ref)
-    except KeyboardInterrupt:
-        cancel(ref)  # or an abandoned `get` would swallow the next item
-        raise
-
-
-async def _async_outcome(ref: ObjectRef[Any]) -> Any:
-    try:
-        return await ref
-    except asyncio.CancelledError:
-        cancel(ref)
+        yield ref
+    except BaseException as error:
+        if not isinstance(error, RayError | GeneratorExit | Full):
+            cancel(ref)
         raise
