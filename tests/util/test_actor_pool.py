@@ -39,6 +39,13 @@ def test_map_keeps_the_order_and_drops_earlier_results(pool):
         pool.get_next()
 
 
+def test_maps_that_overlap_each_yield_their_own_results(pool):
+    first, second = pool.map(invert, [1, 2, 4]), pool.map(invert, [5, 10, 20])
+    assert list(zip(first, second, strict=True)) == [(1, 0.2), (0.5, 0.1), (0.25, 0.05)]
+    nested = [(x, list(pool.map(invert, [x]))) for x in pool.map(invert, [1, 2, 4])]
+    assert nested == [(1, [1]), (0.5, [2]), (0.25, [4])]
+
+
 def test_a_slow_call_holds_up_only_those_who_ask_in_order(pool, gate):
     pool.submit(after, gate)
     for number in (1, 2):

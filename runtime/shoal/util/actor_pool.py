@@ -23,6 +23,11 @@ class _Submission:
     def ref(self) -> ObjectRef[Any]:
         return self.returned[0] if isinstance(self.returned, list) else self.returned  # type: ignore[no-any-return]
 
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return get(self.returned)
+
 
 class ActorPool:
     """`fn(actor, value)` makes a call and returns its reference.
@@ -35,16 +40,17 @@ class ActorPool:
         self._waiting: deque[tuple[Callable[[Any, Any], Any], Any]] = deque()
         self._started: OrderedDict[int, _Submission] = OrderedDict()
         self._started_count = 0
+        self._overtaken: deque[_Submission] = deque()  # for the latest map, if another begins
 
     def map(self, fn: Callable[[Any, V], Any], values: Iterable[V]) -> Iterator[Any]:
-        """The results, in the order of `values`. Earlier results not yet taken are dropped."""
+        """The results, in the order of `values`. Those of an earlier map stay with that one."""
         self._submit_all(fn, values)
-        return self._results(self.get_next)
+        return self._results(self.get_next, self._overtaken)
 
     def map_unordered(self, fn: Callable[[Any, V], Any], values: Iterable[V]) -> Iterator[Any]:
         """Like `map`, but as they finish, so that a slow call holds up no other actor."""
         self._submit_all(fn, values)
-        return self._results(self.get_next_unordered)
+        return self._results(self.get_next_unordered, self._overtaken)
 
     def submit(self, fn: Callable[[Any, V], Any], value: V) -> None:
         """Make the call now if an actor is idle, and otherwise when one is."""
@@ -81,13 +87,16 @@ class ActorPool:
 
     def _submit_all(self, fn: Callable[[Any, V], Any], values: Iterable[V]) -> None:
         while self._started:
-            self._remove(self._oldest())
+            self._overtaken.append(self._remove(self._oldest()))
+        self._overtaken = deque()
         for value in values:
             self.submit(fn, value)
 
-    def _results(self, take: Callable[[], Any]) -> Iterator[Any]:
-        while self.has_next():
+    def _results(self, take: Callable[[], Any], overtaken: deque[_Submission]) -> Iterator[Any]:
+        while overtaken is self._overtaken and self.has_next():
             yield take()
+        while overtaken:
+            yield overtaken.popleft().result()
 
     def _start(self, fn: Callable[[Any, Any], Any], value: Any) -> None:
         returned = fn(self._idle_actors[-1], value)
@@ -120,12 +129,11 @@ class ActorPool:
 
     def _take(self, numbers: list[int], timeout_s: float | None, give_up: bool) -> Any:
         for number in numbers:
-            if (error := self._started[number].error) is not None:
-                self._remove(number)
-                raise error
+            if self._started[number].error is not None:
+                return self._remove(number).result()
         by_ref = {self._started[number].ref: number for number in numbers}
         ready, _ = wait(list(by_ref), timeout=timeout_s)
         if ready:
-            return get(self._remove(by_ref[ready[0]]).returned)
+            return self._remove(by_ref[ready[0]]).result()
         ignored = f". {self._remove(numbers[0]).ref} has been ignored." if give_up else ""
         raise TimeoutError(f"Timed out waiting for result{ignored}")
