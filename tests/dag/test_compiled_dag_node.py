@@ -274,6 +274,24 @@ def test_an_ended_graph_frees_its_memory_and_its_actors(local, how):
     eventually(lambda: not any(map(is_alive, pids)))
 
 
+@pytest.mark.parametrize("awaited", [False, True])
+def test_teardown_lets_the_executions_in_flight_finish(local, awaited):
+    async def start_all(graph):
+        return [await graph.execute_async(n) for n in range(5)]
+
+    a, b = Stage.remote(), Stage.remote()
+    slow = lambda x: a.apply.bind(lambda n: time.sleep(0.02) or n, x)  # noqa: E731
+    with compiled(lambda x: b.echo.bind(slow(x)), enable_asyncio=awaited) as graph:
+        refs = asyncio.run(start_all(graph)) if awaited else list(map(graph.execute, range(5)))
+    assert shoal.get(b.history.remote()) == list(range(5))
+    assert awaited or shoal.get(refs) == list(range(5))
+
+
+def test_the_whole_input_beside_a_part_of_it_is_refused(local):
+    with pytest.raises(ValueError, match="not both"):
+        compiled(lambda x: Stage.remote().add.bind(x, x[0]))
+
+
 def test_teardown_wakes_a_waiting_get_and_can_kill_the_actors(local, gate, log):
     a = Stage.remote()
     graph = compiled(lambda x: a.apply.bind(lambda _: (log.add(), gate.wait()), x))

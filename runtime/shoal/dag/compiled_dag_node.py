@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from shoal.dag.context import DAGContext
 from shoal.dag.dag_node import DAGNode
-from shoal.dag.deployment import Deployment
+from shoal.dag.deployment import STOP_PATIENCE_S, Deployment
 from shoal.dag.plan import Plan
 from shoal.dag.results import CompiledDAGFuture, CompiledDAGRef, Output
 from shoal.experimental.channel.ends import encode
@@ -20,7 +21,12 @@ from shoal.experimental.channel.shared_memory_channel import (
     MOST_BUFFERS,
     DriverProxy,
 )
-from shoal.model.errors import RayCgraphCapacityExceeded, RayChannelError, RayChannelTimeoutError
+from shoal.model.errors import (
+    RayCgraphCapacityExceeded,
+    RayChannelError,
+    RayChannelTimeoutError,
+    RayError,
+)
 
 if TYPE_CHECKING:
     import asyncio
@@ -178,12 +184,39 @@ class CompiledDAG:
         return dot
 
     def teardown(self, kill_actors: bool = False) -> None:
-        """End the loops and free the channels. Results that have not arrived are lost."""
-        if self._finalizer.detach():
-            self._inputs = []
+        """Let the executions in flight finish, then end the loops and free the channels."""
+        self._end(finish=not kill_actors, kill_actors=kill_actors)
+
+    def _end(self, finish: bool, kill_actors: bool = False) -> None:
+        if not self._finalizer.detach():
+            return
+        self._inputs = []
+        wait = False
+        try:
+            wait = not finish or self._finish_executions()
+        finally:
             self._plan.programs.clear()  # these two hold the actors' handles
             self._plan.values.clear()
-            self._deployment.stop(_TORN_DOWN, kill_actors=kill_actors)
+            self._deployment.stop(_TORN_DOWN, wait, kill_actors)
+
+    def _finish_executions(self) -> bool:
+        """False if one was given up."""
+        for index in range(min(each.position for each in self._outputs), self._submitted):
+            try:
+                for output in self._outputs:
+                    wait = output.wait_for_collector if self._is_async else output.read_through
+                    wait(index, STOP_PATIENCE_S)
+            except RayChannelTimeoutError:
+                print(
+                    f"shoal: A graph was torn down with {self._submitted - index} executions "
+                    f"unfinished, as none had ended for {STOP_PATIENCE_S:.0f} s. Get their results "
+                    "first to wait longer.",
+                    file=sys.stderr,
+                )
+                return False
+            except RayError:  # the graph has broken, so none will end
+                break
+        return True
 
     @property
     def is_teardown(self) -> bool:
@@ -192,8 +225,8 @@ class CompiledDAG:
     def __enter__(self) -> CompiledDAG:
         return self
 
-    def __exit__(self, *_error: object) -> None:
-        self.teardown()
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self._end(finish=error is None)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A compiled graph can be used only by the process that compiled it.")

@@ -22,7 +22,7 @@ from shoal.model.specs import SYSTEM_GROUP
 from shoal.worker.object_ref import ObjectRef
 
 _INQUIRY_S = 3.0
-_STOP_PATIENCE_S = 30.0
+STOP_PATIENCE_S = 30.0
 
 
 class Deployment:
@@ -115,7 +115,7 @@ class Deployment:
             for actor in self._actors:
                 api.kill(actor)
         elif wait:
-            self._wait_for(self._ask_all(stage.stop, self.id, reason, _STOP_PATIENCE_S))
+            self._wait_for(self._ask_all(stage.stop, self.id, reason, STOP_PATIENCE_S))
         else:
             self._ask_all(stage.stop, self.id, reason, 0)
         self._actors, self.hubs = [], {}
@@ -127,7 +127,7 @@ class Deployment:
             for answer, actor in asked.items()
             if self._death is None or self._death.actor_id != actor._actor_id.hex()
         }
-        ready, _ = api.wait([*asked], num_returns=len(asked), timeout=_STOP_PATIENCE_S + 1)
+        ready, _ = api.wait([*asked], num_returns=len(asked), timeout=STOP_PATIENCE_S + 1)
         for answer, actor in asked.items():
             try:
                 if answer in ready and api.get(answer):
@@ -135,7 +135,7 @@ class Deployment:
             except RayActorError:
                 continue
             print(
-                f"shoal: {actor} has not left its graph after {_STOP_PATIENCE_S:.0f} s. It will "
+                f"shoal: {actor} has not left its graph after {STOP_PATIENCE_S:.0f} s. It will "
                 "when its method returns. teardown(kill_actors=True) does not wait.",
                 file=sys.stderr,
             )

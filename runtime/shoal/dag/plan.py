@@ -55,6 +55,7 @@ class Plan:
         for node in nodes:
             _check(node, root)
         calls = [node for node in nodes if isinstance(node, ClassMethodNode)]
+        _check_inputs(calls)
         for call in calls:
             self._add_step(call)
         self.outputs = [self._output(each) for each in (root._args if self.is_multiple else [root])]
@@ -144,6 +145,14 @@ def _check(node: DAGNode, root: DAGNode) -> None:
         if node.get_options().get(option):
             text = f"The option {option} of {name} has no effect in a compiled graph."
             warnings.warn(text, stacklevel=5)
+
+
+def _check_inputs(calls: list[ClassMethodNode]) -> None:
+    """The whole input and its first part would be given the same value."""
+    if {type(node) for call in calls for node in call._upstream} >= {InputNode, InputAttributeNode}:
+        raise ValueError(
+            "A compiled graph uses either the InputNode or its parts, such as node[0], not both."
+        )
 
 
 def _describe_deadlock(call: ClassMethodNode, nodes: list[DAGNode]) -> str:

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Generator
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from shoal.dag.deployment import Deployment
@@ -97,6 +97,14 @@ class Output:
             self._end = error.with_traceback(None)
             self.fail_if_ended()
             self._wake_watchers()
+
+    def wait_for_collector(self, index: int, timeout_s: float) -> None:
+        """What `read_through` does, in a graph whose results are awaited."""
+        deadline = monotonic() + timeout_s
+        while not self.is_past(index):
+            if monotonic() > deadline:
+                raise RayChannelTimeoutError
+            sleep(_TURN_S)
 
     def is_past(self, index: int) -> bool:
         return self.position > index or self._end is not None
