@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -53,6 +54,11 @@ def place(
             options.get("placement_group_bundle_index", -1),
             options.get("placement_group_capture_child_tasks"),
         )
+    else:
+        for name in "placement_group_bundle_index", "placement_group_capture_child_tasks":
+            if (value := options.get(name, -1)) != -1 and value is not False:
+                text = f"The option {name} has no effect without the option placement_group."
+                warnings.warn(f"{text} Give it to PlacementGroupSchedulingStrategy.", stacklevel=4)
     captured_by = None
     if strategy is None:
         captured_by = parent.group_id

@@ -45,3 +45,8 @@ def test_the_bar_counts_results_on_stderr(capsys):
 def test_a_bad_option_is_refused_at_the_call(option):
     with pytest.raises(ValueError, match=option):
         map_unordered(invert, [1], **{option: 0})
+
+
+def test_a_timeout_is_said_to_have_no_effect():
+    with pytest.warns(UserWarning, match="timeout has no effect"):
+        as_completed([], timeout=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sized
 from itertools import islice
 from typing import Any
@@ -59,6 +60,8 @@ def _check(chunk_size: int, wait_options: dict[str, Any]) -> None:
         raise ValueError(f"chunk_size must be 1 or more, not {chunk_size}.")
     if "num_returns" in wait_options:
         raise ValueError("Use chunk_size in place of num_returns.")
+    if wait_options.get("timeout") is not None:
+        warnings.warn("The option timeout has no effect: every result is waited for.", stacklevel=3)
 
 
 def _results(
