@@ -41,12 +41,15 @@ class ActorPlacement:
         self._due = False
 
     def add(self, row: ActorRow) -> None:
-        if row.state != DEAD:
+        if row.dormant:
+            self._take_off_its_node(row)
+        elif row.state != DEAD:
             self._take_off_its_node(row)
             self.pending.setdefault(row.spec.demand, OrderedDict())[row.spec.id] = row
             self.place_soon()
 
     def _take_off_its_node(self, row: ActorRow) -> None:
+        self.asked.get(row.node_id or b"", {}).pop(row.spec.id, None)
         had_node, row.node_id, row.stopping = row.node_id is not None, None, False
         if had_node:
             self._actors.save(row)  # or a restarted head would wait for that node, even a dead one
@@ -54,9 +57,9 @@ class ActorPlacement:
     def remove(self, row: ActorRow) -> None:
         self._refusals.pop(row.spec.id, None)
         self.asked.get(row.node_id or b"", {}).pop(row.spec.id, None)
-        self._unqueue(row)
+        self.unqueue(row)
 
-    def _unqueue(self, row: ActorRow) -> None:
+    def unqueue(self, row: ActorRow) -> None:
         if (rows := self.pending.get(row.spec.demand)) is not None:
             rows.pop(row.spec.id, None)
             if not rows:
@@ -137,7 +140,7 @@ class ActorPlacement:
     def _ask(self, row: ActorRow, node_id: NodeId, patience_s: float) -> None:
         spec, recipe = row.spec, self._actors.recipes[row.spec.id]
         assert recipe.constructor is not None
-        self._unqueue(row)
+        self.unqueue(row)
         row.node_id = node_id
         row.incarnation += 1
         self._actors.save(row)
@@ -160,7 +163,11 @@ class ActorPlacement:
         else:
             self._take_off_its_node(row)
             self._refusals[message.id] = self._refusals.get(message.id, 0) + 1
-            self._host.call_later(RETRY_PAUSE_S, partial(self.add, row))
+            self._host.call_later(RETRY_PAUSE_S, partial(self._try_again, row))
+
+    def _try_again(self, row: ActorRow) -> None:
+        if row.node_id is None:  # else it has been dormant and woken meanwhile
+            self.add(row)
 
     def on_load(self, node_id: NodeId) -> None:
         """The report has wiped out the debits, of which these still hold."""

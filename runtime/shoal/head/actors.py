@@ -4,6 +4,10 @@
 
 An incarnation starts only after the one before has been reported ended, or its node declared
 dead, so only one is ever heard.
+
+A *dormant* actor has lost its last handle, but made results that may have to be rebuilt. It is DEAD
+and has given up its process and its name. Only its recipe is kept, so that its owner can send it
+back to RESTARTING, uncharged.
 """
 
 from __future__ import annotations
@@ -47,7 +51,7 @@ class Actors:
 
     def __init__(self, host: Host, journal: Journal, nodes: Nodes) -> None:
         self.rows: dict[ObjectId, ActorRow] = journal.load("actor", ActorRow)
-        self.recipes: dict[ObjectId, Recipe] = journal.load("recipe", Recipe)  # of the living
+        self.recipes: dict[ObjectId, Recipe] = journal.load("recipe", Recipe)  # if not ended
         self.classes: dict[bytes, bytes] = journal.load("class", bytes)
         self.watchers = Watchers()
         self.on_dead: Callable[[ObjectId], object] = lambda _: None
@@ -55,7 +59,9 @@ class Actors:
         self._host = host
         self._journal = journal
         self._nodes = nodes
-        self._dead = deque(key for key, row in self.rows.items() if row.state == DEAD)
+        self._dead = deque(
+            key for key, row in self.rows.items() if row.state == DEAD and not row.dormant
+        )
         self._names: dict[tuple[str, str], ActorRow] = {}
         self._class_uses: Counter[bytes] = Counter()
         self._by_owner: dict[ProcessId, dict[ObjectId, None]] = {}
@@ -64,21 +70,27 @@ class Actors:
             self._index(row)
 
     def living(self) -> list[ActorRow]:
+        """The dormant too."""
         return [self.rows[actor_id] for actor_id in self.recipes]
 
     def _index(self, row: ActorRow) -> None:
         spec = row.spec
         self._class_uses[spec.code_id] += 1
         self._by_owner.setdefault(owner_of(spec.id), {})[spec.id] = None
-        if spec.name:
+        if spec.name and not row.turn:
             self._names[spec.namespace, spec.name] = row
+
+    def _free_name(self, row: ActorRow) -> None:
+        if self._names.get(key := (row.spec.namespace, row.spec.name)) is row:
+            del self._names[key]
 
     def save(self, row: ActorRow) -> None:
         self._journal.put("actor", row.spec.id, row)
 
     def _announce(self, row: ActorRow) -> None:
         self.save(row)
-        self.watchers.tell(row.spec.id, _update(row), last=row.state == DEAD)
+        update = _update(row)
+        self.watchers.tell(row.spec.id, update, last=update.is_final)
 
     # Requests
 
@@ -113,13 +125,35 @@ class Actors:
 
     @answers(api.KillActor)
     def on_kill(self, _link: Link, request: api.KillActor) -> None:
-        if (row := self.rows.get(request.id)) is None or row.state == DEAD:
+        if request.id not in self.recipes:
             return
+        row = self.rows[request.id]
         if not request.restart or not _may_restart(row):
             self.end(row, request.cause, request.detail)
         elif row.node_id is not None and not row.stopping and request.token != row.last_kill:
             row.last_kill = request.token
             self._stop_for_restart(row, request.cause, request.detail)
+
+    @answers(api.SetDormant)
+    def on_set_dormant(self, _link: Link, request: api.SetDormant) -> None:
+        if request.id not in self.recipes or request.turn <= (row := self.rows[request.id]).turn:
+            return
+        row.turn = request.turn
+        if not request.dormant:
+            row.state, row.dormant, row.ended_at = RESTARTING, False, 0.0
+            self._announce(row)
+            if not row.stopping:
+                self.placement.add(row)
+        elif row.state == DEPENDENCIES_UNREADY or not _may_restart(row):
+            self.end(row, Cause.UNREFERENCED, api.UNREFERENCED_DETAIL)
+        else:
+            row.state, row.dormant, row.ended_at = DEAD, True, self._host.wall_time()
+            row.cause, row.detail = Cause.UNREFERENCED, api.UNREFERENCED_DETAIL
+            row.stopping = row.node_id is not None
+            self._free_name(row)
+            self._announce(row)
+            self._send_stop(row)
+            self.placement.unqueue(row)
 
     @answers(api.FindActor)
     def on_find(self, _link: Link, request: api.FindActor) -> ActorRow | None:
@@ -135,8 +169,8 @@ class Actors:
             detail = f"Actor {message.id.hex()} ended long ago, or belongs to another cluster."
             link.send(api.ActorUpdate(message.id, DEAD, 0, None, Cause.CRASH, detail))
             return
-        link.send(_update(row))
-        if row.state != DEAD:
+        link.send(update := _update(row))
+        if not update.is_final:
             self.watchers.add(message.id, link)
 
     # From nodes
@@ -162,7 +196,10 @@ class Actors:
             self._incarnation_ended(row, message.cause, message.detail)
 
     def _incarnation_ended(self, row: ActorRow, cause: Cause, detail: str) -> None:
-        if row.state == DEAD:
+        if row.spec.id not in self.recipes:
+            return
+        if row.stopping and row.cause == Cause.UNREFERENCED:  # it is dormant, or was
+            self.placement.add(row)
             return
         if row.stopping and cause not in _FINAL:
             cause, detail = row.cause, row.detail
@@ -189,11 +226,13 @@ class Actors:
             self._nodes.send(row.node_id, stop)
 
     def end(self, row: ActorRow, cause: Cause, detail: str) -> None:
-        if row.state == DEAD:
-            return
         spec = row.spec
-        row.state, row.cause, row.detail = DEAD, cause, detail
-        row.ended_at = self._host.wall_time()
+        if spec.id not in self.recipes:
+            return
+        if not row.dormant:
+            row.state, row.cause, row.detail = DEAD, cause, detail
+            row.ended_at = self._host.wall_time()
+        row.dormant = False
         self._announce(row)
         self._send_stop(row)
         self.placement.remove(row)
@@ -208,7 +247,7 @@ class Actors:
         spec, owner = row.spec, owner_of(row.spec.id)
         del self.recipes[spec.id], self._by_owner[owner][spec.id]
         self._journal.put("recipe", spec.id, None)
-        self._names.pop((spec.namespace, spec.name), None)
+        self._free_name(row)
         if not self._by_owner[owner]:
             del self._by_owner[owner]
         self._class_uses[spec.code_id] -= 1
@@ -282,4 +321,6 @@ def _update(row: ActorRow) -> api.ActorUpdate:
         name = f"{spec.class_name} {spec.name!r}" if spec.name else spec.class_name
         detail = f"Actor {name} ({spec.id.hex()}) is {row.state.lower()}: {row.detail}"
     worker_id = row.worker_id if row.state == ALIVE else None
-    return api.ActorUpdate(spec.id, row.state, row.incarnation, worker_id, row.cause, detail)
+    return api.ActorUpdate(
+        spec.id, row.state, row.incarnation, worker_id, row.cause, detail, row.dormant, row.turn
+    )

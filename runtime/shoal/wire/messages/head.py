@@ -20,6 +20,7 @@ PENDING_CREATION = "PENDING_CREATION"
 ALIVE = "ALIVE"
 RESTARTING = "RESTARTING"
 DEAD = "DEAD"
+UNREFERENCED_DETAIL = "its last handle was dropped."
 
 PENDING = "PENDING"
 CREATED = "CREATED"
@@ -60,6 +61,8 @@ class ActorRow(Struct):
     stopping: bool = False  # told to stop, in order to restart
     last_kill: bytes = b""
     bundle_index: int = -1
+    dormant: bool = False  # DEAD, but its owner may need it again to rebuild a result
+    turn: int = 0  # of its last `SetDormant`
 
 
 class GroupRow(Struct):
@@ -142,6 +145,14 @@ class KillActor(Request, tag=58):
     token: bytes = b""  # tells a repeat of a kill that allows a restart from a new one
 
 
+class SetDormant(Request, tag=80):
+    """From the owner of an actor with no handle left. `turn` counts these, so a repeat is known."""
+
+    id: ObjectId
+    dormant: bool
+    turn: int
+
+
 class FindActor(Request, tag=59):
     """ActorRow | None"""
 
@@ -166,6 +177,12 @@ class ActorUpdate(Message, tag=62):
     worker_id: ProcessId | None
     cause: Cause
     detail: str
+    dormant: bool = False
+    turn: int = 0
+
+    @property
+    def is_final(self) -> bool:
+        return self.state == DEAD and not self.dormant
 
 
 class CreateGroup(Request, tag=63):
