@@ -128,11 +128,11 @@ class AgentProcess:
         if head is not None:
             start_gateway(self)
 
-    def _template(self, python: str, env_vars: dict[str, str]) -> Child:
+    def _template(self, python: str, env_vars: dict[str, str], stderr: int) -> Child:
         command = python_command("shoal.launch.template", "shoal-template", python=python)
         env = {**os.environ, **env_vars}
         return start_child(
-            lambda sock: spawn(command, {3: sock.fileno()}, env), self._token.encode()
+            lambda sock: spawn(command, {2: stderr, 3: sock.fileno()}, env), self._token.encode()
         )
 
     def run(self, on_started: Callable[[Started], object], lifeline: int | None) -> NoReturn:

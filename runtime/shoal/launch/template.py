@@ -15,14 +15,14 @@ from typing import NoReturn
 import msgspec
 
 from shoal.compat import install_alias
-from shoal.launch import linux
+from shoal.launch import linux, strays
 from shoal.node import templates as packets
 from shoal.wire.credentials import Credentials
 from shoal.wire.messages.processes import WorkerSetup
 from shoal.worker.execution.main import run_worker
 
 SOCKET_FD = 3
-_REAP_TIMEOUT_S = 5.0
+_REAP_TIMEOUT_S = 5.0  # a process that is stuck in the kernel must not hold up the node
 
 
 def main() -> NoReturn:
@@ -35,7 +35,7 @@ def serve(sock: socket.socket) -> NoReturn:
     import shoal.api  # noqa: F401  # most tasks' code refers to it
 
     linux.set_name("shoal-template")
-    linux.libc()
+    linux.adopt_orphans()
     template = _Template(sock, Credentials.with_token(sock.recv(65536).decode()))
     gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
     gc.enable()
@@ -55,6 +55,8 @@ class _Template:
         self._decode = msgspec.msgpack.Decoder(WorkerSetup).decode
         self._pids: dict[int, int] = {}
         self._serials: dict[int, int] = {}
+        # Workers that have ended, while what they started is dying: serial, status and deadline.
+        self._ended: dict[int, tuple[int, int, float]] = {}
         self._signals, self._signals_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self._signals_in, warn_on_full_buffer=False)
@@ -64,7 +66,9 @@ class _Template:
         poller.register(self._sock, select.POLLIN)
         poller.register(self._signals, select.POLLIN)
         while True:
-            for fd, _ in poller.poll():
+            if not (events := poller.poll(1000 if self._ended else None)):
+                self._reap()
+            for fd, _ in events:
                 if fd == self._signals:
                     os.read(fd, 4096)
                     self._reap()
@@ -99,6 +103,7 @@ class _Template:
         try:
             link_fd, claim_fd, out_fd, err_fd, arena_fd = fds
             os.setpgid(0, 0)
+            strays.mark_descendants()
             linux.die_with_parent(parent)
             linux.set_name("shoal-worker")
             linux.prefer_for_oom_kill()
@@ -116,33 +121,44 @@ class _Template:
             if setup.job.ray_alias:
                 install_alias()
             run_worker(setup, self._credentials, link_fd, claim_fd, arena_fd)
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
         finally:
             os._exit(1)
 
     def _reap(self) -> None:
-        while self._serials:
-            # Looked at before it is reaped, so that its pid cannot be reused under the group kill.
-            ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            if ended is None:
-                return
-            _kill_group(ended.si_pid)
-            code = os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1])
-            if (serial := self._serials.pop(ended.si_pid, None)) is not None:
-                del self._pids[serial]
+        """A worker's end is told only when all that it started has ended, and let go of its GPU."""
+        now = time.monotonic()
+        while pid := _an_ended_child():
+            if (serial := self._serials.pop(pid, None)) is None:
+                os.waitpid(pid, 0)
+                continue
+            strays.kill_group(pid)  # before it is reaped, so that its pid cannot have been reused
+            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            del self._pids[serial]
+            self._ended[pid] = serial, code, now + _REAP_TIMEOUT_S
+        survived = strays.kill_strays(self._serials)
+        for pid, (serial, code, deadline) in list(self._ended.items()):
+            if pid not in survived or now > deadline:
+                del self._ended[pid]
                 self._tell(packets.EXITED, serial, code)
 
     def kill_all(self) -> None:
         for pid in self._serials:
             os.kill(pid, signal.SIGKILL)
-            _kill_group(pid)
+            strays.kill_group(pid)
         deadline = time.monotonic() + _REAP_TIMEOUT_S
         with suppress(ChildProcessError):
-            while time.monotonic() < deadline:  # one stuck in the kernel must not hold up the node
+            while time.monotonic() < deadline:
                 if not os.waitpid(-1, os.WNOHANG)[0]:
+                    strays.kill_strays(())
                     time.sleep(0.0005)
 
 
-def _kill_group(pid: int) -> None:
-    """What a worker has started ends with it."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
+def _an_ended_child() -> int:
+    """Its pid, or 0. It is not reaped."""
+    try:
+        ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return 0
+    return ended.si_pid if ended else 0

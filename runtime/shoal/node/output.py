@@ -14,6 +14,7 @@ _READ_BYTES = 64 * KIB
 _PARTIAL_LINE_S = 0.5
 _LOG_BYTES = 64 * MIB
 _DRAIN_READS = 32
+_TAIL_BYTES = 8 * KIB
 
 
 class OutputPipe:
@@ -24,6 +25,7 @@ class OutputPipe:
         self._fd = fd
         self._log_path = log_path
         self._forward = forward
+        self._tail = b""
         self._partial = b""
         self._partial_since = 0.0
         self._flush_due = False
@@ -40,6 +42,7 @@ class OutputPipe:
             self._close()
             return False
         self._log(data)
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
         if not self._partial or b"\n" in data:
             self._partial_since = self._loop.now()
         lines, newline, self._partial = (self._partial + data).rpartition(b"\n")
@@ -72,6 +75,9 @@ class OutputPipe:
             file.write(data)
             if file.tell() > _LOG_BYTES:
                 os.replace(path, f"{path}.1")
+
+    def tail(self) -> str:
+        return self._tail.decode(errors="replace").strip()
 
     def drain(self) -> None:
         for _ in range(_DRAIN_READS):

@@ -31,8 +31,8 @@ _DRIVER_BACKLOG_BYTES = 16 * MIB
 
 TemplateKey = tuple[str, tuple[tuple[str, str], ...]]
 DEFAULT_TEMPLATE: TemplateKey = ("", ())
-# Takes an interpreter, or "", and variables. Returns its socket and its pid.
-StartTemplate = Callable[[str, dict[str, str]], tuple[socket.socket, int]]
+# Takes an interpreter, or "", variables and its stderr. Returns its socket and its pid.
+StartTemplate = Callable[[str, dict[str, str], int], tuple[socket.socket, int]]
 
 
 class WorkerProcess:
@@ -70,8 +70,11 @@ class WorkerProcess:
         self._claims_at_exit = self.count_claims()
         os.close(self._claim_fd)
         self._claim_fd = -1
-        while self.pipes:
-            self.pipes.pop().close()
+        for pipe in self.pipes:
+            pipe.close()
+        if not self.link.peer:  # it was never ready, and only its stderr can say why
+            how = f"{how.rstrip()}\n{self.pipes[1].tail()}"
+        self.pipes.clear()
         self._on_exit(how)
 
 
@@ -124,12 +127,25 @@ class Processes:
         key = python, tuple(sorted(early.items()))
         template = self.templates.get(key)
         if template is None or template.closed:
-            template = Template(self._loop, *self._start_template(python, early))
+            template = self._new_template(python, early)
             self.templates[key] = template
             if key != DEFAULT_TEMPLATE:
                 retire = partial(self._retire, key, template)
                 template.on_empty = partial(self._loop.call_later, _SPARE_TEMPLATE_S, retire)
         return template
+
+    def _new_template(self, python: str, env_vars: dict[str, str]) -> Template:
+        ours, theirs = os.pipe()
+        try:
+            sock, pid = self._start_template(python, env_vars, theirs)
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        log_path = f"{self._log_dir}/templates.err"
+        stderr = OutputPipe(self._loop, ours, lambda: log_path, lambda _: None)
+        return Template(self._loop, sock, pid, stderr)
 
     def _retire(self, key: TemplateKey, template: Template) -> None:
         if self.templates.get(key) is template and not template.children:

@@ -11,8 +11,10 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
+from shoal.node.output import OutputPipe
 from shoal.wire.loop import Loop
 
 PACKET = struct.Struct("<cqq")
@@ -27,17 +29,23 @@ _FORKS_IN_FLIGHT = 8
 class Child(Protocol):
     pid: int
 
-    def on_exit(self, how: str) -> None: ...
+    def on_exit(self, how: str) -> None:
+        """Any lines after the first are the last words of the process that is to blame."""
 
 
 class Template:
-    def __init__(self, loop: Loop, sock: socket.socket, pid: int) -> None:
+    def __init__(
+        self, loop: Loop, sock: socket.socket, pid: int, stderr: OutputPipe | None = None
+    ) -> None:
         self.pid = pid
         self.closed = False
         self.on_empty: Callable[[], object] = lambda: None
         self.children: dict[int, Child] = {}
         self._loop = loop
         self._sock = sock
+        self._stderr = stderr
+        self._has_answered = False
+        self._exit_code = 0
         self._serial = 0
         self._queued: deque[tuple[int, list[int]]] = deque()
         self._doomed: set[int] = set()
@@ -55,10 +63,17 @@ class Template:
 
     def kill(self, serial: int) -> None:
         child = self.children.get(serial)
-        if child is not None and not child.pid:
+        if child is not None and not self._has_answered:
+            self._kill_if_starting()
+        elif child is not None and not child.pid:
             self._doomed.add(serial)
         elif child is not None:
             self._send(PACKET.pack(KILL, serial, 0), [])
+
+    def _kill_if_starting(self) -> None:
+        """It may be stuck in an import, and then it reads nothing."""
+        if not (self._has_answered or self.closed):
+            os.kill(self.pid, signal.SIGKILL)
 
     def _send_forks(self) -> None:
         while self._queued and self._in_flight < _FORKS_IN_FLIGHT:
@@ -85,10 +100,9 @@ class Template:
         except OSError:
             packet = b""
         if not packet:
-            self.close()
-            for serial in list(self.children):
-                self._end(serial, "ended with the process that had forked it")
+            self._on_died()
             return
+        self._has_answered = True
         kind, serial, number = PACKET.unpack(packet)
         if kind == EXITED:
             self._end(serial, _describe_exit(number))
@@ -102,6 +116,17 @@ class Template:
         if serial in self._doomed:
             self.kill(serial)
 
+    def _on_died(self) -> None:
+        for child in self.children.values():
+            if child.pid:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, signal.SIGKILL)
+        self._wait()
+        words = self._stderr.tail() if self._stderr else ""
+        how = f"ended with the process that forks workers, which {_describe_exit(self._exit_code)}"
+        for serial in list(self.children):
+            self._end(serial, f"{how}\n{words}")
+
     def _end(self, serial: int, how: str) -> None:
         self._doomed.discard(serial)
         self.children.pop(serial).on_exit(how)
@@ -110,15 +135,20 @@ class Template:
 
     def close(self) -> None:
         """The template then kills its workers and exits. This waits for that."""
-        if self.closed:
-            return
+        if not self.closed:
+            self._kill_if_starting()
+            self._wait()
+
+    def _wait(self) -> None:
         self.closed = True
         self._loop.unwatch(self._sock.fileno())
         self._sock.close()
         while self._queued:
             for fd in self._queued.popleft()[1]:
                 os.close(fd)
-        os.waitpid(self.pid, 0)
+        self._exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        if self._stderr is not None:
+            self._stderr.close()
 
 
 def _describe_exit(code: int) -> str:

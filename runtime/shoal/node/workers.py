@@ -303,8 +303,11 @@ class WorkerPool:
     def _bury(self, worker: Worker) -> None:
         worker.dead = True
         node = self._membership.node
-        where = f"its worker (pid {worker.process.pid} on node {node.name or node.id.hex()})"
-        worker.end = worker.end or Failure(Cause.CRASH, f"{where} {worker.exit_text}.")
+        pid = f"pid {worker.process.pid} " if worker.process.pid else ""
+        how, _, words = worker.exit_text.partition("\n")
+        detail = f"its worker ({pid}on node {node.name or node.id.hex()}) {how}."
+        cause, detail = worker.end or (Cause.CRASH, detail)
+        worker.end = Failure(cause, f"{detail}\n{words}".rstrip())
         del self.by_link[worker.process.link]
         if self.by_id.pop(worker.id, None) is not None:
             self.deaths[worker.id] = worker.end
