@@ -23,6 +23,7 @@ def test_keys_and_times_stay_as_written():
     [
         ("env_vars: {A: a}\npip: [x]\n'env_vars': {B: b}", "line 3: the key 'env_vars' appears"),
         ("<<:\n  a: 1\n  a: 2", "line 3: the key 'a' appears twice"),
+        ("a:\xa0b\nc: d".encode("utf-16"), "line 1 has a no-break space"),
         ("a: 1\n---\nb: 2", "line 2: expected a single document"),
         (b"a: 1\nb: caf\xe9\n", "line 2: the text is not UTF-8"),
         ("a: 1".encode("utf-16-le"), "U\\+0000.*UTF-8"),

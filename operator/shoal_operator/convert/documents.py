@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from yaml.reader import Reader, ReaderError
 
-from shoal.model.yaml_text import UnreadableYaml, not_text, read_yaml
+from shoal.model.yaml_text import UnreadableYaml, hint, not_text, read_yaml
 
 
 class UnreadableFile(ValueError):
@@ -38,8 +38,6 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 def read_documents(data: bytes) -> list[Document]:
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
-    if text.lstrip().startswith("{"):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, and holds none elsewhere
     documents, first_line = [], 1
     # kubectl too splits the text first, and then parses each part.
     for part in re.split(r"(?m)^---(?=\s|$)", text):
@@ -49,7 +47,7 @@ def read_documents(data: bytes) -> list[Document]:
             if error.line is None:
                 raise UnreadableFile(error.problem) from None
             line = first_line + error.line - 1
-            raise UnreadableFile(f"line {line}: {error.problem}{_hint(text, line)}") from None
+            raise UnreadableFile(f"line {line}: {error.problem}{hint(text, line)}") from None
         if value is not None:
             if not isinstance(value, dict) or not isinstance(value.get("kind"), str):
                 line = first_line + len(part) - len(part.lstrip("\n"))
@@ -59,15 +57,6 @@ def read_documents(data: bytes) -> list[Document]:
     if not documents:
         raise UnreadableFile("it holds no Kubernetes object")
     return documents
-
-
-def _hint(text: str, line: int) -> str:
-    """For causes that an editor does not show."""
-    lines = text.split("\n")[:line]
-    for number, each in enumerate(lines, 1):
-        if re.match(r"[ \t-]*([\w./-]+:)?\xa0", each):
-            return f"; line {number} has a no-break space where YAML needs a plain one"
-    return "; indent with spaces, not tabs" if re.match(r" *\t", lines[-1]) else ""
 
 
 def to_yaml(value: Any) -> str:

@@ -12,7 +12,6 @@ import click
 
 from shoal.cli.arguments import json_object, json_option
 from shoal.cli.tables import echo_json, echo_table
-from shoal.model.json_text import read_json
 from shoal.util.plain_text import printable
 
 if TYPE_CHECKING:
@@ -58,10 +57,8 @@ def _read_environment(_ctx: click.Context, _param: click.Parameter, file: Binary
     from shoal.model.yaml_text import read_yaml
 
     name = getattr(file, "name", "The input")
-    # YAML takes most JSON, but not one that is indented with tabs.
-    read = read_json if name.lower().endswith(".json") else read_yaml
     try:
-        env = read(file.read()) or {}
+        env = read_yaml(file.read()) or {}
         runtime_env.check(env)
     except (ValueError, TypeError) as error:
         raise click.BadParameter(f"{name}: {error}") from None

@@ -5,6 +5,7 @@ The result is what JSON can hold: keys and dates stay text. A repeated key is an
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import yaml
@@ -20,8 +21,8 @@ _TAG = "tag:yaml.org,2002:"
 class UnreadableYaml(ValueError):
     """Its text never quotes a line, which may hold a password."""
 
-    def __init__(self, problem: str, line: int | None = None) -> None:
-        super().__init__(problem if line is None else f"line {line}: {problem}")
+    def __init__(self, problem: str, line: int | None = None, text: str = "") -> None:
+        super().__init__(problem if line is None else f"line {line}: {problem}{hint(text, line)}")
         self.problem = problem
         self.line = line
 
@@ -32,14 +33,24 @@ def read_yaml(data: str | bytes) -> Any:
         return yaml.load(data, _Loader)
     except yaml.MarkedYAMLError as error:
         problem = ", ".join(filter(None, [error.context, error.problem]))
-        line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise UnreadableYaml(problem, line) from None
+        if (mark := error.problem_mark) is None:
+            raise UnreadableYaml(problem) from None
+        raise UnreadableYaml(problem, mark.line + 1, (mark.buffer or "").lstrip("\ufeff")) from None
     except ReaderError as error:
         raise not_text(data, error) from None
     except RecursionError:
         raise UnreadableYaml(_TOO_DEEP) from None
     except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
         raise UnreadableYaml(f"it is not YAML: {error}") from None
+
+
+def hint(text: str, line: int) -> str:
+    """For causes that an editor does not show."""
+    lines = text.split("\n")[:line]
+    for number, each in enumerate(lines, 1):
+        if re.match(r"[ \t-]*([\w./-]+:)?\xa0", each):
+            return f"; line {number} has a no-break space where YAML needs a plain one"
+    return "; indent with spaces, not tabs" if re.match(r" *\t", lines[-1]) else ""
 
 
 def not_text(data: str | bytes, error: ReaderError) -> UnreadableYaml:
@@ -57,6 +68,13 @@ def _problem(node: yaml.Node, text: str) -> yaml.MarkedYAMLError:
 
 
 class _Loader(yaml.SafeLoader):
+    def scan_to_next_token(self) -> None:
+        """Inside brackets, YAML allows the tabs that JSON may be indented with. PyYAML does not."""
+        super().scan_to_next_token()
+        while self.flow_level and self.peek() == "\t":
+            self.forward()
+            super().scan_to_next_token()
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         """Keys are looked at here, as written: merging later adds some that may be overridden."""
         node = super().compose_mapping_node(anchor)
