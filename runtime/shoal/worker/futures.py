@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from shoal.worker.lending import lend_cpu_meanwhile
+
 if TYPE_CHECKING:
     import asyncio
 
@@ -37,6 +39,7 @@ def as_asyncio_future(ref: ObjectRef[T]) -> asyncio.Future[T]:
     future: asyncio.Future[T] = loop.create_future()
     cancel = ref._objects.when_ready(ref, lambda load: call_on_loop(loop, _settle, future, load))
     future.add_done_callback(lambda done: cancel() if done.cancelled() else None)
+    lend_cpu_meanwhile()
     return future
 
 
@@ -47,6 +50,7 @@ def as_concurrent_future(ref: ObjectRef[T]) -> concurrent.futures.Future[T]:
         threading.Thread(target=_complete, name="shoal-futures", daemon=True).start()
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     ref._objects.when_ready(ref, lambda load: _completions.put((future, load)))
+    lend_cpu_meanwhile()
     return future
 
 

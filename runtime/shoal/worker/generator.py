@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from shoal.model.values import Failed
+from shoal.worker.lending import lend_cpu_meanwhile
 from shoal.worker.object_ref import ObjectRef, load_ref
 from shoal.worker.ownership.records import Entry
 
@@ -101,6 +102,7 @@ class ObjectRefGenerator(Generic[T]):
                     continue
                 stop_watching = self._watch(wake)
             try:
+                lend_cpu_meanwhile()
                 await arrived.wait()
             finally:
                 stop_watching()
