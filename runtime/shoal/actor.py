@@ -193,7 +193,7 @@ class ActorClass(Generic[T]):
         made = backend.ask(FindActor(name, namespace), ActorRow | None) if reuse else None
         if made is None:
             spec, in_order = self._spec(description, options, name, namespace)
-            code = self._exported.code(backend, inline=True)
+            code = self._exported.code(backend, spec.scope.edition, inline=True)
             made = backend.calls.create_actor(spec, code, in_order, args, kwargs)
         if not isinstance(made, ActorRow):
             return ActorHandle(spec.id, spec.interface, made)
@@ -238,7 +238,7 @@ class ActorClass(Generic[T]):
             backend.new_id(ACTOR_INDEX),
             backend.job.id,
             self.__name__,
-            self._exported.code(backend, inline=True).id,
+            self._exported.code(backend, scope.edition, inline=True).id,
             encode(interface),
             replace(demand, needs_cpu_node=not asks and demand.node_id is None),
             scope,

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from shoal.connection import Context
+    from shoal.reloading import ReloadWatch
     from shoal.worker.backend import Backend
 
 # Options that describe a new node, under the names that `NodeOptions` has for them.
@@ -44,6 +45,7 @@ _NO_EFFECT = frozenset(
 _lock = _thread.RLock()
 _embedded: NodeProcess | None = None
 _context: Context | None = None
+_reloads: ReloadWatch | None = None
 
 
 def init(
@@ -71,7 +73,7 @@ def init(
     of one that has a node on this machine, or shoal://HOST:PORT to connect from anywhere. Without
     it: SHOAL_ADDRESS, then a cluster that `shoal start` began here, then a new one.
     """
-    global _embedded, _context
+    global _embedded, _context, _reloads
     node = _node_options(options)
     sizes = {
         "num_cpus": num_cpus,
@@ -108,7 +110,10 @@ def init(
             if process is not None:
                 process.stop()
             raise
-        _embedded = process
+        from shoal.reloading import ReloadWatch
+
+        _embedded, _reloads = process, ReloadWatch()
+        _reloads.start()
         return _context
 
 
@@ -155,13 +160,16 @@ def _choose_address(address: str | None) -> str:
 
 def shutdown(_exiting_interpreter: bool = False) -> None:
     """Disconnect, and end the cluster if `init` started it. It is safe to call at any time."""
-    global _embedded, _context
+    global _embedded, _context, _reloads
     with _lock:
         backend = session.backend
         if backend is None or backend.execution.is_worker:
             return
         process, _embedded, _context = _embedded, None, None
         session.backend = session.scope = None
+        if _reloads is not None:
+            _reloads.stop()
+            _reloads = None
         try:
             backend.close()
         finally:

@@ -74,7 +74,7 @@ def place(
                 captured_by = demand.group_id
     env = runtime_env.merge(parent.runtime_env, options.get("runtime_env"), backend)
     detached = parent.detached or options.get("lifetime") == "detached"
-    return demand, Scope(env, parent.depth + 1, captured_by, detached)
+    return demand, Scope(env, parent.depth + 1, captured_by, detached, parent.edition)
 
 
 def _check_fits(demand: Demand, group: PlacementGroup) -> None:

@@ -24,17 +24,24 @@ UNBOUND: Any = NotImplemented  # never the current scope, and the same after pic
 
 
 class Exported:
-    """A function or a class, serialized at its first use on each connection."""
+    """A function or a class, serialized at its first use on each connection and edition."""
 
     def __init__(self, target: Any, name: str) -> None:
         self.target = target
         self.name = name
-        self._code: tuple[weakref.ref[Backend], Code] | None = None
+        self._code: tuple[weakref.ref[Backend], int, Code] | None = None
 
-    def code(self, backend: Backend, inline: bool = False) -> Code:
-        if self._code is None or self._code[0]() is not backend:
-            self._code = weakref.ref(backend), backend.calls.export(self.target, self.name, inline)
-        return self._code[1]
+    def code(self, backend: Backend, edition: int, inline: bool = False) -> Code:
+        if (known := self._code) is not None and known[0]() is backend and known[1] == edition:
+            return known[2]
+        target = self.target
+        if edition:
+            from shoal.worker.editions import in_edition
+
+            target = in_edition(target, edition)
+        code = backend.calls.export(target, self.name, inline)
+        self._code = weakref.ref(backend), edition, code
+        return code
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_code": None}
@@ -92,7 +99,7 @@ class RemoteFunction(Generic[R]):
         assert parent is not None
         demand, scope = place(options, 1, parent, backend)
         retries = options.get("max_retries")
-        code = self._exported.code(backend)
+        code = self._exported.code(backend, scope.edition)
         spec = TaskSpec(
             options.get("name") or self._name,
             self._name,

@@ -90,8 +90,7 @@ class Hosting:
         actor = self.actors[spec.id] = Actor(self, order, booking)
         self._answer(wire.ActorBooked(spec.id, order.incarnation, True))
         on_worker = partial(self._construct, actor, order)
-        env = spec.scope.runtime_env
-        self._pool.acquire(order.job, env, spec.demand, booking.gpus, True, on_worker)
+        self._pool.acquire(order.job, spec.scope, spec.demand, booking.gpus, True, on_worker)
         return True
 
     def _construct(self, actor: Actor, order: wire.StartActor, worker: Worker | Failure) -> None:

@@ -111,8 +111,8 @@ class Leases:
         self.all[lease] = None
         self.by_class[lease.task_class] += 1
         self.by_line[lease.line] += 1
-        runtime_env, on_worker = request.scope.runtime_env, partial(self._grant, lease)
-        self._pool.acquire(job, runtime_env, request.demand, booking.gpus, False, on_worker)
+        on_worker = partial(self._grant, lease)
+        self._pool.acquire(job, request.scope, request.demand, booking.gpus, False, on_worker)
 
     def _grant(self, lease: Lease, worker: Worker | Failure) -> None:
         request_id = lease.request.request_id

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from shoal.model.ids import ProcessId
 from shoal.model.resources import CPU, UNIT, Demand
-from shoal.model.specs import JobSpec
+from shoal.model.specs import JobSpec, Scope
 from shoal.node.hardware import thread_variables
 from shoal.node.spawning import Environment, Process, Spawner
 from shoal.wire.host import Host, Link, Receiver
@@ -26,10 +26,11 @@ _LONGEST_PROBE_PAUSE_S = 8.0
 
 
 class Kind(NamedTuple):
-    """A worker serves one job, one runtime environment and one set of GPUs, all its life."""
+    """A worker serves one job, runtime environment, edition and set of GPUs, all its life."""
 
     job_id: ProcessId
     runtime_env: str
+    edition: int
     gpus: tuple[int, ...]
     variables: tuple[tuple[str, str], ...]
     for_actor: bool
@@ -101,13 +102,14 @@ class WorkerPool:
     def acquire(
         self,
         job: JobSpec,
-        runtime_env: str,
+        scope: Scope,
         demand: Demand,
         gpus: tuple[int, ...],
         for_actor: bool,
         on_worker: OnWorker,
     ) -> None:
-        kind = Kind(job.id, runtime_env, gpus, tuple(thread_variables(demand).items()), for_actor)
+        variables = tuple(thread_variables(demand).items())
+        kind = Kind(job.id, scope.runtime_env, scope.edition, gpus, variables, for_actor)
         stock = self._stocks.get(kind) or self._stocks.setdefault(kind, _Stock())
         if stock.idle:
             del self._idle[worker := stock.idle.pop()]

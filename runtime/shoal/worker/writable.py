@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from shoal.model.settings import KIB
+from shoal.worker.reductions import Reduced, nth
 
 _LEAST_MAPPED_BYTES = 64 * KIB  # less is quicker to copy
 
@@ -30,16 +30,6 @@ def make_writable(data: memoryview) -> memoryview | bytearray:
     return map_privately(data) or bytearray(data)
 
 
-class Reduced:
-    """Is pickled as the call of a function, and so is loaded as its result."""
-
-    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
-        self._reduction = function, args
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduction
-
-
 class Container:
     """A frame or a sparse matrix, from the start of its pickle to the end."""
 
@@ -50,8 +40,8 @@ class Container:
         """Its own reduction, with this object after the last part, to learn where that ends."""
         make, args, *rest = container.__reduce_ex__(5)
         if rest and rest[0] is not None:
-            return make, args, Reduced(_first, rest[0], self), *rest[1:]
-        return _first, (Reduced(make, *args), self), *rest
+            return make, args, Reduced(nth, 0, rest[0], self), *rest[1:]
+        return nth, (0, Reduced(make, *args), self), *rest
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.is_open = False
@@ -63,7 +53,3 @@ def reduce_array(array: Any) -> tuple[Any, ...]:
     if type(args[0]) is pickle.PickleBuffer:
         args = Reduced(make_writable, args[0]), *args[1:]
     return make, args, *rest
-
-
-def _first(value: Any, _end: object) -> Any:
-    return value
