@@ -58,3 +58,49 @@ def test_a_change_to_a_class_reaches_workers_and_is_not_undone_by_their_results(
     Settings.level = 2
     assert shoal.get(echoed).level == Settings.level == 2
     assert shoal.get(reader.read.remote(Settings())) == 2
+
+
+def test_slots_come_back_whatever_the_metaclass():
+    class Lenient(type):
+        pass
+
+    class Strict(type):
+        def __new__(cls, name, bases, namespace):
+            assert "__slots__" not in namespace
+            return super().__new__(cls, name, bases, {**namespace, "__slots__": ("x",)})
+
+    class Shape(typing.Protocol):
+        __slots__ = ()
+
+    class Square(Shape):
+        __slots__ = ("x",)
+
+    class Given(metaclass=Lenient):
+        __slots__ = ("x",)
+
+    class Made(metaclass=Strict):
+        pass
+
+    def make(cls):
+        instance = cls()
+        instance.x = 1
+        return instance
+
+    assert [shoal.get(call.remote(make, cls)).x for cls in (Square, Given, Made)] == [1, 1, 1]
+
+
+def test_an_enum_s_members_keep_their_attributes():
+    class Planet(enum.Enum):
+        EARTH = HOME = 6, "blue"
+        MARS = 1, "red"
+
+        def __init__(self, mass, colour):
+            self.mass, self._colour = mass, colour
+
+    class Access(enum.Flag):
+        READ, WRITE, BOTH = 1, 2, 3
+
+    def look(planet):  # the class arrives twice: with the function, and with the argument
+        return planet, Planet["HOME"].mass, Planet.MARS._colour, Access.BOTH.name
+
+    assert shoal.get(shoal.remote(look).remote(Planet.HOME)) == (Planet.EARTH, 6, "red", "BOTH")
