@@ -6,7 +6,6 @@ import os
 import pickle
 import reprlib
 import traceback
-from typing import Any
 
 from shoal.model.errors import (
     RayError,
@@ -16,6 +15,7 @@ from shoal.model.errors import (
     rebuild_exception,
 )
 from shoal.model.values import Failed
+from shoal.worker.reductions import Reduced
 from shoal.worker.serialization import Serialized, deserialize, serialize
 
 _OWN_FRAMES = os.path.join(os.path.dirname(__file__), "execution")
@@ -49,14 +49,6 @@ def pack_error(error: BaseException, name: str, text: str) -> tuple[Failed, Seri
     return Failed(data, cause.ref_ids(), from_task=True), cause
 
 
-class _Reduced:
-    def __init__(self, *reduction: Any) -> None:
-        self._reduction = reduction
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduction
-
-
 def _serialize_cause(cause: BaseException) -> Serialized:
     try:
         return serialize(cause)
@@ -66,7 +58,7 @@ def _serialize_cause(cause: BaseException) -> Serialized:
         args, state = exception_state(cause)
         args = tuple(map(_or_repr, args))
         state = {name: _or_repr(value) for name, value in state.items()}
-        return serialize(_Reduced(rebuild_exception, (type(cause), args, state)))
+        return serialize(Reduced(rebuild_exception, type(cause), args, state))
     except Exception as problem:
         return serialize(UnserializableException(f"{type(cause)} cannot be pickled: {problem}"))
 
