@@ -1,4 +1,4 @@
-"""Classes that travel by value, such as those of `__main__`. This mends three faults of cloudpickle.
+"""Classes that travel by value, such as those of `__main__`. This mends faults of cloudpickle.
 
 It makes the copy without `__slots__`, so the copy's instances cannot be read by the original. It
 makes an enum without its aliases, named sets of flags or members' attributes. And when a class
