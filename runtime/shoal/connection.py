@@ -158,13 +158,12 @@ def _attach_to_cluster(address: str, job: JobOptions) -> Driver:
 def _attach(node_id: bytes, credentials: Credentials, job: JobOptions) -> Driver:
     from shoal.worker.driver import Driver
 
-    driver = Driver(node_id, credentials, partial(job_spec, job))
-    driver.quiet = job.quiet
-    driver.owner.tasks.unread.report = driver.say
-    return driver
+    return Driver(node_id, credentials, partial(job_spec, job), job.quiet)
 
 
 def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
+    from shoal.worker.ownership.unread_errors import ignores_unread_errors
+
     try:
         cwd = os.getcwd()
     except OSError:
@@ -179,6 +178,7 @@ def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
         cwd,
         job.log_to_driver,
         os.getpid(),
+        ignore_unread=ignores_unread_errors(),
     )
     entrypoint = " ".join(sys.orig_argv)[:1000].encode(errors="replace").decode()
     submission_id = os.environ.get(SUBMISSION_ID_VARIABLE, "")

@@ -22,6 +22,7 @@ from shoal.model.specs import ActorSpec, GroupSpec, TaskSpec
 
 OLDEST_PROTOCOL = 1
 NEWEST_PROTOCOL = 1
+RAISED_SINCE_PROTOCOL = 2
 SESSION_HEADER = "shoal-session"
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -102,6 +103,12 @@ class StopDownload(Message, tag=17):
 
 
 class Free(Question, tag=18):
+    ids: list[ObjectId]
+
+
+class Raised(Message, tag=19):
+    """A `get` of these has raised, so their errors are not unread."""
+
     ids: list[ObjectId]
 
 
@@ -263,6 +270,6 @@ FromClient = (
     Chunk | Put | BeginUpload | EndUpload | Hold | Release | Watch | Download | StopDownload | Free
     | DefineCode | BindTask | BindMethod | Call | CreateActor | Kill | Cancel | Take | Abandon
     | CreateGroup | RemoveGroup | WaitForGroup | WaitUntilGroupKnown | GroupReady | Ask | Explain
-    | Close
+    | Close | Raised
 )  # fmt: skip
 FromSession = Chunk | Reply | Ready | Found | Yielded | Printed | Ended

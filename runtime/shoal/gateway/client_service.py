@@ -51,6 +51,7 @@ class ClientService:
             request.job,
             request.grace_seconds,
             request.quiet,
+            min(request.newest_protocol, messages.NEWEST_PROTOCOL),
         )
         process = await asyncio.create_subprocess_exec(
             *python_command("shoal.gateway.session.main", "shoal-session"),
@@ -66,7 +67,7 @@ class ClientService:
             problem = "the session could not be started. The head node's log says why."
             await context.abort(grpc.StatusCode.INTERNAL, problem)
         reply = OpenReply.FromString(answer)
-        reply.protocol = min(request.newest_protocol, messages.NEWEST_PROTOCOL)
+        reply.protocol = orders.protocol
         reply.shoal_version = __version__
         return reply.SerializeToString()
 

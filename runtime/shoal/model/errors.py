@@ -12,6 +12,7 @@ class RayError(Exception):
     """The base of every error that Shoal raises for remote work."""
 
     default_message = ""
+    intended = False  # the program asked for what caused it, so no one need be told
 
     def __str__(self) -> str:
         return super().__str__() or self.default_message
@@ -112,6 +113,7 @@ class UnserializableException(RayError):
 
 class TaskCancelledError(RayError):
     default_message = "The task was cancelled."
+    intended = True
 
 
 class WorkerCrashedError(RayError):
@@ -185,7 +187,7 @@ class TaskUnschedulableError(RayError):
 
 
 class TaskPlacementGroupRemoved(RayError):
-    pass
+    intended = True
 
 
 class RuntimeEnvSetupError(RayError):
@@ -223,7 +225,7 @@ class ObjectFetchTimedOutError(ObjectLostError):
 
 
 class ObjectFreedError(ObjectLostError):
-    pass
+    intended = True
 
 
 class OwnerDiedError(ObjectLostError):

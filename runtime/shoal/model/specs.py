@@ -22,6 +22,7 @@ class JobSpec(Struct, frozen=True):
     entrypoint: str = ""
     submission_id: str = ""
     ray_alias: bool = False  # in its workers, `import ray` must find Shoal
+    ignore_unread: bool = False  # errors that no one reads are not reported
 
 
 class Scope(Struct, frozen=True, array_like=True, cache_hash=True):

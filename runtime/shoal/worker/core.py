@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 _HEAD_WARNING_S = 5.0
 _EXPLAIN_TIMEOUT_S = 5.0
+_LAST_CALLS_S = 5.0
 
 Ready = Callable[[], object]
 
@@ -64,13 +65,14 @@ class Core:
         membership: Membership,
         job: JobSpec,
         open_arena: Callable[[], int],
+        say: Callable[[str], object],
     ) -> None:
         self.process_id = process_id
         self.membership = membership
         self.job = job
         self.loop = Loop(process_id, credentials)
         self.turns = Turns(self.loop)
-        self.owner = owner = Owner(process_id, self.loop, membership, job)
+        self.owner = owner = Owner(process_id, self.loop, membership, job, say)
         self.agent = self.loop.adopt(agent_socket, membership.node.id, owner)
         self.store = StoreClient(self.agent, open_arena, lambda: self.objects.sweep_soon())
         self.execution = Execution()
@@ -82,6 +84,7 @@ class Core:
         self.explainer = Explainer(owner)
         self.reporter = TaskReporter(self.loop, self.agent, process_id, job.id, owner.tasks)
         self.recorder: Recorder | None = None  # of application metrics, from the first one
+        self._say = say
         self._ended: tuple[type[RayError], str] | None = None
 
         owner.peers.outgoing[membership.node.id] = self.agent
@@ -178,6 +181,18 @@ class Core:
         self.reporter.hand_over()
 
     # Ending
+
+    def deliver_last_calls(self) -> None:
+        """Waits briefly until calls to actors that outlive this process are on their way."""
+        actors = self.owner.actors
+        self.turns.wait(lambda: not actors.undelivered(), _LAST_CALLS_S)
+        with self.turns.lock:
+            if self.turns.running and (lost := actors.undelivered()):
+                self._say(
+                    f"This process is ending, and {len(lost)} of its calls, such as "
+                    f"{lost[0].callee.spec.name}, have not reached their actors. They will not "
+                    "run. Wait for their results before it ends."
+                )
 
     def check_running(self) -> None:
         if self._ended is not None:

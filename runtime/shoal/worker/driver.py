@@ -23,11 +23,16 @@ from shoal.worker.core import Core, listen
 from shoal.worker.interrupts import guard_handlers
 
 _FAREWELL_S = 2.0
+_UNREAD_IN_WORKERS_S = 1.0
 
 
 class Driver(Core):
     def __init__(
-        self, node_id: NodeId, credentials: Credentials, job_for: Callable[[ProcessId], JobSpec]
+        self,
+        node_id: NodeId,
+        credentials: Credentials,
+        job_for: Callable[[ProcessId], JobSpec],
+        quiet: bool,
     ) -> None:
         """Raises OSError if the node is not on this machine."""
         sock = socket.socket(socket.AF_UNIX)
@@ -46,8 +51,10 @@ class Driver(Core):
                 each.close()
             raise
         arena = partial(request_arena, credentials, process_id, node_id)
-        super().__init__(process_id, listeners, sock, credentials, first.membership, job, arena)
-        self.quiet = False
+        super().__init__(
+            process_id, listeners, sock, credentials, first.membership, job, arena, self.say
+        )
+        self._quiet = quiet
         self._flushed = False
         self.owner.routes.update(routes(self))
         self.owner.on_messages(self.agent, others)
@@ -65,7 +72,7 @@ class Driver(Core):
         self.say(notice.text)
 
     def say(self, text: str) -> None:
-        if not self.quiet:
+        if not self._quiet:
             _write(sys.stderr, f"shoal: {text}\n")
 
     @handles(FlushOutput)
@@ -77,12 +84,21 @@ class Driver(Core):
         if self.turns.is_held_here():
             _thread.start_new_thread(self.close, ())
             return
+        self.deliver_last_calls()
         with self.turns.lock:
             if self.turns.running:
                 self.hand_over()
             self.agent.send(FlushOutput())
         self.turns.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
+        self._report_unread()
         super().close()
+
+    def _report_unread(self) -> None:
+        unread = self.owner.unread
+        with self.turns.lock:
+            unread.report_all()
+            unread.ask_workers()
+        self.turns.wait(lambda: not unread.holding_workers, _UNREAD_IN_WORKERS_S)
 
 
 def _write(stream: TextIO | Any, text: str) -> None:

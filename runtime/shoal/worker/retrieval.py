@@ -94,6 +94,7 @@ class Retrieval:
         self._missing -= 1
         if type(value) is Failed:
             self.error = value
+            self._owner.unread.on_read(self._entries)
         if self.error is not None or not self._missing:
             on_done = self._on_done
             self.close()

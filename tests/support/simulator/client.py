@@ -3,6 +3,7 @@
 A value is a `Content`: a number that says whether it is the right one, and references.
 """
 
+import pickle
 from functools import partial
 
 from msgspec import Struct, msgpack
@@ -58,7 +59,9 @@ class Client:
         self.job = job
         self.oracle = process.world.oracle
         self.agent = agent_link
-        self.owner = owner = Owner(process.id, process, node.membership, job)
+        self.owner = owner = Owner(
+            process.id, process, node.membership, job, partial(self.oracle.on_unread, self)
+        )
         self.references = owner.references
         self.store = StoreClient(agent_link, node.agent.store)
         self.block = process.wait  # a worker lends its CPU meanwhile
@@ -162,7 +165,7 @@ class Client:
         if type(value) is Failed:
             self.oracle.on_error(self, object_id, value)
             if value.from_task:
-                self.drop(self.load(value)[1])
+                self.drop(self.load(Inline(pickle.loads(value.data)[2], value.refs))[1])
             return value
         digest, refs = self.load(value, view, risky)
         self.oracle.on_value(self, object_id, digest)

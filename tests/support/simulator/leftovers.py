@@ -35,6 +35,8 @@ def _of_client(client):
     yield "leases", list(owner.leasing.leases)
     yield "actor channels", list(owner.actors.channels)
     yield "constructor arguments", list(owner.creation.holds)
+    yield "revivable actors", list(owner.lineage.revivable)
+    yield "unread errors", list(owner.unread.held)
     yield "requests to the head", [request for request, _ in owner.head.unanswered.values()]
     yield from _closed_links(owner)
     if client.is_worker:

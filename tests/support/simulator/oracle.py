@@ -8,8 +8,6 @@ import re
 import zlib
 from collections import Counter
 
-from msgspec import msgpack
-
 from shoal.model import errors, ids
 from shoal.model.resources import CPU, GPU, UNIT
 from shoal.model.values import Failed
@@ -78,6 +76,7 @@ class Oracle:
         self._removed_groups = set()
         self._reset = set()  # processes
         self._last_call = {}
+        self._read = set()  # the owner of an object whose error was read, and who raised it
 
     def require(self, condition, text):
         if not condition:
@@ -282,6 +281,7 @@ class Oracle:
                 )
             self._check_resources(client.node)
         self.seen["restart" if record.incarnations else "actor"] += 1
+        self.seen["woken actor"] += self._world.head.actors.rows[order.spec.id].turn > 0
         record.incarnations.append(client)
 
     # What user code gets
@@ -317,14 +317,50 @@ class Oracle:
                 for task in self._upstream(object_id)
                 if any(run.raised for run in task.runs)
             }
-            self.require(msgpack.decode(failed.data)[0] in raisers, f"{name} has another's error")
+            raiser = int(pickle.loads(failed.data)[0])
+            self.require(raiser in raisers, f"{name} has another's error")
+            if mix(ids.task_of(object_id)) == raiser and client.actor is None:
+                self._read.add((ids.owner_of(object_id), raiser))
             return
         error = pickle.loads(failed.data)
         self.seen[type(error).__name__] += 1
+        if "last handle" in str(error) and not failed.dependent:
+            self.require(not self._may_wake(object_id), f"{name} was not rebuilt: {error}")
         self.require(
             self._is_excused(error),
             f"{client.process.name} got {type(error).__name__} for {name}, with nothing to excuse "
             f"it: {error}",
+        )
+
+    def _may_wake(self, object_id):
+        """Whether it is the result of a call that its actor's creator made, and could repeat."""
+        task = self.tasks.get(ids.task_of(object_id))
+        if task is None or (record := self.actors.get(task.actor_id)) is None:
+            return False
+        is_own = ids.owner_of(task.id) == ids.owner_of(task.actor_id)
+        return is_own and record.spec.max_restarts < 0 and not self._may_end(record)
+
+    def on_unread(self, client, text):
+        self.seen["unread error"] += 1
+        who = client.process.name
+        asked_for = re.search("was cancelled|it was killed|exit_actor|last handle|removed", text)
+        self.require(not asked_for, f"{who} reported what user code asked for: {text}")
+        if raiser := re.match(r"Unhandled error: (\d+) ", text):
+            self.require(
+                (client.process.id, int(raiser[1])) not in self._read
+                or self._any("death", "lost node", "damage", "reset")
+                or self._has_failed_a_borrower_s_task(int(raiser[1])),
+                f"{who} reported an error that was read: {text}",
+            )
+
+    def _has_failed_a_borrower_s_task(self, raiser):
+        """From there on it counts as another error, which that task's owner answers for."""
+        return any(
+            mix(source.id) == raiser
+            for task in self.tasks.values()
+            for argument in task.dependencies
+            if ids.owner_of(argument) != ids.owner_of(task.id)
+            for source in self._upstream(argument)
         )
 
     def _is_doomed(self, actor_id):
@@ -376,7 +412,7 @@ class Oracle:
         if isinstance(error, errors.RayActorError):
             record = self.actors[bytes.fromhex(error.actor_id)]
             if "last handle" in str(error) and self._any("lost node", "damage", "reset"):
-                return True  # a rebuilding needed it, and lineage keeps no actor alive
+                return True  # a rebuilding needed it, and `_may_wake` has not objected
             blows = self._blows(record)
             return self._may_end(record) or (
                 blows > 0

@@ -1,5 +1,6 @@
 """Running a call and answering it, as `Invoker` and `Replies` in worker/execution do."""
 
+import pickle
 from functools import partial
 
 from msgspec import msgpack
@@ -157,6 +158,7 @@ class Replies:
         task_id = invocation.call.task_id
         data, counted = self._client.serialize(mix(task_id), error.refs, TINY)
         self._hold(invocation.link, task_id, counted)
+        data = pickle.dumps((str(mix(task_id)), "it raised", data))
         values = [Failed(data, [ref.id for ref in counted], from_task=True)]
         retry = bool(invocation.target.spec.retry_exceptions)
         outcome = Outcome(task_id, values, invocation.started_at, self._now(), "raised", retry)

@@ -23,12 +23,14 @@ _USUAL_STEPS = {"task": 8, "get": 4, "drop": 3, "pause": 2}
 _OPTIONAL_STEPS = {
     "burst": 1, "put": 2, "wait": 1, "stream": 2, "cancel": 1, "free": 0.3, "actor": 2, "call": 8,
     "look_up": 1, "kill": 0.5, "group": 1, "remove_group": 0.3, "key_value": 0.3, "unbox": 1,
+    "hire": 1,
 }  # fmt: skip
 _EMPHASES = [
     {},
     {"task": 20, "drop": 12, "get": 2, "pause": 4},  # long lineage
     {"actor": 6, "call": 20, "task": 3},
     {"actor": 4, "call": 10, "group": 4, "kill": 1},
+    {"hire": 8, "pause": 6},  # results that outlive their actors
     {"stream": 5, "cancel": 3, "burst": 2},
 ]
 _FEATURES = (
@@ -340,6 +342,7 @@ class Script:
                 if not (yield from self._client.block(stream.is_ready, timeout_s)):
                     return
                 if not stream.items:
+                    self._client.owner.unread.on_read([completion.entry])
                     self._oracle.on_stream_end(self._client, completion.entry, taken, expected)
                     return
                 self.held.append(Ref(stream.take(), completion.risky))
@@ -398,6 +401,17 @@ class Script:
             self.held.append(handle)
         elif self._oracle.actors[spec.id].acknowledged:
             self._found.append(spec.id)
+
+    def _hire(self):
+        """An actor for a few calls, whose results are kept and whose handle is not."""
+        count = len(self.held)
+        yield from self._actor()
+        for handle in self.held[count:]:
+            for _ in range(self._rng.randint(1, 3)):
+                spec = self._spec(self._num_returns())
+                yield from self._submit(spec, self._arguments(), handle.id)
+            self.held.remove(handle)
+            self._client.drop([handle])
 
     def _look_up(self):
         if self._task_id is None:

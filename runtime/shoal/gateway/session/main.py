@@ -50,8 +50,8 @@ def _serve(orders: SessionOrders) -> None:
         orders.node_id,
         Credentials.with_token(orders.token),
         lambda job_id: structs.replace(job, id=job_id, pid=os.getpid()),
+        orders.quiet,
     )
-    driver.quiet = orders.quiet
     with driver.turns.lock:
         line = Line(driver, orders)
     sys.stdout, sys.stderr = _ToClient(driver, line, False), _ToClient(driver, line, True)
@@ -66,7 +66,7 @@ def _serve(orders: SessionOrders) -> None:
     gc.freeze()
     gc.enable()
     try:
-        reason = _relay(driver, line)
+        reason = _relay(driver, line, orders.protocol)
     except LocalRayletDiedError:
         reason = "the head's node has stopped"
     except Exception as error:
@@ -77,10 +77,10 @@ def _serve(orders: SessionOrders) -> None:
     line.finish()
 
 
-def _relay(driver: Driver, line: Line) -> str:
+def _relay(driver: Driver, line: Line, protocol: int) -> str:
     """Returns why it has stopped."""
     replies = Replies(driver, line)
-    objects = RelayedObjects(driver, line, replies)
+    objects = RelayedObjects(driver, line, replies, protocol)
     handlers: dict[type, Callable[..., Any]] = routes(
         objects,
         RelayedCalls(driver, line, replies, objects),

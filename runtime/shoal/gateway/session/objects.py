@@ -35,11 +35,13 @@ class _Upload:
 
 
 class RelayedObjects:
-    def __init__(self, core: Core, line: Line, replies: Replies) -> None:
+    def __init__(self, core: Core, line: Line, replies: Replies, protocol: int) -> None:
         self.held: dict[ObjectId, Any] = {}
         self._core = core
         self._lock = core.turns.lock
         self._references = core.owner.references
+        self._unread = core.owner.unread
+        self._hears_of_reads = protocol >= say.RAISED_SINCE_PROTOCOL
         self._line = line
         self._replies = replies
         self._upload: _Upload | None = None
@@ -78,6 +80,8 @@ class RelayedObjects:
             self._line.send(say.Ready(entry.id))
         else:
             contents = _contents(value)
+            if contents.failed and not self._hears_of_reads:
+                self._unread.on_read([entry])
             wanted = contents.failed or len(contents.data) <= _UNASKED_BYTES
             self._line.send(say.Ready(entry.id, contents if wanted else None))
 
@@ -132,6 +136,11 @@ class RelayedObjects:
             raise upload.place
 
     # Reading
+
+    @handles(say.Raised)
+    def on_raised(self, message: say.Raised) -> None:
+        with self._lock:
+            self._unread.on_read([self.held[each]._entry for each in message.ids])
 
     @handles(say.Download)
     def on_download(self, message: say.Download) -> None:

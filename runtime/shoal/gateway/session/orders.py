@@ -19,6 +19,7 @@ class SessionOrders(msgspec.Struct):
     job: bytes
     grace_s: float
     quiet: bool
+    protocol: int
 
 
 def socket_name(session_id: bytes) -> bytes:

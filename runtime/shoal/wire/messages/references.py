@@ -1,4 +1,4 @@
-"""Between an object's owner, its borrowers and the nodes that store it. Tags 14-29."""
+"""Between an object's owner, its borrowers and the nodes that store it. Tags 14-29, 220-223."""
 
 from shoal.model.ids import NodeId, ObjectId
 from shoal.model.resources import Demand
@@ -89,3 +89,21 @@ class Explained(Message, tag=29):
     demand: Demand | None = None
     actor_id: ObjectId | None = None
     borrowed: ObjectId | None = None
+
+
+class ErrorRead(Message, tag=220):
+    """The sender has read this object's error, or knows of this actor's death."""
+
+    id: ObjectId
+
+
+class HoldsUnread(Message, tag=221):
+    """From a worker to its driver: send `ReportUnread` before you end."""
+
+
+class ReportUnread(Message, tag=222):
+    pass
+
+
+class UnreadReports(Message, tag=223):
+    texts: list[str]

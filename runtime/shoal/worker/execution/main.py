@@ -75,7 +75,7 @@ def _serve(
 ) -> None:
     process_id, listeners = listen(setup.membership.node.id)
     agent, arena = socket.socket(fileno=agent_fd), partial(int, arena_fd)
-    core = Core(process_id, listeners, agent, credentials, setup.membership, setup.job, arena)
+    core = Core(process_id, listeners, agent, credentials, setup.membership, setup.job, arena, _say)
     core.execution.is_worker, core.execution.gpu_ids = True, setup.gpu_ids
     session.backend, session.scope = core, Scope()
     inbox = core.execution.inbox = Inbox(core.owner.tasks)
@@ -83,7 +83,6 @@ def _serve(
     tasks = TaskRunner(core, inbox, replies, claim_fd)
     core.owner.routes.update(routes(inbox, replies, tasks))
     core.owner.routes[Notice] = lambda _, notice: _say(notice.text)
-    core.owner.tasks.unread.report = _say
     core.owner.on_link_closed.insert(0, partial(_die_with_agent, core))
     core.owner.on_link_closed += [inbox.on_closed, replies.on_closed]
     core.agent.send(WorkerReady(process_id))
@@ -113,7 +112,9 @@ def _die_with_agent(core: Core, link: Link, _reason: str) -> None:
 
 def _hand_over(core: Core) -> None:
     if core.turns.running:
+        core.deliver_last_calls()
         with core.turns.lock:
+            core.owner.unread.report_all()
             core.hand_over()
             core.loop.flush()
         core.turns.wait(lambda: not core.agent.backlog_bytes, _HAND_OVER_S)

@@ -8,9 +8,11 @@ told whether the actor is dead or only restarting, so that the error can say whi
 
 from __future__ import annotations
 
+from bisect import insort
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 
 from shoal.model import errors
 from shoal.model.ids import ObjectId
@@ -22,13 +24,16 @@ from shoal.wire.messages.head import ALIVE, DEAD, PENDING_CREATION, ActorUpdate,
 from shoal.wire.messages.leases import Cause
 from shoal.wire.peers import Peers
 from shoal.wire.routing import handles
-from shoal.worker.ownership.records import QUEUED, WAITING, Entry, Task, send_call
+from shoal.worker.ownership.records import OWNED, QUEUED, WAITING, Entry, Task, send_call
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.tasks import Tasks
+from shoal.worker.ownership.unread_errors import UnreadErrors
 
 _VERDICT_TIMEOUT_S = 3.0
 _REDIAL_PAUSE_S = 0.25
 _MAX_FAILED_DIALS = 120
+_id_of = attrgetter("id")
+_INTENDED = (Cause.KILLED, Cause.EXITED, Cause.UNREFERENCED, Cause.GROUP_REMOVED)
 _DEATHS: dict[Cause, type[errors.ActorDiedError]] = {
     Cause.GROUP_REMOVED: errors.ActorPlacementGroupRemoved,
     Cause.OUT_OF_MEMORY: errors.ActorOutOfMemoryError,
@@ -44,6 +49,7 @@ def death_error(update: ActorUpdate) -> errors.RayError:
     error = _DEATHS.get(update.cause, errors.ActorDiedError)(update.detail, update.id.hex())
     error.actor_init_failed = update.cause == Cause.CONSTRUCTOR
     error.preempted = update.cause == Cause.DRAINED
+    error.intended = update.cause in _INTENDED
     return error
 
 
@@ -79,7 +85,7 @@ class ActorChannel:
         if task.state == WAITING and (task.attempt or not self._in_order):
             self._waiting.add(task)
         elif task.attempt:
-            self.unsent.appendleft(task)
+            insort(self.unsent, task, key=_id_of)  # calls that run again do so in their first order
         else:
             self.unsent.append(task)
         self._advance()
@@ -109,7 +115,7 @@ class ActorChannel:
     # An actor lives until its calls are answered, so they count as a handle.
 
     def _hold_handle(self) -> None:
-        if (entry := self._calls.references.entries.get(self.id)) is not None:
+        if (entry := self._calls.references.entries.get(self.id)) is not None and entry.count:
             entry.count += 1
             self._handle = entry
 
@@ -120,12 +126,22 @@ class ActorChannel:
             references = self._calls.references
             references.after_borrows(partial(references.release, [handle]))
 
+    def undelivered(self) -> list[Task]:
+        """The calls that would never run if this process ended now, though the actor lives on."""
+        handle, link = self._handle, self.link
+        if handle is not None and handle.kind == OWNED and not handle.freed:
+            return []
+        calls = [task for task in (*self.unsent, *self._waiting) if task.state in (QUEUED, WAITING)]
+        if link is not None and (link.backlog_bytes or not link.established):
+            calls += self.sent.values()
+        return calls
+
     def _advance(self) -> None:
         unsent = self.unsent
         if self.latest.state == DEAD:
             while unsent:
                 if (task := unsent.popleft()).state in (QUEUED, WAITING):
-                    self._calls.tasks.fail(task, death_error(self.latest))
+                    self._fail_as_dead(task)
         while unsent and unsent[0].state != WAITING:
             if unsent[0].state != QUEUED:
                 unsent.popleft()
@@ -138,6 +154,11 @@ class ActorChannel:
         if not unsent and not self.sent:
             self._calls.release_later(self)
 
+    def _fail_as_dead(self, task: Task) -> None:
+        error = death_error(self.latest)
+        unread = None if error.intended else self._calls.unread.death_of(self.id)
+        self._calls.tasks.fail(task, error, unread=unread)
+
     def _dial(self) -> bool:
         """Only with a call to send: an actor that moves waits until it has heard on every link."""
         state, worker_id = self.latest.state, self.latest.worker_id
@@ -147,8 +168,10 @@ class ActorChannel:
         return self._open
 
     def on_update(self, update: ActorUpdate) -> None:
-        if self.latest.state == DEAD or update == self.latest:
+        if self.latest.is_final or update == self.latest:
             return
+        if update.turn < self.latest.turn and not update.is_final:
+            return  # the head has yet to hear that this process made it dormant, or woke it
         self.latest, self._failed_dials = update, 0
         # An old link is left to end by itself: replies may still be on their way.
         self._open = self._open and self.link is not None and self.link.peer == update.worker_id
@@ -201,18 +224,27 @@ class ActorChannel:
         )
         for task in in_doubt:
             if self.latest.state == DEAD:
-                self._calls.tasks.fail(task, death_error(self.latest))
+                self._fail_as_dead(task)
             else:
-                self._calls.tasks.fail(task, errors.ActorUnavailableError(text, self.id.hex()))
+                error = errors.ActorUnavailableError(text, self.id.hex())
+                error.intended = not reason and self.latest.cause in _INTENDED
+                self._calls.tasks.fail(task, error)
 
 
 class ActorCalls:
     def __init__(
-        self, host: Host, peers: Peers, head: HeadClient, references: References, tasks: Tasks
+        self,
+        host: Host,
+        peers: Peers,
+        head: HeadClient,
+        references: References,
+        tasks: Tasks,
+        unread: UnreadErrors,
     ) -> None:
         self.host = host
         self.references = references
         self.tasks = tasks
+        self.unread = unread
         self.channels: dict[ObjectId, ActorChannel] = {}
         self._peers = peers
         self._head = head
@@ -249,6 +281,9 @@ class ActorCalls:
         self._by_link[link] = channel
         return link
 
+    def undelivered(self) -> list[Task]:
+        return [task for channel in self.channels.values() for task in channel.undelivered()]
+
     def release_later(self, channel: ActorChannel) -> None:
         """Not at once, so that back-to-back calls do not pay for it each time."""
         if not self._maybe_idle:
@@ -263,7 +298,7 @@ class ActorCalls:
     @handles(ActorUpdate)
     def on_update(self, _link: Link | None, update: ActorUpdate) -> None:
         if (channel := self.channels.get(update.id)) is not None:
-            if update.state == DEAD:
+            if update.is_final:
                 del self.channels[update.id]
                 self._watched.discard(update.id)
             channel.on_update(update)

@@ -3,13 +3,14 @@
 A kept task holds its arguments in one of three ways. Of one that another task stored, only the
 recipe is kept and the value may go. An actor handle is not held at all, so that lineage keeps no
 actor alive. Anything else (a `put`, a small value, a borrowed object) could not be had again, and
-stays alive.
+stays alive. A kept call keeps the recipe of its actor, if that is one of `revivable`.
 """
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from functools import partial
+from typing import Protocol
 
 from shoal.model.ids import ObjectId, is_actor_id
 from shoal.model.settings import Settings
@@ -27,8 +28,21 @@ CANCELLED = "TASK_CANCELLED: its task was cancelled"
 WAS_PUT = "PUT: it was made by `put`, and only a task's result can be rebuilt"
 
 
+class Revival(Protocol):
+    """Hears what the kept calls of a revivable actor need of it."""
+
+    def on_call_reopened(self, actor_id: ObjectId) -> None: ...
+
+    def on_actor_forgotten(self, actor_id: ObjectId) -> None:
+        """Neither a handle nor a kept call is left."""
+
+
 class Lineage:
-    def __init__(self, host: Host, settings: Settings, references: References) -> None:
+    def __init__(
+        self, host: Host, settings: Settings, references: References, revival: Revival
+    ) -> None:
+        self.revivable: dict[ObjectId, Entry] = {}  # own actors that can restart: their handles
+        self._revival = revival
         self.size_bytes = 0
         self.tasks: OrderedDict[ObjectId, Task] = OrderedDict()
         self._host = host
@@ -61,14 +75,24 @@ class Lineage:
                 entry.count += 1
                 kept.values.append(entry)
                 kept.size_bytes += _size(entry.value)
+        if (handle := self._actor_of(task)) is not None:
+            handle.lineage_count += 1
+            kept.recipes.append(handle)
+            if handle.id not in kept.needs:
+                kept.needs.append(handle.id)
         task.lineage = kept
         self.tasks[task.id] = task
         self.size_bytes += kept.size_bytes
+
+    def _actor_of(self, task: Task) -> Entry | None:
+        return None if task.callee.spec.code_id else self.revivable.get(task.route.id)  # type: ignore[attr-defined]
 
     def reopen(self, task: Task) -> None:
         """The task is going to run again, and holds its arguments as an unfinished one does."""
         assert task.lineage is not None
         task.holds = self._references.acquire(task.lineage.needs)
+        if (handle := self._actor_of(task)) is not None:
+            self._revival.on_call_reopened(handle.id)
         self._let_go(task)
 
     def detach(self, entry: Entry) -> None:
@@ -85,6 +109,8 @@ class Lineage:
         if not entry.count and not entry.lineage_count and table.get(entry.id) is entry:
             del table[entry.id]
             self.detach(entry)
+            if self.revivable.pop(entry.id, None) is not None:
+                self._revival.on_actor_forgotten(entry.id)
 
     def _let_go(self, task: Task) -> None:
         kept, task.lineage = task.lineage, None

@@ -26,6 +26,7 @@ from shoal.worker.ownership.records import BORROWED, OWNED, SENT, Entry, Task
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.streams import Stream
 from shoal.worker.ownership.tasks import Tasks
+from shoal.worker.ownership.unread_errors import UnreadErrors
 from shoal.worker.serialization import CARRIED_BYTES
 
 _FETCH_ERRORS: dict[str, type[errors.RayError]] = {
@@ -40,7 +41,14 @@ def store_error(miss: str, detail: str) -> errors.RayError:
 
 
 class Owner:
-    def __init__(self, own_id: ProcessId, host: Host, membership: Membership, job: JobSpec) -> None:
+    def __init__(
+        self,
+        own_id: ProcessId,
+        host: Host,
+        membership: Membership,
+        job: JobSpec,
+        report_unread: Callable[[str], object],
+    ) -> None:
         settings = membership.settings
         self.id = own_id
         self.node_id = ids.node_of(own_id)
@@ -48,15 +56,18 @@ class Owner:
         self.head = head = HeadClient(host, membership.head_address)
         self.references = references = References(own_id, host, peers, self)
         self.copies = Copies(host, peers, self._is_running, self._on_lost)
-        self.lineage = Lineage(host, settings, references)
-        self.tasks = tasks = Tasks(host, settings, references, self.copies, self.lineage)
+        self.lineage = Lineage(host, settings, references, self)
+        self.unread = unread = UnreadErrors(own_id, host, peers, job, report_unread)
+        self.tasks = tasks = Tasks(host, settings, references, self.copies, self.lineage, unread)
         self.groups = GroupWatch(host, head)
         self.leasing = Leasing(
             host, settings, job, self.node_id, peers, tasks, self.groups, self.on_miss
         )
-        self.actors = ActorCalls(host, peers, head, references, tasks)
-        self.creation = ActorCreation(job, head, references, self.actors)
-        self.routes = routes(self, references, self.copies, tasks, self.leasing, self.actors)
+        self.actors = ActorCalls(host, peers, head, references, tasks, unread)
+        self.creation = ActorCreation(job, head, references, self.lineage, self.actors, unread)
+        self.routes = routes(
+            self, references, self.copies, tasks, self.leasing, self.actors, unread
+        )
         self.on_link_closed: list[Callable[[Link, str], object]] = []
         self.on_head_replaced: list[Callable[[], object]] = []
         head.routes.update(routes(self.groups, self.actors))
@@ -105,7 +116,7 @@ class Owner:
             if type(entry.value) is Stored:
                 self.copies.discard(entry.value)
             elif type(entry.value) is Failed:
-                self.tasks.unread.forget(entry.value)
+                self.unread.on_read([entry])
             text = f"Object {entry.id.hex()} was freed by a call to `free`."
             entry.freed = True
             error = errors.ObjectFreedError(text, entry.id.hex())
@@ -125,7 +136,7 @@ class Owner:
         """Whether anything would be lost if this process ended now."""
         unfinished = self.tasks.has_unfinished() or self.creation.holds or self.head.unanswered
         return bool(self.references.lent or unfinished) or any(
-            entry.kind == OWNED and ids.is_actor_id(entry.id)
+            entry.kind == OWNED and entry.count and ids.is_actor_id(entry.id)
             for entry in self.references.entries.values()
         )
 
@@ -135,10 +146,11 @@ class Owner:
         if type(entry.value) is Stored:
             self.copies.discard(entry.value)
         elif type(entry.value) is Failed:
-            # Once its reference has been serialized, another process may have read it.
-            (self.tasks.unread.forget if entry.ref else self.tasks.unread.drop)(entry.value)
+            self.unread.drop(entry)
         elif ids.is_actor_id(entry.id) and not entry.freed:
-            self.creation.on_last_handle(entry.id)
+            self.creation.on_last_handle(entry)
+            if entry.lineage_count:
+                return
         # A reference that carries its value is not counted, and may come back at any time.
         if type(entry.value) is not bytes or len(entry.value) > CARRIED_BYTES:
             entry.value = None
@@ -146,7 +158,8 @@ class Owner:
         self.lineage.forget_if_unused(entry)
 
     def on_revived(self, entry: Entry) -> None:
-        self._host.call_soon(partial(self.tasks.rebuild, entry, "it is needed again"))
+        if not ids.is_actor_id(entry.id):
+            self._host.call_soon(partial(self.tasks.rebuild, entry, "it is needed again"))
 
     def on_missed(self, entry: Entry, missed: Stored) -> None:
         nodes = ", ".join(node_id.hex() for node_id in missed.nodes)
@@ -158,6 +171,14 @@ class Owner:
     def _is_running(self, task_id: ObjectId) -> bool:
         task = self.tasks.pending.get(task_id)
         return task is not None and task.state == SENT
+
+    # Revival
+
+    def on_call_reopened(self, actor_id: ObjectId) -> None:
+        self.creation.wake(actor_id)
+
+    def on_actor_forgotten(self, actor_id: ObjectId) -> None:
+        self.creation.end(actor_id)
 
     # Receiver
 
@@ -172,6 +193,7 @@ class Owner:
         self.tasks.on_closed(link)
         self.leasing.on_closed(link, reason)
         self.actors.on_closed(link, reason)
+        self.unread.on_closed(link)
         for callback in self.on_link_closed:
             callback(link, reason)
 

@@ -102,6 +102,8 @@ class Task(Struct, gc=False, eq=False):
     cancelled: bool = False
     lineage: Kept | None = None
     unrecoverable: str = ""  # why it cannot run again
+    is_rebuild: bool = False
+    error_is_known: bool = False  # a `get` of its result has raised the error of a task like it
 
 
 class Kept(Struct, gc=False):

@@ -34,7 +34,7 @@ from shoal.worker.ownership.records import (
 )
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.streams import Stream
-from shoal.worker.ownership.unread_errors import UnreadErrors
+from shoal.worker.ownership.unread_errors import Unread, UnreadErrors
 
 NONE = pickle.dumps(None, 5)
 
@@ -47,10 +47,11 @@ class Tasks:
         references: References,
         copies: Copies,
         lineage: Lineage,
+        unread: UnreadErrors,
     ) -> None:
         self.pending: dict[ObjectId, Task] = {}
         self.history = History(settings.task_history_size)
-        self.unread = UnreadErrors()
+        self._unread = self.unread = unread
         self._host = host
         self._retry_delay_s = settings.task_retry_delay_ms / 1000
         self._references = references
@@ -92,7 +93,8 @@ class Tasks:
             value = entry.value
             assert value is not None
             if type(value) is Failed:
-                self.fail(task, _inherited(value, task), "An argument could not be computed.")
+                text = "An argument could not be computed."
+                self.fail(task, _inherited(value, task), text, self._unread.passed_on(entry))
                 return False
             resolved.append((place, entry.id, value))
         task.resolved = resolved
@@ -205,19 +207,23 @@ class Tasks:
             else:  # an earlier attempt has filled the place that the error would take
                 made = []
         self._accept_results(link, task, made)
-        self.unread.add(error)
-        for entry in self._unfilled(task):
-            self._fill(entry, error)
-        self.unread.drop(error)
+        self._fill_with_error(task, error, Unread())
         self._accept(link, task.id, None, error)
+
+    def _fill_with_error(self, task: Task, error: Failed, unread: Unread) -> None:
+        results = self._unfilled(task)
+        if task.error_is_known:
+            self._unread.settle(unread)
+        if not task.is_rebuild:  # no one asked for that run
+            self._unread.add(unread, task.callee.spec.name, error, results)
+        for entry in results:
+            self._fill(entry, error)
 
     def _fill(self, entry: Entry, value: Value) -> None:
         if not isinstance(value, bytes) and value.refs:
             # Added to and never replaced: a borrower may still be reading an earlier attempt's.
             inner = self._references.acquire(value.refs, for_others=True)
             entry.contained = [*(entry.contained or ()), *inner]
-        if type(value) is Failed:
-            self.unread.hold(value)
         if type(value) is Stored:
             value = self._copies.track(entry, value)
         elif not entry.lineage_count:
@@ -248,13 +254,17 @@ class Tasks:
 
     # Ending
 
-    def fail(self, task: Task, error: Failed | RayError, text: str = "") -> None:
-        """End an unfinished task for good. If it was sent, its line has let go of it."""
+    def fail(
+        self, task: Task, error: Failed | RayError, text: str = "", unread: Unread | None = None
+    ) -> None:
+        """End an unfinished task for good. If it was sent, its line has let go of it.
+
+        `unread` is given for an error that other tasks share.
+        """
         if isinstance(error, RayError):
             error, text = as_value(error), f"{type(error).__name__}: {error}"
         self._record_failure(task, text)
-        for entry in self._unfilled(task):
-            self._fill(entry, error)
+        self._fill_with_error(task, error, unread or Unread())
         was_sent = task.state == SENT
         self._end(task, FAILED, 0)
         if not was_sent:
@@ -350,7 +360,7 @@ class Tasks:
                 if argument.freed and argument.task is not None:
                     argument.freed, argument.value = False, None
                     self._host.call_soon(partial(self.rebuild, argument, "it was freed"))
-            task.submitted_at = self._host.wall_time()
+            task.submitted_at, task.is_rebuild = self._host.wall_time(), True
             self._run_again(task, charged=True, delay_s=0.0)
 
     def _give_up(self, entry: Entry, reason: str, why_not: str) -> None:
