@@ -32,6 +32,7 @@ from shoal.wire.frames import encode
 from shoal.wire.messages.head import Request
 from shoal.wire.messages.processes import Membership
 from shoal.worker.execution.context import Execution
+from shoal.worker.interrupts import guard_handlers, restore_handlers
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.session import session
 
@@ -74,6 +75,7 @@ class ClientBackend:
         self.objects = ClientObjects(conversation, holdings, inline_bytes)
         self.calls = ClientCalls(conversation, holdings, self.objects)
         self.groups = ClientGroups(conversation, holdings, self.objects)
+        guard_handlers(conversation.lock)
         self._link.start(conversation)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_leave_in_child, weakref.ref(self)))
@@ -104,14 +106,14 @@ class ClientBackend:
                 conversation.handlers[say.Ended] = lambda _: self._end()
                 link.send(say.Close())
                 began = monotonic()
-                with conversation.changed:
-                    while not conversation.changed.wait_for(lambda: conversation.ended, _LOOK_S):
-                        patience_s = _FAREWELL_S if link.broken_since is None else _RECONNECT_S
-                        if monotonic() - began > patience_s:
-                            break
+                while not conversation.wait(lambda: conversation.ended, _LOOK_S):
+                    patience_s = _FAREWELL_S if link.broken_since is None else _RECONNECT_S
+                    if monotonic() - began > patience_s:
+                        break
         finally:
             self._end()
             link.close()
+            restore_handlers()
 
     def _end(self) -> None:
         self._conversation.end(RaySystemError, "shoal.shutdown() was called.")
@@ -131,7 +133,7 @@ def _leave_in_child(reference: weakref.ref[ClientBackend]) -> None:
     """The threads are gone, and one of them may have held the lock."""
     if (backend := reference()) is not None:
         conversation = backend._conversation
-        conversation.changed = threading.Condition()
+        conversation.lock = threading.RLock()
         conversation.ended = RaySystemError, "A forked child cannot use its parent's connection."
         if session.backend is backend:
             session.backend = session.scope = None

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import builtins
 import itertools
+import math
 import sys
 import threading
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -14,14 +16,17 @@ import msgspec
 from shoal.client.link import Link
 from shoal.client.messages import Ended, Message, Printed, Reply
 from shoal.model import errors
+from shoal.worker.interrupts import guard_handlers, sleep_on
+
+_LONGEST_SLEEP_S = 3600.0
 
 
 class Conversation:
-    """Handlers run on the link's thread, with `changed` held. They run no user code."""
+    """Handlers run on the link's thread, with `lock` held. They run no user code."""
 
     def __init__(self, link: Link, where: str) -> None:
         self.link = link
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()
         self.handlers: dict[type, Callable[[Any], object]] = {
             Reply: self._on_reply,
             Ended: lambda message: self.on_lost(message.reason),
@@ -31,6 +36,8 @@ class Conversation:
         self.ended: tuple[type[Exception], str] | None = None
         self.new_request = itertools.count(1).__next__
         self._where = where
+        # Not a Condition, which Ctrl-C can leave locked.
+        self._sleepers: set[threading.Lock] = set()
         self._on_replies: dict[int, Callable[[Reply], object]] = {}
 
     def tell(self, message: Message) -> None:
@@ -50,14 +57,27 @@ class Conversation:
         return read_reply(replies[0], kind)
 
     def wait(self, ready: Callable[[], object], timeout_s: float | None = None) -> bool:
-        if timeout_s is not None and timeout_s > threading.TIMEOUT_MAX:
-            timeout_s = None
-        with self.changed:
-            self.changed.wait_for(lambda: ready() or self.ended, timeout_s)
-            if ready():
-                return True
-        self.check_running()
-        return False
+        guard_handlers(self.lock)
+        deadline = monotonic() + (math.inf if timeout_s is None else timeout_s)
+        while True:
+            with self.lock:
+                if ready():
+                    return True
+                self.check_running()
+                if (left_s := deadline - monotonic()) <= 0:
+                    return False
+                bell = threading.Lock()
+                bell.acquire()
+                self._sleepers.add(bell)
+            try:
+                sleep_on(bell, min(left_s, _LONGEST_SLEEP_S))
+            finally:
+                self._sleepers.discard(bell)
+
+    def _wake_sleepers(self) -> None:
+        for bell in self._sleepers.copy():
+            if bell.locked():
+                bell.release()
 
     def check_running(self) -> None:
         if self.ended is not None:
@@ -65,12 +85,12 @@ class Conversation:
 
     def end(self, kind: type[Exception], text: str) -> None:
         """Every wait, now and later, raises this."""
-        with self.changed:
+        with self.lock:
             self.ended = self.ended or (kind, text)
             self._on_replies.clear()
             while self.awaited:
                 self.awaited.pop()()
-            self.changed.notify_all()
+            self._wake_sleepers()
 
     def on_messages(self, messages: list[Any]) -> None:
         # First, so that a task's output is there when its result is, and without the lock.
@@ -78,11 +98,11 @@ class Conversation:
             if type(message) is Printed:
                 _print(message)
         handlers = self.handlers
-        with self.changed:
+        with self.lock:
             for message in messages:
                 if type(message) is not Printed:
                     handlers[type(message)](message)
-            self.changed.notify_all()
+            self._wake_sleepers()
 
     def on_lost(self, reason: str) -> None:
         self.end(

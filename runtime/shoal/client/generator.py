@@ -79,7 +79,7 @@ class _ClientGenerator(ObjectRefGenerator[T]):
         self._stream = stream
         self._generators = generators
         self._conversation = generators.conversation
-        self._lock = generators.conversation.changed
+        self._lock = generators.conversation.lock
         self._objects = generators.objects
         self._completed = ObjectRef(stream.completion, generators.objects)
         self._error_given = False

@@ -77,7 +77,7 @@ class Holdings:
 
     def _sweep(self) -> None:
         if (dropped := self._dropped) or self._chores:
-            with self._conversation.changed:
+            with self._conversation.lock:
                 while self._chores:
                     self._chores.popleft()()
                 released = []

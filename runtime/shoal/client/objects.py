@@ -63,7 +63,7 @@ class ClientObjects:
         return entry.value if type(entry.value) is bytes else None
 
     def import_ref(self, object_id: ObjectId, hint: Any) -> ObjectRef[Any]:
-        with self._conversation.changed:
+        with self._conversation.lock:
             entry = self._holdings.entries.get(object_id)
             if entry is None:
                 value = hint if type(hint) is bytes and len(hint) <= CARRIED_BYTES else None
@@ -96,7 +96,7 @@ class ClientObjects:
     def free(self, refs: list[ObjectRef[Any]]) -> None:
         self.check_own(refs)
         self._conversation.ask(say.Free, [ref.binary() for ref in refs])
-        with self._conversation.changed:
+        with self._conversation.lock:
             for entry in map(_entry_of, refs):
                 if entry.value is not None:
                     entry.value, entry.unwatched = None, True
@@ -212,7 +212,7 @@ class _Awaiting:
         self._ref = ref
         self._callback = callback
         self._download: Download | None = None
-        with conversation.changed:
+        with conversation.lock:
             conversation.awaited.add(self._look)
             self._look()
 
@@ -231,7 +231,7 @@ class _Awaiting:
             entry.watchers = [*(entry.watchers or ()), self._look]
 
     def cancel(self) -> None:
-        with self._conversation.changed:
+        with self._conversation.lock:
             self._conversation.awaited.discard(self._look)
             if self._look in (watchers := self._ref._entry.watchers or []):
                 watchers.remove(self._look)

@@ -51,6 +51,7 @@ class Objects:
         self._prefetcher = Prefetcher(core.owner, core.store)
         self._dropped: deque[Entry] = deque()
         self._sweep_due = False
+        self._set_sweep_timer = partial(core.loop.call_later, _SWEEP_S, self._sweep_on_time)
         self.pinned: dict[ObjectId, ObjectRef[Any]] = {}
 
     # Garbage. Finalizers run anywhere, so they only leave word here.
@@ -62,9 +63,12 @@ class Objects:
 
     def sweep_soon(self) -> None:
         if not self._sweep_due:
-            self._sweep_due = True
-            loop = self._core.loop
-            loop.call_from_thread(partial(loop.call_later, _SWEEP_S, self._sweep_on_time))
+            try:
+                self._sweep_due = True
+                self._core.loop.call_from_thread(self._set_sweep_timer)
+            except BaseException:  # a finalizer can run with no stack left
+                self._sweep_due = False
+                raise
 
     def _sweep_on_time(self) -> None:
         self._sweep_due = False

@@ -24,6 +24,7 @@ import cloudpickle
 from shoal.model.errors import RayTaskError, exception_state, rebuild_exception
 from shoal.model.settings import KIB
 from shoal.worker.classes import mend_reduction
+from shoal.worker.interrupts import interruptible
 from shoal.worker.writable import Container, reduce_array
 
 if TYPE_CHECKING:
@@ -196,6 +197,7 @@ def serialize(value: object) -> Serialized:
     return serialized
 
 
+@interruptible
 def deserialize(data: bytes | memoryview) -> Any:
     """Buffers are read-only views of `data`."""
     if data[0] == PICKLE_MARK:

@@ -20,6 +20,7 @@ from typing import Any
 
 from shoal.wire.crowding import SLOW_TURN_S, Crowding
 from shoal.wire.loop import Loop
+from shoal.worker.interrupts import guard_handlers, interruptible, sleep_on
 
 # The longest that a held message, or an unread one, waits for the background thread.
 _PARK_S = 0.002
@@ -86,6 +87,7 @@ class Turns:
                 loop.wake()
         elif now > self._poll_at and self.running:
             self._poll_at = now + _LONGEST_SLEEP_S  # a finalizer's call must not read meanwhile
+            guard_handlers(self.lock)  # a notebook sets its own before each cell
             loop.flush()
             loop.dispatch(loop.poll(0))
             self._poll_at = monotonic() + _BATCH_S
@@ -175,7 +177,7 @@ class Turns:
                         follower = _Follower(ready)
                         self._followers.append(follower)
                 if follower is not None:
-                    follower.bell.acquire(timeout=sleep_s)
+                    sleep_on(follower.bell, sleep_s)
                     events = None
                 else:
                     events = self._poll(sleep_s, began)
@@ -187,6 +189,7 @@ class Turns:
                     self._step_down()
             raise
 
+    @interruptible
     def _poll(self, sleep_s: float, began: float) -> list[tuple[int, int]]:
         poll = self._loop.poll
         try:

@@ -10,6 +10,7 @@ from shoal.model.specs import ALL_ARGUMENTS, Dependency
 from shoal.model.values import Stored, Value
 from shoal.store.outcomes import Failure, Miss
 from shoal.worker.execution.inbox import Inbox, Target
+from shoal.worker.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from shoal.worker.core import Core
@@ -57,6 +58,7 @@ def load_arguments(
     return positional, keywords
 
 
+@uninterrupted
 def _load_values(core: Core, values: list[tuple[ObjectId, Value]], wait: bool = True) -> list[Any]:
     """The caller holds these objects, so there is no need to borrow them unless one has moved."""
     objects = core.objects

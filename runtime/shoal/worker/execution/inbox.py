@@ -82,7 +82,8 @@ class Inbox:
     @handles(Cancel)
     def on_cancel(self, _link: Link, message: Cancel) -> None:
         if (invocation := self.active.get(message.task_id)) is not None:
-            if not invocation.cancelled:
+            # A running call may have caught the last interrupt, and gone on.
+            if not invocation.cancelled or invocation.started_at:
                 invocation.cancelled = True
                 self.interrupt(invocation)
             if message.recursive and invocation.started_at:

@@ -73,6 +73,7 @@ class Invoker:
         except SystemExit:
             raise
         except BaseException as error:
+            self.interruptible = None  # the interrupt may have landed in the `finally`
             if invocation.cancelled:
                 replies.cancelled(invocation)
             else:

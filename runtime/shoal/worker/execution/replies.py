@@ -21,6 +21,7 @@ from shoal.wire.messages.calls import ArgsDone, Outcome, Reply, ResultsDone, Yie
 from shoal.wire.routing import handles
 from shoal.worker.execution.inbox import Inbox, Invocation
 from shoal.worker.generator import DynamicObjectRefGenerator
+from shoal.worker.interrupts import uninterrupted
 from shoal.worker.ownership.tasks import NONE
 from shoal.worker.remote_errors import describe, pack_error, root_cause
 from shoal.worker.serialization import serialize
@@ -117,6 +118,7 @@ class Replies:
             if not link.closed:
                 self.held.setdefault(link, {}).setdefault(object_id, []).append(refs)
 
+    @uninterrupted
     def send_item(self, invocation: Invocation, item: Any) -> None:
         task_id, index = invocation.call.task_id, invocation.yielded + 1
         value = self._to_value(invocation, ids.result_id(task_id, index), item)

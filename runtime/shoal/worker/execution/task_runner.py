@@ -30,7 +30,7 @@ from shoal.worker.execution.arguments import load_function
 from shoal.worker.execution.inbox import Inbox, Invocation, Target
 from shoal.worker.execution.invoker import Invoker
 from shoal.worker.execution.replies import Replies
-from shoal.worker.interrupts import guard_handlers
+from shoal.worker.interrupts import frames_from, guard_handlers
 from shoal.worker.session import session
 
 if TYPE_CHECKING:
@@ -39,6 +39,9 @@ if TYPE_CHECKING:
 # A wait shorter than this is not worth telling the agent about.
 _BRIEF_WAIT_S = 0.002
 _FOREVER_S = 3600.0
+# A cancel waits this long for an import to end, and looks this often.
+_IMPORT_PATIENCE_S = 2.0
+_IMPORT_LOOK_S = 0.01
 
 
 class TaskRunner:
@@ -54,6 +57,7 @@ class TaskRunner:
         self._hurried_lease_id = 0
         self._calls: dict[bytes, int] = {}
         self._spent = False
+        self._cancel: tuple[Invocation, float] | None = None  # not yet raised, and since when
         self._blocked_threads = 0
         self._scopes: dict[Scope, Scope] = {}
         self._main_thread = threading.get_ident()
@@ -128,6 +132,11 @@ class TaskRunner:
         code_id = target.spec.code_id
         self._calls[code_id] = self._calls.get(code_id, 0) + 1
         if self._calls[code_id] >= target.spec.max_calls:
+            self._spend()
+
+    def _spend(self) -> None:
+        """The running call is this worker's last."""
+        if not self._spent:
             self._spent = True
             self._tell(Spent())
 
@@ -172,14 +181,26 @@ class TaskRunner:
 
     def _interrupt(self, invocation: Invocation) -> None:
         if self._invoker.interruptible is invocation:
-            # A real signal, because only that cuts a sleep or a blocking read short.
+            self._cancel = invocation, monotonic()
+            self._signal_cancel()
+
+    def _signal_cancel(self) -> None:
+        """A real signal, because only that cuts a sleep or a blocking read short."""
+        if self._cancel is not None:
             signal.pthread_kill(self._main_thread, signal.SIGINT)
 
-    def _on_sigint(self, _number: int, _frame: FrameType | None) -> None:
-        invocation = self._invoker.interruptible
-        if invocation is not None and invocation.cancelled:
-            self._invoker.interruptible = None
-            raise KeyboardInterrupt
+    def _on_sigint(self, _number: int, frame: FrameType | None) -> None:
+        cancel, self._cancel = self._cancel, None
+        if cancel is None or cancel[0] is not self._invoker.interruptible:
+            return
+        # An interrupted import leaves modules half made, and native ones cannot be loaded again.
+        if _is_importing(frame):
+            if monotonic() - cancel[1] < _IMPORT_PATIENCE_S:
+                self._cancel, loop = cancel, self._core.loop
+                loop.call_from_thread(partial(loop.call_later, _IMPORT_LOOK_S, self._signal_cancel))
+                return
+            self._spend()
+        raise KeyboardInterrupt
 
     @handles(Hurry)
     def on_hurry(self, _link: Link, message: Hurry) -> None:
@@ -196,3 +217,9 @@ class TaskRunner:
     @handles(Construct)
     def on_construct(self, _link: Link, message: Construct) -> None:
         self._queue.append(message)
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    return any(
+        each.f_code.co_filename.startswith("<frozen importlib") for each in frames_from(frame)
+    )
