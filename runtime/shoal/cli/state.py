@@ -12,7 +12,8 @@ from shoal.cli.arguments import address_option, json_option, timeout_option
 from shoal.cli.tables import cell, echo_json, echo_table, indented, warn_of_missing
 from shoal.util.plain_text import printable
 from shoal.util.state.client import RESOURCES, SUMMARIES, StateClient
-from shoal.util.state.rows import Row, UserFilter
+from shoal.util.state.filters import UserFilter
+from shoal.util.state.rows import Row
 
 # Ids are long, so a table shows the row's own, and few others.
 _COLUMNS = {

@@ -10,7 +10,8 @@ import msgspec
 
 from shoal.util.state import cluster, jobs, logs, objects, rows, tasks, waiting
 from shoal.util.state.exception import InvalidQuery
-from shoal.util.state.rows import Row, UserFilter
+from shoal.util.state.filters import UserFilter, parse_filters
+from shoal.util.state.rows import Row
 from shoal.util.state.source import Ask, Source, ask_at, find_ask
 from shoal.wire.credentials import Credentials
 from shoal.wire.host import Address
@@ -89,7 +90,7 @@ class StateClient:
         if isinstance(limit, bool) or not isinstance(limit, int) or limit < 0:
             raise InvalidQuery(f"limit must be a whole number, 0 or more, not {limit!r}.")
         source, limit = self.source(), min(limit, _MAX_LIMIT)
-        found = fetch(source, rows.parse_filters(kind, filters), limit)
+        found = fetch(source, parse_filters(kind, filters), limit)
         if not detail:
             rows.drop_detail(found[:limit])
         return Result(found[:limit], source, len(found) > limit)
@@ -108,9 +109,7 @@ class StateClient:
         self, resource: str, filters: Iterable[UserFilter] | None = None
     ) -> Result[dict[str, Any]]:
         summarize, source = _look_up(SUMMARIES, resource), self.source()
-        return Result(
-            summarize(source, rows.parse_filters(RESOURCES[resource][0], filters)), source
-        )
+        return Result(summarize(source, parse_filters(RESOURCES[resource][0], filters)), source)
 
     def samples(self) -> Result[dict[str, dict[str, Any]]]:
         """By node id: the use of CPUs, memory, each GPU and the store, as plain data."""

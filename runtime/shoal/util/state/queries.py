@@ -12,7 +12,8 @@ from shoal.model import ids
 from shoal.util.state import rows
 from shoal.util.state.client import Result, StateClient
 from shoal.util.state.exception import DataSourceUnavailable
-from shoal.util.state.rows import Row, UserFilter
+from shoal.util.state.filters import UserFilter
+from shoal.util.state.rows import Row
 from shoal.util.state.waiting import PendingWork
 from shoal.worker.object_ref import ObjectRef
 

@@ -7,10 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from shoal.util.state.exception import InvalidQuery
 from shoal.wire.reports import Filter
 
-UserFilter = tuple[str, str, Any]
 _R = TypeVar("_R", bound="Row")
 
 # A detail is None unless `detail` is asked for. Any field that is not opaque can be filtered on.
@@ -184,25 +182,6 @@ class JobState(Row):
 
 def milliseconds(seconds: float) -> int:
     return int(seconds * 1000)
-
-
-def parse_filters(kind: type[Row], filters: Iterable[UserFilter] | None) -> list[Filter]:
-    """As in Ray, a comparison ignores case."""
-    parsed = []
-    for each in filters or ():
-        if not isinstance(each, (tuple, list)) or len(each) != 3:
-            raise InvalidQuery(
-                f"filters must be a list of (field, '=' or '!=', value), and holds {each!r}."
-            )
-        column, predicate, value = each
-        if predicate not in ("=", "!="):
-            raise InvalidQuery(f"A filter's predicate must be '=' or '!=', not {predicate!r}.")
-        if (name := str(column).lower()) not in kind.filterable_columns():
-            known = ", ".join(sorted(kind.filterable_columns()))
-            raise InvalidQuery(f"Cannot filter on {column!r}. The fields that can be are: {known}.")
-        text = str(getattr(value, "value", value)).lower().encode(errors="replace").decode()
-        parsed.append(Filter(name, predicate == "=", frozenset([text])))
-    return parsed
 
 
 def matching(rows: Iterable[_R], filters: list[Filter]) -> list[_R]:
