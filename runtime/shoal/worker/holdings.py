@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from shoal.model import ids
@@ -96,7 +96,7 @@ def describe_references(core: Core, selection: Selection) -> Slices[References]:
         if (yield):
             return References(os.getpid(), not core.execution.is_worker)
     # An entry lets go of its task once it has a small value, but the history may still know it.
-    attempts = sorted(core.owner.tasks.history, key=itemgetter(2))
+    attempts = reversed(list(core.owner.tasks.history.newest_first()))
     finished = {each[0]: (each[1].name, each[2]) for each in attempts}
     tests = [(_FIELDS[each.field], each.accepts) for each in selection.filters]
     rows: list[Reference] = []

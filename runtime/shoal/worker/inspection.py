@@ -79,7 +79,7 @@ def _tasks(core: Core, started: list[Started], selection: Selection) -> Slices[T
     """Running tasks, the other unfinished ones oldest first, and ended attempts newest first."""
     core.reporter.catch_up()
     tasks, totals = core.owner.tasks, core.reporter.totals.items()
-    remembered = tasks.history.settled_count
+    remembered = len(tasks.history)
     records = _unfinished(core, _candidates(tasks.pending, selection), started, selection)
     if not (selection.counting and is_by_kind(selection.filters)):
         records = chain(records, ended_records(core.job.id, tasks.history.newest_first()))

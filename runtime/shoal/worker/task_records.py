@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 from shoal.model.ids import ObjectId, ProcessId
+from shoal.model.specs import TaskSpec
 from shoal.wire.frames import encode
 from shoal.wire.messages.inspection import Batch
 from shoal.wire.task_reports import TaskRecord, error_type, kind_of, pack
@@ -18,7 +19,6 @@ from shoal.worker.ownership.records import FAILED, FINISHED, Attempt, Task
 _BATCH_ROWS = 500
 
 spec_and_state = attrgetter("callee.spec", "state")
-_spec_of = itemgetter(1)
 
 
 def unfinished_record(job_id: ProcessId, task: Task) -> TaskRecord:
@@ -34,9 +34,9 @@ def ended_records(job_id: ProcessId, attempts: Iterable[Attempt]) -> Iterator[Ta
     return (TaskRecord(job_id, FAILED if each[-1] else FINISHED, *each) for each in attempts)
 
 
-def count_successes(job_id: ProcessId, attempts: list[Attempt]) -> Iterator[tuple[Kind, int]]:
+def count_successes(job_id: ProcessId, specs: list[TaskSpec]) -> Iterator[tuple[Kind, int]]:
     """There may be 100,000 a second, so no Python runs for each."""
-    for spec, count in Counter(map(_spec_of, attempts)).items():
+    for spec, count in Counter(specs).items():
         yield kind_of(job_id, spec, FINISHED), count
 
 

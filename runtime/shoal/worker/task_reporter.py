@@ -2,7 +2,7 @@
 
 A living owner answers for itself, so these reports only have to be recent. They are kept to a small
 share of the process's time: counts are always whole, but while thousands of calls end each second
-only a few rows go along, and the others follow when it is quieter. A failure goes at once, since
+few rows go along, and the others follow when it is quieter. A failure goes at once, since
 the process may well die of it. With no task submitted or ended, no timer runs.
 """
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _TICK_S = 0.1
 _BUSY_ABOVE = 500  # attempts that end in one tick
 _ROWS_WHILE_BUSY = 50
+_PAUSE_WHILE_BUSY_S = 0.5
 _ROWS = 2000  # of each sort in one report
 _FAILURES_AT_ONCE = 10  # in one tick
 # The pause between reports grows with their cost.
@@ -41,7 +42,8 @@ class TaskReporter:
         self._job_id = job_id
         self._pending = tasks.pending
         self._history = history = tasks.history
-        self._unsent_successes: deque[Attempt] = deque(maxlen=history.size)
+        self._unsent_successes = 0  # the history's newest
+        self._uncounted_failures: list[Attempt] = []
         self._unsent_failures: deque[Attempt] = deque(maxlen=history.size)
         self._has_tasks = False
         self._anew = False
@@ -54,7 +56,7 @@ class TaskReporter:
 
     @cached_property
     def totals(self) -> Totals:
-        """Of every attempt that has been settled."""
+        """Of every attempt that had ended at the last tick or `catch_up`."""
         from shoal.wire.task_totals import Totals
 
         return Totals()
@@ -66,14 +68,14 @@ class TaskReporter:
 
     def catch_up(self) -> None:
         """Before this process shows its tasks, so that what has been seen is not lost with it."""
-        self._settle()
+        self._count()
         if self._ticking and len(self._pending) <= _ROWS:
             self._send(_ROWS)
 
     def hand_over(self) -> None:
         """Sends all that is left, since this process is about to end."""
         if self._has_tasks:
-            self._settle()
+            self._count()
             self._send(self._history.size)
 
     def start_anew(self) -> None:
@@ -87,13 +89,14 @@ class TaskReporter:
             self._agent.send(TaskNews(self._process_id))  # so that it is asked before it is killed
         self._tick_later()
 
-    def _on_failure(self) -> None:
-        if self._hurries_left > 0 and len(self._history.new_failures) == 1:
+    def _on_failure(self, attempt: Attempt) -> None:
+        self._uncounted_failures.append(attempt)
+        if self._hurries_left > 0 and len(self._uncounted_failures) == 1:
             self._hurries_left -= 1 + len(self._pending) // _BUSY_ABOVE
             self._host.call_soon(self._hurry)
 
     def _hurry(self) -> None:
-        self._settle()
+        self._count()
         self._send(_ROWS_WHILE_BUSY)
 
     def _tick_later(self) -> None:
@@ -103,10 +106,12 @@ class TaskReporter:
 
     def _tick(self) -> None:
         self._ticking = False
-        self._settle()
+        self._count()
         busy, self._ended_in_tick = self._ended_in_tick > _BUSY_ABOVE, 0
         pause_s = max(
-            self._reported_rows * _PAUSE_PER_ROW_S, len(self._pending) * _PAUSE_PER_UNFINISHED_S
+            self._reported_rows * _PAUSE_PER_ROW_S,
+            len(self._pending) * _PAUSE_PER_UNFINISHED_S,
+            busy * _PAUSE_WHILE_BUSY_S,
         )
         if self._host.now() < self._reported_at + pause_s:
             self._tick_later()
@@ -118,12 +123,14 @@ class TaskReporter:
         else:
             self._history.on_activity = self._on_activity
 
-    def _settle(self) -> None:
+    def _count(self) -> None:
         from shoal.worker.task_records import count_failures, count_successes
 
-        successes, failures = self._history.settle()
+        history = self._history
+        successes, history.uncounted = history.uncounted, []
+        failures, self._uncounted_failures = self._uncounted_failures, []
         self._ended_in_tick += len(successes) + len(failures)
-        self._unsent_successes.extend(successes)
+        self._unsent_successes = min(self._unsent_successes + len(successes), history.size)
         self._unsent_failures.extend(failures)
         self.totals.update(count_successes(self._job_id, successes))
         self.totals.update(count_failures(self._job_id, failures))
@@ -134,11 +141,11 @@ class TaskReporter:
         most_rows = min(most_rows, self._history.size)
         if anew := self._anew:
             self._anew = False
-            self._unsent_successes = self._history.successes.copy()
+            self._unsent_successes = len(self._history.successes)
             self._unsent_failures = deque(self._history.failures, self._history.size)
-        # The first failures say the most, and the latest successes.
-        successes, failures = self._unsent_successes, self._unsent_failures
-        succeeded = [successes.pop() for _ in range(min(most_rows, len(successes)))][::-1]
+        successes, failures = self._history.successes, self._unsent_failures
+        succeeded = [successes[index] for index in range(-self._unsent_successes, 0)[:most_rows]]
+        self._unsent_successes -= len(succeeded)
         failed = [failures.popleft() for _ in range(min(most_rows, len(failures)))]
         self._agent.send(
             TaskNews(

@@ -250,7 +250,8 @@ class Tasks:
             if error:
                 history.add_failure(attempt)
             else:
-                history.new_successes.append(attempt)
+                history.successes.append(attempt)
+                history.uncounted.append(spec)
 
     # Ending
 
