@@ -15,7 +15,7 @@ from shoal import exceptions
 from shoal.cli import main as cli
 from shoal.wire.messages.head import KvGet, KvPut
 from shoal.worker.session import session
-from steering import PATIENCE_S, eventually, is_alive
+from steering import PATIENCE_S, eventually, head_process, is_alive
 
 QUICK_HEARTBEATS = {
     "health_check_period_ms": 100,
@@ -71,11 +71,6 @@ def finished(*refs):
 
 def is_dead(node):
     return not next(row["Alive"] for row in shoal.nodes() if row["NodeID"] == node.node_id)
-
-
-def head_process(node):
-    children = psutil.Process(node.pid).children()
-    return next((p for p in children if is_alive(p.pid) and p.name() == "shoal-head"), None)
 
 
 def test_a_lost_chain_is_rebuilt_from_a_put_that_the_program_has_dropped(cluster, log):

@@ -105,7 +105,7 @@ def connect(
         for text in started.warnings:
             warnings.warn(text, stacklevel=3)
         credentials, dashboard_url = Credentials.with_token(started.token), started.dashboard_url
-        backend = _attach(bytes.fromhex(started.node_id), credentials, job)
+        backend = _attach(bytes.fromhex(started.node_id), credentials, job, cluster_is_own=True)
     else:
         _refuse_node_options(address, node_options)
         if address.startswith(CLIENT_SCHEMES):
@@ -147,7 +147,7 @@ def _attach_to_cluster(address: str, job: JobOptions) -> Driver:
     own = os.environ.get(NODE_ID_VARIABLE)
     for row in sorted(cluster.nodes, key=lambda row: (row.info.id.hex() != own, row.load.draining)):
         if row.alive and is_here(row.info.id):
-            return _attach(row.info.id, credentials, job)
+            return _attach(row.info.id, credentials, job, cluster_is_own=False)
     where = format_address(*head)
     raise ConnectionError(
         f"The cluster at {where} has no node on this machine. Connect as a client, with "
@@ -155,10 +155,12 @@ def _attach_to_cluster(address: str, job: JobOptions) -> Driver:
     )
 
 
-def _attach(node_id: bytes, credentials: Credentials, job: JobOptions) -> Driver:
+def _attach(
+    node_id: bytes, credentials: Credentials, job: JobOptions, cluster_is_own: bool
+) -> Driver:
     from shoal.worker.driver import Driver
 
-    return Driver(node_id, credentials, partial(job_spec, job), job.quiet)
+    return Driver(node_id, credentials, partial(job_spec, job), job.quiet, cluster_is_own)
 
 
 def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:

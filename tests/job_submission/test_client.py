@@ -7,6 +7,7 @@ from shoal.cluster_utils import Cluster
 from shoal.exceptions import AuthenticationError
 from shoal.job_submission import JobStatus, JobSubmissionClient
 from shoal.job_submission.client import find_address
+from shoal.util import state
 from steering import eventually
 from tcp_proxy import Proxy
 
@@ -64,6 +65,46 @@ def test_a_folder_is_uploaded_and_its_program_runs_with_its_modules(client, addr
     assert info.metadata == {"team": "fish", "run": "1"}
     assert info.driver_info.id == info.job_id
     assert job in [each.submission_id for each in client.list_jobs()]
+
+
+def test_a_job_is_described_alike_by_both_protocols_and_the_state_api(head):
+    grpc = JobSubmissionClient(f"shoal://{head.started.client_address}")
+    http = JobSubmissionClient(f"http://{head.started.dashboard_url}")
+    waiting = grpc.submit_job(entrypoint="true", entrypoint_num_cpus=99)
+    job = grpc.submit_job(entrypoint="python -c 'import shoal; shoal.init(); 1 / 0'")
+    info = finish(grpc, job)
+    assert info == http.get_job_info(job) and info in http.list_jobs()
+    row = state.get_job(job, head.address)
+    assert info.driver_info.pid == row.driver_info.pid
+    for name in ("start_time", "end_time", "status", "message", "job_id", "driver_node_id"):
+        assert getattr(info, name) == row[name]
+    assert 0 < grpc.get_job_info(waiting).start_time == http.get_job_info(waiting).start_time
+    grpc.stop_job(waiting)
+    assert finish(grpc, waiting) == http.get_job_info(waiting)
+
+
+def test_a_stopped_job_s_tasks_are_all_kept(client, head):
+    source = (
+        "import shoal, time; f = shoal.remote(lambda: 1 / 0); shoal.wait([f.remote()]); "
+        "refs = [f.options(num_cpus=99).remote() for _ in range(3000)]; "
+        "print('waiting'); time.sleep(600)"
+    )
+    job = client.submit_job(entrypoint=f'python -c "{source}"')
+    eventually(lambda: "waiting" in client.get_job_logs(job))
+    client.stop_job(job)
+    failed = [("job_id", "=", finish(client, job).job_id), ("state", "=", "FAILED")]
+    eventually(lambda: len(state.list_tasks(head.address, failed, 5000)) == 3001)
+    (row,) = state.list_tasks(
+        head.address, [*failed, ("error_type", "!=", "OWNER_DIED")], detail=True
+    )
+    assert "ZeroDivisionError" in row.error_message
+
+
+def test_output_that_is_no_longer_kept_is_marked(client):
+    job = client.submit_job(entrypoint="head -c 17M /dev/zero; echo the end")
+    finish(client, job)
+    text = client.get_job_logs(job)
+    assert "bytes are no longer kept]" in text[:100] and text.endswith("the end\n")
 
 
 def test_an_id_with_odd_characters_is_taken_once_and_can_be_deleted(client):

@@ -26,6 +26,13 @@ def is_alive(pid):
         return False
 
 
+def head_process(node):
+    import psutil
+
+    children = psutil.Process(node.pid).children()
+    return next((p for p in children if is_alive(p.pid) and p.name() == "shoal-head"), None)
+
+
 class Gate:
     def __init__(self, path):
         self._path = path

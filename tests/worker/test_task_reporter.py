@@ -10,6 +10,7 @@ from programs import start_script
 from scraping import values
 from shoal.lifecycle import connected
 from shoal.util import state
+from shoal.util.metrics import Counter
 from shoal.util.state import StateClient
 from steering import eventually
 
@@ -70,6 +71,19 @@ def test_an_actor_that_is_killed_straight_after_its_tasks_loses_none(cluster):
     assert "'the cause'" in errors()["bad"]
 
 
+def test_a_killed_actor_s_last_metrics_are_not_lost(disconnected):
+    @shoal.remote
+    class Meter:
+        def count(self):
+            Counter("last_words").inc(3)
+
+    config = {"metrics_report_interval_ms": 3_600_000}
+    shoal.init("local", num_cpus=1, include_dashboard=False, _system_config=config)
+    shoal.get((meter := Meter.remote()).count.remote())
+    shoal.kill(meter)
+    eventually(lambda: values("ray_last_words_total") == [3])
+
+
 def test_tasks_outlive_their_owner_s_node(cluster):
     cluster.add_node(num_cpus=1)
     doomed = cluster.add_node(num_cpus=0, resources={"doomed": 1})
@@ -125,6 +139,8 @@ def test_the_first_failures_are_not_pushed_out_by_later_ones(disconnected):
     for number in range(10):
         shoal.wait([fail.options(name=str(number)).remote()])
     assert list(errors()) == ["9", "8", "1", "0"]
+    with pytest.warns(UserWarning, match="6 attempts are no longer remembered"):
+        shoal.timeline()
 
 
 def test_a_process_whose_tasks_stand_still_sets_no_timer(cluster):

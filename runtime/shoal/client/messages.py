@@ -220,6 +220,9 @@ class Explain(Question, tag=56):
 class Close(Message, tag=57):
     """Answered by `Ended`."""
 
+    failure: str = ""  # why, if the client's program has failed
+    exit_code: int | None = None
+
 
 # From the session
 

@@ -35,16 +35,16 @@ class JobsService(JobsServicer):
                 request.entrypoint_resources,
                 request.entrypoint_label_selector,
             )
-        return pb.SubmitJobReply(job=_message(job), created=created)
+        return pb.SubmitJobReply(job=message_of(job), created=created)
 
     async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.Job:
         async with errors_as_status(context):
-            return _message(await self._jobs.get(request.submission_id))
+            return message_of(await self._jobs.get(request.submission_id))
 
     async def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsReply:
         async with errors_as_status(context):
             jobs = await self._jobs.list_all(request.active_only)
-        return pb.ListJobsReply(jobs=map(_message, jobs))
+        return pb.ListJobsReply(jobs=map(message_of, jobs))
 
     async def GetJobLogs(
         self, request: pb.GetJobLogsRequest, context: Context
@@ -64,7 +64,7 @@ class JobsService(JobsServicer):
         return pb.DeleteJobReply()
 
 
-def _message(job: Job) -> pb.Job:
+def message_of(job: Job) -> pb.Job:
     return pb.Job(
         submission_id=job.submission_id,
         entrypoint=job.entrypoint,
@@ -79,4 +79,5 @@ def _message(job: Job) -> pb.Job:
         exit_code=job.exit_code,
         job_id=job.job_id,
         node_id=job.node_id,
+        driver_pid=job.driver_pid,
     )

@@ -12,13 +12,14 @@ back to RESTARTING, uncharged.
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from shoal.head.answers import answers
+from shoal.head.ended import Ended
 from shoal.head.journal import Journal
 from shoal.head.nodes import Nodes
 from shoal.head.watchers import Watchers
@@ -27,7 +28,14 @@ from shoal.model.specs import UNLIMITED, Constructor, JobSpec
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import head as api
 from shoal.wire.messages import nodes as wire
-from shoal.wire.messages.head import ALIVE, DEAD, DEPENDENCIES_UNREADY, RESTARTING, ActorRow
+from shoal.wire.messages.head import (
+    ALIVE,
+    DEAD,
+    DEPENDENCIES_UNREADY,
+    MEANT_ENDS,
+    RESTARTING,
+    ActorRow,
+)
 from shoal.wire.messages.leases import Cause
 from shoal.wire.routing import handles
 
@@ -59,9 +67,10 @@ class Actors:
         self._host = host
         self._journal = journal
         self._nodes = nodes
-        self._dead = deque(
-            key for key, row in self.rows.items() if row.state == DEAD and not row.dormant
-        )
+        self._dead = Ended(_REMEMBERED_DEAD)
+        for key, row in self.rows.items():
+            if row.state == DEAD and not row.dormant:
+                self._dead.add(key, row.cause not in MEANT_ENDS)
         self._names: dict[tuple[str, str], ActorRow] = {}
         self._class_uses: Counter[bytes] = Counter()
         self._by_owner: dict[ProcessId, dict[ObjectId, None]] = {}
@@ -237,9 +246,9 @@ class Actors:
         self._send_stop(row)
         self.placement.remove(row)
         self._forget_recipe(row)
-        self._dead.append(spec.id)
-        if len(self._dead) > _REMEMBERED_DEAD:
-            self.on_forgotten(self.rows.pop(oldest := self._dead.popleft()))
+        self._dead.add(spec.id, row.cause not in MEANT_ENDS)
+        if (oldest := self._dead.take_surplus()) is not None:
+            self.on_forgotten(self.rows.pop(oldest))
             self._journal.put("actor", oldest, None)
         self.on_dead(spec.id)
 

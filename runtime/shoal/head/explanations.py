@@ -10,7 +10,13 @@ from shoal.head.groups import unplaced
 from shoal.model.ids import NodeId, node_of
 from shoal.model.resources import Amounts, Demand, matching_bundles, to_floats
 from shoal.scheduling.bundles import can_ever_place
-from shoal.scheduling.shortage import describe_group_shortage, describe_shortage, short_resources
+from shoal.scheduling.labels import matches
+from shoal.scheduling.shortage import (
+    describe_group_shortage,
+    describe_shortage,
+    short_resources,
+    why_bundles_do_not_suit,
+)
 from shoal.wire.host import Link
 from shoal.wire.messages.head import (
     ALIVE,
@@ -21,9 +27,11 @@ from shoal.wire.messages.head import (
     ActorRow,
     ExplainWait,
     GroupRow,
+    RefusedByBundles,
 )
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import Notice
+from shoal.wire.routing import handles
 
 if TYPE_CHECKING:
     from shoal.head.head import Head
@@ -64,7 +72,10 @@ class Explanations:
             return f"{name} is about to restart: {row.detail}"
         if row.node_id is None or row.spec.id in self._head.placement.asked.get(row.node_id, ()):
             return f"{name} {self._shortage(row.spec.demand)}"
-        return f"{name} is starting on node {self._node_name(row.node_id)}: its constructor runs."
+        return (
+            f"{name} is starting on node {self._node_name(row.node_id)}: its constructor runs, or "
+            "its worker is still being set up."
+        )
 
     def _group(self, row: GroupRow) -> str:
         name = f"Placement group {row.spec.name or row.spec.id.hex()}"
@@ -78,15 +89,41 @@ class Explanations:
         if demand.group_id is None:
             return describe_shortage(self._view, demand) + self._holders([demand])
         needs = f"needs {to_floats(demand.amounts)} in a placement group"
-        if (group := self._head.groups.rows.get(demand.group_id)) is None:
+        group = self._head.groups.rows.get(demand.group_id)
+        if group is None or group.state == REMOVED:
             return f"{needs} that was removed."
         if group.state != CREATED:
             return f"{needs}. {self._group(group)}"
-        indices = matching_bundles(demand, group.spec.bundles)
+        if fault := self._label_fault(demand):
+            return fault
+        indices = [
+            index
+            for index in matching_bundles(demand, group.spec.bundles)
+            if matches(demand.selector, self._head.nodes.alive[group.placed[index]].row.info.labels)
+        ]
         names = [name for name, _ in demand.amounts]
         nodes = list(dict.fromkeys(group.placed[index] for index in indices))[:_NODES_SHOWN]
-        held = "".join(self._holders_on(node_id, names, demand.group_id) for node_id in nodes)
-        return f"{needs}, and the bundles that could hold it {indices} are in use.{held}"
+        if held := "".join(self._holders_on(each, names, demand.group_id) for each in nodes):
+            return f"{needs}, and the bundles that could hold it {indices} are in use.{held}"
+        if not any(node_id in self._view.nodes for node_id in nodes):
+            return f"{needs}, and the nodes of its bundles are not connected to the head."
+        return f"{needs}, and the bundles that could hold it {indices} have room."
+
+    def _label_fault(self, demand: Demand) -> str:
+        """Why work in a group that is placed can run in none of its bundles, if that is so."""
+        group = self._head.groups.rows.get(demand.group_id or b"")
+        if not demand.selector or group is None or group.state != CREATED:
+            return ""
+        indices = matching_bundles(demand, group.spec.bundles)
+        homes = list(dict.fromkeys(group.placed[index] for index in indices))
+        return why_bundles_do_not_suit(self._view, demand, homes) if homes else ""
+
+    def _infeasibility(self, demand: Demand) -> str:
+        if demand.group_id is not None:
+            return self._label_fault(demand)
+        if any(self._view.can_ever_fit(node_id, demand) for node_id in self._view.nodes):
+            return ""
+        return describe_shortage(self._view, demand)
 
     def _holders(self, demands: list[Demand]) -> str:
         texts: list[str] = []
@@ -137,6 +174,11 @@ class Explanations:
 
     # Warnings
 
+    @handles(RefusedByBundles)
+    def on_refused(self, _link: Link, task: RefusedByBundles) -> None:
+        if fault := self._label_fault(task.demand):
+            self._warn((task.job_id, task.demand), f"Task {task.name} {fault}")
+
     def _check(self) -> None:
         head, before = self._head, self._infeasible_since
         head.host.call_later(_CHECK_S, self._check)
@@ -144,11 +186,9 @@ class Explanations:
         if len(self._view.nodes) < len(head.nodes.alive):
             return  # some are on their way back
         for demand, rows in list(head.placement.pending.items()):
-            if demand.group_id is None and not any(
-                self._view.can_ever_fit(node_id, demand) for node_id in self._view.nodes
-            ):
+            if why := self._infeasibility(demand):
                 for row in list(rows.values()):
-                    text = f"Actor {row.spec.class_name} {describe_shortage(self._view, demand)}"
+                    text = f"Actor {row.spec.class_name} {why}"
                     if self._note(row.spec.id, before, (row.spec.job_id, demand), text):
                         head.actors.end(row, Cause.UNSCHEDULABLE, text)
         for group_id, group in list(head.groups.pending.items()):
@@ -166,10 +206,14 @@ class Explanations:
         now, timeout_s = self._head.host.now(), self._head.settings.infeasible_timeout_ms / 1000
         since = self._infeasible_since[key] = before.get(key, now)
         expired = bool(timeout_s) and now - since >= timeout_s
-        if (expired or now - since >= _WARNING_S - _CHECK_S / 2) and topic not in self._warned:
+        if expired or now - since >= _WARNING_S - _CHECK_S / 2:
+            self._warn(topic, text)
+        return expired
+
+    def _warn(self, topic: tuple[bytes, object], text: str) -> None:
+        if topic not in self._warned:
             self._warned.add(topic)
             self._head.nodes.send(node_of(topic[0]), Notice(topic[0], text))
-        return expired
 
 
 def _names(demands: list[Demand]) -> list[str]:

@@ -23,7 +23,10 @@ from shoal.wire.host import Host, Link
 from shoal.wire.messages import head as api
 from shoal.wire.messages import nodes as wire
 from shoal.wire.messages.leases import Cause
+from shoal.wire.messages.processes import JobOutcome
 from shoal.wire.routing import deliver, handles, routes
+
+_UNHEARD = JobOutcome("The driver ended while the head was away, and how is not known.")
 
 
 class Head:
@@ -83,7 +86,7 @@ class Head:
     # Nodes
 
     def ended_jobs(self) -> list[ProcessId]:
-        return list(self.jobs.ended)[-64:]
+        return list(self.jobs.just_ended)
 
     def on_node_registered(self, node: wire.RegisterNode) -> None:
         for job in node.jobs:
@@ -93,7 +96,7 @@ class Head:
         self.surveys.keep_only(node.info.id, node.processes)
         for job_id in self.jobs.running():
             if node_of(job_id) == node.info.id and job_id not in node.processes:
-                self._end_job(job_id)
+                self._end_job(job_id, node.outcomes.get(job_id, _UNHEARD))
         if node.load.draining:
             self._on_node_draining(node.info.id)
         self.placement.place_soon()
@@ -108,7 +111,7 @@ class Head:
         self.surveys.keep_only(node_id, [])
         for job_id in self.jobs.running():
             if node_of(job_id) == node_id:
-                self._end_job(job_id)
+                self._end_job(job_id, JobOutcome(f"The driver was lost with its node: {reason}."))
         self._remove_orphans()
         self.placement.place_soon()
 
@@ -128,10 +131,12 @@ class Head:
     def on_process_gone(self, _link: Link, message: wire.ProcessGone) -> None:
         self.actors.on_process_gone(message.process_id)
         if self.jobs.is_running(message.process_id):
-            self._end_job(message.process_id)
+            self._end_job(message.process_id, message.outcome or _UNHEARD)
+        elif message.outcome is not None:
+            self.jobs.record(message.process_id, message.outcome)
 
-    def _end_job(self, job_id: ProcessId) -> None:
-        self.jobs.end(job_id)
+    def _end_job(self, job_id: ProcessId, outcome: JobOutcome) -> None:
+        self.jobs.end(job_id, outcome)
         for row in self.actors.living():
             if row.spec.job_id == job_id and not (row.spec.detached or row.spec.scope.detached):
                 self.actors.end(row, Cause.KILLED, "its job has ended.")

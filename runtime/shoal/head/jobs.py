@@ -5,21 +5,28 @@ from __future__ import annotations
 from collections import deque
 
 from shoal.head.answers import answers
+from shoal.head.ended import Ended
 from shoal.head.journal import Journal
 from shoal.model.ids import ProcessId
 from shoal.model.specs import JobSpec
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.head import JobRow, ListJobs
 from shoal.wire.messages.nodes import JobStarted
+from shoal.wire.messages.processes import JobOutcome
 from shoal.wire.routing import handles
 
 _REMEMBERED_ENDED = 1000
+_TOLD_TO_NEW_NODES = 64
 
 
 class Jobs:
     def __init__(self, host: Host, journal: Journal) -> None:
         self.rows: dict[ProcessId, JobRow] = journal.load("job", JobRow)
-        self.ended = deque(job_id for job_id, row in self.rows.items() if row.ended_at)
+        self.just_ended: deque[ProcessId] = deque(maxlen=_TOLD_TO_NEW_NODES)
+        self._ended = Ended(_REMEMBERED_ENDED)
+        for row in self.rows.values():
+            if row.ended_at:
+                self._note_ended(row)
         self._host = host
         self._journal = journal
 
@@ -34,13 +41,22 @@ class Jobs:
             self.rows[job.id] = JobRow(job, self._host.wall_time())
             self._journal.put("job", job.id, self.rows[job.id])
 
-    def end(self, job_id: ProcessId) -> None:
+    def record(self, job_id: ProcessId, outcome: JobOutcome) -> None:
+        if (row := self.rows.get(job_id)) is not None:
+            row.failure, row.exit_code = outcome.failure, outcome.exit_code
+            self._journal.put("job", job_id, row)
+
+    def end(self, job_id: ProcessId, outcome: JobOutcome) -> None:
         self.rows[job_id].ended_at = self._host.wall_time()
-        self._journal.put("job", job_id, self.rows[job_id])
-        self.ended.append(job_id)
-        if len(self.ended) > _REMEMBERED_ENDED:
-            del self.rows[oldest := self.ended.popleft()]
+        self.record(job_id, outcome)
+        self._note_ended(self.rows[job_id])
+        if (oldest := self._ended.take_surplus()) is not None:
+            del self.rows[oldest]
             self._journal.put("job", oldest, None)
+
+    def _note_ended(self, row: JobRow) -> None:
+        self.just_ended.append(row.spec.id)
+        self._ended.add(row.spec.id, bool(row.failure))
 
     @handles(JobStarted)
     def on_started(self, _link: Link, message: JobStarted) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import codecs
 import json
 import os
 import time
@@ -14,8 +13,8 @@ from typing import IO, Any
 import grpc
 
 from shoal.client.endpoint import Endpoint
-from shoal.job_submission.details import DriverInfo, JobDetails, JobRequest, JobStatus
-from shoal.model.ids import ip_of
+from shoal.job_submission.conversion import OutputText, details_of
+from shoal.job_submission.details import JobDetails, JobRequest
 from shoal.model.settings import MIB
 from shoal.protocol import jobs_pb2 as pb
 from shoal.protocol.client_pb2 import HasPackageRequest, PackageChunk
@@ -79,12 +78,12 @@ class GrpcJobs:
     def get(self, job: str) -> JobDetails:
         with self._explained():
             request = pb.GetJobRequest(submission_id=job)
-            return _details(self._jobs.GetJob(request, timeout=_TIMEOUT_S))
+            return details_of(self._jobs.GetJob(request, timeout=_TIMEOUT_S))
 
     def list_all(self) -> list[JobDetails]:
         with self._explained():
             reply = self._jobs.ListJobs(pb.ListJobsRequest(), timeout=_TIMEOUT_S)
-        return list(map(_details, reply.jobs))
+        return list(map(details_of, reply.jobs))
 
     def stop(self, job: str) -> bool:
         with self._explained():
@@ -99,12 +98,12 @@ class GrpcJobs:
     def logs(self, job: str) -> str:
         with self._explained():
             chunks = self._jobs.GetJobLogs(pb.GetJobLogsRequest(submission_id=job))
-            return b"".join(chunk.data for chunk in chunks).decode(errors="replace")
+            output = OutputText()
+            return "".join([output.read(each.offset, each.data) for each in chunks]) + output.rest()
 
     async def follow(self, job: str) -> AsyncIterator[str]:
         """Resumes where it broke off."""
-        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-        offset, give_up_at = 0, 0.0
+        output, give_up_at = OutputText(), 0.0
         async with self._endpoint.open_aio_channel() as channel:
             stub: Any = JobsStub(channel)
             while True:
@@ -112,12 +111,11 @@ class GrpcJobs:
                     # A job may be silent for hours, so this is the sign that the way is open.
                     await stub.GetJob(pb.GetJobRequest(submission_id=job), timeout=_TIMEOUT_S)
                     give_up_at = 0.0
-                    request = pb.GetJobLogsRequest(submission_id=job, follow=True, offset=offset)
+                    request = pb.GetJobLogsRequest(
+                        submission_id=job, follow=True, offset=output.offset
+                    )
                     async for chunk in stub.GetJobLogs(request):
-                        if chunk.offset > offset:
-                            yield f"\n[{chunk.offset - offset} bytes are no longer kept]\n"
-                        offset = chunk.offset + len(chunk.data)
-                        yield decode(chunk.data)
+                        yield output.read(chunk.offset, chunk.data)
                     break
                 except grpc.RpcError as error:
                     give_up_at = give_up_at or time.monotonic() + _RESUME_WITHIN_S
@@ -126,24 +124,5 @@ class GrpcJobs:
                         with self._explained():
                             raise
                 await asyncio.sleep(_RESUME_PAUSE_S)
-        if rest := decode(b"", True):
+        if rest := output.rest():
             yield rest
-
-
-def _details(job: pb.Job) -> JobDetails:
-    return JobDetails(
-        JobStatus(pb.Job.Status.Name(job.status)),
-        job.entrypoint,
-        submission_id=job.submission_id,
-        job_id=job.job_id or None,
-        driver_info=DriverInfo(job.job_id, ip_of(bytes.fromhex(job.node_id)))
-        if job.job_id
-        else None,
-        message=job.message,
-        start_time=job.start_time_ms or None,
-        end_time=job.end_time_ms or None,
-        metadata=dict(job.metadata),
-        runtime_env=json.loads(job.runtime_env_json or "{}"),
-        driver_node_id=job.node_id or None,
-        driver_exit_code=job.exit_code if job.HasField("exit_code") else None,
-    )

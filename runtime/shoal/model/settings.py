@@ -96,7 +96,7 @@ class Settings(Struct, frozen=True):
     # How long a node waits for a lost head before it exits.
     head_reconnect_timeout_ms: _Positive = 3_600_000
 
-    # Finished task attempts that each process remembers for the state API.
+    # Successful task attempts, and as many failed ones, that each process remembers.
     task_history_size: _Count = 10_000
     # How often application metrics are sent to the node.
     metrics_report_interval_ms: _Positive = 5000

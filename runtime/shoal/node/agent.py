@@ -13,6 +13,7 @@ from shoal.model.specs import JobSpec
 from shoal.node.cluster import Cluster
 from shoal.node.directory import Directory
 from shoal.node.drain import Draining
+from shoal.node.driver_ends import DriverEnds
 from shoal.node.hosting import Hosting
 from shoal.node.leases import Leases
 from shoal.node.sharing import Sharing
@@ -68,6 +69,7 @@ class Agent:
         self.sharing = sharing = Sharing(host, leases, waiting)
         self.hosting = Hosting(host, cluster, ledger, pool, leases, waiting, sharing, self._on_room)
         self.draining = Draining(self)
+        self.driver_ends = DriverEnds(host, cluster.head.send)
         self.task_relay = TaskRelay(host, cluster.head.send)
         self.routes = routes(
             self,
@@ -77,6 +79,7 @@ class Agent:
             self.directory,
             self.hosting,
             self.draining,
+            self.driver_ends,
             self.task_relay,
         )
         self.routes.update(dict.fromkeys(CLIENT_MESSAGES, store.on_message))
@@ -93,6 +96,9 @@ class Agent:
 
     def local_links(self) -> list[Link]:
         return [*self.drivers, *(worker.process.link for worker in self.pool.by_id.values())]
+
+    def _living(self) -> list[ProcessId]:
+        return [*(link.peer for link in self.local_links()), *self.driver_ends.awaited]
 
     def notify(self, job_id: ProcessId, text: str) -> None:
         self.peers.link(job_id).send(Notice(job_id, text))
@@ -113,6 +119,7 @@ class Agent:
         self.leases.on_holder_closed(link)
         self.store.on_client_closed(link)
         self.task_relay.on_closed(link)
+        self.driver_ends.on_closed(link)
         if outgoing:
             self.directory.on_closed(link)
             self.draining.on_closed(link)
@@ -120,7 +127,7 @@ class Agent:
             self.pool.on_closed(link)
         elif (job := self.drivers.pop(link, None)) is not None:
             self._ended_jobs.append(job)
-            self.cluster.head.send(wire.ProcessGone(link.peer))
+            self.driver_ends.on_driver_left(link.peer)
             self.cluster.report_soon()
 
     # Local processes
@@ -147,10 +154,10 @@ class Agent:
 
     @handles(wire.CheckProcesses)
     def on_check_processes(self, link: Link, message: wire.CheckProcesses) -> None:
-        living = {each.peer for each in self.local_links()}
+        living = set(self._living())
         for process_id in message.process_ids:
             if process_id not in living:
-                link.send(wire.ProcessGone(process_id))
+                link.send(wire.ProcessGone(process_id, self.driver_ends.outcomes.get(process_id)))
 
     @handles(FlushOutput)
     def on_flush_output(self, link: Link, message: FlushOutput) -> None:
@@ -207,11 +214,12 @@ class Agent:
             self.membership.cluster_id,
             self.membership.node,
             load,
-            [link.peer for link in self.local_links()],
+            self._living(),
             [*self._ended_jobs, *self.drivers.values()],
             [actor.describe() for actor in self.hosting.actors.values()],
             list(self.hosting.ended),
             self.ledger.bundles(),
+            outcomes=dict(self.driver_ends.outcomes),
         )
 
     def on_welcome(self, welcome: wire.Welcome) -> None:

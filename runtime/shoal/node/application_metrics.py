@@ -47,6 +47,9 @@ class ApplicationMetrics:
                 counts = [a + b for a, b in zip(known.counts, series.counts, strict=True)]
                 table[key] = replace(series, value=known.value + series.value, counts=counts)
 
+    def has_heard_from(self, link: Link) -> bool:
+        return link in self._gauges
+
     def _forget_ended(self) -> None:
         for link in [link for link in self._gauges if link.closed]:
             self._count -= len(self._gauges.pop(link))

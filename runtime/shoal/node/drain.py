@@ -72,7 +72,8 @@ class Draining:
             if worker.tenant is None and not worker.spent:
                 agent.pool.spend(worker)
         moving = self._move_primaries()
-        if not (moving or self._has_callers() or agent.pool.by_link or agent.drivers):
+        has_drivers = agent.drivers or agent.driver_ends.awaited
+        if not (moving or self._has_callers() or agent.pool.by_link or has_drivers):
             self._leave(self._reason)
         elif agent.host.now() >= self._deadline:
             self._give_up()

@@ -137,10 +137,16 @@ class Inspection:
     def on_stop_actor(self, link: Link, order: StopActor) -> None:
         actor = self._agent.hosting.actors.get(order.id)
         stop = partial(self._agent.hosting.on_stop, link, order)
-        if actor and actor.worker and actor.worker.process.link in self._agent.task_relay.owners:
+        if actor and actor.worker and self._may_hand_over(actor.worker.process.link):
             self._after_farewell([actor.worker], stop)
         else:
             stop()
+
+    def _may_hand_over(self, link: Link) -> bool:
+        metrics = self.application_metrics
+        return link in self._agent.task_relay.owners or bool(
+            metrics and metrics.has_heard_from(link)
+        )
 
     def _after_farewell(self, workers: list[Worker], end: Callable[[], object]) -> None:
         """They are about to be killed, so they get a moment to hand over."""

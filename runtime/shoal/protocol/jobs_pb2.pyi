@@ -254,6 +254,7 @@ class Job(_message.Message):
     JOB_ID_FIELD_NUMBER: _builtins.int
     NODE_ID_FIELD_NUMBER: _builtins.int
     ENTRYPOINT_LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
+    DRIVER_PID_FIELD_NUMBER: _builtins.int
     submission_id: _builtins.str
     entrypoint: _builtins.str
     status: Global___Job.Status.ValueType
@@ -261,7 +262,7 @@ class Job(_message.Message):
     """For people: what it waits for, or why it failed, with the end of its output."""
     runtime_env_json: _builtins.str
     start_time_ms: _builtins.int
-    """Milliseconds since the Unix epoch; 0 until then."""
+    """When it was submitted, and when it ended or 0, in milliseconds since the Unix epoch."""
     end_time_ms: _builtins.int
     exit_code: _builtins.int
     """Negative for a signal."""
@@ -269,6 +270,8 @@ class Job(_message.Message):
     """The driver's job id in hexadecimal, once the entrypoint has called `shoal.init()`."""
     node_id: _builtins.str
     """Where the entrypoint runs, in hexadecimal."""
+    driver_pid: _builtins.int
+    """The driver's, or 0 if there is none or it is forgotten."""
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -291,10 +294,11 @@ class Job(_message.Message):
         job_id: _builtins.str = ...,
         node_id: _builtins.str = ...,
         entrypoint_label_selector: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        driver_pid: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "end_time_ms", b"end_time_ms", "entrypoint", b"entrypoint", "entrypoint_label_selector", b"entrypoint_label_selector", "entrypoint_resources", b"entrypoint_resources", "exit_code", b"exit_code", "job_id", b"job_id", "message", b"message", "metadata", b"metadata", "node_id", b"node_id", "runtime_env_json", b"runtime_env_json", "start_time_ms", b"start_time_ms", "status", b"status", "submission_id", b"submission_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "driver_pid", b"driver_pid", "end_time_ms", b"end_time_ms", "entrypoint", b"entrypoint", "entrypoint_label_selector", b"entrypoint_label_selector", "entrypoint_resources", b"entrypoint_resources", "exit_code", b"exit_code", "job_id", b"job_id", "message", b"message", "metadata", b"metadata", "node_id", b"node_id", "runtime_env_json", b"runtime_env_json", "start_time_ms", b"start_time_ms", "status", b"status", "submission_id", b"submission_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

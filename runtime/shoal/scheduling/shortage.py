@@ -59,6 +59,22 @@ def describe_affinity_fault(view: ClusterView, demand: Demand) -> str:
     )
 
 
+def why_bundles_do_not_suit(view: ClusterView, demand: Demand, homes: list[NodeId]) -> str:
+    """For work in a group whose bundles are on these nodes. Empty if one has the labels."""
+    nodes = [view.nodes[node_id] for node_id in homes if node_id in view.nodes]
+    if len(nodes) < len(homes) or any(matches(demand.selector, n.info.labels) for n in nodes):
+        return ""
+    needs = f"needs {_show_demand(demand)} in a placement group"
+    if not any(matches(demand.selector, node.info.labels) for node in view.nodes.values()):
+        fault = _why_no_labels_match(view.nodes.values(), demand.selector)
+        return f"{needs}, but {fault}. Change the labels."
+    return (
+        f"{needs}, but where its bundles are ({_listing([_name(node) for node in nodes])}), "
+        f"{_why_no_labels_match(nodes, demand.selector)}. Change the labels, or give them to the "
+        "group as bundle_label_selector."
+    )
+
+
 def describe_group_shortage(
     view: ClusterView, bundles: dict[int, Demand], strategy: str, placed: dict[int, NodeId]
 ) -> str:
@@ -100,7 +116,8 @@ def _why_infeasible(view: ClusterView, demand: Demand) -> tuple[str, str]:
         return "every node that could fit it is draining", "Add a node"
     nodes = [node for node in nodes if matches(demand.selector, node.info.labels)]
     if not nodes:
-        return _why_no_labels_match(view, demand.selector), "Change the labels, or add such a node"
+        fault = _why_no_labels_match(view.nodes.values(), demand.selector)
+        return fault, "Change the labels, or add such a node"
     such = "such node" if demand.selector else "node"
     for name, amount in demand.amounts:
         largest = max(node.info.total.amounts.get(name, 0) for node in nodes)
@@ -122,8 +139,8 @@ def _why_infeasible(view: ClusterView, demand: Demand) -> tuple[str, str]:
     return f"no one {such} has all of that", "Ask for less, or add a node that has it all"
 
 
-def _why_no_labels_match(view: ClusterView, selector: Selector) -> str:
-    all_labels = [node.info.labels for node in view.nodes.values()]
+def _why_no_labels_match(nodes: Iterable[NodeView], selector: Selector) -> str:
+    all_labels = [node.info.labels for node in nodes]
     for key, condition in selector:
         if not any(matches(((key, condition),), labels) for labels in all_labels):
             values = sorted({_quote(labels[key]) for labels in all_labels if key in labels})
@@ -190,8 +207,12 @@ def _state_of(view: ClusterView, node_id: NodeId, demand: Demand) -> str:
         return f"node {node_id.hex()} is dead or was never in this cluster"
     if node.load.draining:
         return f"{_name(node)} is draining"
-    if not matches(demand.selector, node.info.labels):
-        return f"{_name(node)} does not match the labels"
+    labels = node.info.labels
+    for key, condition in demand.selector:
+        if not matches(((key, condition),), labels):
+            if key not in labels:
+                return f"{_name(node)} has no label {_quote(key)}"
+            return f"{_name(node)} has {_quote(labels[key])} for the label {_quote(key)}"
     total, free = node.info.total, node.load.free
     if short := _short(total, demand.amounts):
         return f"{_name(node)} has only {_show_offer(total, short)} in all"

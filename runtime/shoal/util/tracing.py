@@ -10,7 +10,7 @@ from typing import Any
 
 from shoal.model import ids
 from shoal.util.state.client import StateClient
-from shoal.util.state.tasks import task_records
+from shoal.util.state.tasks import count_tasks, task_records
 from shoal.wire.task_reports import FIELDS, TaskRecord
 
 _MAX_EVENTS = 1_000_000
@@ -26,7 +26,11 @@ def timeline(filename: str | os.PathLike[str] | None = None) -> list[dict[str, A
     With a file name they are written there as JSON, and None is returned.
     """
     source = StateClient.find().source()
-    records = [each for each in task_records(source, [], _MAX_EVENTS) if each.started_at]
+    attempts = count_tasks(source, []).total()
+    remembered = task_records(source, [], _MAX_EVENTS)
+    if (forgotten := attempts - len(remembered)) > 0:
+        source.caveats.append(f"{forgotten} attempts are no longer remembered (task_history_size).")
+    records = [each for each in remembered if each.started_at]
     for text in source.missing():
         warnings.warn(f"The timeline is incomplete. {text}", stacklevel=2)
     events = _events(records, time.time())

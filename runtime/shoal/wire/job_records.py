@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from shoal.model.ids import ObjectId, ProcessId
 from shoal.model.settings import KIB
-from shoal.wire.messages.head import KvGet, KvPut
+from shoal.wire.messages.head import JobRow, KvGet, KvPut
 
 FORMAT = 1
 
@@ -82,6 +82,21 @@ def decode(kind: type[R], data: bytes | None) -> R | None:
     if (found := msgspec.msgpack.decode(data, type=Record).format) > FORMAT:
         raise ValueError(f"This job was recorded by a newer Shoal, in format {found}.")
     return msgspec.msgpack.decode(data, type=kind)
+
+
+def driver_of(submission: Submission, rows: list[JobRow]) -> JobRow | None:
+    """The first driver that the entrypoint started."""
+    # An id can be deleted and used again, so older drivers may carry it too.
+    own = (
+        row
+        for row in rows
+        if row.spec.submission_id == submission.id and row.started_at >= submission.submitted_at
+    )
+    return min(own, key=lambda row: row.started_at, default=None)
+
+
+def status_of_driver(row: JobRow) -> str:
+    return RUNNING if not row.ended_at else FAILED if row.failure else SUCCEEDED
 
 
 def log_space(actor_id: ObjectId) -> str:

@@ -17,8 +17,17 @@ from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
 from shoal.wire.frames import encode_frames, read_frame
 from shoal.wire.host import Link
-from shoal.wire.messages.processes import Attach, Attached, FlushOutput, Notice, Output
+from shoal.wire.messages.processes import (
+    Attach,
+    Attached,
+    FlushOutput,
+    JobOutcome,
+    Leaving,
+    Notice,
+    Output,
+)
 from shoal.wire.routing import handles, routes
+from shoal.worker import parting
 from shoal.worker.core import Core, listen
 from shoal.worker.interrupts import guard_handlers
 
@@ -33,6 +42,7 @@ class Driver(Core):
         credentials: Credentials,
         job_for: Callable[[ProcessId], JobSpec],
         quiet: bool,
+        cluster_is_own: bool = False,
     ) -> None:
         """Raises OSError if the node is not on this machine."""
         sock = socket.socket(socket.AF_UNIX)
@@ -55,11 +65,13 @@ class Driver(Core):
             process_id, listeners, sock, credentials, first.membership, job, arena, self.say
         )
         self._quiet = quiet
+        self._cluster_is_own = cluster_is_own  # then no one is left to ask how this ended
         self._flushed = False
         self.owner.routes.update(routes(self))
         self.owner.on_messages(self.agent, others)
         guard_handlers(self.turns.lock)
         self.turns.start()
+        parting.before_bare_exit(lambda: self._announce(parting.outcome_so_far()))
 
     @handles(Output)
     def on_output(self, _link: Link, output: Output) -> None:
@@ -79,11 +91,13 @@ class Driver(Core):
     def on_output_flushed(self, _link: Link, _message: FlushOutput) -> None:
         self._flushed = True
 
-    def close(self) -> None:
+    def close(self, outcome: JobOutcome | None = None) -> None:
         """Waits briefly for what workers have printed, and for the head to hear what it must."""
+        outcome = outcome or self._own_outcome()
         if self.turns.is_held_here():
-            _thread.start_new_thread(self.close, ())
+            _thread.start_new_thread(self.close, (outcome,))
             return
+        self._announce(outcome)
         self.deliver_last_calls()
         with self.turns.lock:
             if self.turns.running:
@@ -92,6 +106,18 @@ class Driver(Core):
         self.turns.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
         self._report_unread()
         super().close()
+
+    def _own_outcome(self) -> JobOutcome:
+        outcome = parting.outcome_so_far()
+        if not (outcome.failure or self._cluster_is_own) and parting.is_exiting():
+            parting.send_status_at_exit(self.process_id, self.loop.credentials)
+        return outcome
+
+    def _announce(self, outcome: JobOutcome) -> None:
+        with self.turns.lock:
+            if self.turns.running:
+                self.agent.send(Leaving(outcome))
+                self.loop.flush()
 
     def _report_unread(self) -> None:
         unread = self.owner.unread

@@ -13,11 +13,10 @@ from shoal.gateway.jobs.submissions import Job
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.util.state import StateClient
 from shoal.wire.job_records import FAILED
-from shoal.wire.messages.leases import Cause
+from shoal.wire.messages.head import MEANT_ENDS
 
 _TASKS_READ = 2000
 _KINDS_SHOWN = 200
-_MEANT = (Cause.KILLED, Cause.EXITED, Cause.UNREFERENCED, Cause.GROUP_REMOVED, Cause.DRAINED)
 _MEANT_FOR_NODES = ("it was drained", "it was stopped")
 
 
@@ -39,10 +38,14 @@ def list_failures(state: StateClient, jobs: list[Job]) -> dict[str, Any]:
         ("error_type", "!=", "TASK_CANCELLED"),
         ("type", "!=", "ACTOR_CREATION_TASK"),  # the actor stands for it
     ]
-    tasks = state.list("tasks", filters, _TASKS_READ, detail=True)
+    # Apart, since the tasks that a job's end cut off may be many, and are newer than its cause.
+    own, cut_off = (
+        state.list("tasks", [*filters, ("error_type", how, "OWNER_DIED")], _TASKS_READ, detail=True)
+        for how in ("!=", "=")
+    )
     found = [
         Failure("tasks", t.task_id, t.name, t.end_time_ms or 0, t.error_message or "", t.node_id)
-        for t in tasks.value
+        for t in own.value + cut_off.value
     ]
     found += [
         Failure("jobs", j.submission_id, j.submission_id, j.end_time_ms, j.message, j.node_id)
@@ -57,8 +60,8 @@ def list_failures(state: StateClient, jobs: list[Job]) -> dict[str, Any]:
             kinds[key].count += 1
     return {
         "rows": list(kinds.values())[:_KINDS_SHOWN],
-        "truncated": tasks.truncated or len(kinds) > _KINDS_SHOWN,
-        "missing": tasks.missing,
+        "truncated": own.truncated or cut_off.truncated or len(kinds) > _KINDS_SHOWN,
+        "missing": own.missing,
     }
 
 
@@ -70,12 +73,15 @@ def headline(text: str) -> str:
 
 
 def _deaths(state: StateClient) -> Iterator[Failure]:
-    dead, meant = [("state", "=", "DEAD")], {cause.name for cause in _MEANT}
+    dead, meant = [("state", "=", "DEAD")], {cause.name for cause in MEANT_ENDS}
     for actor in state.list("actors", dead, EVERY_ROW, detail=True).value:
         death = actor.death_cause["actor_died_error_context"]
         if death["reason"] not in meant and actor.class_name != JobSupervisor.__name__:
             when, why = actor.end_time_ms or 0, death["error_message"]
             yield Failure("actors", actor.actor_id, actor.class_name, when, why, actor.node_id)
+    crashed = [("type", "=", "DRIVER"), ("status", "=", FAILED), ("submission_id", "=", None)]
+    for job in state.list("jobs", crashed, EVERY_ROW, detail=True).value:
+        yield Failure("jobs", job.job_id, job.job_id, job.end_time, job.message, job.driver_node_id)
     for node in state.list("nodes", dead, EVERY_ROW, detail=True).value:
         when, why = node.end_time_ms or 0, node.state_message or ""
         if not why.startswith(_MEANT_FOR_NODES):

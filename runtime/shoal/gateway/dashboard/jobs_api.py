@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import codecs
-import json
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -16,10 +14,14 @@ from aiohttp import WSCloseCode, web
 from shoal import __version__
 from shoal.compat.names import RAY_VERSION
 from shoal.gateway.jobs.submissions import Job, UnknownJobError
+from shoal.gateway.jobs_service import message_of
+from shoal.job_submission.conversion import OutputText, details_of
+from shoal.job_submission.details import DriverInfo, JobDetails, JobStatus, JobType
 from shoal.model import ids
 from shoal.model.json_text import read_json
 from shoal.model.resources import CPU, GPU, MEMORY
 from shoal.runtime_env.packages import CHUNK_BYTES, Packages, check_size
+from shoal.wire.job_records import status_of_driver
 from shoal.wire.messages.head import GetIdentity, Identity, JobRow, ListJobs
 
 if TYPE_CHECKING:
@@ -103,14 +105,15 @@ class JobsApi:
 
     async def _list(self, _request: web.Request) -> web.Response:
         jobs, drivers = await self._jobs.list_all(), await self._drivers()
-        submitted = [_of_submission(job, drivers.pop(job.job_id, None)) for job in jobs]
-        return web.json_response([*submitted, *map(_of_driver, drivers.values())])
+        for job in jobs:
+            drivers.pop(job.job_id, None)
+        return web.json_response([*map(_of_submission, jobs), *map(_of_driver, drivers.values())])
 
     async def _get(self, request: web.Request) -> web.Response:
         found = await self._find(request)
         if isinstance(found, JobRow):
             return web.json_response(_of_driver(found))
-        return web.json_response(_of_submission(found, (await self._drivers()).get(found.job_id)))
+        return web.json_response(_of_submission(found))
 
     async def _stop(self, request: web.Request) -> web.Response:
         return web.json_response(
@@ -148,11 +151,11 @@ class JobsApi:
         return socket
 
     async def _texts(self, submission_id: str, follow: bool) -> AsyncIterator[str]:
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        async for chunk in self._jobs.logs(submission_id, follow):
-            if text := decoder.decode(chunk):
+        output = OutputText()
+        async for offset, chunk in self._jobs.logs_with_offsets(submission_id, follow):
+            if text := output.read(offset, chunk):
                 yield text
-        if text := decoder.decode(b"", final=True):
+        if text := output.rest():
             yield text
 
     async def _has_package(self, request: web.Request) -> web.Response:
@@ -191,46 +194,21 @@ class JobsApi:
         return found.submission_id
 
 
-def _driver_info(row: JobRow) -> dict[str, str]:
-    ip = ids.ip_of(ids.node_of(row.spec.id))
-    return {"id": ids.job_name(row.spec.id), "node_ip_address": ip, "pid": str(row.spec.pid)}
-
-
 def _of_driver(row: JobRow) -> dict[str, Any]:
-    return {
-        "type": "DRIVER",
-        "job_id": ids.job_name(row.spec.id),
-        "submission_id": None,
-        "driver_info": _driver_info(row),
-        "status": "SUCCEEDED" if row.ended_at else "RUNNING",
-        "entrypoint": row.spec.entrypoint,
-        "message": None,
-        "error_type": None,
-        "start_time": int(row.started_at * 1000),
-        "end_time": int(row.ended_at * 1000),
-        "metadata": {},
-        "runtime_env": {},
-        "driver_agent_http_address": None,
-        "driver_node_id": ids.node_of(row.spec.id).hex(),
-        "driver_exit_code": None,
-    }
+    name = ids.job_name(row.spec.id)
+    return JobDetails(
+        JobStatus(status_of_driver(row)),
+        row.spec.entrypoint,
+        JobType.DRIVER,
+        job_id=name,
+        driver_info=DriverInfo(name, ids.ip_of(row.spec.id), str(row.spec.pid)),
+        message=row.failure or None,
+        start_time=int(row.started_at * 1000),
+        end_time=int(row.ended_at * 1000),
+        driver_node_id=ids.node_of(row.spec.id).hex(),
+        driver_exit_code=row.exit_code,
+    ).model_dump()
 
 
-def _of_submission(job: Job, driver: JobRow | None) -> dict[str, Any]:
-    return {
-        "type": "SUBMISSION",
-        "job_id": job.job_id or None,
-        "submission_id": job.submission_id,
-        "driver_info": driver and _driver_info(driver),
-        "status": job.status,
-        "entrypoint": job.entrypoint,
-        "message": job.message,
-        "error_type": None,
-        "start_time": job.submit_time_ms,
-        "end_time": job.end_time_ms or None,
-        "metadata": job.metadata,
-        "runtime_env": json.loads(job.runtime_env_json or "{}"),
-        "driver_agent_http_address": None,
-        "driver_node_id": job.node_id or None,
-        "driver_exit_code": job.exit_code,
-    }
+def _of_submission(job: Job) -> dict[str, Any]:
+    return details_of(message_of(job)).model_dump()

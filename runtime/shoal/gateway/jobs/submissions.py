@@ -17,9 +17,10 @@ from msgspec import Struct
 
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs import launching
-from shoal.gateway.jobs.supervisor import JobSupervisor, driver_of
+from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model import ids
 from shoal.model.settings import MIB
+from shoal.model.specs import JobSpec
 from shoal.wire import job_records as records
 from shoal.wire.job_records import Claim, Ending, Record, Submission
 from shoal.wire.messages import head as api
@@ -50,12 +51,12 @@ class Job(Struct):
     metadata: dict[str, str]
     entrypoint_resources: dict[str, float]
     entrypoint_label_selector: dict[str, str]
-    submit_time_ms: int
-    start_time_ms: int = 0
+    start_time_ms: int  # as in Ray, when it was submitted
     end_time_ms: int = 0
     exit_code: int | None = None
     job_id: str = ""
     node_id: str = ""
+    driver_pid: int = 0
 
 
 class _Known:
@@ -65,7 +66,8 @@ class _Known:
         self.claim: Claim | None = None
         self.ending: Ending | None = None
         self.launched = False
-        self.job_id = ""
+        self.driver: JobSpec | None = None
+        self.driver_is_final = False
         self.log_pages: int | None = None  # counted once it has ended
 
 
@@ -102,11 +104,13 @@ class Submissions:
         return await self.get(submission_id), not existed
 
     async def get(self, submission_id: str) -> Job:
-        return await self._describe(await self._current(submission_id))
+        await self._find_drivers([known := await self._current(submission_id)])
+        return await self._describe(known)
 
     async def list_all(self, active_only: bool = False) -> list[Job]:
         """Oldest first."""
         known = [each for each in await self._all() if not (active_only and each.ending)]
+        await self._find_drivers(known)
         return [await self._describe(each) for each in known]
 
     async def stop(self, submission_id: str) -> bool:
@@ -125,17 +129,10 @@ class Submissions:
             raise JobStillActiveError(f"The job {submission_id!r} has not ended. Stop it first.")
         await self._forget(known)
 
-    async def logs(
-        self, submission_id: str, follow: bool = False, offset: int = 0
-    ) -> AsyncIterator[bytes]:
-        """A chunk may end in the middle of a character."""
-        async for _, chunk in self.logs_with_offsets(submission_id, follow, offset):
-            yield chunk
-
     async def logs_with_offsets(
         self, submission_id: str, follow: bool = False, offset: int = 0
     ) -> AsyncIterator[tuple[int, bytes]]:
-        """Offsets jump over output that is no longer kept."""
+        """Offsets jump over what is no longer kept. A chunk may end inside a character."""
         known = await self._current(submission_id)
         space = records.log_space(known.key)
         while True:
@@ -214,6 +211,14 @@ class Submissions:
         what = "was lost with its supervisor" if known.claim else "could not be started"
         return Ending(records.FAILED, f"The entrypoint {what}: {detail}", time.time())
 
+    async def _find_drivers(self, jobs: list[_Known]) -> None:
+        unsure = [(each, each.ending) for each in jobs if each.claim and not each.driver_is_final]
+        rows = await self._ask(api.ListJobs(), list[api.JobRow]) if unsure else []
+        for known, ending in unsure:
+            driver = records.driver_of(known.submission, rows)
+            known.driver = driver.spec if driver else None
+            known.driver_is_final = bool(driver or ending)
+
     async def _describe(self, known: _Known) -> Job:
         submission, claim, ending = known.submission, known.claim, known.ending
         job = Job(
@@ -228,16 +233,14 @@ class Submissions:
             int(submission.submitted_at * 1000),
         )
         if claim is not None and claim.worker_id:
-            job.start_time_ms = int(claim.at * 1000)
             job.node_id = ids.node_of(claim.worker_id).hex()
+            if (driver := known.driver) is not None:
+                job.job_id, job.driver_pid = ids.job_name(driver.id), driver.pid
         if ending is not None:
             job.status, job.message, job.exit_code = ending.status, ending.message, ending.exit_code
-            job.end_time_ms, job.job_id = int(ending.at * 1000), ending.job_id or known.job_id
+            job.end_time_ms, job.job_id = int(ending.at * 1000), ending.job_id or job.job_id
         elif job.node_id:
-            if not known.job_id:
-                rows = await self._ask(api.ListJobs(), list[api.JobRow])
-                known.job_id = driver_of(submission, rows)
-            job.status, job.message, job.job_id = records.RUNNING, "It is running.", known.job_id
+            job.status, job.message = records.RUNNING, "It is running."
         else:
             reason = await self._ask(api.ExplainWait(known.key)) or "It is starting."
             job.message = reason.replace(f"Actor {JobSupervisor.__name__}", "Its entrypoint", 1)
@@ -253,9 +256,11 @@ class Submissions:
             log_bytes += known.log_pages * records.LOG_PAGE_BYTES
             if count >= ENDED_JOBS_KEPT:
                 await self._forget(known)
-            elif known.log_pages and log_bytes > ENDED_LOG_BYTES_KEPT:
-                await self._ask(api.KvDelete(space, b"", by_prefix=True))
-                known.log_pages = 0
+            elif known.log_pages > 1 and log_bytes > ENDED_LOG_BYTES_KEPT:
+                # The last page stays, or the job would seem to have printed nothing.
+                for key in sorted(await self._ask(api.KvList(space)))[:-1]:
+                    await self._ask(api.KvDelete(space, key))
+                known.log_pages = 1
 
     async def _forget(self, known: _Known) -> None:
         await self._ask(api.KvDelete(records.log_space(known.key), b"", by_prefix=True))

@@ -23,6 +23,7 @@ from shoal.wire import job_records as records
 from shoal.wire.credentials import TOKEN_VARIABLE
 from shoal.wire.job_records import Claim, Ending, Submission
 from shoal.wire.messages.head import JobRow, KillActor, KvGet, ListJobs
+from shoal.wire.messages.inspection import FAREWELL, Question, Survey
 from shoal.wire.messages.leases import Cause
 from shoal.wire.sockets import format_address
 from shoal.worker.core import Core
@@ -31,16 +32,9 @@ from shoal.worker.session import session
 STOP_GRACE_VARIABLES = ("SHOAL_JOB_STOP_WAIT_TIME_S", "RAY_JOB_STOP_WAIT_TIME_S")
 _STOP_GRACE_S = 3.0
 _REPORT_S = 0.2
+_FAREWELL_S = 0.5
 _QUOTED_BYTES = 4000
 _QUOTED_LINES = 10
-
-
-def driver_of(submission: Submission, rows: list[JobRow]) -> str:
-    """The id of the first driver that the entrypoint started, if any."""
-    own = (row for row in reversed(rows) if row.spec.submission_id == submission.id)
-    # An id can be deleted and used again, so older drivers may carry it too.
-    since = [row for row in own if row.started_at >= submission.submitted_at]
-    return ids.job_name(since[-1].spec.id) if since else ""
 
 
 class JobSupervisor:
@@ -84,7 +78,8 @@ class JobSupervisor:
             status, message = records.SUCCEEDED, "It finished successfully."
         else:
             status, message = records.FAILED, self._failure(code or 0)
-        job_id = driver_of(self._submission, self._core.ask(ListJobs(), list[JobRow]))
+        driver = self._driver()
+        job_id = ids.job_name(driver.spec.id) if driver else ""
         return Ending(status, message, ended_at, code, job_id)
 
     def _follow(self, entrypoint: Entrypoint, grace_s: float) -> bool:
@@ -93,9 +88,18 @@ class JobSupervisor:
             self._send_output()
             asked = self._core.ask(KvGet(records.STOP_REQUESTS, self._key)) is not None
             if asked and not entrypoint.ended.is_set():
+                self._let_driver_hand_over()
                 entrypoint.stop(grace_s)
                 return True
         return False
+
+    def _driver(self) -> JobRow | None:
+        return records.driver_of(self._submission, self._core.ask(ListJobs(), list[JobRow]))
+
+    def _let_driver_hand_over(self) -> None:
+        """A signal ends it before it can, and its tasks are what people look for next."""
+        if (driver := self._driver()) is not None:
+            self._core.ask(Survey(Question(FAREWELL, b"", _FAREWELL_S, [driver.spec.id])))
 
     def _on_output(self, data: bytes) -> None:
         self._output.write(data)

@@ -26,6 +26,7 @@ from shoal.model.settings import MIB
 from shoal.model.specs import JobSpec
 from shoal.protocol.client_pb2 import OpenReply
 from shoal.wire.credentials import Credentials
+from shoal.wire.messages.processes import JobOutcome
 from shoal.wire.routing import routes
 from shoal.worker.driver import Driver
 
@@ -65,20 +66,23 @@ def _serve(orders: SessionOrders) -> None:
     os.dup2(2, 1)
     gc.freeze()
     gc.enable()
+    close = None
     try:
-        reason = _relay(driver, line, orders.protocol)
+        close = _relay(driver, line, orders.protocol)
+        reason = "the client has closed it" if close else "the client was away for too long"
     except LocalRayletDiedError:
         reason = "the head's node has stopped"
     except Exception as error:
         traceback.print_exc(file=sys.__stderr__)
         reason = f"its session failed with {error!r}"
-    driver.close()
+    cut_off = JobOutcome(f"The client was killed or cut off: {reason}.")
+    driver.close(JobOutcome(close.failure, close.exit_code) if close else cut_off)
     line.sequencer.send(say.Ended(reason))
     line.finish()
 
 
-def _relay(driver: Driver, line: Line, protocol: int) -> str:
-    """Returns why it has stopped."""
+def _relay(driver: Driver, line: Line, protocol: int) -> say.Close | None:
+    """Until the client closes the session, or has been away for too long."""
     replies = Replies(driver, line)
     objects = RelayedObjects(driver, line, replies, protocol)
     handlers: dict[type, Callable[..., Any]] = routes(
@@ -89,11 +93,11 @@ def _relay(driver: Driver, line: Line, protocol: int) -> str:
     while True:
         driver.wait(lambda: line.inbox or line.abandoned)
         if not line.inbox:
-            return "the client was away for too long"
+            return None
         frame = line.inbox.popleft()
         for message in _decode(frame):
             if type(message) is say.Close:
-                return "the client has closed it"
+                return message
             handlers[type(message)](message)
         with driver.turns.lock:
             line.sequencer.acted_on(frame)

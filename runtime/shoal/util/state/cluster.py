@@ -163,18 +163,21 @@ def worker_records(source: Source, only: list[bytes] | None = None) -> list[Work
 
 def list_workers(source: Source) -> list[WorkerState]:
     jobs: list[api.JobRow] = source.ask(api.ListJobs(), list[api.JobRow])
-    drivers = [
-        WorkerRecord(job.spec.id, job.spec.id, job.spec.pid, job.started_at, None, job.ended_at)
-        for job in jobs
-    ]
-    records = [*drivers, *worker_records(source)]
+    records = [*map(_driver_record, jobs), *worker_records(source)]
     records.sort(key=lambda record: (record.ended_at > 0, -record.ended_at, record.started_at))
     return [_worker(record) for record in records]
 
 
+def _driver_record(job: api.JobRow) -> WorkerRecord:
+    spec, cause = job.spec, Cause.CRASH if job.failure else Cause.EXITED
+    return WorkerRecord(
+        spec.id, spec.id, spec.pid, job.started_at, None, job.ended_at, cause, job.failure
+    )
+
+
 def _worker(record: WorkerRecord) -> WorkerState:
     is_driver, exit_type = record.id == record.job_id, None
-    if record.ended_at and not is_driver:
+    if record.ended_at:
         exit_type = _EXIT_TYPES.get(record.cause, "INTENDED_SYSTEM_EXIT")  # type: ignore[arg-type]
     return WorkerState(
         record.id.hex(),

@@ -18,13 +18,7 @@ def list_jobs(source: Source) -> list[JobState]:
     jobs = []
     for key in source.ask(KvList(records.Submission.space), list[bytes]):
         if (submission := _read(source, records.Submission, key)) is not None:
-            own = (
-                row
-                for row in drivers
-                if row.spec.submission_id == submission.id
-                and (not row.ended_at or row.ended_at >= submission.submitted_at)
-            )
-            if (driver := next(own, None)) is not None:
+            if (driver := records.driver_of(submission, drivers)) is not None:
                 drivers.remove(driver)
             jobs.append(_submitted(source, submission, driver))
     jobs += map(_driver, drivers)
@@ -36,19 +30,20 @@ def _read(source: Source, kind: type[R], key: bytes) -> R | None:
 
 
 def _driver(row: JobRow) -> JobState:
-    """The head does not learn a driver's exit status. As in Ray, one that has ended SUCCEEDED."""
     spec, name = row.spec, ids.job_name(row.spec.id)
     return JobState(
         "DRIVER",
         name,
         spec.submission_id or None,
-        records.SUCCEEDED if row.ended_at else records.RUNNING,
+        records.status_of_driver(row),
         spec.entrypoint,
         DriverInfo(name, ids.ip_of(spec.id), str(spec.pid)),
+        message=row.failure or None,
         start_time=milliseconds(row.started_at),
         end_time=milliseconds(row.ended_at),
         metadata={},
         driver_node_id=ids.node_of(spec.id).hex(),
+        driver_exit_code=row.exit_code,
         ray_namespace=spec.namespace,
     )
 
@@ -57,6 +52,9 @@ def _submitted(source: Source, submission: records.Submission, driver: JobRow | 
     job = _driver(driver) if driver else JobState("", None, None, "", "", None)
     job.type, job.submission_id, job.entrypoint = "SUBMISSION", submission.id, submission.entrypoint
     job.metadata, job.start_time = submission.metadata, milliseconds(submission.submitted_at)
+    claim = _read(source, records.Claim, submission.actor_id)
+    if claim and claim.worker_id:
+        job.driver_node_id = ids.node_of(claim.worker_id).hex()
     if (ending := _read(source, records.Ending, submission.actor_id)) is not None:
         job.status, job.message, job.end_time = (
             ending.status,
@@ -65,7 +63,6 @@ def _submitted(source: Source, submission: records.Submission, driver: JobRow | 
         )
         job.driver_exit_code, job.job_id = ending.exit_code, job.job_id or ending.job_id or None
     else:
-        claim = _read(source, records.Claim, submission.actor_id)
         job.status = records.RUNNING if claim and claim.worker_id else records.PENDING
-        job.end_time = 0
+        job.end_time, job.message, job.driver_exit_code = 0, None, None
     return job

@@ -20,6 +20,7 @@ from shoal.worker.explanation import question_for_head
 
 _EXPLAINED = 100  # kinds of work; each costs the head a look at its nodes
 _MAX_OWNERS = 8
+_TASKS_READ = 5000
 _UNEXPLAINED = "Too much waits to explain it all. Ask about it by its id."
 
 
@@ -51,6 +52,7 @@ def list_pending(source: Source) -> list[PendingWork]:
     for node in cluster.nodes:
         for pending in node.activity.pending:
             tasks[pending.name, pending.demand] += pending.count
+    tasks |= _unplaced_in_groups(source)
     for (name, demand), count in tasks.most_common():
         work.append(PendingWork("task", name, count, why(None, demand), _needs(demand)))
     actors: dict[tuple[str, str, Demand, bool], list[bytes]] = {}
@@ -74,6 +76,19 @@ def _needs(*demands: Demand) -> list[dict[str, float]]:
     return [to_floats(demand.amounts) for demand in demands]
 
 
+def _unplaced_in_groups(source: Source) -> Counter[tuple[str, Demand]]:
+    """No node holds these while their group is not placed, or while its nodes turn them away."""
+    filters = [
+        Filter("state", True, frozenset(["pending_node_assignment"])),
+        Filter("type", True, frozenset(["normal_task"])),
+        Filter("placement_group_id", False, frozenset(["none"])),
+    ]
+    records = task_records(source, filters, _TASKS_READ)
+    if len(records) > _TASKS_READ:
+        source.caveats.append("More tasks may wait for placement groups than are counted.")
+    return Counter((record.spec.name, record.spec.demand) for record in records)
+
+
 def _held_by_owners(source: Source) -> list[PendingWork]:
     """Tasks that no node has heard of yet."""
     unsent = Filter("state", True, frozenset(["pending_args_avail", "pending_node_assignment"]))
@@ -81,7 +96,8 @@ def _held_by_owners(source: Source) -> list[PendingWork]:
     work = []
     for (name, kind, state), count in count_tasks(source, [unsent, calls]).most_common():
         if state == "PENDING_ARGS_AVAIL":
-            work.append(PendingWork("task", name, count, "It waits for an argument.", []))
+            reason = "It waits for an argument, or for its next attempt."
+            work.append(PendingWork("task", name, count, reason, []))
         elif kind == "ACTOR_TASK":
             reason = "It waits for its actor, or behind an earlier call that lacks an argument."
             work.append(PendingWork("task", name, count, reason, []))
@@ -118,7 +134,7 @@ def _explain_object(source: Source, object_id: bytes) -> str:
 def _explain_ended(source: Source, object_id: bytes) -> str:
     by_id = Filter("task_id", True, frozenset([ids.task_of(object_id).hex()]))
     if not (attempts := task_records(source, [by_id], 1)):
-        return f"Nothing is known of {object_id.hex()}: it ended long ago, or its owner has died."
+        return f"Nothing is known of {object_id.hex()}: it may have ended long ago."
     last = max(attempts, key=lambda record: record.attempt)
     return f"Task {last.spec.name} " + (
         f"has failed:\n{last.error}" if last.error else "has finished."

@@ -20,6 +20,8 @@ PENDING_CREATION = "PENDING_CREATION"
 ALIVE = "ALIVE"
 RESTARTING = "RESTARTING"
 DEAD = "DEAD"
+# An actor that ends for any other cause has failed.
+MEANT_ENDS = (Cause.KILLED, Cause.EXITED, Cause.UNREFERENCED, Cause.GROUP_REMOVED, Cause.DRAINED)
 UNREFERENCED_DETAIL = "its last handle was dropped."
 
 PENDING = "PENDING"
@@ -43,6 +45,8 @@ class JobRow(Struct):
     spec: JobSpec
     started_at: float
     ended_at: float = 0.0
+    failure: str = ""  # why, if it failed
+    exit_code: int | None = None
 
 
 class ActorRow(Struct):
@@ -216,6 +220,14 @@ class GroupUpdate(Message, tag=68):
     state: str
     placed: dict[int, NodeId]
     bundles: list[Demand]
+
+
+class RefusedByBundles(Message, tag=79):
+    """A task has been turned away again and again. Its driver is warned if it always will be."""
+
+    job_id: ProcessId
+    name: str
+    demand: Demand
 
 
 class KvPut(Request, tag=69):

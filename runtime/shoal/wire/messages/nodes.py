@@ -8,6 +8,7 @@ from shoal.model.specs import ActorSpec, Constructor, JobSpec
 from shoal.model.values import Stored
 from shoal.wire.messages.base import Message
 from shoal.wire.messages.leases import Cause
+from shoal.wire.messages.processes import JobOutcome
 
 
 class HostedActor(Struct, array_like=True):
@@ -36,6 +37,7 @@ class RegisterNode(Message, tag=161):
     ended_actors: list[ActorEnded]
     bundles: dict[bytes, list[int]]
     number: int = 0  # counts this node's registrations
+    outcomes: dict[ProcessId, JobOutcome] = {}  # of its drivers that have ended
 
 
 class Welcome(Message, tag=162):
@@ -97,6 +99,7 @@ class JobEnded(Message, tag=170):
 
 class ProcessGone(Message, tag=171):
     process_id: ProcessId
+    outcome: JobOutcome | None = None  # a driver's, which a later message may correct
 
 
 class CheckProcesses(Message, tag=183):

@@ -40,6 +40,27 @@ class Attached(Message, tag=131):
     membership: Membership
 
 
+class JobOutcome(Struct, frozen=True, array_like=True):
+    failure: str = ""  # empty if it succeeded
+    exit_code: int | None = None
+
+
+class Leaving(Message, tag=157):
+    """From a driver that is about to close its link."""
+
+    outcome: JobOutcome
+
+
+class Exiting(Message, tag=158):
+    """Opens the link on which a driver's exit status will come."""
+
+    job_id: ProcessId
+
+
+class Exited(Message, tag=159):
+    status: bytes  # one byte, which is the last of the frame
+
+
 class WorkerReady(Message, tag=132):
     worker_id: ProcessId
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from shoal.model.ids import NodeId, ObjectId
+from shoal.model.ids import NodeId, ObjectId, ProcessId
 from shoal.model.resources import Demand, matching_bundles
 from shoal.model.specs import GroupSpec
 from shoal.wire.head_client import HeadClient, OnAnswer
@@ -14,6 +14,7 @@ from shoal.wire.messages.head import (
     REMOVED,
     CreateGroup,
     GroupUpdate,
+    RefusedByBundles,
     RemoveGroup,
     WatchGroup,
 )
@@ -59,6 +60,9 @@ class GroupWatch:
     def remove(self, group_id: ObjectId) -> None:
         self._head.request(RemoveGroup(group_id))
         self._apply(GroupUpdate(group_id, REMOVED, {}, []))
+
+    def report_refused(self, job_id: ProcessId, name: str, demand: Demand) -> None:
+        self._head.send(RefusedByBundles(job_id, name, demand))
 
     def _watch_all(self) -> None:
         for group_id, group in self._groups.items():

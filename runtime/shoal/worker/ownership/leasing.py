@@ -29,6 +29,7 @@ from shoal.worker.ownership.tasks import Tasks
 _STALL_CHECK_S = 0.015
 _BACKLOG_REPORT_S = 0.25
 _RESEND_PAUSE_S = 0.02
+_REFUSALS_BEFORE_WARNING = 100
 _BUNDLE_PATIENCE_S = 0.05
 _ORPHAN_WAIT_S = 2.0  # well over the time after which an agent ends the work of a lost caller
 _MAX_UNREACHABLE_WORKERS = 20
@@ -260,6 +261,9 @@ class Leasing:
             self._fail_all(request.queue, message.cause, message.detail)
             return
         request.refusals += 1
+        asked = request.message
+        if request.refusals == _REFUSALS_BEFORE_WARNING and asked.demand.selector:
+            self._groups.report_refused(self._job.id, asked.name, asked.demand)
         self.host.call_later(
             _RESEND_PAUSE_S if message.detail else 0, partial(self._route, request)
         )

@@ -165,7 +165,7 @@ export const functionsTable = (maxRows) =>
   new Table({
     target(row) {
       const { page, filters } = route();
-      return href("tasks", { ...(page === "tasks" && filters), func_or_class_name: row.func_or_class_name });
+      return href("tasks", { ...(page === "tasks" && filters), name: row.func_or_class_name });
     },
     nothing: "No task has been submitted yet.",
     maxRows,
