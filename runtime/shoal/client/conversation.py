@@ -17,6 +17,7 @@ from shoal.client.link import Link
 from shoal.client.messages import Ended, Message, Printed, Reply
 from shoal.model import errors
 from shoal.worker.interrupts import guard_handlers, sleep_on
+from shoal.worker.printing import write_safely
 
 _LONGEST_SLEEP_S = 3600.0
 
@@ -96,7 +97,7 @@ class Conversation:
         # First, so that a task's output is there when its result is, and without the lock.
         for message in messages:
             if type(message) is Printed:
-                _print(message)
+                write_safely(sys.stderr if message.is_stderr else sys.stdout, message.text)
         handlers = self.handlers
         with self.lock:
             for message in messages:
@@ -124,15 +125,3 @@ def read_reply(reply: Reply, kind: Any = Any) -> Any:
     if isinstance(found, type) and issubclass(found, Exception):
         raise found(reply.error)
     raise errors.RaySystemError(f"{reply.error_class}: {reply.error}")
-
-
-def _print(message: Printed) -> None:
-    stream = sys.stderr if message.is_stderr else sys.stdout
-    try:
-        try:
-            stream.write(message.text)
-        except UnicodeEncodeError:
-            stream.write(message.text.encode("ascii", "backslashreplace").decode())
-        stream.flush()
-    except (OSError, ValueError, AttributeError, RuntimeError):  # closed, missing or in use
-        pass

@@ -148,7 +148,10 @@ class Connection:
             self.close(getattr(error, "strerror", None) or str(error))
             return
         if messages:
-            self.receiver.on_messages(self, messages)
+            try:
+                self.receiver.on_messages(self, messages)
+            except Exception as error:
+                self._loop.on_fault(error, self)
 
     def _read_partial(self, messages: list[Any]) -> None:
         partial = self._partial

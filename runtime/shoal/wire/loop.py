@@ -32,6 +32,8 @@ _DIAL_TIMEOUT_S = 10.0
 _LONGEST_WAIT_S = 3600.0
 
 Callback = Callable[[], object]
+# Gets what a callback raised, with the link if it was handling that link's messages.
+OnFault = Callable[[Exception, Connection | None], None]
 
 
 class ScheduledCall:
@@ -44,8 +46,13 @@ class ScheduledCall:
         self.callback = None
 
 
+def _crash(error: Exception, _link: Connection | None) -> None:
+    raise error
+
+
 class Loop:
-    def __init__(self, own_id: bytes, credentials: Credentials) -> None:
+    def __init__(self, own_id: bytes, credentials: Credentials, on_fault: OnFault = _crash) -> None:
+        self.on_fault = on_fault
         self.own_id = own_id
         self.credentials = credentials
         self.scratch = memoryview(bytearray(_READ_BYTES))
@@ -227,24 +234,30 @@ class Loop:
 
     def dispatch(self, events: list[tuple[int, int]]) -> None:
         watchers = self._watchers
-        for fd, mask in events:
-            if (on_event := watchers.get(fd)) is not None:
-                on_event(mask)
-        timers = self._timers
-        if timers and timers[0][0] <= (now := time.monotonic()):
-            while timers and timers[0][0] <= now:
-                if (callback := heapq.heappop(timers)[2].callback) is not None:
-                    callback()
+        try:
+            for fd, mask in events:
+                if (on_event := watchers.get(fd)) is not None:
+                    on_event(mask)
+            timers = self._timers
+            if timers and timers[0][0] <= (now := time.monotonic()):
+                while timers and timers[0][0] <= now:
+                    if (callback := heapq.heappop(timers)[2].callback) is not None:
+                        callback()
+        except Exception as error:
+            self.on_fault(error, None)
         if self.soon or self.dirty:
             self.flush()
 
     def flush(self) -> None:
         soon, dirty = self.soon, self.dirty
         while soon or dirty:
-            while soon:
-                soon.popleft()()
-            while dirty:
-                dirty.pop(0).flush()
+            try:
+                while soon:
+                    soon.popleft()()
+                while dirty:
+                    dirty.pop(0).flush()
+            except Exception as error:
+                self.on_fault(error, None)
 
     def run(self) -> None:
         while self._running:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import sys
+import traceback
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -34,9 +35,10 @@ from shoal.worker.interrupts import guard_handlers, restore_handlers
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
+from shoal.worker.printing import write_safely
 from shoal.worker.session import session
 from shoal.worker.task_reporter import TaskReporter
-from shoal.worker.turns import Turns
+from shoal.worker.turns import Turns, has_stack_to_spare
 
 if TYPE_CHECKING:
     from shoal.worker.recorder import Recorder
@@ -70,7 +72,7 @@ class Core:
         self.process_id = process_id
         self.membership = membership
         self.job = job
-        self.loop = Loop(process_id, credentials)
+        self.loop = Loop(process_id, credentials, self._on_fault)
         self.turns = Turns(self.loop)
         self.owner = owner = Owner(process_id, self.loop, membership, job, say)
         self.agent = self.loop.adopt(agent_socket, membership.node.id, owner)
@@ -113,6 +115,8 @@ class Core:
                 "This code has interrupted Shoal's own, as a __del__ method or a signal handler "
                 "can, so it cannot wait here. Calls that it has made will still run."
             )
+        if not has_stack_to_spare():
+            raise RecursionError("maximum recursion depth exceeded while waiting in Shoal")
         guard_handlers(self.turns.lock)
         if self.turns.wait(ready, timeout_s):
             return True
@@ -166,13 +170,17 @@ class Core:
     # Being looked at
 
     def _on_inquire(self, link: Link, inquiry: Inquire) -> None:
-        if inquiry.question.topic == FAREWELL:
-            self.hand_over()
-            link.send(Found(inquiry.serial, Findings()))
-        else:
-            from shoal.worker.inspection import answer
+        try:
+            if inquiry.question.topic == FAREWELL:
+                self.hand_over()
+                link.send(Found(inquiry.serial, Findings()))
+            else:
+                from shoal.worker.inspection import answer
 
-            answer(self, link, inquiry)
+                answer(self, link, inquiry)
+        except Exception as error:  # being looked at must not end a job
+            gap = self.process_id, f"could not answer: {error!a}"
+            link.send(Found(inquiry.serial, Findings([], [gap])))
 
     def hand_over(self) -> None:
         """With the lock. Sends off the metrics and tasks that should outlive this process."""
@@ -197,6 +205,20 @@ class Core:
     def check_running(self) -> None:
         if self._ended is not None:
             raise self._ended[0](self._ended[1])
+
+    def _on_fault(self, error: Exception, link: Link | None) -> None:
+        """Shoal's own code has raised, and left something half done that a `get` may wait for.
+
+        What a peer's messages left is mended as after a reset, by breaking the link: its tasks are
+        retried or fail. Nothing mends the rest, so then this process leaves the cluster.
+        """
+        cause = f"Shoal's own code failed with {error!a}"
+        trace = "".join(traceback.format_exception(error))
+        write_safely(sys.__stderr__, f"shoal: {cause}.\n{trace}")
+        if link is None or link is self.agent:
+            link = self.agent
+            self._end(RaySystemError, f"{cause}, and this process has left the cluster.\n{trace}")
+        link.close(cause)
 
     def _on_link_closed(self, link: Link, reason: str) -> None:
         if link is self.agent:

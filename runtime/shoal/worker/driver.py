@@ -7,7 +7,6 @@ import socket
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TextIO
 
 from shoal.model.ids import NodeId, ProcessId
 from shoal.model.settings import CONNECT_TIMEOUT_S
@@ -30,6 +29,7 @@ from shoal.wire.routing import handles, routes
 from shoal.worker import parting
 from shoal.worker.core import Core, listen
 from shoal.worker.interrupts import guard_handlers
+from shoal.worker.printing import write_safely
 
 _FAREWELL_S = 2.0
 _UNREAD_IN_WORKERS_S = 1.0
@@ -77,7 +77,7 @@ class Driver(Core):
     def on_output(self, _link: Link, output: Output) -> None:
         lines = output.text.decode(errors="replace").removesuffix("\n").split("\n")
         text = "".join(f"({output.label}) {line}\n" for line in lines)
-        _write(sys.stderr if output.is_stderr else sys.stdout, text)
+        write_safely(sys.stderr if output.is_stderr else sys.stdout, text)
 
     @handles(Notice)
     def on_notice(self, _link: Link, notice: Notice) -> None:
@@ -85,7 +85,7 @@ class Driver(Core):
 
     def say(self, text: str) -> None:
         if not self._quiet:
-            _write(sys.stderr, f"shoal: {text}\n")
+            write_safely(sys.stderr, f"shoal: {text}\n")
 
     @handles(FlushOutput)
     def on_output_flushed(self, _link: Link, _message: FlushOutput) -> None:
@@ -125,14 +125,3 @@ class Driver(Core):
             unread.report_all()
             unread.ask_workers()
         self.turns.wait(lambda: not unread.holding_workers, _UNREAD_IN_WORKERS_S)
-
-
-def _write(stream: TextIO | Any, text: str) -> None:
-    try:
-        try:
-            stream.write(text)
-        except UnicodeEncodeError:
-            stream.write(text.encode("ascii", "backslashreplace").decode())
-        stream.flush()
-    except (OSError, ValueError, AttributeError, RuntimeError):  # closed, missing or in use
-        pass

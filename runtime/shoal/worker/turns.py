@@ -13,7 +13,6 @@ from __future__ import annotations
 import os
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -31,6 +30,16 @@ _SPIN_S = 0.0002
 # A signal handler that waits, inside a wait, can take the outer one's wake-up.
 _LONGEST_SLEEP_S = 0.5
 _BACKGROUND = -1
+_HANDLER_FRAMES = 60
+
+
+def has_stack_to_spare() -> bool:
+    """Messages are handled on the caller's stack, and must not run out of it half way."""
+    try:
+        sys._getframe(sys.getrecursionlimit() - _HANDLER_FRAMES)
+    except ValueError:
+        return True
+    return False
 
 
 class _Follower:
@@ -85,7 +94,7 @@ class Turns:
             loop.flush()
             if self._leader_ready is not None and self._leader_ready():
                 loop.wake()
-        elif now > self._poll_at and self.running:
+        elif now > self._poll_at and self.running and has_stack_to_spare():
             self._poll_at = now + _LONGEST_SLEEP_S  # a finalizer's call must not read meanwhile
             guard_handlers(self.lock)  # a notebook sets its own before each cell
             loop.flush()
@@ -218,8 +227,10 @@ class Turns:
                 self._leader, began = _BACKGROUND, self._tended_at
             try:
                 self._lead(began)
-            except Exception:
-                traceback.print_exc(file=sys.__stderr__)
+            except Exception as error:
+                with self.lock:
+                    self._loop.on_fault(error, None)
+                    self._loop.flush()
             with self.lock:
                 self._step_down()
 
