@@ -287,6 +287,18 @@ def test_teardown_lets_the_executions_in_flight_finish(local, awaited):
     assert awaited or shoal.get(refs) == list(range(5))
 
 
+def test_a_step_s_error_is_printed_once_if_nothing_reads_it(local, capsys):
+    a = Stage.remote()
+    with compiled(a.add.bind) as graph, pytest.raises(TypeError):
+        shoal.get(graph.execute("read"))
+    assert "Unhandled" not in capsys.readouterr().err
+    with compiled(a.add.bind) as graph:
+        graph.execute("unread")
+        graph.execute("unread")
+    printed = capsys.readouterr().err
+    assert printed.count("Unhandled error: Stage.add") == 1 and "TypeError" in printed
+
+
 def test_the_whole_input_beside_a_part_of_it_is_refused(local):
     with pytest.raises(ValueError, match="not both"):
         compiled(lambda x: Stage.remote().add.bind(x, x[0]))

@@ -12,6 +12,7 @@ from shoal.dag.dag_node import DAGNode
 from shoal.dag.deployment import STOP_PATIENCE_S, Deployment
 from shoal.dag.plan import Plan
 from shoal.dag.results import CompiledDAGFuture, CompiledDAGRef, Output
+from shoal.dag.unread_failures import UnreadFailures
 from shoal.experimental.channel.ends import encode
 from shoal.experimental.channel.hub import current_hub
 from shoal.experimental.channel.interface import check_count, check_timeout
@@ -68,7 +69,8 @@ class CompiledDAG:
         self._inputs = [(key, deployment.outlets[number]) for key, number in plan.inputs.items()]
         self._positions = 1 + max((key for key in plan.inputs if isinstance(key, int)), default=-1)
         self._keywords = {key for key in plan.inputs if isinstance(key, str)}
-        self._outputs = [Output(deployment, number) for number in plan.outputs]
+        unread = UnreadFailures()
+        self._outputs = [Output(deployment, number, unread) for number in plan.outputs]
         self._lock = threading.Lock()
         self._submitted = 0
         self._room_until = 0  # no need to count what is in flight before this execution

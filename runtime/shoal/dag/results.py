@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from shoal.dag.deployment import Deployment
 from shoal.dag.stage import Failure
+from shoal.dag.unread_failures import UnreadFailures
 from shoal.experimental.channel.ends import UnreadableValue
 from shoal.experimental.channel.interface import check_timeout
 from shoal.experimental.channel.ring import closed_error
@@ -41,7 +42,8 @@ _FAILURES = (Failure, _Raise)
 class Output:
     """One channel to the caller. A result is kept only while its reference is."""
 
-    def __init__(self, deployment: Deployment, number: int) -> None:
+    def __init__(self, deployment: Deployment, number: int, unread: UnreadFailures) -> None:
+        self.unread = unread
         self.waiting: dict[int, weakref.ref[CompiledDAGRef]] = {}
         self.position = 0  # how many results have been read
         self.lock = threading.RLock()  # a hold that Ctrl-C leaks must not block its own thread
@@ -70,6 +72,8 @@ class Output:
             self.position = inlet.reader.position  # last, since other threads look without the lock
 
     def _deliver(self, index: int, value: Any) -> None:
+        if type(value) is Failure:
+            self.unread.watch(value)
         if (weak := self.waiting.pop(index, None)) and (ref := weak()) is not None:
             ref._set(value)
 
@@ -165,6 +169,8 @@ class CompiledDAGRef:
         if value is _PENDING:
             raise RayChannelError("This result was lost to an interrupt as it was being read.")
         if type(value) in _FAILURES:
+            if type(value) is Failure:
+                self._output.unread.on_read(value)
             raise value.error()
         return value
 

@@ -38,6 +38,7 @@ class Failure:
         text = describe(error.with_traceback(frames), name, ip)
         self._failed, cause = pack_error(error, name, text)
         self._refs = cause.refs
+        self.step, self.text = name, text
 
     def error(self) -> RayError:
         return unpack_error(self._failed)
