@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from shoal.lifecycle import connected, is_initialized
@@ -20,6 +21,8 @@ def _internal_kv_put(
 ) -> bool:
     """Returns whether the key was there before."""
     request = KvPut(_space(namespace), _bytes("key", key), _bytes("value", value), bool(overwrite))
+    if not overwrite:
+        request.nonce = os.urandom(8)
     return bool(_ask(request, bool))
 
 

@@ -16,6 +16,7 @@ class KeyValues:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._spaces: dict[str, dict[bytes, bytes]] = {}
+        self._makers: dict[bytes, bytes] = journal.load("kv maker", bytes)  # nonces
         for name, value in journal.load("kv", bytes).items():
             namespace, _, key = name.partition(b"/")
             self._spaces.setdefault(bytes.fromhex(namespace.decode()).decode(), {})[key] = value
@@ -23,11 +24,14 @@ class KeyValues:
     @answers(KvPut)
     def on_put(self, _link: Link, request: KvPut) -> bool:
         space = self._spaces.setdefault(request.namespace, {})
-        existed = request.key in space
+        existed, name = request.key in space, _record_key(request.namespace, request.key)
         if request.overwrite or not existed:
             space[request.key] = request.value
-            self._journal.put("kv", _record_key(request.namespace, request.key), request.value)
-        return existed
+            self._journal.put("kv", name, request.value)
+        if request.nonce and not existed:
+            self._makers[name] = request.nonce
+            self._journal.put("kv maker", name, request.nonce)
+        return existed and self._makers.get(name) != request.nonce
 
     @answers(KvGet)
     def on_get(self, _link: Link, request: KvGet) -> bytes | None:
@@ -46,7 +50,9 @@ class KeyValues:
             keys = [request.key] if request.key in space else []
         for key in keys:
             del space[key]
-            self._journal.put("kv", _record_key(request.namespace, key), None)
+            self._journal.put("kv", name := _record_key(request.namespace, key), None)
+            if self._makers.pop(name, None):
+                self._journal.put("kv maker", name, None)
         return len(keys)
 
     def _keys(self, namespace: str, prefix: bytes) -> list[bytes]:

@@ -237,6 +237,7 @@ class KvPut(Request, tag=69):
     key: bytes
     value: bytes
     overwrite: bool = True
+    nonce: bytes = b""  # so that the put which made the key is known if it is sent again
 
 
 class KvGet(Request, tag=70):
