@@ -55,12 +55,12 @@ class Explanations:
         if request.demand is not None:
             return f"It {self._shortage(request.demand)}"
         if (actor := self._head.actors.rows.get(request.id or b"")) is not None:
-            return self._actor(actor)
+            return self.of_actor(actor)
         if (group := self._head.groups.rows.get(request.id or b"")) is not None:
-            return self._group(group)
+            return self.of_group(group)
         return None
 
-    def _actor(self, row: ActorRow) -> str:
+    def of_actor(self, row: ActorRow) -> str:
         name = f"Actor {row.spec.class_name}"
         if row.state == DEAD:
             return f"{name} is dead: {row.detail}"
@@ -77,13 +77,16 @@ class Explanations:
             "its worker is still being set up."
         )
 
-    def _group(self, row: GroupRow) -> str:
+    def of_group(self, row: GroupRow) -> str:
         name = f"Placement group {row.spec.name or row.spec.id.hex()}"
         if row.state in (CREATED, REMOVED):
             return f"{name} {'is placed' if row.state == CREATED else 'was removed'}."
         bundles = unplaced(row)
         why = describe_group_shortage(self._view, bundles, row.spec.strategy, row.placed)
         return f"{name} {why}{self._holders(list(dict.fromkeys(bundles.values())))}"
+
+    def of_task(self, name: str, demand: Demand) -> str:
+        return f"Task {name} {self._shortage(demand)}"
 
     def _shortage(self, demand: Demand) -> str:
         if demand.group_id is None:
@@ -93,7 +96,7 @@ class Explanations:
         if group is None or group.state == REMOVED:
             return f"{needs} that was removed."
         if group.state != CREATED:
-            return f"{needs}. {self._group(group)}"
+            return f"{needs}. {self.of_group(group)}"
         if fault := self._label_fault(demand):
             return fault
         indices = [
@@ -118,12 +121,15 @@ class Explanations:
         homes = list(dict.fromkeys(group.placed[index] for index in indices))
         return why_bundles_do_not_suit(self._view, demand, homes) if homes else ""
 
-    def _infeasibility(self, demand: Demand) -> str:
+    def infeasibility(self, demand: Demand) -> str:
         if demand.group_id is not None:
             return self._label_fault(demand)
         if any(self._view.can_ever_fit(node_id, demand) for node_id in self._view.nodes):
             return ""
         return describe_shortage(self._view, demand)
+
+    def can_ever_place(self, group: GroupRow) -> bool:
+        return can_ever_place(self._view, unplaced(group), group.spec.strategy, group.placed)
 
     def _holders(self, demands: list[Demand]) -> str:
         texts: list[str] = []
@@ -186,15 +192,15 @@ class Explanations:
         if len(self._view.nodes) < len(head.nodes.alive):
             return  # some are on their way back
         for demand, rows in list(head.placement.pending.items()):
-            if why := self._infeasibility(demand):
+            if why := self.infeasibility(demand):
                 for row in list(rows.values()):
                     text = f"Actor {row.spec.class_name} {why}"
                     if self._note(row.spec.id, before, (row.spec.job_id, demand), text):
                         head.actors.end(row, Cause.UNSCHEDULABLE, text)
         for group_id, group in list(head.groups.pending.items()):
-            if not can_ever_place(self._view, unplaced(group), group.spec.strategy, group.placed):
+            if not self.can_ever_place(group):
                 topic = group.spec.job_id, tuple(group.spec.bundles)
-                if self._note(group_id, before, topic, self._group(group)):
+                if self._note(group_id, before, topic, self.of_group(group)):
                     head.groups.remove(group)
         if not self._infeasible_since:
             self._warned.clear()

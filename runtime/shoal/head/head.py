@@ -15,6 +15,7 @@ from shoal.head.jobs import Jobs
 from shoal.head.journal import Journal, Storage
 from shoal.head.key_values import KeyValues
 from shoal.head.nodes import Nodes
+from shoal.head.stalls import Stalls
 from shoal.head.surveys import Surveys
 from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of
 from shoal.model.resources import Demand, NodeLoad
@@ -43,9 +44,11 @@ class Head:
         self.actors = actors = Actors(host, journal, self.nodes)
         self.placement = actors.placement = ActorPlacement(host, self.nodes, actors, groups)
         self.surveys = surveys = Surveys(self)
+        explanations = Explanations(self)
+        Stalls(host, self.nodes, self.placement, groups, explanations)
         self.routes = routes(
             self, self.nodes, self.jobs, groups, actors, self.placement,
-            KeyValues(journal), Explanations(self), surveys, surveys.gatherer,
+            KeyValues(journal), explanations, surveys, surveys.gatherer,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten

@@ -7,7 +7,7 @@ one decision for each shape that has no room, however long its lines are.
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -160,11 +160,16 @@ class Waiting:
             self._serve(demand)
 
     def pending(self) -> list[Pending]:
-        counts: Counter[tuple[Demand, str]] = Counter()
+        kinds: dict[tuple[Demand, str], Pending] = {}
         for ask in self.asks.values():
             if ask not in self._fetching:
-                counts[ask.request.demand, ask.request.name] += 1 + ask.backlog
-        return [Pending(demand, count, name) for (demand, name), count in counts.items()]
+                demand, name = kind = ask.request.demand, ask.request.name
+                if (pending := kinds.get(kind)) is None:
+                    pending = kinds[kind] = Pending(demand, 0, name)
+                pending.count += 1 + ask.backlog
+                if ask.job.id not in pending.jobs:
+                    pending.jobs.append(ask.job.id)
+        return list(kinds.values())
 
     def infeasible_classes(self) -> int:
         return len({class_of(ask.job, ask.request) for ask in self.infeasible})

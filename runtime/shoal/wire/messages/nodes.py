@@ -58,6 +58,7 @@ class Pending(Struct, array_like=True):
     demand: Demand
     count: int
     name: str = ""
+    jobs: list[ProcessId] = []  # of tasks that wait
 
 
 class Activity(Struct):
