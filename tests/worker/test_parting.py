@@ -91,6 +91,7 @@ def test_a_killed_driver_has_failed_wherever_it_is_shown(head, tmp_path, number)
     ("ending", "number", "status", "text"),
     [
         ("pass", None, "SUCCEEDED", ""),
+        ("int('the cause')", None, "FAILED", "'the cause'"),
         ("time.sleep(600)", signal.SIGKILL, "FAILED", "away for too long"),
     ],
 )

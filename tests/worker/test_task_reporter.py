@@ -12,7 +12,7 @@ from shoal.lifecycle import connected
 from shoal.util import state
 from shoal.util.metrics import Counter
 from shoal.util.state import StateClient
-from steering import eventually
+from steering import eventually, head_process
 
 DRIVER = """
     import os, sys, time, shoal
@@ -130,6 +130,19 @@ def test_totals_are_exact_and_an_early_failure_stays_after_many_successes(cluste
     eventually(lambda: values("ray_tasks", Name="many", State="FINISHED") == [12_000])
     shoal.shutdown()
     check(cluster.address)
+
+
+def test_a_restarted_head_hears_again_of_a_living_driver_s_tasks(cluster):
+    head = cluster.add_node(num_cpus=1)
+    cluster.connect()
+    shoal.wait([shoal.remote(name="early")(lambda: int("the cause")).remote()])
+    (first := head_process(head)).kill()
+    eventually(lambda: head_process(head) not in (None, first))
+    client = StateClient.find()
+    eventually(lambda: not client.list("tasks").missing)
+    shoal.shutdown()
+    eventually(lambda: counts(cluster.address) == {"early": {"FAILED": 1}})
+    assert "'the cause'" in errors(cluster.address)["early"]
 
 
 def test_the_first_failures_are_not_pushed_out_by_later_ones(disconnected):

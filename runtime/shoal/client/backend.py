@@ -34,6 +34,7 @@ from shoal.wire.messages.processes import Membership
 from shoal.worker.execution.context import Execution
 from shoal.worker.interrupts import guard_handlers, restore_handlers
 from shoal.worker.object_ref import ObjectRef
+from shoal.worker.parting import outcome_so_far
 from shoal.worker.session import session
 
 GRACE_VARIABLES = ("SHOAL_CLIENT_RECONNECT_GRACE_PERIOD", "RAY_CLIENT_RECONNECT_GRACE_PERIOD")
@@ -104,7 +105,8 @@ class ClientBackend:
         try:
             if conversation.ended is None:
                 conversation.handlers[say.Ended] = lambda _: self._end()
-                link.send(say.Close())
+                outcome = outcome_so_far()
+                link.send(say.Close(outcome.failure, outcome.exit_code))
                 began = monotonic()
                 while not conversation.wait(lambda: conversation.ended, _LOOK_S):
                     patience_s = _FAREWELL_S if link.broken_since is None else _RECONNECT_S

@@ -17,6 +17,12 @@ def ended(web, submission_id):
     return eventually(job_if_ended)
 
 
+def test_a_filter_that_could_never_match_is_a_bad_request(web):
+    for path in ("/ui/tasks?state=FAIL", "/ui/summary/actors?state=FAIL"):
+        reply = web("GET", path)
+        assert reply.status == 400 and "no such state" in reply.text
+
+
 def test_a_job_runs_in_the_package_that_was_uploaded_for_it(web):
     program = "import shoal; print(shoal.get(shoal.remote(lambda: open('a').read()).remote()))"
     package = "/api/packages/gcs/_ray_pkg_1.zip"
