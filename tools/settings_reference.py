@@ -89,8 +89,8 @@ silent for {limit.HANDSHAKE_TIMEOUT_S:g} s | The oldest, or the silent one, is c
 | A request to the metrics port | {size(limit.MAX_METRICS_REQUEST_BYTES)} | Status 431 |
 | Connections with the token | A process's limit on open files, which a node raises to 65,536 \
 if it may | New ones wait |
-| Dead actors that the head remembers | 10,000 | The oldest is forgotten. Those that failed keep half of \
-the room |
+| Dead actors that the head remembers | 10,000 | The oldest is forgotten. Those that failed \
+keep half of the room |
 | Dead nodes, ended jobs, removed groups | 1,000 each | The oldest is forgotten |
 | A worker's log file | 64 MiB | It is rotated once |
 | Printed output that a driver has not read | 16 MiB a node | More is only logged |"""

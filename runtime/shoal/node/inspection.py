@@ -135,12 +135,19 @@ class Inspection:
 
     @handles(StopActor)
     def on_stop_actor(self, link: Link, order: StopActor) -> None:
-        actor = self._agent.hosting.actors.get(order.id)
-        stop = partial(self._agent.hosting.on_stop, link, order)
-        if actor and actor.worker and self._may_hand_over(actor.worker.process.link):
-            self._after_farewell([actor.worker], stop)
-        else:
-            stop()
+        hosting = self._agent.hosting
+        if (actor := hosting.actors.get(order.id)) is None or (worker := actor.worker) is None:
+            hosting.on_stop(link, order)
+            return
+
+        def stop() -> None:
+            if hosting.actors.get(order.id) is actor:  # or it has ended by itself meanwhile
+                hosting.on_stop(link, order)
+
+        def ask() -> None:
+            self._after_farewell([worker] * self._may_hand_over(worker.process.link), stop)
+
+        self._loop.call_soon(ask)  # once all that the worker has sent is read
 
     def _may_hand_over(self, link: Link) -> bool:
         metrics = self.application_metrics

@@ -24,12 +24,14 @@ Tags = tuple[tuple[str, str], ...]
 
 class Recorder:
     def __init__(self, core: Core) -> None:
+        """With the process's lock."""
         self._core = core
         self._interval_s = core.membership.settings.metrics_report_interval_ms / 1000
         self._lock = threading.RLock()  # a finalizer may record while this is held
         self._unsent: dict[tuple[Shape, Tags], Series] = {}
         # The agent then asks for the rest before it kills this process's actor.
-        core.loop.call_from_thread(partial(core.agent.send, Measured(encode([]))))
+        core.agent.send(Measured(encode([])))
+        core.agent.flush()
 
     def record(self, shape: Shape, tags: Tags, value: float) -> None:
         """From any thread."""
