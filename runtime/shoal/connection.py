@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import os
-import site
 import sys
 import warnings
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from shoal import runtime_env
+from shoal.job_description import JOB_RUNTIME_ENV_VARIABLE, NODE_ID_VARIABLE, JobOptions, job_spec
 from shoal.launch.addresses import CLIENT_SCHEMES
 from shoal.launch.spawn import NodeProcess
-from shoal.model.ids import ProcessId, ip_of
-from shoal.model.specs import JobSpec, Scope
+from shoal.model.ids import ip_of
+from shoal.model.specs import Scope
 from shoal.options import check_name
 from shoal.wire.credentials import Credentials
 from shoal.wire.sockets import format_address
@@ -26,20 +23,8 @@ if TYPE_CHECKING:
     from shoal.worker.backend import Backend
     from shoal.worker.driver import Driver
 
-# A job that was submitted to the cluster is told of itself through these.
-SUBMISSION_ID_VARIABLE = "SHOAL_JOB_SUBMISSION_ID"
-JOB_RUNTIME_ENV_VARIABLE = "SHOAL_JOB_RUNTIME_ENV"
-NODE_ID_VARIABLE = "SHOAL_JOB_NODE_ID"
-
 # A program that sets these expects a cluster of that size, which an existing one is not.
 _SIZES = ("num_cpus", "num_gpus", "resources", "labels", "object_store_memory", "system_config")
-
-
-class JobOptions(Struct):
-    namespace: str | None
-    runtime_env: dict[str, Any] | None
-    log_to_driver: bool
-    quiet: bool = False
 
 
 class Context(dict[str, Any]):
@@ -161,28 +146,3 @@ def _attach(
     from shoal.worker.driver import Driver
 
     return Driver(node_id, credentials, partial(job_spec, job), job.quiet, cluster_is_own)
-
-
-def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
-    from shoal.worker.ownership.unread_errors import ignores_unread_errors
-
-    try:
-        cwd = os.getcwd()
-    except OSError:
-        cwd = "/"
-    # Workers have their own interpreter's folders, which on another node may be different ones.
-    own = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", site.getusersitepackages())
-    folders = [os.path.join(cwd, each) for each in [*sys.path, ""] if isinstance(each, str)]
-    spec = JobSpec(
-        job_id,
-        job.namespace or os.urandom(16).hex(),
-        [os.path.normpath(each) for each in folders if not each.startswith(own)],
-        cwd,
-        job.log_to_driver,
-        os.getpid(),
-        ignore_unread=ignores_unread_errors(),
-    )
-    entrypoint = " ".join(sys.orig_argv)[:1000].encode(errors="replace").decode()
-    submission_id = os.environ.get(SUBMISSION_ID_VARIABLE, "")
-    ray_alias = getattr(sys.modules.get("ray"), "__shoal_alias__", False) is True
-    return replace(spec, entrypoint=entrypoint, submission_id=submission_id, ray_alias=ray_alias)

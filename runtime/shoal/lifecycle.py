@@ -101,7 +101,8 @@ def init(
             token = os.environ.get("SHOAL_TOKEN", "")
             process = NodeProcess({**node, "started_by": "init", "token": token})
         try:
-            from shoal.connection import JobOptions, connect
+            from shoal.connection import connect
+            from shoal.job_description import JobOptions
 
             job = JobOptions(namespace, runtime_env, log_to_driver is not False)
             job.quiet = configure_logging and _hides_warnings(logging_level)

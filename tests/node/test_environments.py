@@ -3,7 +3,6 @@
 import functools
 import http.server
 import importlib
-import importlib.util
 import json
 import os
 import subprocess
@@ -16,6 +15,7 @@ import pytest
 import shoal
 from archives import build_wheel, write_files, zipped
 from shoal.exceptions import RuntimeEnvSetupError
+from shoal.lifecycle import connected
 from shoal.node.environment_cache import Cache, Deadline
 from shoal.node.environments import Environments
 from shoal.wire.credentials import Credentials
@@ -23,20 +23,7 @@ from shoal.wire.loop import Loop
 from shoal.wire.sockets import parse_address
 from steering import eventually, is_alive
 
-needs_uv = pytest.mark.skipif(not importlib.util.find_spec("uv"), reason="uv is not installed")
-TOOLS = ["pip", pytest.param("uv", marks=needs_uv)]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _own_cache_and_no_index(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
-            patch.delenv(name)
-        for name in ("PIP_NO_INDEX", "UV_OFFLINE", "UV_NO_CACHE", "UV_NO_CONFIG"):
-            patch.setenv(name, "1")
-        patch.setenv("PIP_CONFIG_FILE", os.devnull)
-        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("nodes")))
-        yield
+pytestmark = pytest.mark.usefixtures("own_cache_and_no_index")
 
 
 def run(function, **env):
@@ -114,7 +101,6 @@ def test_an_archive_that_reaches_outside_fails_the_set_up(local, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("tool", TOOLS)
 def test_packages_lie_on_top_of_the_node_s_own(local, tmp_path, tool):
     build_wheel(tmp_path, "joblib", "0.0.1")
 
@@ -136,7 +122,6 @@ def test_requirements_can_name_files_of_the_working_dir(local, tmp_path, line):
     assert run(version_of("beside"), working_dir=tmp_path, pip=[line]) == "1.0"
 
 
-@pytest.mark.parametrize("tool", TOOLS)
 def test_a_failure_carries_the_installer_s_output(local, tmp_path, tool):
     env = {tool: [*wheels_in(tmp_path), "absent_package"]}
     actor = shoal.remote(runtime_env=env)(type("Actor", (), {"ping": lambda _: None})).remote()
@@ -196,23 +181,26 @@ def test_an_environment_is_held_in_the_cache_until_no_worker_has_it(cluster, tmp
     (tmp_path / "a.zip").write_bytes(zipped({"file": ""}))
     env = json.dumps({"working_dir": (tmp_path / "a.zip").as_uri()})
     monkeypatch.setattr("shoal.node.environments._SWEEP_S", 0.01)
+    monkeypatch.setattr("shoal.node.environments._IDLE_KEPT_S", 0)
     loop = Loop(b"", Credentials(head.token))
     environments = Environments(loop, str(tmp_path), parse_address(head.address, 0))
-    ready, kept = [], []
+    shoal.init(cluster.address)
+    job, ready, kept = connected().job, [], []
 
     def survives_eviction():
         Cache(tmp_path, max_entries=0).hold(len(kept), str, Deadline(-1)).lock.close()
         kept.append(os.path.exists(ready[0].cwd))
 
     def in_use():
-        survives_eviction()
+        if ready:
+            survives_eviction()
         if len(kept) < 2:
-            return {env}
+            return {(job.id, env)}
         loop.stop()
         return set()
 
     environments.in_use = in_use
-    environments.prepare(env, None, ready.append)
+    environments.prepare(env, job, ready.append)
     loop.run()
     loop.close()
     survives_eviction()

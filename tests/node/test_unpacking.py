@@ -1,3 +1,4 @@
+import gzip
 import io
 import os
 import tarfile
@@ -78,3 +79,21 @@ def test_folders_may_be_nested_only_so_deep(folder):
     unpack(io.BytesIO(zipped({"a/" * 100 + "b": ""})), str(folder), Deadline(-1))
     with pytest.raises(ValueError, match="nested more than 100 deep"):
         unpack(io.BytesIO(zipped({"a/" * 101 + "b": ""})), str(folder), Deadline(-1))
+
+
+def test_names_in_a_zip_are_those_that_its_maker_saw(folder):
+    from_windows = zipfile.ZipInfo("pkg\\mod.py")
+    from_windows.create_system = 0
+    content = zipped({from_windows: "", "cafXX": ""}).replace(b"XX", "é".encode())
+    unpack(io.BytesIO(content), folder, Deadline(-1))
+    assert (folder / "pkg/mod.py").exists() and (folder / "café").exists()
+
+
+@pytest.mark.parametrize("damage", ["header", "checksum"])
+def test_a_damaged_tar_is_not_taken_for_a_shorter_one(folder, damage):
+    plain = bytearray(gzip.decompress(tarred(["a"], ["b"])))
+    plain[tarfile.BLOCKSIZE] ^= damage == "header"
+    content = bytearray(gzip.compress(plain))
+    content[-8] ^= damage == "checksum"
+    with pytest.raises(ValueError, match="not a whole"):
+        unpack(io.BytesIO(content), folder, Deadline(-1))

@@ -51,3 +51,12 @@ def test_the_least_recently_used_make_way_but_not_those_in_use(store, monkeypatc
     assert [name for name in names if not store.has(name)] == ["old.zip"]
     with pytest.raises(ValueError, match="made way"):
         list(store.read("old.zip"))
+
+
+def test_a_spare_makes_way_for_an_upload_and_not_for_another_spare(store, monkeypatch):
+    monkeypatch.setattr(packages, "MAX_STORED_BYTES", 10)
+    store.put(f"{packages.SPARE_PREFIX}a", io.BytesIO(bytes(10)))
+    with pytest.raises(ValueError, match="no room"):
+        store.put(f"{packages.SPARE_PREFIX}b", io.BytesIO(bytes(10)))
+    store.put("new.zip", io.BytesIO(bytes(10)))
+    assert store.has("new.zip") and not store.has(f"{packages.SPARE_PREFIX}a")

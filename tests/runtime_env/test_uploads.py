@@ -53,3 +53,28 @@ def test_a_path_that_cannot_be_uploaded_is_named(tmp_path):
         packed(working_dir=tmp_path / "main.py")
     with pytest.raises(ValueError, match=r"py_modules names .*nothing"):
         packed(py_modules=[tmp_path / "nothing"])
+
+
+def test_excludes_bring_a_file_back_from_a_folder_that_is_left_out(tmp_path):
+    files = dict.fromkeys(["out/best/model.bin", "out/best/log", "out/log"], "")
+    write_files(tmp_path, {**files, ".gitignore": "out/"})
+    assert packed(working_dir=tmp_path, excludes=["!out/best/model.bin"]) == {"out/best/model.bin"}
+
+
+def test_only_a_virtual_environment_is_left_out_for_its_name(tmp_path):
+    kept = ["tools/venv/__init__.py", "bin/venv"]
+    write_files(tmp_path, dict.fromkeys([*kept, "venv/pyvenv.cfg", "sub/.venv/x"], ""))
+    assert packed(working_dir=tmp_path) == set(kept)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_ignore_file_is_read_however_it_was_saved(tmp_path, encoding):
+    write_files(tmp_path, {"main.py": "", "secret": "", "clé": ""})
+    (tmp_path / ".gitignore").write_bytes("secret\r\nclé\r\n".encode(encoding))
+    assert packed(working_dir=tmp_path) == {"main.py"}
+
+
+def test_a_file_whose_name_is_not_utf8_is_named(tmp_path):
+    write_files(tmp_path, {os.fsdecode(b"caf\xe9"): ""})
+    with pytest.raises(ValueError, match=r"caf\\udce9.*not UTF-8"):
+        packed(working_dir=tmp_path)

@@ -81,6 +81,12 @@ class Head:
         groups = list(self.groups.pending.values())
         return api.ClusterState(self.nodes.rows(), actors, groups, self._requested)
 
+    @answers(api.ListLiveFamilies)
+    def on_list_live_families(self, _link: Link, _request: api.ListLiveFamilies) -> list[ProcessId]:
+        jobs = [self.jobs.rows[job_id].spec for job_id in self.jobs.running()]
+        jobs += [recipe.job for recipe in self.actors.recipes.values()]
+        return list({job.family_id for job in jobs})
+
     @answers(api.RequestResources)
     def on_request_resources(self, _link: Link, request: api.RequestResources) -> None:
         self._requested = request.bundles

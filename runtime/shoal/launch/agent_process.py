@@ -100,7 +100,9 @@ class AgentProcess:
         )  # fmt: skip
         membership = Membership(identity.cluster_id, settings, node, head_address)
         self.agent = agent = Agent(loop, membership, processes, make_store, self._exit, Random())
-        environments.in_use = lambda: {w.kind.runtime_env for w in agent.pool.by_link.values()}
+        environments.in_use = lambda: {
+            (w.kind.job_id, w.kind.runtime_env) for w in agent.pool.by_link.values()
+        }
         processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.link
         self.memory_monitor = MemoryMonitor(agent, memory_usage, private_bytes)
         loop.serve(listener, agent)

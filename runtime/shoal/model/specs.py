@@ -15,7 +15,7 @@ SYSTEM_GROUP = "_ray_system"
 class JobSpec(Struct, frozen=True):
     id: ProcessId
     namespace: str
-    sys_path: list[str] = []
+    sys_path: list[str] = []  # this and its other paths are as `os_text.escape` gives them
     cwd: str = ""
     log_to_driver: bool = True
     pid: int = 0
@@ -23,6 +23,14 @@ class JobSpec(Struct, frozen=True):
     submission_id: str = ""
     ray_alias: bool = False  # in its workers, `import ray` must find Shoal
     ignore_unread: bool = False  # errors that no one reads are not reported
+    first_path: list[str] = []  # the folders that come before even what `pip` installs
+    working_dir: str = ""  # the driver's folder of which workers have a copy
+    parent_id: ProcessId = b""  # the job of the supervisor that started it
+
+    @property
+    def family_id(self) -> ProcessId:
+        """A submitted job's command and its drivers are one family, with one set of files."""
+        return self.parent_id or self.id
 
 
 class Scope(Struct, frozen=True, array_like=True, cache_hash=True):

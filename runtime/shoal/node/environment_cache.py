@@ -15,6 +15,7 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from shoal.model.settings import MIB
@@ -23,6 +24,7 @@ MAX_CACHE_BYTES = 10 * 1024 * MIB
 MAX_CACHE_ENTRIES = 100
 
 _POLL_S = 0.02
+_SEAL = ".seal"
 
 
 class Deadline:
@@ -51,14 +53,17 @@ class Cache:
     def __init__(
         self, root: str, max_bytes: int = MAX_CACHE_BYTES, max_entries: int = MAX_CACHE_ENTRIES
     ) -> None:
-        self._root = os.path.join(root, "environments-1")
+        self.root = os.path.join(root, "environments-1")
         self._max_bytes = max_bytes
         self._max_entries = max_entries
 
+    def folder_for(self, identity: object) -> str:
+        return os.path.join(self.root, hashlib.sha256(repr(identity).encode()).hexdigest()[:24])
+
     def hold(self, identity: object, build: Callable[[str], object], deadline: Deadline) -> Hold:
         """Calls `build` with an empty folder, unless someone has done so for this identity."""
-        os.makedirs(self._root, exist_ok=True)
-        folder = os.path.join(self._root, hashlib.sha256(repr(identity).encode()).hexdigest()[:24])
+        os.makedirs(self.root, exist_ok=True)
+        folder = self.folder_for(identity)
         while True:
             if lock := _try_lock(folder, fcntl.LOCK_SH):
                 if _is_whole(folder):
@@ -73,11 +78,39 @@ class Cache:
             else:
                 time.sleep(deadline.left_s(_POLL_S))
 
+    def hold_unchanged(
+        self, identity: object, build: Callable[[str], object], deadline: Deadline
+    ) -> Hold:
+        """For a folder that its users can write to. Once one has, it goes to no one else."""
+
+        def build_and_seal(folder: str) -> None:
+            build(folder)
+            Path(folder, _SEAL).write_text(_state_of(folder))
+
+        generation = 0
+        while True:
+            hold = self.hold((identity, generation), build_and_seal, deadline)
+            with suppress(OSError):
+                if Path(hold.folder, _SEAL).read_text() == _state_of(hold.folder):
+                    return hold
+            hold.lock.close()
+            deadline.check()
+            generation += not self.discard(hold.folder)
+
+    def discard(self, folder: str) -> bool:
+        """False if someone holds it."""
+        with suppress(FileNotFoundError):  # the whole cache has been removed
+            if (lock := _try_lock(folder, fcntl.LOCK_EX)) is None:
+                return False
+            with lock:
+                _remove(folder, lock)
+        return True
+
     def _trim(self) -> None:
         entries = []
-        for name in os.listdir(self._root):
+        for name in os.listdir(self.root):
             if name.endswith(".lock"):
-                path = os.path.join(self._root, name)
+                path = os.path.join(self.root, name)
                 with suppress(FileNotFoundError), open(path, "rb") as file:
                     used_at, size = os.fstat(file.fileno()).st_mtime, int(file.read() or 0)
                     entries.append((used_at, size, path.removesuffix(".lock")))
@@ -101,6 +134,17 @@ def _try_lock(folder: str, kind: int) -> IO[bytes] | None:
         pass
     lock.close()
     return None
+
+
+def _state_of(folder: str) -> str:
+    """Bytecode aside, which Python writes as it imports."""
+    state = hashlib.sha256()
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(set(names) - {_SEAL}):
+            found = os.lstat(path := os.path.join(parent, name))
+            state.update(b"%b %d %d\0" % (os.fsencode(path), found.st_size, found.st_mtime_ns))
+    return state.hexdigest()
 
 
 def _is_whole(folder: str) -> bool:
@@ -128,4 +172,11 @@ def _build(folder: str, lock: IO[bytes], build: Callable[[str], object]) -> None
 def _remove(folder: str, lock: IO[bytes]) -> None:
     lock.truncate(0)
     shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(folder):  # a job has left read-only folders in it
+        for parent, folders, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in (".", *folders)):
+                if not os.path.islink(path):
+                    with suppress(OSError):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(folder, ignore_errors=True)
     os.unlink(f"{folder}.lock")

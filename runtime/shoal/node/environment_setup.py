@@ -1,130 +1,191 @@
-"""Fetching and installing what one runtime environment needs. All of it blocks."""
+"""Fetching and installing what one runtime environment of one job needs. All of it blocks."""
 
 from __future__ import annotations
 
 import glob
+import json
 import os
+import shutil
+import sysconfig
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+import zipfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
-from shoal.model.settings import MIB
-from shoal.node.environment_cache import MAX_CACHE_BYTES, Cache, Deadline
-from shoal.node.installing import Installation, python_of
+import msgspec
+
+from shoal.model.specs import JobSpec
+from shoal.node.downloading import download, without_secrets
+from shoal.node.environment_cache import Cache, Deadline, Hold
+from shoal.node.installing import Installer, Resolution, Venv
+from shoal.node.job_contents import ChangedError, JobContents, Made, write_all
+from shoal.node.resolving import Resolver, forget_choices
+from shoal.node.search_path import Installed, arrange
 from shoal.node.spawning import Environment
 from shoal.node.unpacking import unpack
 from shoal.runtime_env import fields
-from shoal.runtime_env.packages import Ask, Packages
-from shoal.wire.messages.head import GetIdentity, Identity, Request
+from shoal.runtime_env.packages import Ask, Packages, is_named_by_content
+from shoal.wire.messages.head import Request
 
-_SILENCE_S = 60.0
 _HEAD_PAUSE_S = 0.5
 
 
 class Setup:
-    """What it uses of the cache stays there until `holds` is closed."""
+    """What it uses of the cache stays there until `holds` is closed.
 
-    def __init__(self, wanted: dict[str, Any], cache_root: str, ask: Ask, holds: ExitStack) -> None:
+    `on_own` is told of each folder that is this job's alone.
+    """
+
+    def __init__(
+        self,
+        wanted: dict[str, Any],
+        job: JobSpec,
+        cache: Cache,
+        ask: Ask,
+        holds: ExitStack,
+        on_own: Callable[[str], object],
+    ) -> None:
         self._wanted = wanted
-        self._cache = Cache(cache_root)
+        self._job = job
+        self._cache = cache
         self._ask_once = ask
         self._holds = holds
+        self._on_own = on_own
         config = wanted.get("config", {})
         self._deadline = Deadline(
             config.get("setup_timeout_seconds", fields.DEFAULT_SETUP_TIMEOUT_S)
         )
+        self._contents = JobContents(job.family_id, self._ask, cache, self._deadline)
 
     def run(self, env_vars: dict[str, str]) -> Environment:
-        wanted, variables, cwd, python = self._wanted, dict(env_vars), "", ""
-        path: list[str] = []
+        wanted, cwd, installed = self._wanted, "", None
+        modules: list[str] = []
         needs: list[str] = []
         for uri in wanted.get("py_modules", []):
-            folder = self._files(uri)
-            path += dict.fromkeys([folder, _content_of(uri, folder)])
+            folder, content = self._files(uri)
+            modules += dict.fromkeys([folder, content])
             if fields.file_name(uri).endswith(fields.WHEEL_SUFFIX):
-                path += glob.glob(f"{glob.escape(folder)}/*.data/p*lib")
+                modules += glob.glob(f"{glob.escape(folder)}/*.data/p*lib")
                 needs += _requirements_of_wheel(folder)
         if uri := wanted.get("working_dir"):
-            path.append(cwd := _content_of(uri, self._files(uri)))
+            _, cwd = self._files(uri)
         tool = "uv" if "uv" in wanted else "pip"
         config = wanted.get(tool, {})
         if packages := [*config.get("packages", []), *needs]:
-            installation = Installation(tool, {**config, "packages": packages}, env_vars, cwd)
-            build = partial(installation.build, deadline=self._deadline)
-            folder = self._hold(installation.identity(self._cluster_id), build)
-            variables["VIRTUAL_ENV"], python = folder, python_of(folder)
-            _prepend(variables, "PATH", [os.path.dirname(python)])
-        if path:
-            _prepend(variables, "PYTHONPATH", path)  # for the programs that a task starts
-        return Environment(variables, path, cwd, python)
+            installer = Installer(tool, {**config, "packages": packages}, env_vars, cwd)
+            installed = self._install(installer)
+        return arrange(self._job, env_vars, modules, cwd, installed)
 
-    def _hold(self, identity: object, build: Callable[[str], object]) -> str:
-        hold = self._cache.hold(identity, build, self._deadline)
+    def _keep(self, hold: Hold) -> str:
         self._holds.enter_context(hold.lock)
         return hold.folder
 
-    def _files(self, uri: str) -> str:
-        """Tasks write into these folders, so each cluster has its own."""
-        return self._hold((self._cluster_id(), uri), partial(self._fetch, uri))
-
-    def _cluster_id(self) -> str:
-        identity: Identity = self._ask(GetIdentity(), Identity)
-        return identity.cluster_id
-
-    def _fetch(self, uri: str, folder: str) -> None:
-        chunks = Packages(self._ask).read(fields.file_name(uri)) if _is_stored(uri) else None
-        try:
-            with tempfile.TemporaryFile(dir=os.path.dirname(folder)) as archive:
-                for chunk in chunks or self._download(uri):
-                    self._deadline.check()
-                    archive.write(chunk)
-                    if archive.tell() > MAX_CACHE_BYTES:
-                        raise ValueError(f"it is larger than {MAX_CACHE_BYTES // MIB} MiB.")
-                unpack(archive, folder, self._deadline)
-        except Exception as error:  # each decompressor and protocol has errors of its own
-            raise ValueError(f"{_without_secrets(uri)} cannot be used: {error}") from None
-
-    def _download(self, uri: str) -> Iterator[bytes]:
-        import base64
-        from urllib.parse import unquote, urlsplit
-        from urllib.request import Request, urlopen
-
-        parts = urlsplit(uri)
-        login, _, host = parts.netloc.rpartition("@")
-        request = Request(parts._replace(netloc=host).geturl(), headers={"User-Agent": "shoal"})
-        if login:
-            secret = base64.b64encode(unquote(login).encode()).decode()
-            request.add_unredirected_header("Authorization", f"Basic {secret}")
-        with urlopen(request, timeout=self._deadline.left_s(_SILENCE_S)) as response:
-            while chunk := response.read1(MIB):
-                yield chunk
+    def _own(self, identity: object, build: Callable[[str], object]) -> str:
+        identity = self._job.family_id, identity
+        self._on_own(self._cache.folder_for(identity))
+        return self._keep(self._cache.hold(identity, build, self._deadline))
 
     def _ask(self, request: Request, kind: Any) -> Any:
         while True:
+            self._deadline.check()
             try:
                 return self._ask_once(request, kind)
             except ConnectionError:  # the head may be restarting
                 time.sleep(self._deadline.left_s(_HEAD_PAUSE_S))
 
+    # Files
 
-def _is_stored(uri: str) -> bool:
-    return uri.partition("://")[0] in fields.STORED_SCHEMES
+    def _files(self, uri: str) -> tuple[str, str]:
+        """Tasks write into a copy, so each job has its own. Returns it and its content."""
+        folder = self._own(uri, partial(self._copy, uri))
+        return f"{folder}/files", os.path.normpath(f"{folder}/{os.readlink(f'{folder}/content')}")
+
+    def _copy(self, uri: str, folder: str) -> None:
+        name, stored = fields.file_name(uri), uri.partition("://")[0] in fields.STORED_SCHEMES
+
+        def fetch(file: IO[bytes], _note: bytes) -> Made:
+            chunks = Packages(self._ask).read(name) if stored else download(uri, self._deadline)
+            write_all(chunks, file)
+            return Made()
+
+        contents, is_fixed = self._contents, stored and is_named_by_content(name)
+        os.mkdir(files := f"{folder}/files")
+        try:
+            with contents.uploaded(name) if is_fixed else contents.settled(uri, fetch) as content:
+                if content.archive is None:
+                    raise ValueError("it is empty.")
+                unpack(content.archive, files, self._deadline)
+        except Exception as error:  # each decompressor and protocol has errors of its own
+            raise ValueError(f"{without_secrets(uri)} cannot be used: {error}") from None
+        os.symlink("files" if stored else f"files/{_wrapper_in(files)}", f"{folder}/content")
+
+    # Packages
+
+    def _install(self, installer: Installer) -> Installed:
+        # Wheels, and with them the versions to be had, differ between platforms.
+        source = sysconfig.get_platform(), installer.request(self._wanted)
+        folder = self._own(source, partial(self._settle, source, installer))
+        resolution = _decode(Path(folder, "resolution").read_bytes())
+        wheels = Path(folder, "wheels")
+
+        def build(folder: str) -> None:
+            try:
+                Venv(installer, folder, self._deadline).install(resolution, wheels)
+            except ValueError:
+                forget_choices(installer, resolution, self._cache)
+                raise
+
+        identity = installer.identity(resolution)
+        if resolution.is_live:
+            venv = self._own((identity, installer.cwd), build)
+        else:
+            venv = self._keep(self._cache.hold_unchanged(identity, build, self._deadline))
+        return Installed(venv, Venv.python_in(venv), resolution.left_to_node())
+
+    def _settle(self, source: object, installer: Installer, folder: str) -> None:
+        os.mkdir(wheels := f"{folder}/wheels")
+        resolve = partial(self._resolve, installer, folder)
+        try:
+            with self._contents.settled(source, resolve) as content:
+                Path(folder, "resolution").write_bytes(content.note)
+                if content.archive is not None:
+                    unpack(content.archive, wheels, self._deadline)
+        except ChangedError as error:
+            raise ValueError(
+                f"A path or URL for {installer.tool} cannot be used: {error}"
+            ) from None
+
+    def _resolve(self, installer: Installer, folder: str, file: IO[bytes], note: bytes) -> Made:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            os.mkdir(wheels := f"{scratch}/wheels")
+            resolver = Resolver(installer, self._cache, self._deadline, f"{scratch}/venv", wheels)
+            resolution = resolver.resolve(_decode(note).choices if note else None)
+            _bundle(wheels, file)
+        return Made(json.dumps(msgspec.to_builtins(resolution)).encode(), not resolver.has_built)
 
 
-def _without_secrets(uri: str) -> str:
-    scheme, _, rest = uri.partition("?")[0].partition("://")
-    authority, slash, path = rest.partition("/")
-    return f"{scheme}://{authority.rpartition('@')[2]}{slash}{path}"
+def _decode(note: bytes) -> Resolution:
+    """`json`, since a line may name a path that is not UTF-8."""
+    return msgspec.convert(json.loads(note), Resolution)
 
 
-def _content_of(uri: str, folder: str) -> str:
+def _bundle(folder: str, file: IO[bytes]) -> None:
+    if names := sorted(os.listdir(folder)):
+        with zipfile.ZipFile(file, "w") as archive:
+            for name in names:
+                member = archive.open(zipfile.ZipInfo(name), "w", force_zip64=True)
+                with member, open(os.path.join(folder, name), "rb") as wheel:
+                    shutil.copyfileobj(wheel, member)
+
+
+def _wrapper_in(folder: str) -> str:
     """A downloaded archive, such as one of a repository, wraps its content in one folder."""
     names = [name for name in os.listdir(folder) if name != "__MACOSX"]
-    wrapped = len(names) == 1 and os.path.isdir(os.path.join(folder, names[0]))
-    return os.path.join(folder, names[0]) if wrapped and not _is_stored(uri) else folder
+    return names[0] if len(names) == 1 and os.path.isdir(os.path.join(folder, names[0])) else ""
 
 
 def _requirements_of_wheel(folder: str) -> list[str]:
@@ -132,8 +193,3 @@ def _requirements_of_wheel(folder: str) -> list[str]:
 
     needs = [need for each in distributions(path=[folder]) for need in each.requires or ()]
     return [need for need in needs if "extra" not in need.partition(";")[2]]
-
-
-def _prepend(variables: dict[str, str], name: str, folders: list[str]) -> None:
-    rest = variables.get(name, os.environ.get(name, ""))
-    variables[name] = os.pathsep.join(filter(None, [*folders, rest]))

@@ -1,96 +1,177 @@
-"""Making runtime environments ready on this node, once each and off the loop."""
+"""Making runtime environments ready on this node, once a job and off the loop."""
 
 from __future__ import annotations
 
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-import msgspec
-
+from shoal.model.ids import ProcessId
 from shoal.model.specs import JobSpec
+from shoal.node.search_path import arrange
 from shoal.node.spawning import Environment
+from shoal.runtime_env.canonical import from_json
 from shoal.wire.host import Address
 from shoal.wire.loop import Loop
+from shoal.wire.messages.head import Request
 
 _NEED_SETUP = ("working_dir", "py_modules", "pip", "uv")
 # Work that queues behind a failed set-up gets the same answer, and not an installer's run each.
 _FAILURE_KEPT_S = 5.0
-_SWEEP_S = 60.0
+_IDLE_KEPT_S = 60.0
+_SWEEP_S = 3.0
 
 Done = Callable[[Environment | str], object]
+Key = tuple[ProcessId, str]  # a job and a runtime environment
 
 
 class _Preparation:
-    def __init__(self) -> None:
+    def __init__(self, family_id: ProcessId) -> None:
+        self.family_id = family_id
         self.waiting: list[Done] = []
         self.outcome: Environment | str | None = None
         self.holds = ExitStack()
-        self.asked = True  # since the last sweep
+        self.wanted_at = time.monotonic()
 
 
 class Environments:
+    """A job's own folders are removed once it has ended and no worker here has them."""
+
     def __init__(self, loop: Loop, cache_root: str, head_address: Address) -> None:
         # The environments that live workers have. The cache may remove the others.
-        self.in_use: Callable[[], Collection[str]] = lambda: self._preparations
+        self.in_use: Callable[[], Collection[Key]] = lambda: self._preparations
         self._loop = loop
         self._cache_root = cache_root
         self._head_address = head_address
-        self._preparations: dict[str, _Preparation] = {}
+        self._preparations: dict[Key, _Preparation] = {}
+        self._own_folders: dict[ProcessId, list[str]] = {}  # by family
+        self._sweeping = False
 
     def prepare(self, runtime_env: str, job: JobSpec, done: Done) -> None:
-        preparation = self._preparations.get(runtime_env)
+        preparation = self._preparations.get(key := (job.id, runtime_env))
         if preparation is None:
-            wanted = msgspec.json.decode(runtime_env or "{}")
+            wanted = from_json(runtime_env)
             variables = expand_variables(wanted.get("env_vars", {}))
             if not any(name in wanted for name in _NEED_SETUP):
-                done(Environment(variables))
+                done(arrange(job, variables))
                 return
-            preparation = self._preparations[runtime_env] = _Preparation()
-            set_up = partial(self._set_up, runtime_env, wanted, variables, preparation.holds)
-            threading.Thread(target=set_up, name="shoal-environment", daemon=True).start()
-        preparation.asked = True
+            preparation = self._preparations[key] = _Preparation(job.family_id)
+            own = self._own_folders.setdefault(job.family_id, [])
+            _in_thread(self._set_up, key, job, wanted, variables, preparation.holds, own)
+            self._sweep_later()
+        preparation.wanted_at = time.monotonic()
         if preparation.outcome is None:
             preparation.waiting.append(done)
         else:
             self._loop.call_soon(partial(done, preparation.outcome))
 
+    def close(self) -> None:
+        """For when the node's workers have ended."""
+        for preparation in self._preparations.values():
+            if preparation.outcome is not None:
+                preparation.holds.close()
+        for folders in self._own_folders.values():
+            self._discard(folders)
+
+    def _ask(self, request: Request, kind: Any) -> Any:
+        from shoal.wire.head_session import ask_head
+
+        return ask_head(self._head_address, self._loop.credentials, request, kind)
+
     def _set_up(
-        self, runtime_env: str, wanted: dict[str, Any], variables: dict[str, str], holds: ExitStack
+        self,
+        key: Key,
+        job: JobSpec,
+        wanted: dict[str, Any],
+        variables: dict[str, str],
+        holds: ExitStack,
+        own: list[str],
     ) -> None:
         outcome: Environment | str
         try:
+            from shoal.node.environment_cache import Cache
             from shoal.node.environment_setup import Setup
-            from shoal.wire.head_session import ask_head
 
-            ask = partial(ask_head, self._head_address, self._loop.credentials)
-            outcome = Setup(wanted, self._cache_root, ask, holds).run(variables)
+            setup = Setup(wanted, job, Cache(self._cache_root), self._ask, holds, own.append)
+            outcome = setup.run(variables)
         except Exception as error:  # whatever it is, work is waiting to be told
             holds.close()
-            outcome = str(error) or repr(error)
-        self._loop.call_from_thread(partial(self._finish, runtime_env, outcome))
+            outcome = (str(error) or repr(error)).encode(errors="backslashreplace").decode()
+        self._loop.call_from_thread(partial(self._finish, key, outcome))
 
-    def _finish(self, runtime_env: str, outcome: Environment | str) -> None:
-        preparation = self._preparations[runtime_env]
-        preparation.outcome = outcome
+    def _finish(self, key: Key, outcome: Environment | str) -> None:
+        preparation = self._preparations[key]
+        preparation.outcome, preparation.wanted_at = outcome, time.monotonic()
         if isinstance(outcome, str):
-            self._loop.call_later(_FAILURE_KEPT_S, partial(self._preparations.pop, runtime_env))
-        else:
-            self._loop.call_later(_SWEEP_S, partial(self._sweep, runtime_env))
+            self._loop.call_later(_FAILURE_KEPT_S, partial(self._preparations.pop, key))
         while preparation.waiting:
             preparation.waiting.pop(0)(outcome)
 
-    def _sweep(self, runtime_env: str) -> None:
-        preparation = self._preparations[runtime_env]
-        if preparation.asked or runtime_env in self.in_use():
-            preparation.asked = False
-            self._loop.call_later(_SWEEP_S, partial(self._sweep, runtime_env))
+    # Letting go
+
+    def _sweep_later(self) -> None:
+        if self._own_folders and not self._sweeping:
+            self._sweeping = True
+            self._loop.call_later(_SWEEP_S, self._sweep)
+
+    def _sweep(self) -> None:
+        if unused := self._unused_families():
+            _in_thread(self._find_ended, unused)
         else:
-            self._preparations.pop(runtime_env).holds.close()
+            self._on_ended(set())
+
+    def _unused_families(self) -> set[ProcessId]:
+        now, in_use, unused = time.monotonic(), self.in_use(), set(self._own_folders)
+        for key, preparation in list(self._preparations.items()):
+            if key in in_use or not isinstance(preparation.outcome, Environment):
+                preparation.wanted_at = now
+            if now - preparation.wanted_at > _IDLE_KEPT_S:
+                self._preparations.pop(key).holds.close()
+            elif now - preparation.wanted_at < _SWEEP_S:
+                unused.discard(preparation.family_id)
+        return unused
+
+    def _find_ended(self, families: set[ProcessId]) -> None:
+        from shoal.node.job_contents import live_families
+
+        ended: set[ProcessId] = set()
+        try:
+            with suppress(ConnectionError):  # the next sweep asks again
+                ended = families.difference(live_families(self._ask))
+        finally:
+            self._loop.call_from_thread(partial(self._on_ended, ended))
+
+    def _on_ended(self, families: set[ProcessId]) -> None:
+        if families and (ended := families & self._unused_families()):
+            for key, preparation in list(self._preparations.items()):
+                if preparation.family_id in ended:
+                    self._preparations.pop(key).holds.close()
+            _in_thread(self._tidy, [each for one in ended for each in self._own_folders.pop(one)])
+        self._sweeping = False
+        self._sweep_later()
+
+    def _tidy(self, folders: list[str]) -> None:
+        from shoal.node.job_contents import forget_ended_jobs
+
+        self._discard(folders)
+        with suppress(ConnectionError):  # it is done when the next job ends
+            forget_ended_jobs(self._ask)
+
+    def _discard(self, folders: list[str]) -> None:
+        """Another node of this machine may still hold one, and then discards it in its turn."""
+        from shoal.node.environment_cache import Cache
+
+        for folder in set(folders):
+            Cache(self._cache_root).discard(folder)
+
+
+def _in_thread(work: Callable[..., object], *arguments: object) -> None:
+    threading.Thread(target=work, args=arguments, name="shoal-environment", daemon=True).start()
 
 
 def expand_variables(env_vars: dict[str, str]) -> dict[str, str]:

@@ -25,7 +25,7 @@ from shoal.wire.messages.processes import Output, WorkerSetup
 
 # The loader and the interpreter read these as a process starts, so a fork cannot change them.
 _START_UP_PREFIXES = ("PYTHON", "LD_", "MALLOC_", "GLIBC_", "LC_", "LANG", "TZ")
-_SPARE_TEMPLATE_S = 60.0
+_SPARE_TEMPLATE_S = 10.0  # short, since each job with files of its own has a template of its own
 # Output is dropped, and kept only in the log, while a driver is this far behind.
 _DRIVER_BACKLOG_BYTES = 16 * MIB
 
@@ -122,8 +122,9 @@ class Processes:
             process.pipes.append(OutputPipe(self._loop, fd, log_path, forward))
         return process
 
-    def _template_for(self, python: str, env_vars: dict[str, str]) -> Template:
-        early = {k: v for k, v in env_vars.items() if k.startswith(_START_UP_PREFIXES)}
+    def _template_for(self, python: str, env_vars: dict[bytes, bytes]) -> Template:
+        named = ((os.fsdecode(name), os.fsdecode(value)) for name, value in env_vars.items())
+        early = {k: v for k, v in named if k.startswith(_START_UP_PREFIXES)}
         key = python, tuple(sorted(early.items()))
         template = self.templates.get(key)
         if template is None or template.closed:
@@ -173,3 +174,4 @@ class Processes:
     def close(self) -> None:
         for template in self.templates.values():
             template.close()
+        self._environments.close()

@@ -16,9 +16,10 @@ class Environment(Struct, frozen=True):
     """A runtime environment, made ready on this node."""
 
     env_vars: dict[str, str] = {}
-    sys_path: list[str] = []  # ahead of the job's
+    sys_path: list[str] = []  # ahead of the interpreter's own
     cwd: str = ""
     python: str = ""  # an interpreter other than the node's
+    later_path: list[str] = []  # behind the interpreter's own
 
 
 class Process(Protocol):

@@ -13,7 +13,9 @@ from typing import IO, Any, NamedTuple
 from shoal.model.settings import MAX_ARCHIVE_DEPTH, MIB
 from shoal.node.environment_cache import MAX_CACHE_BYTES, Deadline
 
+_TAR_END_BYTES = 16 * MIB  # more than any tool pads one with
 _BLOCK_BYTES = 4096  # what even an empty file costs
+_MADE_ON_DOS, _MADE_ON_UNIX, _NAME_IS_UTF8 = 0, 3, 0x800  # from the zip format
 
 
 class _Member(NamedTuple):
@@ -80,13 +82,23 @@ def _members(archive: IO[bytes]) -> Iterator[_Member]:
 def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
     with zipfile.ZipFile(file) as archive:
         for info in archive.infolist():
-            mode, opener = info.external_attr >> 16, partial(archive.open, info)
+            name, mode = _name_of(info), info.external_attr >> 16
+            opener = partial(archive.open, info)
             if stat.S_ISLNK(mode):
                 with opener() as link:
-                    yield _Member(info.filename, mode, opener, os.fsdecode(link.read(4096)))
+                    yield _Member(name, mode, opener, os.fsdecode(link.read(4096)))
             else:
-                kind = stat.S_IFDIR if info.is_dir() else stat.S_IFREG
-                yield _Member(info.filename, kind | stat.S_IMODE(mode), opener)
+                kind = stat.S_IFDIR if name.endswith("/") else stat.S_IFREG
+                yield _Member(name, kind | stat.S_IMODE(mode), opener)
+
+
+def _name_of(info: zipfile.ZipInfo) -> str:
+    """As `unzip` takes it: Windows tools may write backslashes, and Unix ones raw bytes."""
+    if info.create_system == _MADE_ON_DOS:
+        return info.filename.replace("\\", "/")
+    if info.create_system == _MADE_ON_UNIX and not info.flag_bits & _NAME_IS_UTF8:
+        return os.fsdecode(info.orig_filename.encode("cp437"))
+    return info.filename
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
@@ -100,3 +112,9 @@ def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
                 yield _Member(info.name, stat.S_IFDIR, opener)
             elif info.isfile() or info.islnk():
                 yield _Member(info.name, stat.S_IFREG | stat.S_IMODE(info.mode), opener)
+        # `tarfile` takes a damaged header for the end, and stops short of the stream's checksum.
+        assert archive.fileobj is not None
+        archive.fileobj.seek(archive.offset)
+        if archive.fileobj.read(tarfile.BLOCKSIZE).strip(b"\0"):
+            raise tarfile.ReadError
+        archive.fileobj.read(_TAR_END_BYTES)

@@ -165,8 +165,15 @@ class WorkerPool:
         if node.gpu_ids and variables.get(keep, os.environ.get(keep, "0")) in ("", "0"):
             if gpu_ids or "CUDA_VISIBLE_DEVICES" not in variables:
                 variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_ids)
-        path, cwd = environment.sys_path + job.sys_path, environment.cwd or job.cwd
-        setup = WorkerSetup(self._membership, job, variables, gpu_ids, path, cwd)
+        setup = WorkerSetup(
+            self._membership,
+            job,
+            {os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
+            gpu_ids,
+            list(map(os.fsencode, environment.sys_path)),
+            list(map(os.fsencode, environment.later_path)),
+            os.fsencode(environment.cwd),
+        )
         worker = Worker(kind, self._host.now())
         try:
             worker.process = self._spawner.spawn(

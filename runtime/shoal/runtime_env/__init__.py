@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from shoal.runtime_env.fields import DEFAULT_SETUP_TIMEOUT_S, INSTALLERS, local_paths, normalize
+from shoal.runtime_env.canonical import from_json, to_json
+from shoal.runtime_env.fields import DEFAULT_SETUP_TIMEOUT_S, INSTALLERS, names_files, normalize
 
 if TYPE_CHECKING:
     from shoal.worker.backend import Backend
@@ -43,11 +42,11 @@ class RuntimeEnv(dict[str, Any]):
         return dict(self)
 
     def serialize(self) -> str:
-        return msgspec.json.encode(self, order="sorted").decode()
+        return to_json(self)
 
     @classmethod
     def deserialize(cls, text: str) -> RuntimeEnv:
-        return cls(**msgspec.json.decode(text or "{}"))
+        return cls(**from_json(text))
 
     def env_vars(self) -> dict[str, str]:
         return dict(self.get("env_vars", {}))
@@ -98,18 +97,18 @@ def merge(inherited: str, env: dict[str, Any] | None, backend: Backend) -> str:
     if not env:
         return inherited
     fields = normalize(env)
-    if local_paths(fields):
+    if names_files(env):
         from shoal.runtime_env.uploads import upload_for_job
 
-        fields = upload_for_job(fields, backend)
+        fields = upload_for_job(env, fields, backend)
     fields.pop("excludes", None)
-    merged = msgspec.json.decode(inherited or "{}")
+    merged = from_json(inherited)
     if any(name in fields for name in INSTALLERS):
         merged = {name: value for name, value in merged.items() if name not in INSTALLERS}
     if "env_vars" in fields:
         fields["env_vars"] = {**merged.get("env_vars", {}), **fields["env_vars"]}
     merged.update(fields)
-    return msgspec.json.encode(merged, order="sorted").decode() if merged else ""
+    return to_json(merged) if merged else ""
 
 
 parse = RuntimeEnv.deserialize

@@ -36,7 +36,7 @@ def normalize(env: object, read_files: bool = True) -> dict[str, Any]:
                 f"The runtime_env field {name!r} is not supported. These are: {', '.join(_FIELDS)}."
             )
         if name in INSTALLERS and not read_files:
-            if isinstance(path := value.get("packages") if isinstance(value, dict) else value, str):
+            if path := requirements_path(value):
                 raise ValueError(
                     f"{name} names the file {path!r}, which the cluster cannot read. Give a list "
                     f"of packages, or ['-r FILE'] for a file in the working_dir."
@@ -52,10 +52,18 @@ def is_uri(location: object) -> bool:
     return isinstance(location, str) and "://" in location
 
 
-def local_paths(fields: dict[str, Any]) -> list[str | ModuleType]:
-    """What must be uploaded before a node can use it."""
-    locations = [fields.get("working_dir"), *fields.get("py_modules", ())]
-    return [each for each in locations if each and not is_uri(each)]
+def names_files(env: dict[str, Any]) -> bool:
+    """Whether it names any on this machine, which a node cannot be left to read."""
+    locations = [env.get("working_dir"), *(env.get("py_modules") or ())]
+    return any(each and not is_uri(each) for each in locations) or any(
+        requirements_path(env.get(tool)) for tool in INSTALLERS
+    )
+
+
+def requirements_path(installer: object) -> str:
+    """The file that a `pip` or `uv` field names in place of a list, if any."""
+    packages = installer.get("packages") if isinstance(installer, dict) else installer
+    return os.fspath(packages) if isinstance(packages, str | os.PathLike) else ""
 
 
 def file_name(uri: str) -> str:
@@ -118,7 +126,7 @@ def _strings(field: str, values: object) -> list[str]:
 def _installer(tool: str, value: object) -> dict[str, Any] | None:
     given = dict(value) if isinstance(value, dict) else {"packages": value}
     check, version, options = f"{tool}_check", f"{tool}_version", INSTALL_OPTIONS[tool]
-    known = ("packages", check, version, options)
+    known = ("packages", "constraints", check, version, options)
     for name in given:
         if name not in known:
             raise ValueError(f"{tool} has no field {name!r}. There are: {', '.join(known)}.")
@@ -126,9 +134,13 @@ def _installer(tool: str, value: object) -> dict[str, Any] | None:
         raise ValueError(f"{tool} needs the field 'packages'.")
     given = {check: False} | {name: each for name, each in given.items() if each is not None}
     packages = given.get("packages")
+    constraints = _strings(f"{tool}'s constraints", given.pop("constraints", []))
     if isinstance(packages, str | os.PathLike):
-        packages = _read_requirements(tool, packages)
+        packages, included = _read_requirements(tool, os.fspath(packages))
+        constraints += included
     given["packages"] = _strings(f"{tool}'s packages", packages)
+    if constraints:
+        given["constraints"] = constraints
     if not isinstance(given[check], bool):
         raise TypeError(f"{check} must be True or False, not {given[check]!r}.")
     if not isinstance(given.get(version, ""), str):
@@ -138,14 +150,22 @@ def _installer(tool: str, value: object) -> dict[str, Any] | None:
     return given if given["packages"] else None
 
 
-def _read_requirements(tool: str, path: str | os.PathLike[str]) -> list[str]:
+def _read_requirements(tool: str, path: str) -> tuple[list[str], list[str]]:
+    """With the files that it includes. One that is not here may be the node's."""
+    from pathlib import Path
+
+    from shoal.runtime_env.requirements import flatten, lines_of_file
+
+    def read(name: str) -> bytes | None:
+        return Path(name).read_bytes() if os.path.isfile(name) else None
+
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            return file.read().strip().splitlines()
-    except (OSError, UnicodeError) as error:
+        lines = lines_of_file(Path(path).expanduser().read_bytes(), path)
+        return flatten(lines, os.path.dirname(os.path.expanduser(path)), read, on_node=False)
+    except OSError as error:
         raise ValueError(
-            f"{tool} takes a list of packages or a requirements file, and {os.fspath(path)!r} "
-            f"cannot be read: {getattr(error, 'strerror', error)}."
+            f"{tool} takes a list of packages or a requirements file, and {error.filename!r} "
+            f"cannot be read: {error.strerror}."
         ) from None
 
 

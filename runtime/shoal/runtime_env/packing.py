@@ -12,7 +12,9 @@ from typing import IO, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from shoal.model.os_text import is_utf8
 from shoal.model.settings import MAX_PACKAGE_BYTES, MIB
+from shoal.runtime_env.text_files import decode
 
 _IGNORE_FILES = (".gitignore", ".rayignore", ".shoalignore")
 _CLUTTER = (".git", "__pycache__")
@@ -21,6 +23,8 @@ _SAMPLE_BYTES = 16384
 
 # Patterns, and the folder that they are relative to.
 _Rules = tuple[str, GitIgnoreSpec]
+# In a folder that is left out, only `excludes` can bring something back.
+_NOTHING: list[_Rules] = [("", GitIgnoreSpec.from_lines(["*"]))]
 
 
 class _Entry(NamedTuple):
@@ -33,15 +37,19 @@ class _Entry(NamedTuple):
 def pack(path: str, excludes: Sequence[str], as_module: bool, into: IO[bytes]) -> None:
     """A module keeps its own name at the top of the archive, and a working directory does not."""
     if os.path.isdir(path):
-        defaults = _CLUTTER if as_module else _CLUTTER + _VIRTUAL_ENVIRONMENTS
-        rules = [("", GitIgnoreSpec.from_lines(defaults))]
-        entries = list(_walk(path, "", rules, GitIgnoreSpec.from_lines(excludes), ()))
+        rules = [("", GitIgnoreSpec.from_lines(_CLUTTER))]
+        entries = list(_Walk(excludes, keeps_environments=as_module).entries(path, "", rules, ()))
         top = f"{os.path.basename(path)}/" if as_module else ""
     else:
         entries, top = [_Entry(os.path.basename(path), path, os.path.getsize(path), 0o644)], ""
     _check_size(path, entries)
     with zipfile.ZipFile(into, "w") as archive:
         for entry in entries:
+            if not is_utf8(top + entry.name):
+                raise ValueError(
+                    f"The name of {entry.path!a} is not UTF-8, so it cannot be uploaded. Rename "
+                    'it, or leave it out with "excludes".'
+                )
             info = zipfile.ZipInfo(top + entry.name)
             info.external_attr = entry.mode << 16
             if info.is_dir():
@@ -59,46 +67,60 @@ def _method_for(content: bytes) -> int:
     return zipfile.ZIP_DEFLATED if shrinks else zipfile.ZIP_STORED
 
 
-def _walk(
-    folder: str, prefix: str, rules: list[_Rules], excludes: GitIgnoreSpec, above: tuple[str, ...]
-) -> Iterator[_Entry]:
+class _Walk:
     """Links are followed, since what they point to may not be on the node."""
-    if (real := os.path.realpath(folder)) in above:
-        return
-    names = sorted(os.listdir(folder))
-    for name in _IGNORE_FILES:
-        if name in names and os.path.isfile(path := os.path.join(folder, name)):
-            rules = [*rules, (prefix, _read_patterns(path))]
-    for name in names:
-        path = os.path.join(folder, name)
-        is_folder = os.path.isdir(path)
-        relative = prefix + name + "/" * is_folder
-        if _is_excluded(relative, [*rules, ("", excludes)]):
-            continue
-        if is_folder:
-            yield _Entry(relative, path, 0, stat.S_IFDIR | 0o755)
-            yield from _walk(path, relative, rules, excludes, (*above, real))
-        elif os.path.isfile(path):
-            found = os.stat(path)
-            yield _Entry(relative, path, found.st_size, 0o755 if found.st_mode & 0o100 else 0o644)
+
+    def __init__(self, excludes: Sequence[str], keeps_environments: bool) -> None:
+        self._excludes = GitIgnoreSpec.from_lines(excludes)
+        self._wanted_back = [each[1:].lstrip("/") for each in excludes if each.startswith("!")]
+        self._keeps_environments = keeps_environments
+
+    def entries(
+        self, folder: str, prefix: str, rules: list[_Rules], above: tuple[str, ...]
+    ) -> Iterator[_Entry]:
+        if (real := os.path.realpath(folder)) in above:
+            return
+        names = sorted(os.listdir(folder))
+        for name in _IGNORE_FILES:
+            if rules is not _NOTHING and os.path.isfile(path := os.path.join(folder, name)):
+                rules = [*rules, (prefix, _read_patterns(path))]
+        for name in names:
+            path = os.path.join(folder, name)
+            is_folder = os.path.isdir(path)
+            relative = prefix + name + "/" * is_folder
+            if self._is_excluded(path, relative, rules):
+                if is_folder and any(each.startswith(relative) for each in self._wanted_back):
+                    yield from self.entries(path, relative, _NOTHING, (*above, real))
+            elif is_folder:
+                yield _Entry(relative, path, 0, stat.S_IFDIR | 0o755)
+                yield from self.entries(path, relative, rules, (*above, real))
+            elif os.path.isfile(path):
+                found = os.stat(path)
+                mode = 0o755 if found.st_mode & 0o100 else 0o644
+                yield _Entry(relative, path, found.st_size, mode)
+
+    def _is_excluded(self, path: str, relative: str, rules: list[_Rules]) -> bool:
+        for prefix, patterns in reversed([*rules, ("", self._excludes)]):
+            if (verdict := patterns.check_file(relative.removeprefix(prefix)).include) is not None:
+                return verdict
+        return not self._keeps_environments and _is_virtual_environment(path)
+
+
+def _is_virtual_environment(path: str) -> bool:
+    """A package or a script may have such a name too."""
+    named = os.path.basename(path) in _VIRTUAL_ENVIRONMENTS and os.path.isdir(path)
+    return named and not os.path.exists(os.path.join(path, "__init__.py"))
 
 
 def _read_patterns(path: str) -> GitIgnoreSpec:
     patterns = GitIgnoreSpec([])
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        for line in file.read().splitlines():
+    with open(path, "rb") as file:
+        for line in decode(file.read(), path).splitlines():
             try:
                 patterns += GitIgnoreSpec.from_lines([line])
             except ValueError:  # Git passes over a malformed line too
                 continue
     return patterns
-
-
-def _is_excluded(relative: str, rules: list[_Rules]) -> bool:
-    for prefix, patterns in reversed(rules):
-        if (verdict := patterns.check_file(relative.removeprefix(prefix)).include) is not None:
-            return verdict
-    return False
 
 
 def _check_size(path: str, entries: list[_Entry]) -> None:

@@ -10,7 +10,14 @@ from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from shoal.runtime_env.fields import ARCHIVE_SUFFIXES, WHEEL_SUFFIX, is_uri, normalize
+from shoal.runtime_env.fields import (
+    ARCHIVE_SUFFIXES,
+    INSTALLERS,
+    WHEEL_SUFFIX,
+    is_uri,
+    normalize,
+    requirements_path,
+)
 from shoal.runtime_env.packages import Packages, check_size, digest_of
 
 if TYPE_CHECKING:
@@ -22,6 +29,8 @@ Store = Callable[[str, IO[bytes]], object]
 _Uploaded = dict[tuple[str, bool, tuple[str, ...]], str]
 
 _uploaded: WeakKeyDictionary[Backend, _Uploaded] = WeakKeyDictionary()
+# What a requirements file held when it was first read, by how it was asked for.
+_required: WeakKeyDictionary[Backend, dict[tuple[str, str], object]] = WeakKeyDictionary()
 
 
 def upload(env: dict[str, Any], store: Store) -> dict[str, Any]:
@@ -29,8 +38,12 @@ def upload(env: dict[str, Any], store: Store) -> dict[str, Any]:
     return _upload(normalize(env), store, {})
 
 
-def upload_for_job(fields: dict[str, Any], backend: Backend) -> dict[str, Any]:
-    """Each path is read once a connection."""
+def upload_for_job(env: dict[str, Any], fields: dict[str, Any], backend: Backend) -> dict[str, Any]:
+    """`fields` are `env` in its full form. What a path first held counts for the connection."""
+    for tool in INSTALLERS:
+        if tool in fields and (path := requirements_path(env[tool])):
+            key = os.path.abspath(path), repr((tool, env[tool]))
+            fields[tool] = _required.setdefault(backend, {}).setdefault(key, fields[tool])
     store = partial(Packages(backend.ask).put, job_id=backend.job.id)
     return _upload(fields, store, _uploaded.setdefault(backend, {}))
 

@@ -20,7 +20,7 @@ from shoal.job_submission.details import DriverInfo, JobDetails, JobStatus, JobT
 from shoal.model import ids
 from shoal.model.json_text import read_json
 from shoal.model.resources import CPU, GPU, MEMORY
-from shoal.runtime_env.packages import CHUNK_BYTES, Packages, check_size
+from shoal.runtime_env.packages import CHUNK_BYTES, Packages, check_size, is_named_by_content
 from shoal.wire.job_records import status_of_driver
 from shoal.wire.messages.head import GetIdentity, Identity, JobRow, ListJobs
 
@@ -159,7 +159,9 @@ class JobsApi:
             yield text
 
     async def _has_package(self, request: web.Request) -> web.Response:
-        if not await asyncio.to_thread(self._packages.has, name := request.match_info["name"]):
+        found = await asyncio.to_thread(self._packages.has, name := request.match_info["name"])
+        # Ray's submitter would skip the upload of a wheel that has been rebuilt.
+        if not found or (name.endswith(".whl") and not is_named_by_content(name)):
             raise web.HTTPNotFound(text=f"The cluster does not have the package {name}.")
         return web.Response()
 

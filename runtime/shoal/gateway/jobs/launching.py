@@ -20,6 +20,7 @@ from shoal.model.resources import WORK_OPTION_FOR, Demand, to_amounts
 from shoal.model.settings import MAX_ENTRYPOINT_BYTES
 from shoal.model.specs import ActorSpec, Constructor, JobSpec, Scope
 from shoal.options import ACTOR_OPTIONS, check_name, check_options
+from shoal.runtime_env.canonical import to_json
 from shoal.runtime_env.fields import is_uri, normalize
 from shoal.scheduling.labels import check_selector
 from shoal.wire.job_records import Submission
@@ -69,7 +70,7 @@ def environment_json(env: Mapping[str, Any] | None) -> str:
                 f"The job's runtime_env names the path {location!r}, which the cluster cannot "
                 "fetch. Give a URI, or upload it with `shoal job submit` or JobSubmissionClient."
             )
-    return msgspec.json.encode(fields, order="sorted").decode() if fields else ""
+    return to_json(fields) if fields else ""
 
 
 def new_actor_id(node_id: ids.NodeId) -> ids.ObjectId:

@@ -14,9 +14,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from shoal.compat.folder import write_folder
-from shoal.connection import JOB_RUNTIME_ENV_VARIABLE, NODE_ID_VARIABLE, SUBMISSION_ID_VARIABLE
 from shoal.gateway.jobs.entrypoint import Entrypoint
 from shoal.gateway.jobs.output import OutputPages
+from shoal.job_description import (
+    GIVEN_PATH_VARIABLE,
+    JOB_RUNTIME_ENV_VARIABLE,
+    NODE_ID_VARIABLE,
+    PARENT_ID_VARIABLE,
+    SUBMISSION_ID_VARIABLE,
+    WORKING_DIR_VARIABLE,
+)
 from shoal.model import ids
 from shoal.runtime_env import parse
 from shoal.wire import job_records as records
@@ -121,7 +128,7 @@ class JobSupervisor:
 
     def _environ(self, alias_dir: str) -> dict[str, str]:
         core, submission = self._core, self._submission
-        node = core.membership.node
+        node, env = core.membership.node, parse(submission.runtime_env_json)
         environ = {
             **os.environ,
             "SHOAL_ADDRESS": format_address(*core.membership.head_address),
@@ -129,12 +136,14 @@ class JobSupervisor:
             NODE_ID_VARIABLE: node.id.hex(),
             SUBMISSION_ID_VARIABLE: submission.id,
             JOB_RUNTIME_ENV_VARIABLE: submission.runtime_env_json,
+            PARENT_ID_VARIABLE: core.job.id.hex(),
+            WORKING_DIR_VARIABLE: os.getcwd() if env.has_working_dir() else "",
+            GIVEN_PATH_VARIABLE: _joined(*sys.path),
         }
         environ.setdefault("PYTHONUNBUFFERED", "1")
         # `python` is the interpreter of the job's environment.
         environ["PATH"] = _joined(os.path.dirname(sys.executable), environ.get("PATH", os.defpath))
-        own_variables = parse(submission.runtime_env_json).env_vars()
-        if not core.execution.gpu_ids and "CUDA_VISIBLE_DEVICES" not in own_variables:
+        if not core.execution.gpu_ids and "CUDA_VISIBLE_DEVICES" not in env.env_vars():
             environ["CUDA_VISIBLE_DEVICES"] = ",".join(node.gpu_ids)  # as for any other driver
         if importlib.util.find_spec("ray") is None:
             write_folder(Path(alias_dir))

@@ -116,6 +116,10 @@ class ListJobs(Request, tag=53):
     """list[JobRow]"""
 
 
+class ListLiveFamilies(Request, tag=90):
+    """list[ProcessId]: the families of the jobs that run, or that a live actor carries on."""
+
+
 class DrainNode(Request, tag=54):
     node_id: NodeId
     deadline_s: float

@@ -24,10 +24,11 @@ class WorkerSetup(Struct):
 
     membership: Membership
     job: JobSpec
-    env_vars: dict[str, str]
+    env_vars: dict[bytes, bytes]
     gpu_ids: list[str]
-    sys_path: list[str]
-    cwd: str
+    sys_path: list[bytes]  # ahead of the interpreter's own
+    later_path: list[bytes]
+    cwd: bytes
 
 
 class Attach(Message, tag=130):

@@ -9,8 +9,10 @@ from shoal.wire.messages.processes import WorkerSetup
 
 
 def enter_environment(setup: WorkerSetup) -> None:
-    os.environ.update(setup.env_vars)
-    sys.path[:] = dict.fromkeys([*setup.sys_path, *sys.path])
+    os.environb.update(setup.env_vars)
+    later = list(map(os.fsdecode, setup.later_path))
+    own = [each for each in sys.path if each not in later]
+    sys.path[:] = dict.fromkeys([*map(os.fsdecode, setup.sys_path), *own, *later])
     sys.path_importer_cache.clear()  # the template's may be older than the job's files
     try:
         os.chdir(setup.cwd)
