@@ -55,7 +55,7 @@ def addresses():
     nodes.shutdown()
 
 
-@pytest.fixture(params=["driver"])
+@pytest.fixture(params=["driver", "client"])
 def run(request, addresses, tmp_path):
     """Returns what was reported, by the name of what failed."""
 

@@ -73,7 +73,7 @@ class ClientBackend:
         self._conversation = conversation = Conversation(self._link, endpoint.target)
         self._holdings = holdings = Holdings(conversation, opened.process_id)
         inline_bytes = self.membership.settings.max_direct_call_object_size
-        self.objects = ClientObjects(conversation, holdings, inline_bytes)
+        self.objects = ClientObjects(conversation, holdings, inline_bytes, opened.protocol)
         self.calls = ClientCalls(conversation, holdings, self.objects)
         self.groups = ClientGroups(conversation, holdings, self.objects)
         guard_handlers(conversation.lock)

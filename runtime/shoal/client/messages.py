@@ -21,7 +21,7 @@ from shoal.model.ids import ObjectId
 from shoal.model.specs import ActorSpec, GroupSpec, TaskSpec
 
 OLDEST_PROTOCOL = 1
-NEWEST_PROTOCOL = 1
+NEWEST_PROTOCOL = 2
 RAISED_SINCE_PROTOCOL = 2
 SESSION_HEADER = "shoal-session"
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from itertools import compress, count, islice
 from operator import attrgetter
 from time import monotonic
@@ -13,7 +14,7 @@ from shoal.client import messages as say
 from shoal.client.conversation import Conversation
 from shoal.client.holdings import IN_CLUSTER, Entry, Holdings, Known
 from shoal.client.transfers import Download, Transfers
-from shoal.model.errors import GetTimeoutError, RaySystemError
+from shoal.model.errors import GetTimeoutError, RayError, RaySystemError
 from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Inline
 from shoal.worker.object_ref import ObjectRef
@@ -34,7 +35,10 @@ _is_unwatched = attrgetter("unwatched")
 
 
 class ClientObjects:
-    def __init__(self, conversation: Conversation, holdings: Holdings, inline_bytes: int) -> None:
+    def __init__(
+        self, conversation: Conversation, holdings: Holdings, inline_bytes: int, protocol: int
+    ) -> None:
+        self._tells_of_reads = protocol >= say.RAISED_SINCE_PROTOCOL
         self._conversation = conversation
         self._holdings = holdings
         self._inline_bytes = inline_bytes
@@ -126,11 +130,22 @@ class ClientObjects:
         values = [entry.value for entry in entries]
         if not set(map(type, values)) <= {bytes}:
             for error in (value for value in values if type(value) is Failed):
-                raise unpack_error(error)
+                raise self._read_error(error, entries)
             left_s = None if timeout_s is None else began + timeout_s - monotonic()
             if late := self._download(entries, values, left_s):
                 raise _timed_out(late, len(refs), timeout_s)
         return list(map(_load, values))
+
+    def _read_error(self, error: Failed, entries: list[Entry]) -> RayError:
+        if self._tells_of_reads and self._conversation.ended is None:
+            self._conversation.link.send(say.Raised([entry.id for entry in entries]))
+        return unpack_error(error)
+
+    def _load_awaited(self, ref: ObjectRef[Any], value: Known | memoryview) -> Any:
+        """`ref` keeps the references inside its value alive."""
+        if type(value) is Failed:
+            raise self._read_error(value, [ref._entry])
+        return _load(value)
 
     def _wait_for_all_or_an_error(self, entries: list[Entry], timeout_s: float | None) -> bool:
         holdings, position, failures = self._holdings, 0, 0
@@ -163,7 +178,7 @@ class ClientObjects:
                     return sum(not each.found for each in downloads.values())
                 conversation.wait(lambda: download.result is not None)  # noqa: B023
                 if type(download.result) is Failed:
-                    raise unpack_error(download.result)
+                    raise self._read_error(download.result, entries)
         finally:
             for download in downloads.values():
                 self._transfers.stop(download)
@@ -177,7 +192,9 @@ class ClientObjects:
     ) -> Callable[[], None]:
         self._conversation.check_running()
         self._watch([ref._entry])
-        return _Awaiting(self._conversation, self._transfers, ref, callback).cancel
+        return _Awaiting(
+            self._conversation, self._transfers, ref, self._load_awaited, callback
+        ).cancel
 
     def wait(
         self, waitables: list[Any], wanted: int, timeout_s: float | None, fetch_local: bool
@@ -205,11 +222,13 @@ class _Awaiting:
         conversation: Conversation,
         transfers: Transfers,
         ref: ObjectRef[Any],
+        load: Callable[[ObjectRef[Any], Known | memoryview], Any],
         callback: Callable[[Callable[[], Any]], object],
     ) -> None:
         self._conversation = conversation
         self._transfers = transfers
         self._ref = ref
+        self._load = load
         self._callback = callback
         self._download: Download | None = None
         with conversation.lock:
@@ -221,7 +240,7 @@ class _Awaiting:
         value = entry.value if self._download is None else self._download.result
         if value is not None and value is not IN_CLUSTER:
             self.cancel()
-            self._callback(lambda: ref and _load(value))  # `ref` keeps those inside it alive
+            self._callback(partial(self._load, ref, value))
         elif conversation.ended is not None:
             self.cancel()
             self._callback(conversation.check_running)
@@ -241,8 +260,6 @@ class _Awaiting:
 
 
 def _load(value: Known | memoryview) -> Any:
-    if type(value) is Failed:
-        raise unpack_error(value)
     try:
         return deserialize(value.data if type(value) is Inline else value)  # type: ignore[arg-type]
     except Exception as error:
