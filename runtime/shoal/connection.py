@@ -13,6 +13,7 @@ from shoal.job_description import JOB_RUNTIME_ENV_VARIABLE, NODE_ID_VARIABLE, Jo
 from shoal.launch.addresses import CLIENT_SCHEMES
 from shoal.launch.spawn import NodeProcess
 from shoal.model.ids import ip_of
+from shoal.model.os_text import unescape
 from shoal.model.specs import Scope
 from shoal.options import check_name
 from shoal.wire.credentials import Credentials
@@ -68,7 +69,7 @@ def describe(backend: Backend, dashboard_url: str = "") -> Context:
         node_id=node.id.hex(),
         node_ip_address=ip_of(node.id),
         metrics_export_port=node.metrics_port,
-        session_dir=node.temp_dir,
+        session_dir=unescape(node.temp_dir),
         webui_url=dashboard_url,
     )
 

@@ -9,6 +9,7 @@ from shoal import runtime_env
 from shoal.actor_handle import ActorHandle
 from shoal.lifecycle import connected
 from shoal.model import ids
+from shoal.model.os_text import unescape
 from shoal.model.resources import Demand, to_floats
 from shoal.model.specs import ActorSpec, Scope, TaskSpec
 from shoal.wire.sockets import format_address
@@ -121,7 +122,7 @@ class RuntimeContext:
         return f"session_{connected().membership.cluster_id}"
 
     def get_temp_dir(self) -> str:
-        return os.path.dirname(connected().membership.node.temp_dir)
+        return os.path.dirname(unescape(connected().membership.node.temp_dir))
 
     @property
     def current_placement_group_id(self) -> ids.PlacementGroupID:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import shoal
-from archives import build_wheel, write_files, zipped
+from archives import build_wheel, write_files, write_project, zipped
 from shoal.exceptions import RuntimeEnvSetupError
 from shoal.lifecycle import connected
 from shoal.node.environment_cache import Cache, Deadline
@@ -129,6 +129,18 @@ def test_a_failure_carries_the_installer_s_output(local, tmp_path, tool):
     for ref in [actor.ping.remote(), *(task.remote() for _ in range(50))]:
         with pytest.raises(RuntimeEnvSetupError, match=rf"(?s){tool} failed.*absent.package"):
             shoal.get(ref, timeout=100)
+
+
+def test_shoal_itself_is_skipped_in_an_included_file_too(local, tmp_path, tool):
+    write_files(tmp_path, {"needs.txt": "shoal==99"})
+    found = run(lambda: shoal.__version__, working_dir=tmp_path, **{tool: ["-r needs.txt"]})
+    assert found == shoal.__version__
+
+
+def test_a_built_wheel_keeps_the_extras_that_were_asked_for(local, tmp_path, tool):
+    build_wheel(tmp_path, "needed", "2")
+    project = write_project(tmp_path / "p", "needy", "", ["needed; extra == 'more'"])
+    assert run(version_of("needed"), **{tool: [*wheels_in(tmp_path), f"{project}[more]"]}) == "2"
 
 
 def test_pip_check_finds_a_broken_install(local, tmp_path):

@@ -141,3 +141,11 @@ def test_paths_and_variables_need_not_be_utf8(cluster, tmp_path, monkeypatch, as
     assert run(look) == ("found", str(folder), NOT_UTF8, NOT_UTF8)
     wheel = str(build_wheel(folder, "built"))
     assert run(lambda: importlib.import_module("built").VERSION, pip=[wheel]) == "1.0"
+
+
+def test_nor_need_the_temporary_folder(tmp_path, monkeypatch):
+    folder = write_files(tmp_path / NOT_UTF8, {"app/gadget.py": "EDITION = 'found'"})
+    monkeypatch.setenv("TMPDIR", str(folder))
+    context = shoal.init(**LOCAL)
+    assert context["session_dir"].startswith(str(folder))
+    assert run(seen("gadget"), working_dir=folder / "app") == ("found", "found")

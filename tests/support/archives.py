@@ -27,6 +27,7 @@ def build_wheel(folder, name, version="1.0", requires=(), edition=""):
         f"{name}.py": f"VERSION = {version!r}\nEDITION = {edition!r}\n"
         "def main():\n    print(VERSION)\n",
         f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "Provides-Extra: more\n"
         + "".join(f"Requires-Dist: {each}\n" for each in requires),
         f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{about}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",

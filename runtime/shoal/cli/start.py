@@ -13,6 +13,7 @@ from shoal.launch import registry
 from shoal.launch.options import NodeOptions, Started
 from shoal.launch.spawn import NodeProcess
 from shoal.model.json_text import without_repeats
+from shoal.model.os_text import unescape
 from shoal.model.settings import DEFAULT_CLIENT_PORT, DEFAULT_DASHBOARD_PORT, DEFAULT_HEAD_PORT
 from shoal.wire import sockets
 from shoal.wire.credentials import TOKEN_VARIABLE
@@ -120,7 +121,7 @@ def _announce(node: Started) -> None:
     for text in node.warnings:
         click.echo(f"Warning: {text}", err=True)
     click.echo(f"Node {node.node_id} has joined the cluster at {node.address} (pid {node.pid}).")
-    click.echo(f"  Logs:         {node.session_dir}/logs")
+    click.echo(f"  Logs:         {click.format_filename(unescape(node.session_dir))}/logs")
     if node.is_head:
         click.echo(f"  Add a node:   shoal start --address {node.address}")
         if node.client_address:

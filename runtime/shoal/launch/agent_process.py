@@ -22,6 +22,7 @@ from shoal.launch.options import NodeOptions, Started
 from shoal.launch.spawn import python_command, spawn
 from shoal.launch.supervised import Supervised, start_child
 from shoal.model import ids
+from shoal.model.os_text import escape
 from shoal.model.resources import HEAD_RESOURCE, NODE_ID_LABEL, UNIT, NodeInfo
 from shoal.model.settings import unknown_settings
 from shoal.node.agent import Agent
@@ -85,7 +86,7 @@ class AgentProcess:
             transfers.getsockname()[1],
             self.metrics_listener.getsockname()[1],
             os.getpid(),
-            folders.session,
+            escape(folders.session),
             time.time(),
             options.drain_timeout_s,
         )
@@ -120,7 +121,7 @@ class AgentProcess:
             node.is_head,
             options.started_by,
             node.started_at,
-            folders.session,
+            escape(folders.session),
             ip,
             node.metrics_port,
             warnings=unknown_settings(options.system_config),

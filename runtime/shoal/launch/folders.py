@@ -8,6 +8,7 @@ from contextlib import suppress
 from shoal.launch import registry
 from shoal.launch.options import NodeOptions
 from shoal.launch.private_dirs import private_dir
+from shoal.model.os_text import unescape
 from shoal.model.settings import Settings
 from shoal.wire.credentials import new_token
 
@@ -84,5 +85,5 @@ def forget_dead_nodes() -> None:
     for node in registry.all_nodes():
         if not registry.is_running(node):
             if node.started_by != "cli":
-                remove_tree(node.session_dir)
+                remove_tree(unescape(node.session_dir))
             registry.unregister(node)

@@ -13,6 +13,7 @@ from typing import NoReturn
 import msgspec
 
 from shoal.launch import linux
+from shoal.model.os_text import unescape
 from shoal.model.settings import Settings
 from shoal.wire.credentials import Credentials
 from shoal.wire.host import HEAD_ID
@@ -24,7 +25,7 @@ LIFELINE_FD, LISTENER_FD = 3, 4
 class HeadOrders(msgspec.Struct):
     token: str
     settings: Settings
-    journal_dir: str
+    journal_dir: str  # as `os_text.escape` gives it
     durable: bool
 
 
@@ -42,7 +43,10 @@ def serve(lifeline: socket.socket, listener: socket.socket) -> NoReturn:
         orders = msgspec.msgpack.decode(lifeline.recv(2**16), type=HeadOrders)
         loop = Loop(HEAD_ID, Credentials.with_token(orders.token))
         head = Head(
-            loop, JournalFile(orders.journal_dir, orders.durable), orders.settings, Random()
+            loop,
+            JournalFile(unescape(orders.journal_dir), orders.durable),
+            orders.settings,
+            Random(),
         )
         loop.flush()
         loop.serve(listener, head)

@@ -20,6 +20,7 @@ from shoal.launch.options import NodeOptions, Started
 from shoal.launch.spawn import ORDERS_FD, REPORT_FD
 from shoal.launch.supervised import start_child
 from shoal.model.errors import AuthenticationError
+from shoal.model.os_text import escape
 from shoal.model.settings import DEFAULT_HEAD_PORT, load_settings
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
@@ -86,7 +87,7 @@ def run_node(
             address = ip, listener.getsockname()[1]
             orders = msgspec.msgpack.encode(
                 head_process.HeadOrders(
-                    credentials.token, settings, folders.journal, folders.durable
+                    credentials.token, settings, escape(folders.journal), folders.durable
                 )
             )
             child = start_child(partial(_fork, head_process.serve, listener), orders)

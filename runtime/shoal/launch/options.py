@@ -46,7 +46,7 @@ class Started(Struct):
     is_head: bool
     started_by: Starter
     started_at: float
-    session_dir: str
+    session_dir: str  # as `os_text.escape` gives it
     node_ip_address: str
     metrics_export_port: int
     client_address: str = ""

@@ -81,7 +81,7 @@ class NodeInfo(Struct, frozen=True):
     transfer_port: int = 0
     metrics_port: int = 0
     pid: int = 0
-    temp_dir: str = ""
+    temp_dir: str = ""  # as `os_text.escape` gives it
     started_at: float = 0.0
     drain_timeout_s: float = 60.0
 

@@ -123,7 +123,8 @@ class Installer:
             word and not os.path.isabs(word) and os.path.exists(f"{self.cwd}/{word}")
             for word in words
         )
-        return self.tool, self._config, variables, needs_working_dir and wanted.get("working_dir")
+        working_dir = wanted.get("working_dir") if needs_working_dir else None
+        return self.tool, self._config, variables, working_dir
 
     def identity(self, resolution: Resolution) -> object:
         """All that decides what an installation of it holds, on this machine."""

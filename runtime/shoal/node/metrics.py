@@ -17,6 +17,7 @@ from prometheus_client.utils import floatToGoString
 
 from shoal import __version__
 from shoal.model.ids import ip_of
+from shoal.model.os_text import unescape
 from shoal.model.resources import UNIT
 from shoal.model.settings import MIB
 from shoal.node.metrics_server import on_loop
@@ -147,7 +148,7 @@ class Page:
         yield Reading("ray_node_mem_available", usage.memory_bytes - usage.memory_used_bytes)
         yield Reading("ray_node_mem_total", usage.memory_bytes)
         with suppress(OSError):
-            disk = shutil.disk_usage(self._node.temp_dir)
+            disk = shutil.disk_usage(unescape(self._node.temp_dir))
             yield Reading("ray_node_disk_usage", disk.used)
             yield Reading("ray_node_disk_free", disk.free)
         with suppress(OSError):

@@ -25,6 +25,7 @@ from shoal.job_description import (
     WORKING_DIR_VARIABLE,
 )
 from shoal.model import ids
+from shoal.model.os_text import unescape
 from shoal.runtime_env import parse
 from shoal.wire import job_records as records
 from shoal.wire.credentials import TOKEN_VARIABLE
@@ -67,7 +68,7 @@ class JobSupervisor:
             os._exit(1)  # the gateway records the failure
 
     def _run(self) -> Ending:
-        scratch = self._core.membership.node.temp_dir
+        scratch = unescape(self._core.membership.node.temp_dir)
         try:
             with tempfile.TemporaryDirectory(prefix="job-", dir=scratch) as alias_dir:
                 grace_s = _stop_grace_s()
