@@ -11,11 +11,16 @@ from shoal.client.generator import Generators
 from shoal.client.holdings import Holding, Holdings
 from shoal.client.objects import ClientObjects
 from shoal.model.ids import ObjectId
-from shoal.model.settings import MAX_ACTOR_BYTES, MAX_INLINE_ARGS_BYTES, MAX_INLINE_CODE_BYTES
+from shoal.model.settings import (
+    MAX_ACTOR_BYTES,
+    MAX_INLINE_ARGS_BYTES,
+    MAX_INLINE_CODE_BYTES,
+    MAX_REFERENCE_ARGUMENTS,
+)
 from shoal.model.specs import ALL_ARGUMENTS, STREAMING, ActorSpec, TaskSpec
 from shoal.wire.messages.head import ActorRow
 from shoal.worker.backend import Code, Submit
-from shoal.worker.calls import serialize_code, serialize_for
+from shoal.worker.calls import serialize_code, serialize_for, too_many_references
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.serialization import PLAIN_TYPES
 
@@ -88,6 +93,8 @@ class ClientCalls:
                     return say.Arguments(data), None
         places: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
         places = [(place, arg) for place, arg in places if type(arg) is ObjectRef]
+        if len(places) > MAX_REFERENCE_ARGUMENTS:
+            raise too_many_references(name, len(places))
         if places:
             self._objects.check_own([ref for _, ref in places])
             args = tuple([None if type(arg) is ObjectRef else arg for arg in args])

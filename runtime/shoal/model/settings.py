@@ -13,6 +13,9 @@ GIB = 2**30
 
 MAX_FRAME_BYTES = GIB
 MAX_INLINE_ARGS_BYTES = 100 * KIB
+ALWAYS_INLINE_BYTES = 256  # a stored value's name is nearly as long
+MAX_REFERENCE_ARGUMENTS = 1_000_000
+MAX_ERROR_BYTES = MAX_FRAME_BYTES // 4
 MAX_INLINE_CODE_BYTES = 10 * MAX_INLINE_ARGS_BYTES
 # What the head may be asked to keep for one actor: its class, or a detached one's arguments.
 MAX_ACTOR_BYTES = MAX_FRAME_BYTES // 4
@@ -60,6 +63,8 @@ class Settings(Struct, frozen=True):
 
     # Results and `put` values larger than this go to the object store.
     max_direct_call_object_size: _Count = 100 * KIB
+    # Past this total, one call's small arguments, or its small results, go there too.
+    task_rpc_inlined_bytes_limit: Annotated[int, Meta(ge=0, le=MAX_FRAME_BYTES // 4)] = 10 * MIB
     # Write objects to disk when the store is full.
     automatic_object_spilling_enabled: bool = True
     # JSON of the form {"type": "filesystem", "params": {"directory_path": ...}}.

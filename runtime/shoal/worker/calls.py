@@ -15,7 +15,12 @@ from typing import TYPE_CHECKING, Any
 from shoal.model import ids
 from shoal.model.errors import PendingCallsLimitExceeded
 from shoal.model.ids import ObjectId
-from shoal.model.settings import MAX_ACTOR_BYTES, MAX_INLINE_ARGS_BYTES, MAX_INLINE_CODE_BYTES
+from shoal.model.settings import (
+    MAX_ACTOR_BYTES,
+    MAX_INLINE_ARGS_BYTES,
+    MAX_INLINE_CODE_BYTES,
+    MAX_REFERENCE_ARGUMENTS,
+)
 from shoal.model.specs import ALL_ARGUMENTS, STREAMING, ActorSpec, TaskSpec
 from shoal.model.values import Inline, Value
 from shoal.wire.head_session import read_answer
@@ -26,7 +31,7 @@ from shoal.worker.execution.context import running_here
 from shoal.worker.generator import ObjectRefGenerator
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.ownership.actor_calls import ActorChannel
-from shoal.worker.ownership.records import Callee, Entry, Route, Task
+from shoal.worker.ownership.records import Callee, Dependencies, Entry, Route, Task
 from shoal.worker.serialization import PLAIN_TYPES, Serialized, serialize
 
 if TYPE_CHECKING:
@@ -34,7 +39,6 @@ if TYPE_CHECKING:
 
 _KILLED = "it was killed by `ray.kill`."
 
-_Dependencies = list[tuple[int | str, Entry]]
 _are_plain = PLAIN_TYPES.issuperset
 
 
@@ -46,6 +50,13 @@ def serialize_for(value: object, what: str) -> Serialized:
             f"Could not serialize {what}: {error}. "
             "shoal.util.inspect_serializability shows which part cannot be pickled."
         ) from error
+
+
+def too_many_references(name: str, count: int) -> ValueError:
+    return ValueError(
+        f"{name} was given {count} references as arguments, over the limit of "
+        f"{MAX_REFERENCE_ARGUMENTS}. Pass them in a list, and get them there."
+    )
 
 
 def serialize_code(target: object, name: str, inline: bool) -> tuple[Serialized, bytes]:
@@ -170,16 +181,18 @@ class Calls:
 
     def _pack(
         self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], inline_bytes: int
-    ) -> tuple[Value, _Dependencies, list[ObjectRef[Any]]]:
+    ) -> tuple[Value, Dependencies, list[ObjectRef[Any]]]:
         """Returns the arguments without their top-level references, those, and all references."""
         objects = self._core.objects
         refs: list[ObjectRef[Any]] = []
-        dependencies: _Dependencies = []
+        dependencies: Dependencies = []
         if ObjectRef in map(type, args):
             args = tuple(_take_refs(enumerate(args), list(args), refs, dependencies))
         if kwargs and ObjectRef in map(type, kwargs.values()):
             "".join(kwargs).encode()  # such keywords travel as text: fail here if they cannot
             kwargs = _take_refs(kwargs.items(), kwargs.copy(), refs, dependencies)
+        if len(refs) > MAX_REFERENCE_ARGUMENTS:
+            raise too_many_references(name, len(refs))
         for ref in refs:
             if ref._objects is not objects:
                 objects.check_own(refs)
@@ -255,7 +268,7 @@ def _take_refs(
     items: Iterable[tuple[Any, Any]],
     copy: Any,
     refs: list[ObjectRef[Any]],
-    dependencies: _Dependencies,
+    dependencies: Dependencies,
 ) -> Any:
     """Move the references out of `copy`, which is a list or a dict of the same items."""
     for place, arg in items:

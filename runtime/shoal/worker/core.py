@@ -74,7 +74,9 @@ class Core:
         self.job = job
         self.loop = Loop(process_id, credentials, self._on_fault)
         self.turns = Turns(self.loop)
-        self.owner = owner = Owner(process_id, self.loop, membership, job, say)
+        self.owner = owner = Owner(
+            process_id, self.loop, membership, job, say, self._write_to_store
+        )
         self.agent = self.loop.adopt(agent_socket, membership.node.id, owner)
         self.store = StoreClient(self.agent, open_arena, lambda: self.objects.sweep_soon())
         self.execution = Execution()
@@ -102,6 +104,11 @@ class Core:
     def new_id(self, index: int = 0) -> ObjectId:
         with self.turns.lock:
             return self.owner.new_id(index)
+
+    def _write_to_store(
+        self, key: bytes, data: bytes, done: Callable[[RayError | None], None]
+    ) -> None:
+        self.objects.write_later(key, data, done)
 
     def _on_store_message(self, _link: Link, message: Any) -> None:
         self.store.on_message(message)

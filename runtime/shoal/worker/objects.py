@@ -17,7 +17,7 @@ from shoal.model.errors import GetTimeoutError, RayError, RaySystemError
 from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Inline, Stored, Value
 from shoal.store.client import Block
-from shoal.store.outcomes import Failure
+from shoal.store.outcomes import Failure, Miss
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.ownership.owner import store_error
 from shoal.worker.ownership.records import BORROWED, Entry
@@ -160,6 +160,25 @@ class Objects:
         with self._lock:
             core.store.seal(block)
         return Stored(key, serialized.size_bytes, [self._owner.node_id], refs)
+
+    def write_later(self, key: bytes, data: bytes, done: Callable[[RayError | None], None]) -> None:
+        """With the lock. Stores a small value from the loop, with no thread waiting for it."""
+        store = self._core.store
+
+        def on_created(block: Block | Failure) -> None:
+            if isinstance(block, Failure):
+                done(store_error(block.miss.name, block.detail))
+                return
+            try:
+                block.write([(0, data)])
+            except OSError as error:
+                store.abort(key)
+                done(store_error(Miss.NO_DISK.name, str(error)))
+            else:
+                store.seal(block)
+                done(None)
+
+        store.create(key, len(data), on_created)
 
     def free(self, refs: list[ObjectRef[Any]]) -> None:
         self.check_own(refs)

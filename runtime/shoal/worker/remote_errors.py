@@ -14,11 +14,17 @@ from shoal.model.errors import (
     exception_state,
     rebuild_exception,
 )
+from shoal.model.settings import MAX_ERROR_BYTES, MIB
 from shoal.model.values import Failed
 from shoal.worker.reductions import Reduced
 from shoal.worker.serialization import Serialized, deserialize, serialize
 
 _OWN_FRAMES = os.path.join(os.path.dirname(__file__), "execution")
+_LINE_CHARS = MIB
+
+
+class _TooLarge(ValueError):
+    pass
 
 
 def describe(error: BaseException, name: str, ip: str) -> str:
@@ -30,6 +36,7 @@ def describe(error: BaseException, name: str, ip: str) -> str:
         lines = traceback.format_exception(type(error), error, frames)
     except Exception:  # from a `__getattr__` of its own
         lines = [*traceback.format_tb(frames), f"{type(error).__name__}: {_args_of(error)}"]
+    lines = [each if len(each) <= _LINE_CHARS else f"{each[:_LINE_CHARS]}...\n" for each in lines]
     text = f"shoal::{name}() (pid={os.getpid()}, ip={ip})\n{''.join(lines).rstrip()}"
     return text.encode(errors="backslashreplace").decode()
 
@@ -51,21 +58,32 @@ def pack_error(error: BaseException, name: str, text: str) -> tuple[Failed, Seri
 
 def _serialize_cause(cause: BaseException) -> Serialized:
     try:
-        return serialize(cause)
+        return _serialize_within(MAX_ERROR_BYTES, cause)
     except Exception:
         pass
-    try:  # keep its type, and whatever of it can be pickled
+    try:  # keep its type, and whatever of it can be sent
         args, state = exception_state(cause)
         args = tuple(map(_or_repr, args))
         state = {name: _or_repr(value) for name, value in state.items()}
-        return serialize(Reduced(rebuild_exception, type(cause), args, state))
+        return _serialize_within(
+            MAX_ERROR_BYTES, Reduced(rebuild_exception, type(cause), args, state)
+        )
     except Exception as problem:
         return serialize(UnserializableException(f"{type(cause)} cannot be pickled: {problem}"))
 
 
+def _serialize_within(limit_bytes: int, value: object) -> Serialized:
+    serialized = serialize(value)
+    if serialized.size_bytes > limit_bytes:
+        raise _TooLarge(f"it is {serialized.size_bytes} bytes, over the limit of {limit_bytes}")
+    return serialized
+
+
 def _or_repr(value: object) -> object:
     try:
-        serialize(value)
+        _serialize_within(MAX_ERROR_BYTES // 8, value)
+    except _TooLarge as problem:
+        return f"<a {type(value).__name__} was left out: {problem}>"
     except Exception:
         return repr(value)
     return value

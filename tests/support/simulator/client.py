@@ -59,11 +59,12 @@ class Client:
         self.job = job
         self.oracle = process.world.oracle
         self.agent = agent_link
+        self.store = StoreClient(agent_link, node.agent.store)
+        report = partial(self.oracle.on_unread, self)
         self.owner = owner = Owner(
-            process.id, process, node.membership, job, partial(self.oracle.on_unread, self)
+            process.id, process, node.membership, job, report, self.store.write_later
         )
         self.references = owner.references
-        self.store = StoreClient(agent_link, node.agent.store)
         self.block = process.wait  # a worker lends its CPU meanwhile
         self._prefetcher = Prefetcher(owner, self.store)
         self._callees = {}

@@ -45,6 +45,7 @@ def _settings(rng):
         max_lineage_bytes=rng.choice([2**30, 2**30, 5000]),
         task_retry_delay_ms=rng.choice([0, 0, 50]),
         health_check_failure_threshold=rng.choice([6, 15]),
+        task_rpc_inlined_bytes_limit=rng.choice([2**20, 2**20, 0]),
         head_restart_grace_ms=30_000,
     )
 

@@ -223,18 +223,30 @@ class StoreClient:
         self._link = link
         self._store = store
         self._requests = 0
-        self._created = set()
+        self._on_created = {}
         self._fetches = {}
 
     def write(self, key, data, size_bytes):
         """Create, fill and seal."""
-        request = self._requests = self._requests + 1
-        self._link.send(wire.CreateObject(request, key, size_bytes))
+        created = []
+        request = self._create(key, size_bytes, created.append)
         try:
-            yield lambda: request in self._created
+            yield created.__len__
         except BaseException:
             self._link.send(wire.CancelStoreRequest(request))
             raise
+        self._seal(request, data)
+
+    def write_later(self, key, data, done):
+        self._create(key, len(data), lambda request: (self._seal(request, data), done(None)))
+
+    def _create(self, key, size_bytes, on_created):
+        request = self._requests = self._requests + 1
+        self._on_created[request] = on_created
+        self._link.send(wire.CreateObject(request, key, size_bytes))
+        return request
+
+    def _seal(self, request, data):
         if (creation := self._store.creations.get((self._link.other, request))) is not None:
             creation.data = data
         self._link.send(wire.SealObject(request))
@@ -256,7 +268,7 @@ class StoreClient:
 
     def on_message(self, _link, message):
         if type(message) is wire.ObjectCreated:
-            self._created.add(message.request)
+            self._on_created.pop(message.request)(message.request)
         elif (fetch := self._fetches.get(message.request)) is not None:
             fetch.unanswered -= 1
             if not fetch.unanswered:

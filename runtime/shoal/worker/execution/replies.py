@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 from shoal.model import ids
 from shoal.model.errors import TaskCancelledError, as_value
 from shoal.model.ids import ObjectId
+from shoal.model.settings import ALWAYS_INLINE_BYTES
 from shoal.model.specs import DYNAMIC
-from shoal.model.values import Inline, Value
+from shoal.model.values import Inline, Stored, Value
 from shoal.wire.host import Link
 from shoal.wire.messages.calls import ArgsDone, Outcome, Reply, ResultsDone, Yielded
 from shoal.wire.routing import handles
@@ -58,6 +59,7 @@ class Replies:
         self._active = inbox.active
         self._borrows = core.owner.references.unanswered_borrows
         self._inline_bytes = core.membership.settings.max_direct_call_object_size
+        self._room_bytes = core.membership.settings.task_rpc_inlined_bytes_limit
         self._slow_readers: set[Link] = set()
 
     def succeed(self, invocation: Invocation, result: Any) -> None:
@@ -67,7 +69,7 @@ class Replies:
         values: list[Value]
         if count == 1 and type(result) is not GeneratorType:
             if type(result) not in _SCALARS or len(data := dumps(result, 5)) > self._inline_bytes:
-                value = self._to_value(invocation, task_id, result)
+                value = self._to_value(invocation, task_id, result, self._inline_bytes)
             else:
                 value = data
             if type(value) is bytes and not self._borrows:
@@ -94,21 +96,28 @@ class Replies:
         self, invocation: Invocation, results: Iterable[Any], values: list[Value]
     ) -> None:
         spec, task_id = invocation.target.spec, invocation.call.task_id
+        room_bytes = self._room_bytes
         for index, result in enumerate(results):
             if index == spec.num_returns:
                 raise ValueError(f"{spec.name} gave more values than its num_returns={index}.")
-            values.append(self._to_value(invocation, ids.result_id(task_id, index), result))
+            inline_bytes = min(self._inline_bytes, max(room_bytes, ALWAYS_INLINE_BYTES))
+            value = self._to_value(invocation, ids.result_id(task_id, index), result, inline_bytes)
+            values.append(value)
+            if not isinstance(value, Stored):
+                room_bytes -= len(value if isinstance(value, bytes) else value.data)
         if len(values) < spec.num_returns:
             raise ValueError(
                 f"{spec.name} gave {len(values)} values, but num_returns={spec.num_returns}."
             )
 
-    def _to_value(self, invocation: Invocation, object_id: ObjectId, result: Any) -> Value:
-        if type(result) in _SCALARS and len(data := dumps(result, 5)) <= self._inline_bytes:
+    def _to_value(
+        self, invocation: Invocation, object_id: ObjectId, result: Any, inline_bytes: int
+    ) -> Value:
+        if type(result) in _SCALARS and len(data := dumps(result, 5)) <= inline_bytes:
             return data
         serialized = serialize(result)
         key = ids.store_key(object_id, invocation.call.attempt)
-        value = self._core.objects.to_value(serialized, key, self._inline_bytes)
+        value = self._core.objects.to_value(serialized, key, inline_bytes)
         if serialized.refs:
             self._hold(invocation.link, object_id, serialized.refs)
         return value
@@ -121,7 +130,7 @@ class Replies:
     @uninterrupted
     def send_item(self, invocation: Invocation, item: Any) -> None:
         task_id, index = invocation.call.task_id, invocation.yielded + 1
-        value = self._to_value(invocation, ids.result_id(task_id, index), item)
+        value = self._to_value(invocation, ids.result_id(task_id, index), item, self._inline_bytes)
         with self._lock:
             invocation.yielded = index
             invocation.link.send(Yielded(task_id, index, value))

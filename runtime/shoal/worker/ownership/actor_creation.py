@@ -12,6 +12,7 @@ from functools import partial
 
 from shoal.model.errors import as_value
 from shoal.model.ids import ObjectId, is_actor_id
+from shoal.model.settings import MAX_ACTOR_BYTES, Settings
 from shoal.model.specs import ActorSpec, Constructor, Dependency, JobSpec
 from shoal.model.values import Failed, Inline, Value
 from shoal.wire.head_client import HeadClient, OnAnswer
@@ -30,7 +31,8 @@ from shoal.wire.messages.head import (
 from shoal.wire.messages.leases import Cause
 from shoal.worker.ownership.actor_calls import ActorCalls, ActorChannel, death_error
 from shoal.worker.ownership.lineage import Lineage
-from shoal.worker.ownership.records import Entry
+from shoal.worker.ownership.overflow import Overflow
+from shoal.worker.ownership.records import Dependencies, Entry
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.unread_errors import UnreadErrors
 
@@ -41,19 +43,23 @@ _REGISTERED = Inline(b"", [])
 class ActorCreation:
     def __init__(
         self,
+        settings: Settings,
         job: JobSpec,
         head: HeadClient,
         references: References,
         lineage: Lineage,
         calls: ActorCalls,
+        overflow: Overflow,
         unread: UnreadErrors,
     ) -> None:
         self.holds: dict[ObjectId, list[Entry]] = {}
+        self._room_bytes = settings.task_rpc_inlined_bytes_limit
         self._job = job
         self._head = head
         self._references = references
         self._revivable = lineage.revivable
         self._calls = calls
+        self._overflow = overflow
         self._unread = unread
 
     def register(self, spec: ActorSpec, code: bytes, on_answer: OnAnswer | None = None) -> Entry:
@@ -75,7 +81,7 @@ class ActorCreation:
         spec: ActorSpec,
         in_order: bool,
         args: Value,
-        dependencies: list[tuple[int | str, Entry]],
+        dependencies: Dependencies,
         holds: list[Entry],
     ) -> ActorChannel:
         """Takes over the counts of `holds`."""
@@ -83,25 +89,32 @@ class ActorCreation:
         if holds:
             self.holds[spec.id] = holds
         channel.on_change = partial(self._on_change, channel, spec)
-        self._resolve(channel, args, dependencies, [])
+        # One that outlives this process may be restarted long after its objects have gone.
+        room_bytes = MAX_ACTOR_BYTES if spec.detached and spec.max_restarts else self._room_bytes
+        self._resolve(channel, args, dependencies, [], room_bytes)
         return channel
 
     def _resolve(
         self,
         channel: ActorChannel,
         args: Value,
-        dependencies: list[tuple[int | str, Entry]],
+        dependencies: Dependencies,
         resolved: list[Dependency],
+        room_bytes: int | None,  # None once they have been fitted
     ) -> None:
         if channel.latest.state == DEAD:
             return
         for place, entry in dependencies[len(resolved) :]:
             if entry.value is None:
                 again: Callable[[], None]
-                again = partial(self._resolve, channel, args, dependencies, resolved)
+                again = partial(self._resolve, channel, args, dependencies, resolved, room_bytes)
                 self._references.watch(entry, again)
                 return
             resolved.append((place, entry.id, entry.value))
+        if room_bytes is not None:
+            if (fitted := self._overflow.fit(dependencies, room_bytes)) is not dependencies:
+                self._resolve(channel, args, fitted, [], None)
+                return
         if failed := [entry for _, entry in dependencies if type(entry.value) is Failed]:
             self._unread.on_read(failed[:1])  # the constructor's error will tell of it
         self._head.request(LaunchActor(channel.id, Constructor(args, resolved)))

@@ -22,6 +22,7 @@ from shoal.worker.ownership.copies import Copies
 from shoal.worker.ownership.group_watch import GroupWatch
 from shoal.worker.ownership.leasing import Leasing
 from shoal.worker.ownership.lineage import Lineage
+from shoal.worker.ownership.overflow import Overflow, WriteToStore
 from shoal.worker.ownership.records import BORROWED, OWNED, SENT, Entry, Task
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.streams import Stream
@@ -48,6 +49,7 @@ class Owner:
         membership: Membership,
         job: JobSpec,
         report_unread: Callable[[str], object],
+        write_to_store: WriteToStore,
     ) -> None:
         settings = membership.settings
         self.id = own_id
@@ -58,13 +60,18 @@ class Owner:
         self.copies = Copies(host, peers, self._is_running, self._on_lost)
         self.lineage = Lineage(host, settings, references, self)
         self.unread = unread = UnreadErrors(own_id, host, peers, job, report_unread)
-        self.tasks = tasks = Tasks(host, settings, references, self.copies, self.lineage, unread)
+        overflow = Overflow(self.node_id, self.new_id, references, self.copies, write_to_store)
+        self.tasks = tasks = Tasks(
+            host, settings, references, self.copies, self.lineage, overflow, unread
+        )
         self.groups = GroupWatch(host, head)
         self.leasing = Leasing(
             host, settings, job, self.node_id, peers, tasks, self.groups, self.on_miss
         )
         self.actors = ActorCalls(host, peers, head, references, tasks, unread)
-        self.creation = ActorCreation(job, head, references, self.lineage, self.actors, unread)
+        self.creation = ActorCreation(
+            settings, job, head, references, self.lineage, self.actors, overflow, unread
+        )
         self.routes = routes(
             self, references, self.copies, tasks, self.leasing, self.actors, unread
         )

@@ -45,6 +45,11 @@ class Entry(Struct, gc=False, eq=False):
     contained: list[Entry] | None = None
     freed: bool = False
     ref: Any = None  # a weak reference to the one ObjectRef, once that has been serialized
+    stored_copy: Entry | None = None  # of a small value: see overflow.py
+
+
+# The references among a call's own arguments, each with its position or keyword.
+Dependencies = list[tuple[int | str, Entry]]
 
 
 class Callee:
@@ -92,7 +97,7 @@ class Task(Struct, gc=False, eq=False):
     parent: ObjectId | None
     submitted_at: float
     outputs: int = 1  # entries that name this task
-    dependencies: list[tuple[int | str, Entry]] | None = None
+    dependencies: Dependencies | None = None
     holds: list[Entry] | None = None  # all that the arguments refer to
     state: str = QUEUED
     resolved: list[Dependency] | None = None

@@ -23,12 +23,14 @@ from shoal.wire.routing import handles
 from shoal.worker.ownership.copies import Copies
 from shoal.worker.ownership.history import History
 from shoal.worker.ownership.lineage import WAS_PUT, Lineage
+from shoal.worker.ownership.overflow import Overflow
 from shoal.worker.ownership.records import (
     FAILED,
     FINISHED,
     QUEUED,
     SENT,
     WAITING,
+    Dependencies,
     Entry,
     Task,
 )
@@ -47,6 +49,7 @@ class Tasks:
         references: References,
         copies: Copies,
         lineage: Lineage,
+        overflow: Overflow,
         unread: UnreadErrors,
     ) -> None:
         self.pending: dict[ObjectId, Task] = {}
@@ -58,6 +61,9 @@ class Tasks:
         self._entries = references.entries
         self._copies = copies
         self._lineage = lineage
+        self._overflow = overflow
+        self._room_bytes = settings.task_rpc_inlined_bytes_limit
+        self._count_that_fits = self._room_bytes // (settings.max_direct_call_object_size or 1)
         self._parked_args: dict[Link, dict[ObjectId, list[Entry]]] = {}
 
     # Starting
@@ -67,16 +73,14 @@ class Tasks:
         self.pending[task.id] = task
         if self.history.on_activity is not None:
             self.history.on_activity()
-        if task.dependencies is None or self._resolve(task, 0):
+        if task.dependencies is None or self._resolve(task, task.dependencies, 0):
             return task.route.add(task)
         if task.state == WAITING:
             task.route.add(task)
         return False
 
-    def _resolve(self, task: Task, position: int) -> bool:
+    def _resolve(self, task: Task, dependencies: Dependencies, position: int) -> bool:
         """True if the task is ready now. Otherwise it is WAITING, or has FAILED."""
-        dependencies = task.dependencies
-        assert dependencies is not None
         task.state = WAITING
         if not position:
             for _, entry in dependencies:
@@ -86,7 +90,8 @@ class Tasks:
             for index in range(start, len(dependencies)):
                 entry = dependencies[index][1]
                 if entry.value is None:
-                    self._references.watch(entry, partial(self._on_argument, task, index))
+                    again = partial(self._on_argument, task, dependencies, index)
+                    self._references.watch(entry, again)
                     return False
         resolved: list[Dependency] = []
         for place, entry in dependencies:
@@ -97,12 +102,15 @@ class Tasks:
                 self.fail(task, _inherited(value, task), text, self._unread.passed_on(entry))
                 return False
             resolved.append((place, entry.id, value))
+        if len(resolved) > self._count_that_fits and dependencies is task.dependencies:
+            if (fitted := self._overflow.fit(dependencies, self._room_bytes)) is not dependencies:
+                return self._resolve(task, fitted, 0)
         task.resolved = resolved
         task.state = QUEUED
         return True
 
-    def _on_argument(self, task: Task, position: int) -> None:
-        if task.state == WAITING and self._resolve(task, position):
+    def _on_argument(self, task: Task, dependencies: Dependencies, position: int) -> None:
+        if task.state == WAITING and self._resolve(task, dependencies, position):
             task.route.on_ready(task)
 
     # Answers
