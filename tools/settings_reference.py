@@ -64,6 +64,9 @@ are in their own chapters.
 | An amount of a resource | steps of 0.0001 | `ValueError` for less than one step |
 | Arguments that travel in a call | {size(limit.MAX_INLINE_ARGS_BYTES)} | \
 They go through the object store |
+| References that are one call's own arguments | {limit.MAX_REFERENCE_ARGUMENTS:,} | \
+`ValueError` at the call. Pass them in a list |
+| A task's exception, serialized | {size(limit.MAX_ERROR_BYTES)} | Its large parts are left out |
 | An actor's class, serialized | {size(limit.MAX_ACTOR_BYTES)} | `ValueError` at the call |
 | A key or a value of `internal_kv` | {size(limit.MAX_KEY_VALUE_BYTES)} | `ValueError` at the call |
 | A frame, and so one internal message | {size(limit.MAX_FRAME_BYTES)} | \

@@ -62,7 +62,7 @@ class Client:
         self.store = StoreClient(agent_link, node.agent.store)
         report = partial(self.oracle.on_unread, self)
         self.owner = owner = Owner(
-            process.id, process, node.membership, job, report, self.store.write_later
+            process.id, process, node.membership, job, report, self._write_copy
         )
         self.references = owner.references
         self.block = process.wait  # a worker lends its CPU meanwhile
@@ -76,6 +76,14 @@ class Client:
         owner.on_link_closed.append(self._on_link_closed)
         process.world.clients[process.id] = self
         process.on_exit.append(partial(self.oracle.on_process_ended, self))
+
+    def _write_copy(self, key, data, done):
+        copy = self.references.entries[ids.object_of_key(key)]
+        (original,) = [
+            each for each in self.references.entries.values() if each.stored_copy is copy
+        ]
+        self.oracle.on_copied(copy.id, original.id)
+        self.store.write_later(key, data, done)
 
     def _on_link_closed(self, link, reason):
         if link is self.agent:

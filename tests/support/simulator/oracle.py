@@ -286,6 +286,10 @@ class Oracle:
 
     # What user code gets
 
+    def on_copied(self, copy_id, original_id):
+        self.seen["stored copy"] += 1
+        self._puts[copy_id] = self._expected(original_id)
+
     def _expected(self, object_id):
         if object_id in self._puts:
             return self._puts[object_id]

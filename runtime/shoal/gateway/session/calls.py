@@ -15,12 +15,13 @@ from shoal.model.values import Inline, Value
 from shoal.wire.messages.head import ActorRow
 from shoal.wire.routing import handles
 from shoal.worker.backend import Code
-from shoal.worker.calls import Calls, _Captured, _Dependencies
+from shoal.worker.calls import Calls, _Captured
 from shoal.worker.core import Core
 from shoal.worker.generator import ObjectRefGenerator
 from shoal.worker.object_ref import ObjectRef
+from shoal.worker.ownership.records import Dependencies
 
-_Packed = tuple[Value, _Dependencies, list[ObjectRef[Any]]]
+_Packed = tuple[Value, Dependencies, list[ObjectRef[Any]]]
 
 
 class _PackedCalls(Calls):
