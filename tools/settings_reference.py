@@ -5,7 +5,7 @@ import re
 
 from shoal.model import settings as limit
 from shoal.model.settings import GIB, KIB, MIB, Settings
-from shoal_operator.convert.documents import MAX_DEPTH, MAX_VALUES
+from shoal.model.yaml_text import MAX_DEPTH, MAX_VALUES
 
 
 def size(size_bytes):

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 
 from shoal.model.errors import RayError, as_value
-from shoal.model.ids import NodeId, ObjectId, store_key
+from shoal.model.ids import ObjectId, ProcessId, node_of, object_id_format, store_key
 from shoal.model.settings import ALWAYS_INLINE_BYTES
 from shoal.model.values import Failed, Inline, Stored
 from shoal.worker.ownership.copies import Copies
 from shoal.worker.ownership.records import Dependencies, Entry
 from shoal.worker.ownership.references import References
+
+_FIRST_NUMBER = 2**62  # apart from the ids of calls and puts, which a client chooses for itself
 
 # Writes bytes to this node's store under a key, and later calls back with None or what went wrong.
 WriteToStore = Callable[[bytes, bytes, Callable[[RayError | None], None]], None]
@@ -24,14 +27,13 @@ WriteToStore = Callable[[bytes, bytes, Callable[[RayError | None], None]], None]
 class Overflow:
     def __init__(
         self,
-        node_id: NodeId,
-        new_id: Callable[[], ObjectId],
+        own_id: ProcessId,
         references: References,
         copies: Copies,
         write: WriteToStore,
     ) -> None:
-        self._node_id = node_id
-        self._new_id = new_id
+        self._own_id = own_id
+        self._numbers = count(_FIRST_NUMBER)
         self._references = references
         self._copies = copies
         self._write = write
@@ -52,10 +54,11 @@ class Overflow:
     def _copy_of(self, entry: Entry, data: bytes, refs: list[ObjectId]) -> Entry:
         copy = entry.stored_copy
         if copy is None or not copy.count or type(copy.value) is Failed:
-            copy = entry.stored_copy = Entry(self._new_id())
+            copy_id = object_id_format(self._own_id).pack(next(self._numbers), 0, self._own_id)
+            copy = entry.stored_copy = Entry(copy_id)
             self._references.entries[copy.id] = copy
             entry.contained = [*(entry.contained or ()), copy]
-            stored = Stored(store_key(copy.id, 0), len(data), [self._node_id], refs)
+            stored = Stored(store_key(copy.id, 0), len(data), [node_of(self._own_id)], refs)
             self._write(stored.key, data, partial(self._on_written, copy, stored))
         return copy
 

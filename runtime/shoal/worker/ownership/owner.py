@@ -60,7 +60,7 @@ class Owner:
         self.copies = Copies(host, peers, self._is_running, self._on_lost)
         self.lineage = Lineage(host, settings, references, self)
         self.unread = unread = UnreadErrors(own_id, host, peers, job, report_unread)
-        overflow = Overflow(self.node_id, self.new_id, references, self.copies, write_to_store)
+        overflow = Overflow(own_id, references, self.copies, write_to_store)
         self.tasks = tasks = Tasks(
             host, settings, references, self.copies, self.lineage, overflow, unread
         )
