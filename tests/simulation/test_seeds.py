@@ -21,7 +21,8 @@ def test_every_invariant_holds(climate):
     for seed in SEEDS:
         if climate_of(seed) == climate:
             seen += run_seed(seed).oracle.seen
-    work = ["task", "actor call", "stream", "group", "borrowed value"]
+    work = ["task", "actor call", "stream", "group", "borrowed value", "unread error"]
+    work += ["woken actor"] * ("damage" in CLIMATES[climate])
     assert [each for each in work + CLIMATES[climate] if not seen[each]] == []
 
 

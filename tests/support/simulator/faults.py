@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from shoal.model import ids
 from shoal.wire.host import HEAD_ID
 from shoal.wire.messages.head import DrainNode
 from shoal.wire.messages.leases import Cause
@@ -35,9 +36,12 @@ class Faults:
         # Counted in messages and not in seconds, so that faults strike where things happen.
         self._gap = rng.choice([50, 150, 400])
         self._countdown = rng.randrange(400)
+        self._wakings_left = 6 * ("damage" in self._kinds)
 
     def on_traffic(self):
         self._countdown -= 1
+        if self._wakings_left and self._rng.random() < 0.1:
+            self._damage_a_dormant_actor_s_result()
         if self._countdown < 0 < self._left:
             rng = self._rng
             self._left -= 1
@@ -45,7 +49,7 @@ class Faults:
             self._world.clock.after(rng.random() * 0.001, self._strike)
 
     def stop(self):
-        self._left = 0
+        self._left = self._wakings_left = 0
 
     def _strike(self):
         kind = self._rng.choice(self._kinds)
@@ -185,8 +189,26 @@ class Faults:
     def damage(self):
         for node in self._pick(self._world.live_nodes()):
             for key in self._pick(list(node.agent.store.primary)):
-                self._world.oracle.happened["damage"] += 1
-                node.process.call_later(0, partial(node.agent.store.drop, key))
+                self._drop(node, key)
+
+    def _damage_a_dormant_actor_s_result(self):
+        """Chance alone would seldom wake one."""
+        world = self._world
+        if dormant := {row.spec.id for row in world.head.actors.living() if row.dormant}:
+            results = [
+                (node, key)
+                for node in world.live_nodes()
+                for key in node.agent.store.primary
+                if (task := world.oracle.tasks.get(ids.task_of(ids.object_of_key(key))))
+                and task.actor_id in dormant
+            ]
+            for node, key in self._pick(results):
+                self._wakings_left -= 1
+                self._drop(node, key)
+
+    def _drop(self, node, key):
+        self._world.oracle.happened["damage"] += 1
+        node.process.call_later(0, partial(node.agent.store.drop, key))
 
     def partition(self):
         for node in self._a_node():
