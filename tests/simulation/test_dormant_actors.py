@@ -5,8 +5,10 @@ import pickle
 import pytest
 
 from shoal.model.errors import ActorDiedError
+from shoal.model.specs import TaskSpec
 from shoal.wire.messages.head import ActorRow, FindActor
 from simulator.client import LARGE
+from simulator.replies import Raised
 from simulator.scenario import Scenario, sleeps, until
 
 
@@ -105,6 +107,27 @@ def test_one_that_cannot_restart_or_was_killed_stays_dead(killed):
         yield from lose(world, client, ref)
         failed = yield from client.get(ref)
         assert type(pickle.loads(failed.data)) is ActorDiedError
+        client.drop([ref])
+
+    world.drive(driver)
+
+
+def test_a_call_that_waits_to_be_retried_keeps_its_actor():
+    world = Scenario(0, 1, task_retry_delay_ms=500)
+
+    def fails_once(_worker, _refs):
+        world.workload.programs["flaky"] = sleeps(0)
+        raise Raised
+        yield
+
+    def driver(client):
+        world.workload.programs["flaky"] = fails_once
+        actor_id, handle = yield from world.create_actor(client)
+        spec = TaskSpec("flaky", "flaky", max_retries=1, retry_exceptions=True)
+        (ref,), _ = yield from client.submit(spec, 0, actor_id=actor_id)
+        client.drop([handle])
+        yield from world.value(client, ref)
+        assert world.starts(ref) == 2
         client.drop([ref])
 
     world.drive(driver)

@@ -1,3 +1,4 @@
+import os
 import textwrap
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 import shoal
 from programs import run_script
 from shoal.cluster_utils import Cluster
-from steering import PATIENCE_S
+from steering import PATIENCE_S, eventually
 
 PRELUDE = """
     import os, sys, time
@@ -173,6 +174,25 @@ def test_the_report_can_be_turned_off(run):
 def test_a_client_too_old_to_tell_what_it_has_read_gets_no_false_report(run):
     prelude = "\n    from shoal.client import messages; messages.NEWEST_PROTOCOL = 1" + PRELUDE
     assert not run('read(task("read").remote())', prelude)
+
+
+def test_work_that_crashes_with_no_limit_on_its_retries_is_named(addresses, disconnected, capfd):
+    @shoal.remote(max_restarts=-1, num_cpus=0)
+    class Phoenix:
+        def __init__(self):
+            os._exit(1)
+
+    @shoal.remote(max_retries=-1)
+    def icarus():
+        os._exit(1)
+
+    def both_are_named():
+        printed.append(capfd.readouterr().err)
+        return all(f"{name} has been tried" in "".join(printed) for name in ("Phoenix", "icarus"))
+
+    shoal.init(addresses["driver"])
+    printed, _held = [], [Phoenix.remote(), icarus.remote()]
+    eventually(both_are_named)
 
 
 def test_rebuilding_a_failed_generator_does_not_report_its_error(cluster, capfd):

@@ -200,8 +200,6 @@ class Objects:
                 with self._lock:  # one `Borrow` for them all
                     held = self._references.acquire(value.refs)
             if isinstance(value, Failed):
-                with self._lock:
-                    self._owner.tasks.unread.forget(value)
                 raise unpack_error(value)
             return _deserialize(value.data if isinstance(value, Inline) else view)
         finally:
@@ -257,6 +255,9 @@ class Objects:
         results, retrieval.results = retrieval.results, []
         if retrieval.error is not None:
             del results  # a traceback would keep their pins
+            with self._lock:
+                if self._core.loop.dirty:  # with word to its owner that the error has been read
+                    self._core.turns.tend()
             self.load(retrieval.error)
         return [self.load(*result) for result in results]  # type: ignore[misc]
 

@@ -85,6 +85,7 @@ class ActorChannel:
         if task.state == WAITING and (task.attempt or not self._in_order):
             self._waiting.add(task)
         elif task.attempt:
+            self._waiting.discard(task)
             insort(self.unsent, task, key=_id_of)  # calls that run again do so in their first order
         else:
             self.unsent.append(task)

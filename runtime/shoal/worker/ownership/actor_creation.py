@@ -34,10 +34,11 @@ from shoal.worker.ownership.lineage import Lineage
 from shoal.worker.ownership.overflow import Overflow
 from shoal.worker.ownership.records import Dependencies, Entry
 from shoal.worker.ownership.references import References
-from shoal.worker.ownership.unread_errors import UnreadErrors
+from shoal.worker.ownership.unread_errors import CRASH_LOOP_ATTEMPTS, UnreadErrors
 
 # Not plain bytes, which a reference would carry along in place of being counted.
 _REGISTERED = Inline(b"", [])
+_CRASHES = (Cause.CRASH, Cause.OUT_OF_MEMORY, Cause.CROWDED_OUT)
 
 
 class ActorCreation:
@@ -126,6 +127,9 @@ class ActorCreation:
             if not (error := death_error(latest)).intended:
                 death = self._unread.death_of(spec.id)
                 self._unread.add(death, spec.class_name, as_value(error), [])
+        elif latest.state == RESTARTING and spec.max_restarts < 0:
+            if latest.incarnation >= CRASH_LOOP_ATTEMPTS and latest.cause in _CRASHES:
+                self._unread.on_crash_loop(spec.class_name, latest.detail)
         if latest.is_final or (latest.state == ALIVE and not spec.max_restarts):
             self._references.release(self.holds.pop(spec.id, ()))
 

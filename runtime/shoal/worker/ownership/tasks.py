@@ -36,7 +36,7 @@ from shoal.worker.ownership.records import (
 )
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.streams import Stream
-from shoal.worker.ownership.unread_errors import Unread, UnreadErrors
+from shoal.worker.ownership.unread_errors import CRASH_LOOP_ATTEMPTS, Unread, UnreadErrors
 
 NONE = pickle.dumps(None, 5)
 
@@ -54,7 +54,7 @@ class Tasks:
     ) -> None:
         self.pending: dict[ObjectId, Task] = {}
         self.history = History(settings.task_history_size)
-        self._unread = self.unread = unread
+        self._unread = unread
         self._host = host
         self._retry_delay_s = settings.task_retry_delay_ms / 1000
         self._references = references
@@ -288,18 +288,23 @@ class Tasks:
         elif not task.retries_left:
             self.fail(task, error)
         else:
-            self._record_failure(task, f"{type(error).__name__}: {error}")
+            self._record_crash(task, f"{type(error).__name__}: {error}")
             self._run_again(task, charged, max(delay_s, self._retry_delay_s))
 
     def next_attempt(self, task: Task, charged: bool, error: str = "") -> None:
         """For a route that puts the task back in line by itself."""
         if error:
-            self._record_failure(task, error)
+            self._record_crash(task, error)
         self._copies.on_attempt_ended(task.id)
         task.line = None
         task.attempt += 1
         if charged and task.retries_left > 0:
             task.retries_left -= 1
+
+    def _record_crash(self, task: Task, text: str) -> None:
+        self._record_failure(task, text)
+        if task.retries_left < 0 and task.attempt + 1 >= CRASH_LOOP_ATTEMPTS:
+            self._unread.on_crash_loop(task.callee.spec.name, text)
 
     def _record_failure(self, task: Task, text: str) -> None:
         link = task.line.link if task.line else None
@@ -309,6 +314,7 @@ class Tasks:
         self.next_attempt(task, charged)
         task.state = WAITING
         self.pending[task.id] = task
+        task.route.add(task)  # so that its actor lives through the pause
         restart = partial(self._restart, task, task.attempt)
         if delay_s:
             self._host.call_later(delay_s, restart)

@@ -26,6 +26,7 @@ from shoal.worker.ownership.records import BORROWED, Entry
 
 DEATH_GRACE_S = 5.0
 _SWITCHES = ("SHOAL_IGNORE_UNHANDLED_ERRORS", "RAY_IGNORE_UNHANDLED_ERRORS")
+CRASH_LOOP_ATTEMPTS = 10
 _REPORTED_KINDS = 1000
 _REMEMBERED_DEATHS = 10_000
 
@@ -112,9 +113,6 @@ class UnreadErrors:
 
     # Reading
 
-    def forget(self, error: Failed) -> None:
-        """`Retrieval` has told of this read already."""
-
     def on_read(self, entries: list[Entry]) -> None:
         """A `get` of these has raised. It stands for their errors, and for like ones to come."""
         names = set()
@@ -151,17 +149,30 @@ class UnreadErrors:
         if unread.settled or first is None:
             return
         self.settle(unread)
-        if self._ignored or ignores_unread_errors():
-            return
         if (described := _describe(*first)) is None:
             return
         name, kind, text = described
-        if (name, kind) not in self._reported and len(self._reported) < _REPORTED_KINDS:
-            self._reported.add((name, kind))
+        if self._is_news(name, kind):
             report(
                 f"Unhandled error: {name} failed, and nothing read the error. Repeats are not "
                 f"shown, and with {_SWITCHES[0]}=1 none is.\n{text}"
             )
+
+    def on_crash_loop(self, name: str, error: str) -> None:
+        """With no limit on its retries, its error would never come to be read."""
+        if self._is_news(name, "crash loop"):
+            self._report(
+                f"{name} has been tried {CRASH_LOOP_ATTEMPTS} times or more, and will be again, as "
+                f"its retries have no limit. The last time: {error}"
+            )
+
+    def _is_news(self, name: str, kind: str) -> bool:
+        """True once for each pair."""
+        if self._ignored or ignores_unread_errors() or len(self._reported) >= _REPORTED_KINDS:
+            return False
+        count = len(self._reported)
+        self._reported.add((name, kind))
+        return len(self._reported) > count
 
     def report_all(self, report: Callable[[str], object] | None = None) -> None:
         """The program is ending."""
