@@ -21,12 +21,13 @@ import msgspec
 from shoal.model.specs import JobSpec
 from shoal.node.downloading import download, without_secrets
 from shoal.node.environment_cache import Cache, Deadline, Hold
-from shoal.node.installing import Installer, Resolution, Venv
+from shoal.node.installing import Installer, Resolution
 from shoal.node.job_contents import ChangedError, JobContents, Made, write_all
 from shoal.node.resolving import Resolver, forget_choices
 from shoal.node.search_path import Installed, arrange
 from shoal.node.spawning import Environment
 from shoal.node.unpacking import unpack
+from shoal.node.venvs import Venv
 from shoal.runtime_env import fields
 from shoal.runtime_env.packages import Ask, Packages, is_named_by_content
 from shoal.wire.messages.head import Request

@@ -1,45 +1,24 @@
-"""Virtual environments, filled by pip or uv, that lie on top of the node's own packages."""
+"""What an environment asks of pip or uv, and what that comes to once it is resolved."""
 
 from __future__ import annotations
 
-import hashlib
-import importlib.util
-import json
 import os
 import re
-import shutil
-import subprocess
 import sys
-import tempfile
-import venv
 from importlib.metadata import Distribution, distributions
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from msgspec import Struct
 
-from shoal.node.environment_cache import Deadline
-from shoal.node.repacking import plain_name, plain_wheel_name, wheel_name_of
-from shoal.node.search_path import node_folders, node_site_folders, yielding_to
-from shoal.runtime_env.fields import INSTALL_OPTIONS, WHEEL_SUFFIX, file_name
-from shoal.runtime_env.requirements import is_setting, lines_of_text
+from shoal.node.repacking import plain_name
+from shoal.node.search_path import node_folders, node_site_folders
+from shoal.runtime_env.fields import INSTALL_OPTIONS
+from shoal.runtime_env.requirements import lines_of_text
 from shoal.wire.credentials import TOKEN_VARIABLE
 
 WHEELS_VARIABLE = "${SHOAL_WHEELS}"  # in a resolved line, the URL of the folder of its wheels
 
 _WORKING_DIR_VARIABLES = ("${SHOAL_WORKING_DIR}", "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}")
-_OUTPUT_TAIL_BYTES = 8000
-# Runs a command, and kills it with all that it started if standard input closes first, as it does
-# when the node dies in any way.
-_TIED = """
-exec 3<&0
-"$@" </dev/null 3<&- & command=$!
-(read _ <&3; kill -9 0) & watcher=$!
-wait $command; status=$?
-kill $watcher; wait $watcher 2>/dev/null
-exit $status
-"""
 
 
 class Choices(Struct, frozen=True):
@@ -65,7 +44,7 @@ class Resolution(Struct, frozen=True):
             plain_name(re.split(r"[^\w.-]", each)[0]) for each in self.lines if "@" not in each
         }
         asked -= set(map(plain_name, self.choices.versions))
-        found = (each for name in filter(None, asked) for each in _on_node(name)[:1])
+        found = (each for name in filter(None, asked) for each in on_node(name)[:1])
         tops = {file.parts[0].removesuffix(".py") for each in found for file in each.files or ()}
         return sorted(filter(str.isidentifier, tops))
 
@@ -135,154 +114,6 @@ class Installer:
         return sys.executable, sys.version, sites, node_folders(), how, resolution
 
 
-class Venv:
-    """A new virtual environment, with its installer ready."""
-
-    def __init__(self, installer: Installer, folder: str, deadline: Deadline) -> None:
-        self.folder = folder
-        self._installer = installer
-        self._deadline = deadline
-        self._python = self.python_in(folder)
-        self._site = "{}/lib/python{}.{}/site-packages".format(folder, *sys.version_info)
-        venv.EnvBuilder(symlinks=True).create(folder)
-        self._link_to_node([])
-        self._command = self._find_installer()
-        self._target = ["--python", self._python] if installer.tool == "uv" else []
-
-    @staticmethod
-    def python_in(folder: str) -> str:
-        return os.path.join(folder, "bin", "python")
-
-    def install(self, resolution: Resolution, wheels: Path) -> None:
-        lines = self._lines_of(resolution, wheels)
-        # pip would take the node's for such a wheel, if only their versions were the same.
-        own = [each for each in lines if " @ " in each and _on_node(re.split(r"[\[ ]", each)[0])]
-        if own and self._installer.tool == "pip":
-            self.install_alone([*(each for each in lines if is_setting(each)), *own], cached=True)
-        versions = [f"{name}=={version}" for name, version in resolution.choices.versions.items()]
-        self._install(lines, [*resolution.constraints, *versions])
-        if self._installer.checks:
-            self._run([*self._command, "check", *self._target])
-        self._link_to_node(yielding_to(resolution.left_to_node(), node_folders()))
-
-    def install_alone(self, lines: list[str], cached: bool) -> list[Distribution]:
-        """Without what they require. Returns what is new. A cache may hold a URL's old content."""
-        options = ["--no-deps"] * ("--no-deps" not in self._installer.options)
-        if self._installer.tool == "pip":
-            options += ["--ignore-installed", *["--no-cache-dir"] * (not cached)]
-        before = self._installed()
-        # uv's holds a folder's old build too.
-        self._install(lines, [], *options, UV_NO_CACHE="1")
-        return [each for name, each in self._installed().items() if name not in before]
-
-    def choose(self, resolution: Resolution, wheels: Path) -> Choices:
-        """What installing it would take. It may install it to find out."""
-        lines = self._lines_of(resolution, wheels)
-        if self._can_report():
-            report = Path(self.folder, "report.json")
-            self._install(lines, resolution.constraints, "--dry-run", "--report", str(report))
-            items = [
-                each for each in json.loads(report.read_bytes())["install"] if not each["is_direct"]
-            ]
-            versions = {each["metadata"]["name"]: each["metadata"]["version"] for each in items}
-            files = [file_name(unquote(each["download_info"]["url"])) for each in items]
-            names = [plain_wheel_name(each) for each in files if each.endswith(WHEEL_SUFFIX)]
-            marks = [str(each["download_info"].get("archive_info")) for each in items]
-        else:
-            before = self._installed()
-            self._install(lines, resolution.constraints)
-            new = [
-                each
-                for name, each in self._installed().items()
-                if name not in before
-                and each.read_text("WHEEL")
-                and not each.read_text("direct_url.json")
-            ]
-            versions, marks = {each.name: each.version for each in new}, list(map(_mark_of, new))
-            names = list(map(wheel_name_of, new))
-        return Choices(dict(sorted(versions.items())), sorted(names), sorted(marks))
-
-    def _lines_of(self, resolution: Resolution, wheels: Path) -> list[str]:
-        return [each.replace(WHEELS_VARIABLE, wheels.as_uri()) for each in resolution.lines]
-
-    def _installed(self) -> dict[str, Distribution]:
-        names = [
-            name for name in os.listdir(self._site) if name.endswith(("dist-info", "egg-info"))
-        ]
-        return {name: Distribution.at(Path(self._site, name)) for name in names}
-
-    def _can_report(self) -> bool:
-        if self._installer.tool != "pip":
-            return False
-        pip = next(iter(distributions(name="pip", path=[self._site, *node_site_folders()])), None)
-        return pip is not None and int(pip.version.partition(".")[0]) >= 23
-
-    def _install(self, lines: list[str], constraints: list[str], *options: str, **env: str) -> None:
-        command = [*self._command, "install", *self._target, *self._installer.options, *options]
-        for flag, name, texts in ("-r", "requirements", lines), ("-c", "constraints", constraints):
-            if texts or flag == "-r":
-                text = self._installer.filled("\n".join(texts))
-                Path(self.folder, f"{name}.txt").write_text(text, "utf-8", "surrogateescape")
-                command += [flag, f"{self.folder}/{name}.txt"]
-        self._run(command, **env)
-
-    def _find_installer(self) -> list[str]:
-        installer = self._installer
-        if installer.tool == "pip":
-            pip = self._pip()
-            if installer.version:
-                self._run([*pip, "install", f"pip{installer.version}"])
-            return pip
-        path = os.pathsep.join([os.path.dirname(sys.executable), installer.env.get("PATH", "")])
-        if not installer.version and (found := shutil.which("uv", path=path)):
-            return [found, "pip"]
-        self._run([*self._pip(), "install", f"uv{installer.version}"])
-        return [self._python, "-I", "-m", "uv", "pip"]
-
-    def _pip(self) -> list[str]:
-        if importlib.util.find_spec("pip") is None:
-            self._run([self._python, "-I", "-m", "ensurepip"])
-        return [self._python, "-I", "-m", "pip", "--disable-pip-version-check", "--no-input"]
-
-    def _link_to_node(self, order: list[str]) -> None:
-        """The folders of `order` go last, so that not even the node's PYTHONPATH hides a pin."""
-        ranks = {folder: rank for rank, folder in enumerate(order, 1)}
-        # `addsitedir` follows their .pth files too, so editable installs are found.
-        lines = [f"import site; site.addsitedir({each!a})" for each in node_site_folders()]
-        lines.append(f"import sys; sys.path.sort(key=lambda each: {ranks!a}.get(each, 0))")
-        Path(self._site, "~shoal-node.pth").write_text("\n".join(lines) + "\n")
-
-    def _run(self, command: list[str], **env: str) -> None:
-        tool = self._installer.tool
-        with tempfile.TemporaryFile() as output:
-            with subprocess.Popen(
-                ["/bin/sh", "-c", _TIED, "shoal-installer", *command],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                cwd=self._installer.cwd,
-                env=self._installer.env | env,
-                start_new_session=True,
-            ) as process:
-                try:
-                    status = _wait(process, self._deadline)
-                    problem = f"{tool} failed with status {status}." if status else ""
-                except TimeoutError as error:
-                    problem = f"{tool} was stopped, since {error}"
-            if problem:
-                output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES, 0))
-                said = output.read().decode(errors="replace").strip()
-                raise ValueError(f"{problem} Its output:\n{said}")
-
-
-def _wait(process: subprocess.Popen[bytes], deadline: Deadline) -> int:
-    while True:
-        try:
-            return process.wait(deadline.left_s(60))
-        except subprocess.TimeoutExpired:
-            continue
-
-
 def _steering(variables: dict[str, str], text: str) -> dict[str, str]:
     return {
         name: value
@@ -291,16 +122,5 @@ def _steering(variables: dict[str, str], text: str) -> dict[str, str]:
     }
 
 
-def _on_node(name: str) -> list[Distribution]:
+def on_node(name: str) -> list[Distribution]:
     return list(distributions(name=name, path=node_site_folders()))
-
-
-def _mark_of(installed: Distribution) -> str:
-    """Commands and an installer's own notes tell of the folder that it was installed in."""
-    files = (each for each in installed.files or () if each.hash and each.parts[0] != "..")
-    hashes = [
-        f"{each} {each.hash.value}"
-        for each in files
-        if each.hash and not each.name.startswith("uv_")
-    ]
-    return hashlib.sha256(repr(sorted(hashes)).encode()).hexdigest()

@@ -24,9 +24,10 @@ from msgspec.structs import replace
 
 from shoal.node.downloading import download
 from shoal.node.environment_cache import Cache, Deadline
-from shoal.node.installing import WHEELS_VARIABLE, Choices, Installer, Resolution, Venv
+from shoal.node.installing import WHEELS_VARIABLE, Choices, Installer, Resolution
 from shoal.node.job_contents import MAX_SPARE_BYTES
 from shoal.node.repacking import plain_name, plain_wheel_name, repack
+from shoal.node.venvs import Venv
 from shoal.runtime_env.fields import ARCHIVE_SUFFIXES, WHEEL_SUFFIX
 from shoal.runtime_env.packages import digest_of
 from shoal.runtime_env.requirements import (

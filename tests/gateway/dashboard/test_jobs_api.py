@@ -47,6 +47,12 @@ def test_an_uploaded_archive_cannot_write_outside_its_folder(web, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_wheel_is_asked_for_again_since_it_may_have_been_rebuilt(web):
+    wheel = "/api/packages/gcs/gadget-1.0-py3-none-any.whl"
+    assert web("PUT", wheel, zipped({"gadget.py": ""})).status == 200
+    assert web("GET", wheel).status == 404
+
+
 def test_a_package_with_a_bad_name_or_size_is_refused(web):
     assert web("PUT", "/api/packages/gcs/..%2Fa.zip", b"x").status == 400
     headers = {**web.bearer, "Content-Length": str(MAX_PACKAGE_BYTES + 1)}
