@@ -79,6 +79,10 @@ def connect(
 ) -> Context:
     import shoal.api  # while the node starts
 
+    if not address.startswith(CLIENT_SCHEMES):
+        from shoal.launch.linux import raise_file_limit
+
+        raise_file_limit()  # a driver has a link to each actor and worker that it calls
     if job.namespace is not None:
         check_name("namespace", job.namespace)
     runtime_env.check(job.runtime_env)

@@ -7,6 +7,7 @@ and the store ends the pins of a closed link only when that lock is gone.
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import socket
@@ -76,7 +77,9 @@ def request_arena(credentials: Credentials, own_id: bytes, node_id: bytes) -> in
         sock.settimeout(HANDSHAKE_TIMEOUT_S)
         sock.connect(arena_socket_name(node_id))
         credentials.connect_blocking(sock, own_id, node_id)
-        _, fds, _, _ = socket.recv_fds(sock, 1, 1)
+        _, fds, flags, _ = socket.recv_fds(sock, 1, 1)
+    if flags & socket.MSG_CTRUNC:  # it was sent, and there was no room for it
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
     if not fds:
         raise ConnectionError("the node did not hand over its object store")
     os.set_inheritable(fds[0], False)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from shoal.model.values import Stored
 from shoal.store.outcomes import Failure, Miss
+from shoal.wire import file_shortage
 from shoal.wire.host import Link
 from shoal.wire.messages.store import (
     ArenaMapped,
@@ -287,6 +288,8 @@ class StoreClient:
 
 def _mapping_failure(error: OSError) -> Failure:
     miss = Miss.LOST if isinstance(error, FileNotFoundError) else Miss.NO_MEMORY
+    if error.errno in file_shortage.CODES:
+        miss = Miss.NO_FILES
     return Failure(miss, f"process {os.getpid()} cannot map the object store: {error}")
 
 

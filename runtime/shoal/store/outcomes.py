@@ -12,6 +12,7 @@ class Miss(Enum):
     TIMED_OUT = 2  # its sources could not be reached, though nobody has declared them dead
     NO_MEMORY = 3
     NO_DISK = 4
+    NO_FILES = 5  # the client is out of file descriptors
 
 
 class Failure(Struct, frozen=True):

@@ -20,7 +20,7 @@ from functools import partial
 
 from shoal.model import ids
 from shoal.model.settings import MAX_UNPROVEN_CONNECTIONS
-from shoal.wire import sockets
+from shoal.wire import file_shortage, sockets
 from shoal.wire.connection import Connection
 from shoal.wire.credentials import Credentials
 from shoal.wire.handshake import ClientHandshake, ServerHandshake
@@ -56,6 +56,7 @@ class Loop:
         self.own_id = own_id
         self.credentials = credentials
         self.scratch = memoryview(bytearray(_READ_BYTES))
+        self.file_shortage = file_shortage.FileShortage()
         self.dirty: list[Connection] = []
         self.soon: deque[Callback] = deque()
         # When the thread in `wait` will wake by itself; 0 while there is none.
@@ -177,7 +178,11 @@ class Loop:
                 socket.AF_UNIX if isinstance(target, bytes) else sockets.family_of(target[0])
             )
         except OSError as error:
-            connection.close(str(error))
+            if error.errno in file_shortage.CODES:
+                self.file_shortage.note(error.errno)
+                self.call_later(_ACCEPT_PAUSE_S, partial(self._dial, connection, target))
+            else:
+                connection.close(str(error))
             return
         sock.setblocking(False)
         if (code := sock.connect_ex(target)) in (0, errno.EINPROGRESS):
@@ -194,7 +199,9 @@ class Loop:
             sock, _ = listener.accept()
         except (BlockingIOError, ConnectionError):
             return
-        except OSError:  # out of descriptors: without a pause this would spin
+        except OSError as error:  # out of descriptors or memory: without a pause this would spin
+            if error.errno in file_shortage.CODES:
+                self.file_shortage.note(error.errno)
             fd, resume = listener.fileno(), self._watchers[listener.fileno()]
             self.unwatch(fd)
             self.call_later(_ACCEPT_PAUSE_S, partial(self.watch, fd, resume))

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 _HEAD_WARNING_S = 5.0
 _EXPLAIN_TIMEOUT_S = 5.0
 _LAST_CALLS_S = 5.0
+_LOOK_S = 2.0  # a long wait looks this often for a reason why it might never end
 
 Ready = Callable[[], object]
 
@@ -125,6 +126,12 @@ class Core:
         if not has_stack_to_spare():
             raise RecursionError("maximum recursion depth exceeded while waiting in Shoal")
         guard_handlers(self.turns.lock)
+        while timeout_s is None or timeout_s > _LOOK_S:
+            if self.turns.wait(ready, _LOOK_S):
+                return True
+            self.check_running()
+            self.loop.file_shortage.check()
+            timeout_s = timeout_s and timeout_s - _LOOK_S
         if self.turns.wait(ready, timeout_s):
             return True
         self.check_running()
@@ -197,10 +204,10 @@ class Core:
 
     # Ending
 
-    def deliver_last_calls(self) -> None:
+    def deliver_last_calls(self, timeout_s: float = _LAST_CALLS_S) -> None:
         """Waits briefly until calls to actors that outlive this process are on their way."""
         actors = self.owner.actors
-        self.turns.wait(lambda: not actors.undelivered(), _LAST_CALLS_S)
+        self.turns.wait(lambda: not actors.undelivered(), timeout_s)
         with self.turns.lock:
             if self.turns.running and (lost := actors.undelivered()):
                 self._say(

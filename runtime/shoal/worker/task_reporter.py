@@ -74,7 +74,7 @@ class TaskReporter:
 
     def hand_over(self) -> None:
         """Sends all that is left, since this process is about to end."""
-        if self._has_tasks:
+        if self._has_tasks and _can_report():
             self._count()
             self._send(self._history.size)
 
@@ -96,8 +96,9 @@ class TaskReporter:
             self._host.call_soon(self._hurry)
 
     def _hurry(self) -> None:
-        self._count()
-        self._send(_ROWS_WHILE_BUSY)
+        if _can_report():
+            self._count()
+            self._send(_ROWS_WHILE_BUSY)
 
     def _tick_later(self) -> None:
         if not self._ticking:
@@ -106,6 +107,9 @@ class TaskReporter:
 
     def _tick(self) -> None:
         self._ticking = False
+        if not _can_report():
+            self._tick_later()
+            return
         self._count()
         busy, self._ended_in_tick = self._ended_in_tick > _BUSY_ABOVE, 0
         pause_s = max(
@@ -159,3 +163,12 @@ class TaskReporter:
         unfinished = min(most_rows, len(self._pending))
         self._reported_at = self._host.now()
         self._reported_rows = len(succeeded) + len(failed) + unfinished + len(self.totals)
+
+
+def _can_report() -> bool:
+    """The import is put off for start-up's sake, and fails in a process that is out of files."""
+    try:
+        import shoal.worker.task_records  # noqa: F401
+    except OSError:
+        return False
+    return True

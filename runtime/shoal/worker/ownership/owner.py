@@ -33,6 +33,7 @@ from shoal.worker.serialization import CARRIED_BYTES
 _FETCH_ERRORS: dict[str, type[errors.RayError]] = {
     "TIMED_OUT": errors.ObjectFetchTimedOutError,
     "NO_MEMORY": errors.ObjectStoreFullError,
+    "NO_FILES": errors.RaySystemError,
     "NO_DISK": errors.OutOfDiskError,
 }
 
