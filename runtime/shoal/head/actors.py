@@ -62,6 +62,7 @@ class Actors:
         self.recipes: dict[ObjectId, Recipe] = journal.load("recipe", Recipe)  # if not ended
         self.classes: dict[bytes, bytes] = journal.load("class", bytes)
         self.watchers = Watchers()
+        self.exiting: dict[ProcessId, ProcessId] = {}  # workers of dead actors, and their jobs
         self.on_dead: Callable[[ObjectId], object] = lambda _: None
         self.on_forgotten: Callable[[ActorRow], object] = lambda _: None
         self._host = host
@@ -229,12 +230,14 @@ class Actors:
         self._announce(row)
         self._send_stop(row)
 
-    def _send_stop(self, row: ActorRow) -> None:
+    def _send_stop(self, row: ActorRow, orphaned: bool = False) -> None:
         if row.node_id is not None:
-            stop = wire.StopActor(row.spec.id, row.incarnation, row.cause, row.detail)
+            stop = wire.StopActor(row.spec.id, row.incarnation, row.cause, row.detail, orphaned)
             self._nodes.send(row.node_id, stop)
+            if row.state == DEAD and row.worker_id and row.worker_id not in self._gone:
+                self.exiting[row.worker_id] = row.spec.job_id
 
-    def end(self, row: ActorRow, cause: Cause, detail: str) -> None:
+    def end(self, row: ActorRow, cause: Cause, detail: str, orphaned: bool = False) -> None:
         spec = row.spec
         if spec.id not in self.recipes:
             return
@@ -243,7 +246,7 @@ class Actors:
             row.ended_at = self._host.wall_time()
         row.dormant = False
         self._announce(row)
-        self._send_stop(row)
+        self._send_stop(row, orphaned)
         self.placement.remove(row)
         self._forget_recipe(row)
         self._dead.add(spec.id, row.cause not in MEANT_ENDS)
@@ -268,11 +271,13 @@ class Actors:
 
     def on_process_gone(self, process_id: ProcessId) -> None:
         self._gone[process_id] = None
+        self.exiting.pop(process_id, None)
         if len(self._gone) > _REMEMBERED_GONE:
             self._gone.popitem(last=False)
         for row in [self.rows[each] for each in self._by_owner.get(process_id, ())]:
             if not row.spec.detached or row.state == DEPENDENCIES_UNREADY:
-                self.end(row, Cause.KILLED, "its owner, the process that created it, has ended.")
+                detail = "its owner, the process that created it, has ended."
+                self.end(row, Cause.KILLED, detail, orphaned=True)
 
     def on_node_died(self, node_id: NodeId, reason: str) -> None:
         for owner in [owner for owner in self._by_owner if node_of(owner) == node_id]:
@@ -284,6 +289,12 @@ class Actors:
                     self._incarnation_ended(row, Cause.NODE_DIED, detail)
                 else:  # no call can have reached it
                     self.placement.add(row)
+        self._forget_exiting(node_id, set())
+
+    def _forget_exiting(self, node_id: NodeId, living: set[ProcessId]) -> None:
+        for worker_id in [each for each in self.exiting if node_of(each) == node_id]:
+            if worker_id not in living:
+                del self.exiting[worker_id]
 
     def on_node_draining(self, node_id: NodeId) -> None:
         for row in self.living():
@@ -318,6 +329,7 @@ class Actors:
                 self.placement.add(row)
         for key in hosted:
             self._nodes.send(node_id, wire.StopActor(*key, Cause.KILLED, "it has ended."))
+        self._forget_exiting(node_id, processes)
 
 
 def _may_restart(row: ActorRow) -> bool:

@@ -11,6 +11,7 @@ from shoal.head.actors import Actors
 from shoal.head.answers import answers
 from shoal.head.explanations import Explanations
 from shoal.head.groups import Groups
+from shoal.head.job_ends import JobEnds
 from shoal.head.jobs import Jobs
 from shoal.head.journal import Journal, Storage
 from shoal.head.key_values import KeyValues
@@ -46,8 +47,9 @@ class Head:
         self.surveys = surveys = Surveys(self)
         explanations = Explanations(self)
         Stalls(host, self.nodes, self.placement, groups, explanations)
+        self._job_ends = JobEnds(actors)
         self.routes = routes(
-            self, self.nodes, self.jobs, groups, actors, self.placement,
+            self, self.nodes, self.jobs, groups, actors, self.placement, self._job_ends,
             KeyValues(journal), explanations, surveys, surveys.gatherer,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
@@ -102,6 +104,7 @@ class Head:
             self.jobs.start(job)
         self.groups.reconcile(node)
         self.actors.reconcile(node)
+        self._job_ends.answer()
         self.surveys.keep_only(node.info.id, node.processes)
         for job_id in self.jobs.running():
             if node_of(job_id) == node.info.id and job_id not in node.processes:
@@ -117,6 +120,7 @@ class Head:
     def on_node_died(self, node_id: NodeId, reason: str) -> None:
         self.groups.on_node_leaving(node_id, dead=True)
         self.actors.on_node_died(node_id, reason)
+        self._job_ends.answer()
         self.surveys.keep_only(node_id, [])
         for job_id in self.jobs.running():
             if node_of(job_id) == node_id:
@@ -139,6 +143,7 @@ class Head:
     @handles(wire.ProcessGone)
     def on_process_gone(self, _link: Link, message: wire.ProcessGone) -> None:
         self.actors.on_process_gone(message.process_id)
+        self._job_ends.answer()
         if self.jobs.is_running(message.process_id):
             self._end_job(message.process_id, message.outcome or _UNHEARD)
         elif message.outcome is not None:
@@ -146,9 +151,7 @@ class Head:
 
     def _end_job(self, job_id: ProcessId, outcome: JobOutcome) -> None:
         self.jobs.end(job_id, outcome)
-        for row in self.actors.living():
-            if row.spec.job_id == job_id and not (row.spec.detached or row.spec.scope.detached):
-                self.actors.end(row, Cause.KILLED, "its job has ended.")
+        self._job_ends.end_actors(job_id)
         self._remove_orphans()
         self.nodes.broadcast(wire.JobEnded(job_id))
 
@@ -172,5 +175,6 @@ class Head:
         if group.state == api.REMOVED and self.actors.recipes:
             for row in self.actors.living():
                 if row.spec.demand.group_id == group.spec.id:
-                    self.actors.end(row, Cause.GROUP_REMOVED, "its placement group was removed.")
+                    detail, orphaned = "its placement group was removed.", self._is_orphan(group)
+                    self.actors.end(row, Cause.GROUP_REMOVED, detail, orphaned)
         self.placement.place_soon()

@@ -106,6 +106,7 @@ class AgentProcess:
         }
         processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.link
         self.memory_monitor = MemoryMonitor(agent, memory_usage, private_bytes)
+        loop.file_shortage.listeners.append(self._tell_jobs)
         loop.serve(listener, agent)
         loop.serve(sockets.listen_local(sockets.local_name(node_id)), agent)
         self.helpers: list[Supervised] = []
@@ -131,6 +132,12 @@ class AgentProcess:
         if head is not None:
             start_gateway(self)
 
+    def _tell_jobs(self, trouble: str) -> None:
+        agent, node = self.agent, self.agent.membership.node
+        jobs = {job.id for job in agent.drivers.values()}
+        for job_id in jobs | {worker.kind.job_id for worker in agent.pool.by_id.values()}:
+            agent.notify(job_id, f"Node {node.name or node.id.hex()} is in trouble. {trouble}")
+
     def _template(self, python: str, env_vars: dict[str, str], stderr: int) -> Child:
         command = python_command("shoal.launch.template", "shoal-template", python=python)
         env = {**os.environ, **env_vars}
@@ -152,7 +159,7 @@ class AgentProcess:
             drain = partial(agent.draining.begin, self.options.drain_timeout_s, "it got SIGTERM")
             self._on_signals({signal.SIGTERM: drain, signal.SIGINT: self._stop})
             if lifeline is not None:
-                loop.watch(lifeline, lambda _: self._stop())
+                loop.watch(lifeline, lambda _: self._on_lifeline_cut(lifeline))
             agent.cluster.start()
             gc.freeze()
             gc.enable()
@@ -173,8 +180,23 @@ class AgentProcess:
             signal.signal(number, lambda *_: None)
         self.loop.watch(signals, lambda _: [actions[each]() for each in os.read(signals, 64)])
 
+    def _on_lifeline_cut(self, lifeline: int) -> None:
+        self.loop.unwatch(lifeline)
+        if not self._stopped:
+            self._stop()
+
     def _stop(self) -> None:
-        self._stopped = True
+        """A second SIGINT does not wait for the workers to tidy up."""
+        if self._stopped:
+            self._leave([])
+        else:
+            self._stopped = True
+            self.agent.stopping.begin(self._leave)
+
+    def _leave(self, overdue: list[str]) -> None:
+        if overdue:
+            names = ", ".join(sorted(set(overdue)))
+            print(f"shoal: the node stops before these have tidied up: {names}.", file=sys.stderr)
         self.agent.cluster.head.send(NodeLeaving("it was stopped"))
         self._exit(0, "")
 

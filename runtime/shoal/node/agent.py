@@ -18,6 +18,7 @@ from shoal.node.hosting import Hosting
 from shoal.node.leases import Leases
 from shoal.node.sharing import Sharing
 from shoal.node.spawning import Spawner
+from shoal.node.stopping import Stopping
 from shoal.node.task_relay import TaskRelay
 from shoal.node.waiting import Waiting
 from shoal.node.workers import Worker, WorkerPool
@@ -63,13 +64,14 @@ class Agent:
         self.cluster = cluster = Cluster(host, membership, ledger, peers, self, rng)
         self.directory = Directory(cluster, peers, make_store)
         self.store = store = self.directory.store
-        self.pool = pool = WorkerPool(host, membership, spawner, self)
+        self.pool = pool = WorkerPool(host, membership, spawner, self, self.notify)
         self.leases = leases = Leases(host, ledger, pool, self._on_room)
         self.waiting = waiting = Waiting(host, cluster, ledger, leases, store, self.notify)
         self.sharing = sharing = Sharing(host, leases, waiting)
         self.hosting = Hosting(host, cluster, ledger, pool, leases, waiting, sharing, self._on_room)
         self.draining = Draining(self)
         self.driver_ends = DriverEnds(host, cluster.head.send)
+        self.stopping = Stopping(host, pool, leases, self.hosting)
         self.task_relay = TaskRelay(host, cluster.head.send)
         self.routes = routes(
             self,

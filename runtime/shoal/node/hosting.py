@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from shoal.model.ids import ObjectId
-from shoal.model.settings import ACTOR_EXIT_GRACE_S
+from shoal.model.settings import ACTOR_EXIT_GRACE_S, ORPHAN_EXIT_GRACE_S, SLOW_EXIT_S
 from shoal.node.cluster import Cluster
 from shoal.node.leases import Leases
 from shoal.node.sharing import Claim, Sharing
@@ -16,11 +16,15 @@ from shoal.node.workers import Failure, Worker, WorkerPool
 from shoal.scheduling.ledger import Booking, NodeLedger
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import nodes as wire
+from shoal.wire.messages.head import KillActor
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import ActorExiting, Construct, Constructed, EndActor
 from shoal.wire.routing import handles
 
 _REMEMBERED_ENDS = 1000
+# An orphan that has not left its running call by then cannot be interrupted. Many need more time.
+_INTERRUPT_S = 3.0
+_INTERRUPT_PER_ACTOR_S = 0.02
 _GROUP_REMOVED = "its placement group was removed."
 
 
@@ -31,6 +35,8 @@ class Actor:
         self.booking = booking
         self.worker: Worker | None = None
         self.constructed = False
+        self.orphaned = False
+        self.declared_dead = False  # to the head, while its hooks still run
         self._hosting = hosting
 
     def describe(self) -> wire.HostedActor:
@@ -38,6 +44,9 @@ class Actor:
         worker_id = worker.id if worker and self.constructed else None
         pid = worker.process.pid if worker else 0
         return wire.HostedActor(self.spec.id, self.incarnation, worker_id, pid)
+
+    def on_worker_exiting(self, worker: Worker) -> None:
+        self._hosting.on_worker_exiting(self, worker)
 
     def on_worker_died(self, worker: Worker) -> None:
         assert worker.end is not None
@@ -126,25 +135,52 @@ class Hosting:
     def _expect_exit(self, actor: Actor, cause: Cause, detail: str) -> None:
         assert actor.worker is not None
         actor.worker.end = actor.worker.end or Failure(cause, detail)
-        if cause != Cause.DRAINED:  # a drain has a deadline of its own
-            self._host.call_later(ACTOR_EXIT_GRACE_S, actor.worker.process.kill)
+        if cause != Cause.DRAINED and actor.worker.deadline is None:  # a drain has its own
+            self._pool.set_deadline(actor.worker, ACTOR_EXIT_GRACE_S)
+
+    def on_worker_exiting(self, actor: Actor, worker: Worker) -> None:
+        if actor.orphaned:
+            self._pool.set_deadline(worker, ORPHAN_EXIT_GRACE_S)
+        elif worker.end is None:
+            self._pool.set_deadline(worker, ACTOR_EXIT_GRACE_S)
+        self._host.call_later(SLOW_EXIT_S, partial(self._declare_dead, actor, worker))
+
+    def _declare_dead(self, actor: Actor, worker: Worker) -> None:
+        cause, detail = worker.end or (Cause.CRASH, "its worker is exiting.")
+        is_final = cause in (Cause.EXITED, Cause.CONSTRUCTOR) or not actor.spec.max_restarts
+        if is_final and not (worker.dead or actor.orphaned):
+            actor.declared_dead = True
+            detail = f"{detail}\n{worker.last_words}".rstrip()
+            self._cluster.head.request(KillActor(actor.spec.id, cause, detail))
 
     @handles(wire.StopActor)
     def on_stop(self, _link: Link, order: wire.StopActor) -> None:
         actor = self.actors.get(order.id)
         if actor is not None and actor.incarnation == order.incarnation:
-            self.stop(actor, order.cause, order.detail)
+            if not actor.declared_dead:
+                self.stop(actor, order.cause, order.detail, orphaned=order.orphaned)
         elif self._sharing.withdraw(order.id):
             self._answer(wire.ActorBooked(order.id, order.incarnation, False))
 
-    def stop(self, actor: Actor, cause: Cause, detail: str, at_once: bool = False) -> None:
+    def stop(
+        self, actor: Actor, cause: Cause, detail: str, at_once: bool = False, orphaned: bool = False
+    ) -> None:
         if actor.worker is None:
             self.end(actor, Failure(cause, detail))
+        elif actor.constructed and orphaned:
+            self._orphan(actor, actor.worker, Failure(cause, detail))
         elif actor.constructed and cause in (Cause.UNREFERENCED, Cause.DRAINED) and not at_once:
             self._expect_exit(actor, cause, detail)
             actor.worker.process.link.send(EndActor(moving=cause == Cause.DRAINED))
         else:
             self._pool.kill(actor.worker, cause, detail)
+
+    def _orphan(self, actor: Actor, worker: Worker, why: Failure) -> None:
+        if worker.deadline is None:  # else it is ending already, and keeps the time that it has
+            actor.orphaned, worker.end = True, worker.end or why
+            grace_s = _INTERRUPT_S + _INTERRUPT_PER_ACTOR_S * len(self.actors)
+            self._pool.set_deadline(worker, ORPHAN_EXIT_GRACE_S if worker.exiting else grace_s)
+        worker.process.link.send(EndActor(moving=False, orphaned=True))
 
     def end(self, actor: Actor, why: Failure) -> None:
         del self.actors[actor.spec.id]

@@ -11,7 +11,7 @@ straight to the worker. A lease ends in one of two ways.
 
 A recall needs no help from the holder or the worker, either of which may be stuck. It is made when
 
-    the worker is `Idle`, `Blocked` or `Spent`, or has died
+    the worker is `Idle`, `Blocked`, `Spent` or `TidyingUp`, or has died
     the holder asks, because its tasks are stuck behind a slow one or are being cancelled
     the holder has died, or has never used the lease
     others have waited too long, the lease's placement group is removed, or the node drains
@@ -29,6 +29,7 @@ from typing import Protocol
 
 from shoal.model.ids import ProcessId
 from shoal.model.resources import Amounts
+from shoal.model.settings import WORKER_EXIT_GRACE_S
 from shoal.model.specs import JobSpec
 from shoal.node.workers import Failure, Worker, WorkerPool
 from shoal.scheduling.ledger import Booking, NodeLedger
@@ -78,6 +79,9 @@ class Lease:
         self.refusal: Failure | None = None
         self.on_finished: Callable[[], object] | None = None
         self._table = table
+
+    def on_worker_exiting(self, _worker: Worker) -> None:
+        self._table.on_worker_exiting(self)
 
     def on_worker_died(self, _worker: Worker) -> None:
         self._table.recall(self)
@@ -214,7 +218,7 @@ class Leases:
             link.send(wire.WorkerLost(message.lease_id, *why))
 
         def kill() -> None:
-            if lease in self.all and lease.worker is not None:
+            if lease in self.all and lease.worker is not None and not lease.worker.exiting:
                 lease.worker.process.kill()
 
         if (lease := self._by_id.get(message.lease_id)) is None:
@@ -236,6 +240,11 @@ class Leases:
     def _lease_of(self, link: Link, lease_id: int | None = None) -> Lease | None:
         lease = self._pool.tenant_of(link)
         return lease if isinstance(lease, Lease) and lease_id in (None, lease.id) else None
+
+    def on_worker_exiting(self, lease: Lease) -> None:
+        assert lease.worker is not None
+        self.recall(lease)
+        self._pool.set_deadline(lease.worker, WORKER_EXIT_GRACE_S)
 
     @handles(Idle)
     def on_idle(self, link: Link, message: Idle) -> None:

@@ -10,12 +10,21 @@ from typing import Any, NamedTuple, Protocol
 
 from shoal.model.ids import ProcessId
 from shoal.model.resources import CPU, UNIT, Demand
+from shoal.model.settings import ACTOR_EXIT_GRACE_S, WORKER_EXIT_GRACE_S
 from shoal.model.specs import JobSpec, Scope
 from shoal.node.hardware import thread_variables
 from shoal.node.spawning import Environment, Process, Spawner
-from shoal.wire.host import Host, Link, Receiver
+from shoal.node.vacating import Vacating
+from shoal.wire.host import Host, Link, Receiver, Timer
 from shoal.wire.messages.leases import Cause
-from shoal.wire.messages.processes import Membership, Retire, Staying, WorkerReady, WorkerSetup
+from shoal.wire.messages.processes import (
+    Membership,
+    Retire,
+    Staying,
+    TidyingUp,
+    WorkerReady,
+    WorkerSetup,
+)
 from shoal.wire.routing import handles
 
 _REMEMBERED_DEATHS = 10_000
@@ -23,6 +32,10 @@ _START_ATTEMPTS = 3
 _START_TIMEOUT_S = 120.0
 _LAST_WORDS_S = 0.2
 _LONGEST_PROBE_PAUSE_S = 8.0
+# A spent worker is often needed for a moment, until its caller has its results. Its GPU waits.
+_GPU_PATIENCE_S = 0.25
+_GPU_PROBE_PAUSE_S = 0.02
+_JOB_ENDED = "its job ended."
 
 
 class Kind(NamedTuple):
@@ -44,6 +57,9 @@ class Failure(NamedTuple):
 class Tenant(Protocol):
     """What uses a worker: a lease or an actor."""
 
+    def on_worker_exiting(self, worker: Worker) -> None:
+        """It is for the tenant to give the worker a deadline."""
+
     def on_worker_died(self, worker: Worker) -> None: ...
 
 
@@ -61,6 +77,9 @@ class Worker:
         self.idle_since = 0.0
         self.probe_at = 0.0
         self.end: Failure | None = None  # why it was, or is being, ended
+        self.exiting = False  # it has said so
+        self.last_words = ""
+        self.deadline: Timer | None = None
         self.exit_text = ""
         self.hung_up = False
         self.dead = False
@@ -80,7 +99,12 @@ class _Stock:
 
 class WorkerPool:
     def __init__(
-        self, host: Host, membership: Membership, spawner: Spawner, receiver: Receiver
+        self,
+        host: Host,
+        membership: Membership,
+        spawner: Spawner,
+        receiver: Receiver,
+        notify: Callable[[ProcessId, str], object],
     ) -> None:
         self.by_link: dict[Link, Worker] = {}
         self.by_id: dict[ProcessId, Worker] = {}
@@ -93,6 +117,9 @@ class WorkerPool:
         self._membership = membership
         self._spawner = spawner
         self._receiver = receiver
+        self._notify = notify
+        self._vacating = Vacating()
+        self._closed_because = ""
         self._idle_s = membership.settings.idle_worker_killing_time_threshold_ms / 1000
         self._stocks: dict[Kind, _Stock] = {}
         self._idle: dict[Worker, None] = {}  # oldest first, spent ones included
@@ -110,6 +137,14 @@ class WorkerPool:
     ) -> None:
         variables = tuple(thread_variables(demand).items())
         kind = Kind(job.id, scope.runtime_env, scope.edition, gpus, variables, for_actor)
+        if gpus:
+            self._vacating.after(gpus, partial(self._acquire, kind, job, on_worker))
+        else:
+            self._acquire(kind, job, on_worker)
+
+    def _acquire(self, kind: Kind, job: JobSpec, on_worker: OnWorker) -> None:
+        if self._closed_because:
+            return
         stock = self._stocks.get(kind) or self._stocks.setdefault(kind, _Stock())
         if stock.idle:
             del self._idle[worker := stock.idle.pop()]
@@ -123,9 +158,46 @@ class WorkerPool:
         self._shelve(worker)
 
     def kill(self, worker: Worker, cause: Cause, detail: str) -> None:
-        self._unshelve(worker)
+        self._note_leaving(worker)
         worker.end = worker.end or Failure(cause, detail)
         worker.process.kill()
+
+    def set_deadline(self, worker: Worker, grace_s: float | None) -> None:
+        """It is killed if it is still here by then. This replaces an earlier one."""
+        if worker.deadline is not None:
+            worker.deadline.cancel()
+        worker.deadline = None
+        if grace_s is not None:
+            worker.deadline = self._host.call_later(
+                grace_s, partial(self._cut_off, worker, grace_s)
+            )
+
+    def _cut_off(self, worker: Worker, grace_s: float) -> None:
+        if not (worker.hung_up or worker.exit_text):
+            what = "exit hooks and destructors" if worker.exiting else "code"
+            detail = f"was killed as it ended: its {what} did not finish in {grace_s:.0f} s."
+            label, pid = worker.process.label, worker.process.pid
+            self._notify(worker.kind.job_id, f"The worker of {label} (pid {pid}) {detail}")
+            self.kill(worker, Cause.CRASH, f"{self._name(worker)} {detail}")
+
+    def close(self, detail: str) -> None:
+        """No work gets a worker any more. Idle ones end, and no end is passed on."""
+        self._closed_because = detail
+        for worker in [worker for worker in self.by_id.values() if worker.tenant is None]:
+            self._dismiss(worker, detail)
+
+    def _dismiss(self, worker: Worker, detail: str) -> None:
+        """An idle worker tidies up and exits, whatever depends on it."""
+        if worker.end is None and not worker.exiting:
+            self._note_leaving(worker)
+            worker.end = Failure(Cause.KILLED, detail)
+            worker.process.link.send(Retire(forced=True))
+            self.set_deadline(worker, WORKER_EXIT_GRACE_S)
+
+    def _note_leaving(self, worker: Worker) -> None:
+        self._unshelve(worker)
+        if not (worker.dead or worker.kind.for_actor):
+            self._vacating.begin(worker, worker.kind.gpus)
 
     def spend(self, worker: Worker) -> None:
         """It takes no more work, and ends as soon as nothing depends on it."""
@@ -143,7 +215,7 @@ class WorkerPool:
             if worker.detached:
                 self.spend(worker)
             else:
-                self.kill(worker, Cause.KILLED, "its job ended.")
+                self._dismiss(worker, _JOB_ENDED)
 
     # Starting
 
@@ -223,10 +295,13 @@ class WorkerPool:
     # Idling
 
     def _shelve(self, worker: Worker) -> None:
-        if worker.end is not None or worker.hung_up:
+        if worker.end is not None or worker.exiting or worker.hung_up:
+            return
+        if self._closed_because:
+            self._dismiss(worker, self._closed_because)
             return
         if worker.needed and not worker.detached and worker.kind.job_id in self._ended_jobs:
-            self.kill(worker, Cause.KILLED, "its job ended.")  # what it pinned would keep it
+            self._dismiss(worker, _JOB_ENDED)  # what it pinned would keep it
             return
         if not worker.spent:
             stock = self._stocks.get(worker.kind) or self._stocks.setdefault(worker.kind, _Stock())
@@ -240,8 +315,15 @@ class WorkerPool:
         worker.idle_since = self._host.now()
         worker.probe_at = worker.idle_since + self._idle_s
         if worker.spent:
-            worker.process.link.send(Retire())
+            self._retire(worker)
         self.reap_later()
+
+    def _retire(self, worker: Worker) -> None:
+        """It answers with `TidyingUp` or `Staying`."""
+        worker.process.link.send(Retire())
+        if worker.kind.gpus and worker.deadline is None:  # others will be waiting for that
+            self._vacating.begin(worker, worker.kind.gpus)
+            self.set_deadline(worker, ACTOR_EXIT_GRACE_S)
 
     def _unshelve(self, worker: Worker) -> None:
         self._idle.pop(worker, None)
@@ -275,13 +357,21 @@ class WorkerPool:
             if unwanted:
                 surplus -= not worker.spent
                 self._unshelve(worker)  # until it answers, it may be exiting
-            worker.process.link.send(Retire(only_ask=not unwanted))
+                self._retire(worker)
+            else:
+                worker.process.link.send(Retire(only_ask=True))
             if worker.spent:
                 self._idle[worker] = None
 
     @handles(Staying)
     def on_staying(self, link: Link, message: Staying) -> None:
         worker = self.by_link[link]
+        if worker.deadline is not None and worker.end is None and not worker.exiting:
+            if worker.spent and self._host.now() < worker.idle_since + _GPU_PATIENCE_S:
+                self._host.call_later(_GPU_PROBE_PAUSE_S, partial(link.send, Retire()))
+            else:
+                self.set_deadline(worker, None)
+                self._vacating.end(worker)
         if worker.tenant is None:
             worker.needed = message.needed
             self.on_change()
@@ -292,10 +382,22 @@ class WorkerPool:
 
     # Ending. A worker is gone when its process has ended and all that it sent has been read.
 
+    @handles(TidyingUp)
+    def on_exiting(self, link: Link, message: TidyingUp) -> None:
+        worker = self.by_link[link]
+        worker.last_words = worker.last_words or message.last_words
+        if not worker.exiting:
+            worker.exiting = True
+            self._note_leaving(worker)
+            if worker.tenant is None:
+                self.set_deadline(worker, WORKER_EXIT_GRACE_S)
+            else:
+                worker.tenant.on_worker_exiting(worker)
+
     def on_closed(self, link: Link) -> None:
         worker = self.by_link[link]
         worker.hung_up = True
-        self._unshelve(worker)
+        self._note_leaving(worker)
         if worker.exit_text:
             self._bury(worker)
         else:
@@ -311,22 +413,25 @@ class WorkerPool:
 
     def _bury(self, worker: Worker) -> None:
         worker.dead = True
-        node = self._membership.node
-        pid = f"pid {worker.process.pid} " if worker.process.pid else ""
+        self.set_deadline(worker, None)
         how, _, words = worker.exit_text.partition("\n")
-        detail = f"its worker ({pid}on node {node.name or node.id.hex()}) {how}."
-        cause, detail = worker.end or (Cause.CRASH, detail)
-        worker.end = Failure(cause, f"{detail}\n{words}".rstrip())
+        cause, detail = worker.end or (Cause.CRASH, f"{self._name(worker)} {how}.")
+        worker.end = Failure(cause, f"{detail}\n{worker.last_words or words}".rstrip())
         del self.by_link[worker.process.link]
-        if self.by_id.pop(worker.id, None) is not None:
+        if self.by_id.pop(worker.id, None) is not None and not self._closed_because:
             self.deaths[worker.id] = worker.end
             if len(self.deaths) > _REMEMBERED_DEATHS:
                 self.deaths.popitem(last=False)
             self.on_gone(worker)
-        if worker.tenant is not None:
+        if worker.tenant is not None and not self._closed_because:
             worker.tenant.on_worker_died(worker)
         while worker.on_death:
             worker.on_death.pop()()
+        self._vacating.end(worker)
+
+    def _name(self, worker: Worker) -> str:
+        node, pid = self._membership.node, worker.process.pid
+        return f"its worker ({f'pid {pid} ' if pid else ''}on node {node.name or node.id.hex()})"
 
     def tenant_of(self, link: Link) -> Any:
         return self.by_link[link].tenant

@@ -29,6 +29,7 @@ from shoal.wire.routing import handles, routes
 from shoal.worker import parting
 from shoal.worker.core import Core, listen
 from shoal.worker.interrupts import guard_handlers
+from shoal.worker.last_actors import end_actors
 from shoal.worker.printing import write_safely
 
 _FAREWELL_S = 2.0
@@ -56,9 +57,14 @@ class Driver(Core):
             sock.sendall(encode_frames([Attach(job)]))
             first, *others = read_frame(sock)
             assert isinstance(first, Attached)
-        except BaseException:
+        except BaseException as error:
             for each in (sock, *listeners):
                 each.close()
+            if isinstance(error, TimeoutError):
+                raise TimeoutError(
+                    f"Node {node_id.hex()} does not answer. It is frozen, or out of file "
+                    "descriptors, which its log would say."
+                ) from None
             raise
         arena = partial(request_arena, credentials, process_id, node_id)
         super().__init__(
@@ -92,7 +98,7 @@ class Driver(Core):
         self._flushed = True
 
     def close(self, outcome: JobOutcome | None = None) -> None:
-        """Waits briefly for what workers have printed, and for the head to hear what it must."""
+        """Waits for its actors' hooks, for what workers have printed, and for the head."""
         outcome = outcome or self._own_outcome()
         if self.turns.is_held_here():
             _thread.start_new_thread(self.close, (outcome,))
@@ -102,10 +108,20 @@ class Driver(Core):
         with self.turns.lock:
             if self.turns.running:
                 self.hand_over()
+        try:
+            self._flush_output()
+            self._report_unread()
+            if self.owner.head.link is not None:  # or it has never had an actor
+                end_actors(self.owner, self.turns)
+                self._flush_output()
+        finally:
+            super().close()
+
+    def _flush_output(self) -> None:
+        with self.turns.lock:
+            self._flushed = False
             self.agent.send(FlushOutput())
         self.turns.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
-        self._report_unread()
-        super().close()
 
     def _own_outcome(self) -> JobOutcome:
         outcome = parting.outcome_so_far()
@@ -125,3 +141,4 @@ class Driver(Core):
             unread.report_all()
             unread.ask_workers()
         self.turns.wait(lambda: not unread.holding_workers, _UNREAD_IN_WORKERS_S)
+        unread.ignore_all()  # what fails from now on fails because the job is ending

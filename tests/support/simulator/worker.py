@@ -36,6 +36,7 @@ class Worker(Client):
         self._lease_id = self._hurried_lease_id = 0
         self._calls = {}
         self._aside = SetAside()
+        self._patience_s = _FAREWELL_S
         self._spent = self._stopping = self._moving = self._exited = False
         inbox.accept, inbox.interrupt = self._queue.append, self._interrupt_task
         self.owner.routes.update(routes(inbox, self.replies, self))
@@ -57,11 +58,13 @@ class Worker(Client):
                 self.agent.send(wire.LeaseDone(item.lease_id))
             elif type(item) is wire.Construct:
                 yield from self._be_actor(item)
+                self.agent.send(wire.TidyingUp())
                 self.process.exit_soon("ended as an actor")
                 return
-            elif (needed := self._is_needed()) or item.only_ask:
+            elif not item.forced and ((needed := self._is_needed()) or item.only_ask):
                 self.agent.send(wire.Staying(needed))
             else:
+                self.agent.send(wire.TidyingUp())
                 self.process.exit_soon("retired")
                 return
             self.process.flush()
@@ -144,11 +147,12 @@ class Worker(Client):
         for _ in range(order.spec.max_concurrency):
             self.process.start_thread(self._serve(calls))
         yield lambda: self._stopping
+        self.agent.send(wire.TidyingUp())
 
         def nothing_runs():
             return not any(each.started_at for each in inbox.active.values())
 
-        yield from wait(nothing_runs, None if self._moving else _FAREWELL_S)
+        yield from wait(nothing_runs, None if self._moving else self._patience_s)
         if self._moving and not self._exited:
             process, owner = self.process, self.owner
             process.stop_listening()
@@ -197,3 +201,5 @@ class Worker(Client):
     @handles(wire.EndActor)
     def on_end_actor(self, _link, message):
         self._stopping, self._moving = True, message.moving
+        if message.orphaned:
+            self._patience_s = 0

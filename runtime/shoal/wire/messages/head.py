@@ -161,6 +161,13 @@ class SetDormant(Request, tag=80):
     turn: int
 
 
+class EndActors(Request, tag=85):
+    """End a job's actors, or `only` these. Answered when their processes have ended."""
+
+    job_id: ProcessId
+    only: list[ObjectId]
+
+
 class FindActor(Request, tag=59):
     """ActorRow | None"""
 

@@ -136,6 +136,7 @@ class StopActor(Message, tag=175):
     incarnation: int
     cause: Cause  # KILLED is at once; UNREFERENCED and DRAINED let running calls finish
     detail: str
+    orphaned: bool = False  # by its owner or its job: whatever the cause, it runs its hooks
 
 
 class ReserveBundles(Message, tag=176):

@@ -101,6 +101,7 @@ class Retire(Message, tag=139):
     """Exit, unless others depend on you. With `only_ask`, just say whether they do."""
 
     only_ask: bool = False
+    forced: bool = False  # even if they do
 
 
 class Staying(Message, tag=140):
@@ -123,10 +124,17 @@ class EndActor(Message, tag=143):
     """Finish the calls that have started, and exit."""
 
     moving: bool
+    orphaned: bool = False  # by its owner, its job or its node: its calls have only a moment
 
 
 class ActorExiting(Message, tag=144):
     """The actor called `exit_actor`."""
+
+
+class TidyingUp(Message, tag=152):
+    """The worker runs no more calls, and is tidying up. From now on it has a deadline."""
+
+    last_words: str = ""  # the traceback of a `sys.exit`, or of an error of Shoal's own
 
 
 class NodeGone(Message, tag=145):

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import queue
 import signal
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from time import time
+from time import monotonic, time
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from shoal.model import ids
 from shoal.model.errors import AsyncioActorExit
-from shoal.model.settings import ACTOR_EXIT_GRACE_S
+from shoal.model.settings import ACTOR_EXIT_GRACE_S, SLOW_EXIT_S
 from shoal.model.specs import SYSTEM_GROUP
 from shoal.wire.host import Link
 from shoal.wire.messages.calls import Leaving
@@ -25,6 +26,13 @@ from shoal.wire.messages.processes import ActorExiting, Construct, Constructed, 
 from shoal.wire.routing import handles
 from shoal.worker.execution.arguments import load_arguments
 from shoal.worker.execution.context import running_variable
+from shoal.worker.execution.exiting import (
+    Dismissed,
+    Terminated,
+    announce,
+    attempt,
+    collect_garbage,
+)
 from shoal.worker.execution.inbox import Inbox, Invocation, Target
 from shoal.worker.execution.invoker import Invoker
 from shoal.worker.execution.replies import Replies
@@ -39,11 +47,11 @@ if TYPE_CHECKING:
 
 _FOREVER_S = 3600.0
 _FAREWELL_S = 2.0
+# An orphan goes on this long with the calls that it has. Its program is waiting to exit.
+_LAST_CALLS_S = 1.0
+_LAST_CALLS_UNHOOKED_S = 0.1
+_IDLE_LOOK_S = 0.005
 _LABEL_CHARS = 100
-
-
-class Terminated(SystemExit):
-    """The process got SIGTERM, and dies of it once its hooks have run."""
 
 
 class ActorRunner:
@@ -61,7 +69,8 @@ class ActorRunner:
         self._lanes: dict[str, Callable[[Invocation], object]] = {}
         self._limits = {SYSTEM_GROUP: 1, **spec.concurrency_groups, "": spec.max_concurrency}
         self._async_lane: AsyncLane | None = None
-        self._moving = False
+        self._moving = self._interrupting = False
+        self._may_return = bool(spec.max_restarts)
         self._patience_s = _FAREWELL_S  # for calls that are running as it ends
         self._exit: SystemExit | None = None
         inbox.accept, inbox.interrupt = self._accept, self._interrupt
@@ -72,6 +81,7 @@ class ActorRunner:
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, self._on_sigterm)
+        signal.signal(signal.SIGINT, self._on_sigint)
         guard_handlers(self.core.turns.lock)
         os.register_at_fork(after_in_child=self._forget_sigterm)
         error = self._construct()
@@ -84,7 +94,11 @@ class ActorRunner:
                 self._serve()
             except SystemExit as request:  # from a signal's handler, between calls
                 self.on_system_exit(None, request)
-            self._wind_down()
+            if self.core.turns.running:  # a forked child that exits is not the actor
+                self._wind_down()
+                self._let_go()
+            if self._exit is not None:
+                raise self._exit
 
     def _construct(self) -> str:
         core, spec, constructor = self.core, self._spec, self._order.constructor
@@ -213,6 +227,11 @@ class ActorRunner:
         self.stopping = True
         raise Terminated(1)
 
+    def _on_sigint(self, _number: int, _frame: FrameType | None) -> None:
+        if self._interrupting and self.core.execution.running is not None:
+            self._interrupting = False
+            raise Dismissed
+
     def _forget_sigterm(self) -> None:
         """`multiprocessing` counts on SIGTERM to end its children at once."""
         if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
@@ -222,6 +241,7 @@ class ActorRunner:
         with self.core.turns.lock:
             self.core.agent.send(ActorExiting())
             self.stopping, self._patience_s = True, ACTOR_EXIT_GRACE_S - 2 * _FAREWELL_S
+            self._may_return = False
             self.core.turns.tend()
         if self._spec.is_async:
             import asyncio
@@ -230,7 +250,7 @@ class ActorRunner:
                 # Once it has unwound, and no longer holds the instance.
                 loop.call_soon(self._leave_unanswered, self.core.execution.current())
                 raise AsyncioActorExit
-        raise SystemExit(0)
+        raise Dismissed
 
     def _leave_unanswered(self, invocation: Invocation | None) -> None:
         """Its caller learns of the actor's end."""
@@ -240,13 +260,31 @@ class ActorRunner:
             self.core.turns.tend()
 
     def on_system_exit(self, invocation: Invocation | None, request: SystemExit) -> None:
+        announce(self.core, request)
         with self.core.turns.lock:
             self.stopping, self._exit = True, request.with_traceback(None)
             self._leave_unanswered(invocation)
 
     @handles(EndActor)
     def on_end(self, _link: Link, message: EndActor) -> None:
-        self.stopping, self._moving = True, message.moving
+        if message.orphaned and not self.stopping:
+            cls = type(self.core.execution.instance)
+            has_hook = hasattr(cls, "__ray_shutdown__") or hasattr(cls, "__del__")
+            self._stop_by(monotonic() + (_LAST_CALLS_S if has_hook else _LAST_CALLS_UNHOOKED_S))
+        else:
+            self.stopping, self._moving = True, message.moving
+
+    def _stop_by(self, deadline: float) -> None:
+        """As soon as it has no call left. One that still runs then is interrupted, if it can be."""
+        if self.stopping:
+            return
+        if self._inbox.active and monotonic() < deadline:
+            self.core.loop.call_later(_IDLE_LOOK_S, partial(self._stop_by, deadline))
+            return
+        self.stopping, self._patience_s = True, 0.0
+        if self._inbox.active:
+            self._interrupting = True
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     def _wind_down(self) -> None:
         turns, inbox = self.core.turns, self._inbox
@@ -254,6 +292,7 @@ class ActorRunner:
         def nothing_runs() -> bool:
             return not any(each.started_at for each in inbox.active.values())
 
+        announce(self.core)
         turns.wait(nothing_runs, None if self._moving else self._patience_s)
         if self._moving and self._exit is None:  # a call that exited had started, unanswered
             loop, owner = self.core.loop, self.core.owner
@@ -266,15 +305,28 @@ class ActorRunner:
             turns.wait(lambda: not inbox.callers and owner.peers.has_heard_on(loop.links_of(owner)))
         else:
             turns.wait(lambda: not any(link.backlog_bytes for link in inbox.callers), _FAREWELL_S)
+            if not self._may_return:
+                with turns.lock:
+                    self.core.loop.call_later(SLOW_EXIT_S, self._hang_up)
+
+    def _hang_up(self) -> None:
+        """Calls that will never run fail now, and not when slow hooks are done."""
+        for link in list(self._inbox.callers):
+            link.close()
+
+    def _let_go(self) -> None:
         execution = self.core.execution
-        if (hook := getattr(execution.instance, "__ray_shutdown__", None)) is not None:
-            self._async_lane.call(hook) if self._async_lane else hook()
-        in_a_cycle = sys.getrefcount(execution.instance) > 2 + (hook is not None)
-        execution.instance = hook = None
+        attempt(self._run_shutdown_hook)
+        with suppress(TypeError):  # its class has slots
+            execution.survivor = weakref.ref(execution.instance)
+        in_a_cycle = sys.getrefcount(execution.instance) > 2
+        execution.instance = None
         if in_a_cycle:  # its destructor must run, and its files be flushed, all the same
-            gc.collect()
-        if self._exit is not None:
-            raise self._exit
+            collect_garbage()
+
+    def _run_shutdown_hook(self) -> None:
+        if (hook := getattr(self.core.execution.instance, "__ray_shutdown__", None)) is not None:
+            self._async_lane.call(hook) if self._async_lane else hook()
 
 
 def _label_of(instance: object) -> str:

@@ -23,6 +23,7 @@ class Execution:
         self.actor: ActorSpec | None = None
         self.constructing: type | None = None  # the actor's class, until there is an instance
         self.instance: Any = None
+        self.survivor: Callable[[], object] = lambda: None  # the instance, weakly, once let go
         self.restarted = False
         self.gpu_ids: list[str] = []
         self.exit_actor: Callable[[], None] | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from functools import partial
@@ -29,6 +30,7 @@ from shoal.wire.routing import handles
 from shoal.worker.execution.arguments import load_function
 from shoal.worker.execution.inbox import Inbox, Invocation, Target
 from shoal.worker.execution.invoker import Invoker
+from shoal.worker.execution.leftovers import Leftovers
 from shoal.worker.execution.replies import Replies
 from shoal.worker.interrupts import frames_from, guard_handlers
 from shoal.worker.session import session
@@ -66,6 +68,7 @@ class TaskRunner:
         core.block = self._block  # type: ignore[method-assign]
         signal.signal(signal.SIGINT, self._on_sigint)
         guard_handlers(core.turns.lock)
+        self._leftovers: Leftovers | None = None  # an actor's worker needs none
 
     def run(self) -> Construct | None:
         """Returns when the worker is to become an actor, or with None to exit."""
@@ -81,7 +84,7 @@ class TaskRunner:
             elif type(item) is Construct:
                 del self._core.block
                 return item
-            elif (needed := self._is_needed()) or item.only_ask:
+            elif not item.forced and ((needed := self._is_needed()) or item.only_ask):
                 self._tell(Staying(needed))
             else:
                 break
@@ -116,10 +119,19 @@ class TaskRunner:
         session.scope = target.scope or self._scope_for(target)
         if target.spec.max_calls:
             self._count_call(target)
-        invocation.started_at = time()
+        if (leftovers := self._leftovers) is None:
+            leftovers = self._leftovers = Leftovers(self._spend)
+        invocation.started_at = now = time()
         execution.running = invocation
         self._invoker.run(invocation)
         execution.running = None
+        if (
+            now > leftovers.look_at
+            or not self._queue
+            or sys.stdout is not leftovers.stdout
+            or sys.stderr is not leftovers.stderr
+        ):
+            leftovers.clear()
 
     def _scope_for(self, target: Target) -> Scope:
         scope = target.spec.scope

@@ -121,7 +121,8 @@ class ActorChannel:
             self._handle = entry
 
     def release_handle_if_idle(self) -> None:
-        if self._handle is not None and not (self.sent or self.unsent or self._waiting):
+        is_busy = self.sent or self.unsent or self._waiting or self._in_doubt
+        if self._handle is not None and not is_busy:
             handle, self._handle = self._handle, None
             # The actor holds the references in its results until they are borrowed.
             references = self._calls.references
@@ -230,6 +231,8 @@ class ActorChannel:
                 error = errors.ActorUnavailableError(text, self.id.hex())
                 error.intended = not reason and self.latest.cause in _INTENDED
                 self._calls.tasks.fail(task, error)
+        if in_doubt:
+            self._calls.release_later(self)
 
 
 class ActorCalls:

@@ -179,6 +179,9 @@ class UnreadErrors:
         for unread in [*self._graces, *(each for each, _ in self.held.values())]:
             self._give_up(unread, report or self._report)
 
+    def ignore_all(self) -> None:
+        self._ignored = True
+
     # Workers outlive their driver, which must ask for theirs while it can still print them.
 
     @handles(HoldsUnread)

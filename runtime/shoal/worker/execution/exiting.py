@@ -1,0 +1,148 @@
+"""What an interpreter does as it exits, for a worker, which ends by `os._exit`.
+
+The steps and their order are Python's. But Python waits for ever for threads and child processes,
+and a worker only briefly: its caller, or the next user of its GPU, is waiting for it. The node
+kills a worker that takes too long over the rest, and whatever the worker has started.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import io
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from shoal.model import ids
+from shoal.wire.messages.processes import TidyingUp
+from shoal.worker.remote_errors import describe
+
+if TYPE_CHECKING:
+    from shoal.worker.core import Core
+
+_JOIN_S = 1.0
+_LAST_WORDS_CHARS = 8000
+_FILE_BASE: type = io.RawIOBase.__mro__[-2]  # that of every file, and quicker to test than an ABC
+_WITHOUT_BUFFERS = (io.FileIO, io.BytesIO, io.StringIO)
+_LAYERS: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2}
+_flush_c_streams = partial(ctypes.CDLL(None).fflush, None)
+_destroyed: list[object] = []  # kept, so that no destructor runs twice
+
+
+class Dismissed(SystemExit):
+    """An end that Shoal or `exit_actor` has asked for, and that needs no explanation."""
+
+
+class Terminated(Dismissed):
+    """The process got SIGTERM, and dies of it once its hooks have run."""
+
+
+class _OutOfPatience(BaseException):
+    pass
+
+
+def announce(core: Core, reason: BaseException | None = None) -> None:
+    """The node then sets a deadline, and gives callers the first reason that it has heard."""
+    words = ""
+    if reason is not None and not isinstance(reason, Dismissed):
+        running, actor = core.execution.current(), core.execution.actor
+        name = running.target.spec.name if running else actor.class_name if actor else "worker"
+        words = describe(reason, name, ids.ip_of(core.process_id))[-_LAST_WORDS_CHARS:]
+    with core.turns.lock:
+        if core.turns.running:
+            core.agent.send(TidyingUp(words))
+            core.loop.flush()
+
+
+def tidy_up(survivor: Callable[[], object]) -> None:
+    """`survivor` gives the actor's instance, if something else has kept it alive."""
+    attempt(partial(_briefly, threading._shutdown))  # type: ignore[attr-defined]  # ends pools too
+    # Its hook joins its children, so it is taken out from among those that may take their time.
+    join_children = getattr(sys.modules.get("multiprocessing.util"), "_exit_function", None)
+    if join_children is not None:
+        atexit.unregister(join_children)
+    attempt(atexit._run_exitfuncs)
+    attempt(partial(_destroy, survivor))
+    if join_children is not None:
+        attempt(partial(_briefly, join_children))
+    _close_files()
+    _flush_c_streams()
+
+
+def attempt(step: Callable[[], object]) -> None:
+    """A step that fails must not cost the later ones their turn."""
+    try:
+        step()
+    except SystemExit:
+        pass
+    except BaseException:
+        traceback.print_exc()
+
+
+def _briefly(wait: Callable[[], object]) -> None:
+    def give_up(_number: int, _frame: FrameType | None) -> None:
+        raise _OutOfPatience
+
+    with suppress(_OutOfPatience):
+        signal.signal(signal.SIGALRM, give_up)
+        signal.setitimer(signal.ITIMER_REAL, _JOIN_S)
+        try:
+            wait()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _destroy(survivor: Callable[[], object]) -> None:
+    """A thread or a coroutine that never ends holds the instance for good."""
+    if survivor() is not None:
+        collect_garbage()
+    if (destructor := getattr(survivor(), "__del__", None)) is not None:
+        _destroyed.append(destructor)
+        destructor()
+
+
+def collect_garbage() -> None:
+    """The collector may close a file before its buffer, and lose that. So it is given no file."""
+    files = _writable_files()
+    gc.collect()
+    for file in files:
+        _finish(file, file.flush)
+
+
+def _close_files() -> None:
+    """Those that modules, classes and threads still hold."""
+    files = _writable_files()
+    for file in files:
+        _finish(file, file.flush)
+    for file in files:
+        _finish(file, file.close)  # a compressed one is not whole until then
+
+
+def _finish(file: Any, step: Callable[[], object]) -> None:
+    try:
+        step()
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        print(f"shoal: {file!r} could not be written out: {error}", file=sys.stderr)
+    except Exception:  # it is closed, or what it writes to is
+        pass
+
+
+def _writable_files() -> list[Any]:
+    """Each comes before the one that it writes to. Raw files hold nothing back."""
+    files = []
+    for each in gc.get_objects():  # but for the template's, which are frozen
+        if issubclass(type(each), _FILE_BASE) and type(each) not in _WITHOUT_BUFFERS:
+            with suppress(Exception):
+                if each.writable() and not each.closed:
+                    files.append(each)
+    return sorted(files, key=lambda file: _LAYERS.get(type(file), 1))
