@@ -28,10 +28,12 @@ _NO_DEADLINE_S = 1e6
 
 
 class Faults:
-    def __init__(self, world, rng, climate):
+    def __init__(self, world, rng, climate, turn):
+        """A climate's runs take turns at the first fault, so that luck leaves no kind out."""
         self._world = world
         self._rng = rng
         self._kinds = CLIMATES[climate]
+        self._first = self._kinds[turn % len(self._kinds)]
         self._left = rng.choice([1, 3, 6, 12])
         # Counted in messages and not in seconds, so that faults strike where things happen.
         self._gap = rng.choice([50, 150, 400])
@@ -52,7 +54,7 @@ class Faults:
         self._left = self._wakings_left = 0
 
     def _strike(self):
-        kind = self._rng.choice(self._kinds)
+        kind, self._first = self._first or self._rng.choice(self._kinds), None
         self._world.log(f"FAULT {kind}")
         self._world.oracle.seen[kind] += 1
         getattr(self, kind)()

@@ -28,7 +28,7 @@ def run_seed(seed, trace=None):
     rng = Random(seed)
     world = World(rng.random(), _settings(rng), trace)
     try:
-        _run(world, rng, climate_of(seed))
+        _run(world, rng, climate_of(seed), seed // len(CLIMATES))
     except Exception as error:
         raise SeedFailed(
             f"Seed {seed} ({climate_of(seed)}) at {world.clock.now:.5f} s: "
@@ -50,13 +50,13 @@ def _settings(rng):
     )
 
 
-def _run(world, rng, climate):
+def _run(world, rng, climate, turn):
     shapes = [(rng.randint(2, 3), rng.choice([0, 0, 2])) for _ in range(rng.randint(2, 4))]
     shapes[:0] = [(0, 0)] * rng.randint(0, 1)  # a head node that runs nothing
     world.workload = Workload(rng, shapes)
     nodes = [world.add_node(*shape) for shape in shapes]
     settle(world, "the nodes did not join", lambda: all(n.agent.cluster.joined for n in nodes))
-    faults = Faults(world, Random(rng.random()), climate)
+    faults = Faults(world, Random(rng.random()), climate, turn)
     world.on_traffic = faults.on_traffic
     for node in [nodes[0], *rng.choices(nodes, k=rng.choice([0, 0, 1, 2]))]:
         steps, seed = rng.choice([10, 25, 50]), rng.random()
