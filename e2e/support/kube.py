@@ -16,6 +16,9 @@ IMAGE = os.environ.get("SHOAL_E2E_IMAGE", "shoal:e2e")
 IMAGE_VALUES = ["--set=image.repository={},image.tag={}".format(*IMAGE.rsplit(":", 1))]
 # Set where the names of Services resolve. Elsewhere the tests use `kubectl port-forward`.
 IN_NETWORK = bool(os.environ.get("SHOAL_E2E_IN_NETWORK"))
+# Stretches every wait, for slow nodes.
+PATIENCE = int(os.environ.get("SHOAL_E2E_PATIENCE", "1"))
+TIMEOUT = f"--timeout={120 * PATIENCE}s"
 
 
 class Refused(Exception):
@@ -31,10 +34,11 @@ def run(*command, stdin=None):
 
 def eventually(probe, timeout_s=90):
     """Returns the first true value of `probe()`."""
+    timeout_s *= PATIENCE
     deadline = time.monotonic() + timeout_s
     while not (value := probe()):
         assert time.monotonic() < deadline, f"still {value!r} after {timeout_s} s"
-        time.sleep(0.25)
+        time.sleep(0.25 * PATIENCE)
     return value
 
 
@@ -90,7 +94,7 @@ class Namespace:
         return next((each for each in conditions if each["type"] == kind), {})
 
     def wait(self, name, condition="Ready", kind="shoalcluster"):
-        self.kubectl("wait", f"{kind}/{name}", f"--for=condition={condition}", "--timeout=120s")
+        self.kubectl("wait", f"{kind}/{name}", f"--for=condition={condition}", TIMEOUT)
 
     def start(self, cluster):
         self.apply(cluster)
@@ -143,7 +147,7 @@ class Operator(Namespace):
         chart = "charts/shoal-operator"
         self.helm("upgrade", "--install", "shoal-operator", chart, *IMAGE_VALUES, *values)
         self.kubectl("wait", "--for=condition=Established", "--filename=manifests/crds.yaml")
-        self.kubectl("rollout", "status", "deployment/shoal-operator", "--timeout=120s")
+        self.kubectl("rollout", "status", "deployment/shoal-operator", TIMEOUT)
 
     @contextlib.contextmanager
     def down(self):
@@ -153,7 +157,7 @@ class Operator(Namespace):
             yield
         finally:
             self.kubectl("scale", "deployment/shoal-operator", "--replicas=1")
-            self.kubectl("rollout", "status", "deployment/shoal-operator", "--timeout=120s")
+            self.kubectl("rollout", "status", "deployment/shoal-operator", TIMEOUT)
 
     def log(self):
         return self.kubectl("logs", "deployment/shoal-operator")
