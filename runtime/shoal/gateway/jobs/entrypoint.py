@@ -1,7 +1,7 @@
 """A job's shell command, as a child of its supervisor.
 
-It stays in the supervisor's process group, which the node kills when the supervisor ends. So
-nothing of a job outlives the record that says it has ended.
+The node kills all that the supervisor has started when the supervisor ends. So nothing of a job
+outlives the record that says it has ended.
 """
 
 from __future__ import annotations
