@@ -22,6 +22,10 @@ RUN python -m shoal.compat /opt/shoal-ray \
     && echo /opt/shoal-ray >"$(python -c 'import site; print(site.getsitepackages()[0])')/shoal-ray.pth"
 ENV PATH=$PATH:/opt/shoal-ray/bin
 
+# Under a read-only root a pod has another HOME, and must still find what `pip install` put here.
+ENV PYTHONUSERBASE=/home/shoal/.local
+RUN install --directory --owner=1000 /home/shoal
+
 # A number, so that the kubelet can tell that it is not root.
 USER 1000
 WORKDIR /tmp

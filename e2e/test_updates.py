@@ -33,7 +33,7 @@ def test_a_rolling_update_and_a_node_drain_under_load_lose_nothing_and_repeat_no
         machine = ns.pods("work")[0]["spec"]["nodeName"]
         try:
             ours = "--pod-selector=shoal.dev/cluster=demo,shoal.dev/group=work"
-            ns.kubectl("drain", machine, ours, "--timeout=120s")
+            ns.kubectl("drain", machine, ours, "--delete-emptydir-data", "--timeout=120s")
             ns.wait("demo")
             assert machine not in {pod["spec"].get("nodeName") for pod in ns.pods("work")}
         finally:

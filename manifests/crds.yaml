@@ -499,6 +499,9 @@ spec:
               tokenSecretName:
                 type: string
                 description: The Secret that holds the token.
+              journal:
+                type: string
+                description: '`PersistentVolumeClaim/NAME` of the journal, or `None`.'
               warnings:
                 type: array
                 items:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shoal_operator.render import names
-from shoal_operator.render.pods import START_COMMAND
+from shoal_operator.render.command import START_COMMAND
 from shoal_operator.spec.cluster import AutoscalerOptions, ClusterSpec
 from shoal_operator.spec.crd import PRESERVE, schema_of
 from shoal_operator.spec.fields import API_VERSION, InvalidSpec, Json

@@ -14,6 +14,7 @@ from shoal_operator.plan.autoscaling import Pool, autoscale
 from shoal_operator.plan.backoff import Backoff
 from shoal_operator.plan.dependents import converge, key_of
 from shoal_operator.plan.groups import GroupPlan
+from shoal_operator.plan.journal import CLAIM, journal_warnings, wanted_claims
 from shoal_operator.plan.pods import Pod, Problem, Replica, replicas_by_group
 from shoal_operator.plan.rollout import head_use, next_to_replace
 from shoal_operator.plan.runtime import Runtime
@@ -24,7 +25,6 @@ from shoal_operator.render.budgets import render_budget
 from shoal_operator.render.network import render_network_policy, render_services
 from shoal_operator.render.pods import render_pod
 from shoal_operator.render.site import Site
-from shoal_operator.render.storage import render_claim
 from shoal_operator.spec.fields import Json
 from shoal_operator.spec.objects import Cluster, Group, WorkerGroup
 from shoal_operator.spec.status import ClusterStatus, find
@@ -80,10 +80,12 @@ def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) ->
     actions += [removal for plan in [*workers, head] for removal in plan.removals]
 
     wanted = _dependents(cluster, findings, seen, site)
-    # A claim that the user has taken over by name is theirs to keep.
-    taken_over = f"PersistentVolumeClaim/{spec.journal.claim_name}"
-    changes = converge(wanted, [body for body in seen.dependents if key_of(body) != taken_over])
-    changes = [each for each in changes if isinstance(each, Apply) or not frozen]
+    changes = [
+        each
+        for each in converge(wanted, seen.dependents)
+        if isinstance(each, Apply) or not (frozen or each.body["kind"] == CLAIM)
+    ]
+    findings.warnings += journal_warnings(cluster, seen.dependents, head_moved=not head.outdated)
     failed = [seen.backoff.problem(key_of(each.body)) for each in changes]
     findings.problems = [p for p in (seen.secret_problem, *failed, seen.gateway_problem) if p]
     actions = [*(each for each in changes if seen.backoff.allows(key_of(each.body), now)), *actions]
@@ -199,17 +201,7 @@ def _recreate(plans: list[GroupPlan], now: float) -> bool:
 
 def _dependents(cluster: Cluster, findings: Findings, seen: Observation, site: Site) -> list[Json]:
     spec = cluster.spec
-    wanted = render_services(cluster)
-    if spec.journal.enabled and not spec.journal.claim_name:
-        key = f"PersistentVolumeClaim/{names.journal_claim(cluster)}"
-        existing = next((body for body in seen.dependents if key_of(body) == key), None)
-        claim = render_claim(cluster, existing)
-        wanted.append(claim)
-        if spec.journal.storage_class_name not in ("", claim["spec"].get("storageClassName")):
-            findings.warnings.append(
-                f"spec.journal.storageClassName cannot change for {key}. To start with an empty "
-                "journal, delete the claim and then the head pod."
-            )
+    wanted = render_services(cluster) + wanted_claims(cluster, seen.dependents)
     if spec.network_policy.enabled:
         wanted.append(render_network_policy(cluster, site))
     if spec.disruption_budget.enabled:

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from shoal_operator.plan.conditions import Conditions
 from shoal_operator.plan.groups import GroupPlan
+from shoal_operator.plan.journal import journal_place
 from shoal_operator.plan.pods import IMAGE_REASONS, Problem
 from shoal_operator.render import names
+from shoal_operator.render.command import START_COMMAND
 from shoal_operator.render.network import endpoints
-from shoal_operator.render.pods import START_COMMAND
 from shoal_operator.spec.node import plain_number
 from shoal_operator.spec.objects import Cluster, WorkerGroup, ignored_fields
 from shoal_operator.spec.status import ClusterStatus, GroupStatus, find
@@ -66,6 +67,7 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
         head_pod_name=names.head_pod(cluster.id),
         service_name=names.service(cluster.id),
         token_secret_name=names.token_secret(cluster),
+        journal=journal_place(cluster),
         warnings=ignored + _ray_commands(cluster) + findings.warnings,
     )
 

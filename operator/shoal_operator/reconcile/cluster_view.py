@@ -16,6 +16,7 @@ from shoal_operator.reconcile.gateway import Credentials, Gateway
 from shoal_operator.reconcile.kube import Kube
 from shoal_operator.reconcile.templates import TemplateChecks
 from shoal_operator.render import names
+from shoal_operator.render.storage import was_handed_over
 from shoal_operator.spec.fields import Json
 from shoal_operator.spec.objects import HEAD, Cluster
 
@@ -59,7 +60,9 @@ class ClusterView:
     async def read_children(self, kube: Kube, cluster: Cluster) -> None:
         async def owned(kind: str) -> list[Json]:
             found = await kube.select(kind, cluster.id.namespace, names.selector(cluster.id))
-            return [body for body in found if cluster.id.owns(body)]
+            return [
+                body for body in found if cluster.id.owns(body) or was_handed_over(body, cluster.id)
+            ]
 
         # Secrets are not watched: that would take the right to list them all.
         if self.take("Secret") or self.secret_problem:

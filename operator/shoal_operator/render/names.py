@@ -18,6 +18,7 @@ HOST_LABEL = "shoal.dev/host"
 HOSTS_ANNOTATION = "shoal.dev/hosts"
 DIGEST_ANNOTATION = "shoal.dev/digest"
 CONTAINER_ANNOTATION = "shoal.dev/container"
+HANDED_OVER_ANNOTATION = "shoal.dev/handed-over-by"
 
 _LABEL_LIMIT = 63
 _NAME_LIMIT = 253
@@ -68,8 +69,12 @@ def token_secret(cluster: Cluster) -> str:
     return cluster.spec.auth_options.secret_name or object_name(cluster.id.name, "-token")
 
 
+def own_claim(cluster: Identity) -> str:
+    return object_name(cluster.name, "-journal")
+
+
 def journal_claim(cluster: Cluster) -> str:
-    return cluster.spec.journal.claim_name or object_name(cluster.id.name, "-journal")
+    return cluster.spec.journal.claim_name or own_claim(cluster.id)
 
 
 def tls_server_name(cluster: Cluster) -> str:

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
+
 from shoal_operator.render import names
-from shoal_operator.render.pods import PORT_NAMES
 from shoal_operator.render.site import OPERATOR_LABELS, Site
 from shoal_operator.spec.cluster import HeadService
 from shoal_operator.spec.fields import Json
 from shoal_operator.spec.objects import HEAD, Cluster
+
+PORT_NAMES = {
+    "port": "head",
+    "client-port": "client",
+    "dashboard-port": "dashboard",
+    "metrics-export-port": "metrics",
+}
 
 
 def render_services(cluster: Cluster) -> list[Json]:
@@ -18,13 +26,56 @@ def render_services(cluster: Cluster) -> list[Json]:
 
 
 def endpoints(cluster: Cluster) -> dict[str, str]:
-    host, ports = names.service_host(cluster.id), cluster.head.node.ports
+    host, custom = names.service_host(cluster.id), cluster.spec.head_group_spec.head_service
+    spec = custom.spec if custom.metadata.name in ("", names.service(cluster.id)) else {}
+    _, ports = _ports(cluster, spec)
+    if spec.get("clusterIP") == "None":  # its name stands for the pod, and no port is mapped
+        ports = {PORT_NAMES[option]: port for option, port in cluster.head.node.ports.items()}
     return {
-        "client": f"shoal://{host}:{ports['client-port']}",
-        "dashboard": f"http{'s' if cluster.spec.tls else ''}://{host}:{ports['dashboard-port']}",
-        "head": f"{host}:{ports['port']}",
-        "metrics": f"http://{host}:{ports['metrics-export-port']}/metrics",
+        "client": f"shoal://{host}:{ports['client']}",
+        "dashboard": f"http{'s' if cluster.spec.tls else ''}://{host}:{ports['dashboard']}",
+        "head": f"{host}:{ports['head']}",
+        "metrics": f"http://{host}:{ports['metrics']}/metrics",
     }
+
+
+def _ports(cluster: Cluster, spec: Json) -> tuple[list[Json], dict[str, int]]:
+    """A Service's ports, and the one that leads to each listener of the head."""
+    listeners = {PORT_NAMES[option]: port for option, port in cluster.head.node.ports.items()}
+    container = cluster.head.spec.template["spec"]["containers"][0]
+    declared = {
+        str(port["name"]): port["containerPort"]
+        for port in container.get("ports", [])
+        if {"name", "containerPort"} <= port.keys() and port.get("protocol", "TCP") == "TCP"
+    }
+    ports = [dict(port) for port in spec.get("ports", [])]
+
+    def target(port: Json) -> object:
+        written = port.get("targetPort", port.get("port"))
+        return (listeners | declared).get(str(written), written)
+
+    def add(name: str, number: int, target_port: int) -> None:
+        taken = any(port.get("name") == name for port in ports)
+        name = f"shoal-{name}" if taken else name
+        ports.append({"name": name, "port": number, "targetPort": target_port})
+
+    reached = {}
+    for name, number in listeners.items():
+        named = [port for port in ports if port.get("name") == name]
+        for port in named:
+            port.setdefault("targetPort", number)
+        direct = [port for port in ports if port.get("port") == target(port) == number]
+        # Workers keep the address that they started with, so the head's own port always stays.
+        if found := direct if name == "head" else named or direct:
+            reached[name] = found[0].get("port", number)
+            continue
+        used = [port.get("port") for port in ports]
+        reached[name] = next(free for free in itertools.count(number) if free not in used)
+        add(name, reached[name], number)
+    for name, number in declared.items():
+        if not any(port.get("name") == name or port.get("port") == number for port in ports):
+            add(name, number, number)
+    return ports, reached
 
 
 def _service(cluster: Cluster, name: str, custom: HeadService) -> Json:
@@ -36,17 +87,7 @@ def _service(cluster: Cluster, name: str, custom: HeadService) -> Json:
         metadata["annotations"] = cluster.spec.head_service_annotations | metadata["annotations"]
         # Workers must find a new head at once: it waits only so long for them to report.
         spec = {"type": cluster.spec.head_group_spec.service_type, "publishNotReadyAddresses": True}
-    ports = list(custom.spec.get("ports", []))
-    listeners = [(PORT_NAMES[option], port) for option, port in cluster.head.node.ports.items()]
-    container = cluster.head.spec.template["spec"]["containers"][0]
-    listeners += [
-        (port["name"], port["containerPort"])
-        for port in container.get("ports", [])
-        if {"name", "containerPort"} <= port.keys() and port.get("protocol", "TCP") == "TCP"
-    ]
-    for port_name, number in listeners:
-        if not any(each.get("name") == port_name or each.get("port") == number for each in ports):
-            ports.append({"name": port_name, "port": number, "targetPort": number})
+    ports, _ = _ports(cluster, custom.spec)
     spec |= custom.spec | {"ports": ports, "selector": names.selector(cluster.id, HEAD)}
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 

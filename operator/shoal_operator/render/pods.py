@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from shoal_operator.render import names
+from shoal_operator.render import names, volumes
+from shoal_operator.render.command import START_COMMAND, set_command
+from shoal_operator.render.network import PORT_NAMES, endpoints
 from shoal_operator.render.security import restrict
 from shoal_operator.render.site import Site
 from shoal_operator.spec.fields import Json
@@ -11,13 +13,7 @@ from shoal_operator.spec.objects import HEAD, Cluster, Group, WorkerGroup
 
 JOURNAL_DIR = "/var/lib/shoal"
 TLS_DIR = "/etc/shoal/tls"
-START_COMMAND = "SHOAL_START_COMMAND"
-PORT_NAMES = {
-    "port": "head",
-    "client-port": "client",
-    "dashboard-port": "dashboard",
-    "metrics-export-port": "metrics",
-}
+_DISPOSABLE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 
 
 def render_pod(cluster: Cluster, group: Group, site: Site, serial: int = 0, host: int = 0) -> Json:
@@ -34,15 +30,22 @@ def render_pod(cluster: Cluster, group: Group, site: Site, serial: int = 0, host
 
     start = _start_command(cluster, group)
     _set_environment(container, cluster, group, start)
-    _set_command(container, start)
+    set_command(container, start)
     _add_ports(container, group)
     _add_probes(container, group)
     _add_volumes(pod, cluster, is_head)
+    if volumes.needs_home(pod):
+        _default_variable(container, "HOME", volumes.HOME_DIR)
+    scratch = volumes.add_scratch(pod, cluster, group)
+    if limit_bytes := volumes.disk_limit_bytes(pod, cluster, group):
+        _default_variable(container, "SHOAL_DISK_LIMIT_BYTES", str(limit_bytes))
     restrict(pod, site.pod_user, mounts_journal=is_head and cluster.spec.journal.enabled)
 
     metadata = _metadata(cluster, group, template.get("metadata", {}), serial, host)
     # Admission webhooks may put their own containers first.
     metadata["annotations"][names.CONTAINER_ANNOTATION] = container["name"]
+    if scratch:  # the cluster autoscaler would otherwise keep the pod's machine for ever
+        metadata["annotations"].setdefault(_DISPOSABLE_VOLUMES, ",".join(scratch))
     # A stray key in the template stays, for the dry run to report.
     return template | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
 
@@ -69,9 +72,11 @@ def _metadata(cluster: Cluster, group: Group, written: Json, serial: int, host: 
 
 
 def _head_address(cluster: Cluster, group: Group) -> str:
-    # Not every network lets a pod reach itself through its Service.
-    host = "$(POD_IP)" if group.name == HEAD else names.service_host(cluster.id)
-    return f"{host}:{cluster.head.node.ports['port']}"
+    if group.name != HEAD:
+        return endpoints(cluster)["head"]
+    # Not every network lets a pod reach itself through its Service. The pod's family of
+    # addresses is not known yet, and Shoal takes brackets round either.
+    return f"[$(POD_IP)]:{cluster.head.node.ports['port']}"
 
 
 def _start_command(cluster: Cluster, group: Group) -> list[str]:
@@ -104,18 +109,9 @@ def _set_environment(container: Json, cluster: Cluster, group: Group, start: lis
     container["env"] = first + written + last
 
 
-def _set_command(container: Json, start: list[str]) -> None:
-    command, args = container.get("command", []), container.get("args", [])
-    written = " ".join(command + args)
-    if START_COMMAND in written or "shoal start" in written:
-        return
-    container.pop("args", None)
-    if not written:
-        container["command"] = start
-        return
-    # As in KubeRay, any other command prepares the container and the node starts after it.
-    setup = command + args if command else ["/bin/sh", "-c", written]
-    container["command"] = ["/bin/sh", "-fc", f'"$@" && exec ${START_COMMAND}', "setup", *setup]
+def _default_variable(container: Json, name: str, value: str) -> None:
+    if not any(each.get("name") == name for each in container["env"]):
+        container["env"].insert(0, {"name": name, "value": value})
 
 
 def _add_ports(container: Json, group: Group) -> None:
@@ -143,22 +139,11 @@ def _add_probes(container: Json, group: Group) -> None:
 
 
 def _add_volumes(pod: Json, cluster: Cluster, is_head: bool) -> None:
-    container = pod["containers"][0]
-
-    def mount(name: str, path: str, source: Json) -> None:
-        mounts = container.setdefault("volumeMounts", [])
-        if not any(str(each.get("mountPath")).rstrip("/") == path for each in mounts):
-            mounts.append({"name": name, "mountPath": path})
-            pod.setdefault("volumes", []).append({"name": name, **source})
-
     if is_head:
         claim = {"persistentVolumeClaim": {"claimName": names.journal_claim(cluster)}}
-        mount("shoal-journal", JOURNAL_DIR, claim if cluster.spec.journal.enabled else _EMPTY)
+        source = claim if cluster.spec.journal.enabled else {"emptyDir": {}}
+        volumes.mount(pod, "shoal-journal", JOURNAL_DIR, source)
     if cluster.spec.tls is not None:
-        mount("shoal-tls", TLS_DIR, {"secret": {"secretName": cluster.spec.tls.secret_name}})
-    # Only then: `kubectl drain` and node autoscalers balk at a pod with an emptyDir.
-    if container.get("securityContext", {}).get("readOnlyRootFilesystem"):
-        mount("shoal-tmp", "/tmp", _EMPTY)
-
-
-_EMPTY: Json = {"emptyDir": {}}
+        secret = {"secret": {"secretName": cluster.spec.tls.secret_name}}
+        volumes.mount(pod, "shoal-tls", TLS_DIR, secret)
+    volumes.add_shared_memory(pod)

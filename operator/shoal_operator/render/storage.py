@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from shoal_operator.render import names
 from shoal_operator.spec.fields import Json
-from shoal_operator.spec.objects import Cluster
+from shoal_operator.spec.objects import Cluster, Identity
 
 
 def render_token_secret(cluster: Cluster, token: str) -> Json:
@@ -28,9 +28,16 @@ def render_claim(cluster: Cluster, existing: Json | None) -> Json:
     chosen = "" if current.get("volumeName") else journal.storage_class_name
     if kind := current.get("storageClassName", chosen):
         spec["storageClassName"] = kind
-    return {
-        "apiVersion": "v1",
-        "kind": "PersistentVolumeClaim",
-        "metadata": names.metadata(cluster.id, names.journal_claim(cluster)),
-        "spec": spec,
-    }
+    metadata = names.metadata(cluster.id, names.own_claim(cluster.id))
+    if journal.claim_name:
+        # The user has named it as theirs: it keeps its size, and outlives the cluster.
+        spec["resources"] = current["resources"]
+        del metadata["ownerReferences"]
+        metadata["annotations"] = {names.HANDED_OVER_ANNOTATION: cluster.id.uid}
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
+
+
+def was_handed_over(body: Json, cluster: Identity) -> bool:
+    """Such a claim is taken back if the user stops naming it."""
+    annotations = body["metadata"].get("annotations", {})
+    return bool(annotations.get(names.HANDED_OVER_ANNOTATION) == cluster.uid)

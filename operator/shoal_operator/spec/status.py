@@ -46,6 +46,7 @@ class ClusterStatus(Section, frozen=True):
     head_pod_name: Annotated[str, doc("The head pod's name.")] = ""
     service_name: Annotated[str, doc("The head's Service. A long name is shortened.")] = ""
     token_secret_name: Annotated[str, doc("The Secret that holds the token.")] = ""
+    journal: Annotated[str, doc("`PersistentVolumeClaim/NAME` of the journal, or `None`.")] = ""
     warnings: Annotated[
         list[str], doc("Fields that do nothing or do harm, and work that no group can hold.")
     ] = []

@@ -1,0 +1,50 @@
+"""The node container's command, and the shell that stands above a command of the user's.
+
+The kernel gives PID 1 only the signals that it handles. A shell that prepares the container as
+PID 1 would never see the kubelet's SIGTERM, and would go on to start a node in a pod that is
+ending. So the first process is a shell of ours that handles it, and the user's command its child.
+"""
+
+from __future__ import annotations
+
+from posixpath import basename
+
+from shoal_operator.spec.fields import Json
+
+START_COMMAND = "SHOAL_START_COMMAND"
+
+_SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
+# The signal goes to the process group, as a node may be the child of a script, and that node's
+# drain is waited for. Workers have groups of their own. `${$}`, as the kubelet makes `$` of `$$`.
+_SUPERVISOR = """\
+stop() {
+  trap '' TERM
+  kill -TERM -${$} 2>/dev/null || kill -TERM $!
+  wait $!
+  status=$?
+  while grep -qs "(shoal) [^Z] [0-9]* ${$} " /proc/[0-9]*/stat; do sleep 0.2; done
+  exit $status
+}
+trap 'exit 143' TERM
+"$@" &
+trap stop TERM
+wait $!
+"""
+_SUPERVISED = ["/bin/sh", "-c", _SUPERVISOR, "init"]
+
+
+def set_command(container: Json, start: list[str]) -> None:
+    command, args = container.get("command", []), container.get("args", [])
+    written = " ".join(command + args)
+    if not written:
+        container.pop("args", None)
+        container["command"] = start
+    elif START_COMMAND not in written and "shoal start" not in written:
+        # As in KubeRay, any other command prepares the container and the node starts after it.
+        setup = command + args if command else ["/bin/sh", "-c", written]
+        then_start = ["/bin/sh", "-fc", f'"$@" && exec ${START_COMMAND}', "setup"]
+        container.pop("args", None)
+        container["command"] = [*_SUPERVISED, *then_start, *setup]
+    elif basename((command or args)[0]) in _SHELLS or (command and command[0].endswith(".sh")):
+        key = "command" if command else "args"  # so that the image's entrypoint still runs
+        container[key] = [*_SUPERVISED, *container[key]]
