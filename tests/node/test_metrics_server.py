@@ -116,9 +116,8 @@ def test_a_node_stays_ready_while_its_head_is_away(cluster):
 @pytest.mark.parametrize("path", ["/healthz", "/readyz"])
 def test_a_loop_that_does_not_turn_fails_its_probes(monkeypatch, path):
     monkeypatch.setattr(metrics_server, "_LOOP_TIMEOUT_S", 0.05)
-    stalled = SimpleNamespace(call_from_thread=lambda _: None)
+    stalled = SimpleNamespace(call_from_thread=lambda _: None, credentials=None)
     server = metrics_server.MetricsServer(stalled, None, bytes)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=server.serve, args=(listener,), daemon=True).start()
+        threading.Thread(target=server.serve, args=([listener],), daemon=True).start()
         assert fetch(listener.getsockname(), path) == (503, "The node's agent is not responding.\n")
-        listener.shutdown(socket.SHUT_RDWR)

@@ -19,14 +19,17 @@ from shoal.launch import linux
 from shoal.launch.gateway_process import FIRST_DASHBOARD_FD, LIFELINE_FD, READY, GatewayOrders
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S, IDLE_CONNECTION_S, MAX_FRAME_BYTES, MIB
 from shoal.wire.credentials import TLS_VARIABLE, Credentials
+from shoal.wire.sockets import parse_address
 
 _SERVER_OPTIONS = {
     "grpc.so_reuseport": 0,  # or two clusters could share a port without knowing
     "grpc.max_receive_message_length": MAX_FRAME_BYTES + 2 * MIB,  # and those framed with it
     "grpc.max_send_message_length": -1,
-    # gRPC cannot tell strangers apart, so connections without a call are bounded by time.
+    # Connections without a call are bounded by time here, and by number in `GrpcStrangers`.
     "grpc.server_handshake_timeout_ms": int(HANDSHAKE_TIMEOUT_S * 1000),
     "grpc.max_connection_idle_ms": int(IDLE_CONNECTION_S * 1000),
+    # gRPC cancels calls at random when a thousand wait, which one stranger must not bring about.
+    "grpc.max_concurrent_streams": 256,
     # Finds clients that vanished without a word, and lets them look for the gateway likewise.
     "grpc.keepalive_time_ms": 15_000,
     "grpc.keepalive_timeout_ms": 20_000,
@@ -81,14 +84,17 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     from shoal.client.sequencing import GRPC_OPTIONS
     from shoal.gateway.admin_service import AdminService
     from shoal.gateway.client_service import ClientService
+    from shoal.gateway.grpc_strangers import GrpcStrangers, most_connections
     from shoal.gateway.jobs_service import JobsService
     from shoal.gateway.packages_service import PackagesService
     from shoal.gateway.rpc import RequireToken
     from shoal.protocol import admin_pb2_grpc, client_pb2_grpc, jobs_pb2_grpc
 
+    strangers = GrpcStrangers({parse_address(address, 0)[1] for address in addresses})
+    limit = "grpc.max_allowed_incoming_connections", most_connections()
     server = grpc.aio.server(
-        interceptors=[RequireToken(services.credentials.token)],
-        options=[*_SERVER_OPTIONS.items(), *GRPC_OPTIONS.items()],
+        interceptors=[RequireToken(services.credentials.token, strangers.on_proven)],
+        options=[*_SERVER_OPTIONS.items(), *GRPC_OPTIONS.items(), limit],
     )
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
     jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)
@@ -106,6 +112,7 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
             also = f", or the key in {TLS_VARIABLE} is not valid" if tls_dir else ""
             raise OSError(f"it cannot listen on {address}: the port is taken{also}.") from None
     await server.start()
+    strangers.keep_watch()
     return server
 
 

@@ -19,6 +19,7 @@ from shoal.launch.folders import Folders, forget_dead_nodes
 from shoal.launch.gateway_process import start_gateway
 from shoal.launch.observing import observe
 from shoal.launch.options import NodeOptions, Started
+from shoal.launch.ports import and_loopback, bind_all
 from shoal.launch.spawn import python_command, spawn
 from shoal.launch.supervised import Supervised, start_child
 from shoal.model import ids
@@ -68,7 +69,12 @@ class AgentProcess:
             options.labels,
         )
         listener, transfers = sockets.listen_tcp(ip), sockets.listen_tcp(ip)
-        self.metrics_listener = sockets.listen_tcp(ip, options.metrics_export_port)
+        self.metrics_listeners = bind_all(
+            sockets.listen_tcp,
+            and_loopback(ip),
+            options.metrics_export_port,
+            "--metrics-export-port",
+        )
         node_id = ids.new_node_id(ip, listener.getsockname()[1])
         hardware.total.amounts[f"node:{ip}"] = UNIT
         if head is not None:
@@ -84,7 +90,7 @@ class AgentProcess:
             hardware.gpu_models,
             hardware.gpu_memory_bytes,
             transfers.getsockname()[1],
-            self.metrics_listener.getsockname()[1],
+            self.metrics_listeners[0].getsockname()[1],
             os.getpid(),
             escape(folders.session),
             time.time(),

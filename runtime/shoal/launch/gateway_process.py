@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from shoal.launch.ports import EVERYWHERE, and_loopback, bind_all
 from shoal.launch.spawn import python_command, spawn
 from shoal.launch.supervised import Supervised, start_child
 from shoal.model.settings import DEFAULT_DASHBOARD_PORT
@@ -16,14 +17,10 @@ from shoal.wire import sockets
 from shoal.wire.host import Address
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from shoal.launch.agent_process import AgentProcess
 
 LIFELINE_FD, FIRST_DASHBOARD_FD = 3, 4
 READY = b"ready"
-
-_EVERYWHERE = ("0.0.0.0", "::")
 
 
 class GatewayOrders(msgspec.Struct):
@@ -36,12 +33,11 @@ class GatewayOrders(msgspec.Struct):
 
 def start_gateway(process: AgentProcess) -> None:
     options, started, loop = process.options, process.started, process.loop
-    # `kubectl port-forward` arrives on the pod's loopback address.
-    hosts = list(dict.fromkeys([started.node_ip_address, sockets.LOOPBACK]))
+    hosts = and_loopback(started.node_ip_address)
     reserved: list[socket.socket] = []
     listeners: list[socket.socket] = []
     if options.client_port is not None:
-        reserved = _on_all(_reserve, hosts, options.client_port, "--client-port")
+        reserved = bind_all(_reserve, hosts, options.client_port, "--client-port")
         started.client_address = _address_of(reserved[0], started.node_ip_address)
     if options.dashboard_port is not None:
         hosts = [sockets.resolve(options.dashboard_host)] if options.dashboard_host else hosts
@@ -94,27 +90,12 @@ def _reserve(ip: str, port: int) -> socket.socket:
 def _listen_for_http(hosts: list[str], port: int, prefer_usual: bool) -> list[socket.socket]:
     if prefer_usual and not port:
         try:
-            return _on_all(sockets.listen_tcp, hosts, DEFAULT_DASHBOARD_PORT, "")
+            return bind_all(sockets.listen_tcp, hosts, DEFAULT_DASHBOARD_PORT, "")
         except OSError:
             pass
-    return _on_all(sockets.listen_tcp, hosts, port, "--dashboard-port")
-
-
-def _on_all(
-    bind: Callable[[str, int], socket.socket], hosts: list[str], port: int, flag: str
-) -> list[socket.socket]:
-    bound: list[socket.socket] = []
-    try:
-        for host in hosts[:1] if hosts[0] in _EVERYWHERE else hosts:
-            bound.append(bind(host, port))
-            port = bound[0].getsockname()[1]
-    except OSError as error:
-        for sock in bound:
-            sock.close()
-        raise OSError(f"{error.strerror}. Choose another port with {flag}.") from None
-    return bound
+    return bind_all(sockets.listen_tcp, hosts, port, "--dashboard-port")
 
 
 def _address_of(sock: socket.socket, node_ip: str) -> str:
     host, port = sock.getsockname()[:2]
-    return sockets.format_address(node_ip if host in _EVERYWHERE else host, port)
+    return sockets.format_address(node_ip if host in EVERYWHERE else host, port)

@@ -14,7 +14,7 @@ _RETRY_S = 1.0
 
 
 def observe(process: AgentProcess) -> None:
-    loop, agent, listener = process.loop, process.agent, process.metrics_listener
+    loop, agent, listeners = process.loop, process.agent, process.metrics_listeners
     inspection = Inspection(loop, agent, process.folders.logs)
 
     def serve() -> None:
@@ -22,15 +22,17 @@ def observe(process: AgentProcess) -> None:
             from shoal.node.metrics import Page
             from shoal.node.metrics_server import MetricsServer
 
-            MetricsServer(loop, agent, Page(loop, agent, inspection).render).serve(listener)
+            MetricsServer(loop, agent, Page(loop, agent, inspection).render).serve(listeners)
         finally:  # an import fails while descriptors are short, and probes must come back
             loop.call_from_thread(lambda: loop.call_later(_RETRY_S, watch))
 
     def on_first_connection(_events: int) -> None:
-        loop.unwatch(listener.fileno())
+        for listener in listeners:
+            loop.unwatch(listener.fileno())
         threading.Thread(target=serve, name="shoal-metrics", daemon=True).start()
 
     def watch() -> None:
-        loop.watch(listener.fileno(), on_first_connection)
+        for listener in listeners:
+            loop.watch(listener.fileno(), on_first_connection)
 
     watch()

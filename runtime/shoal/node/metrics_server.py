@@ -10,23 +10,24 @@ import io
 import queue
 import socket
 import threading
-import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from shoal.model.settings import KIB, MAX_METRICS_CONNECTIONS, MAX_METRICS_REQUEST_BYTES
+from shoal.wire.accepting import Acceptor
+from shoal.wire.loop import Loop
+from shoal.wire.visits import Breaker, Visits
 
 if TYPE_CHECKING:
     from shoal.node.agent import Agent
-    from shoal.wire.loop import Loop
 
 _PEER_TIMEOUT_S = 10.0
 _LOOP_TIMEOUT_S = 3.0
-_ACCEPT_PAUSE_S = 0.1
 _TEXT = "text/plain; charset=utf-8"
 _PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -62,45 +63,24 @@ class MetricsServer:
         self._loop = loop
         self._agent = agent
         self._render_metrics = render_metrics
-        self._peers: dict[socket.socket, None] = {}
-        self._peers_lock = threading.Lock()
         self._scraping = threading.Lock()
 
-    def serve(self, listener: socket.socket) -> None:
-        listener.setblocking(True)
-        while listener.fileno() >= 0:
-            try:
-                sock, _ = listener.accept()
-            except OSError:  # out of descriptors
-                time.sleep(_ACCEPT_PAUSE_S)
-                continue
-            with self._peers_lock:
-                if len(self._peers) >= MAX_METRICS_CONNECTIONS:
-                    del self._peers[oldest := next(iter(self._peers))]
-                    with suppress(OSError):
-                        oldest.shutdown(socket.SHUT_RDWR)
-                self._peers[sock] = None
-            try:
-                threading.Thread(target=self._converse, args=(sock,), daemon=True).start()
-            except RuntimeError:  # out of threads
-                self._hang_up(sock)
+    def serve(self, listeners: list[socket.socket]) -> None:
+        """On a loop of its own, so that a stalled agent can be reported. It never returns."""
+        visits = Visits("shoal-metrics-peer", self._converse, MAX_METRICS_CONNECTIONS)
+        with closing(Loop(b"", self._loop.credentials)) as loop:
+            for listener in listeners:
+                Acceptor(loop, listener, visits.start)
+            loop.run()
 
-    def _converse(self, sock: socket.socket) -> None:
-        try:
-            with suppress(OSError):
-                _Handler(sock, ("", 0), self)  # type: ignore[arg-type]
-        finally:
-            self._hang_up(sock)
+    def _converse(self, sock: socket.socket, breaker: Breaker) -> None:
+        with sock, suppress(OSError):
+            _Handler(sock, ("", 0), partial(self.page, breaker))  # type: ignore[arg-type]
 
-    def _hang_up(self, sock: socket.socket) -> None:
-        with self._peers_lock:
-            self._peers.pop(sock, None)
-            sock.close()
-
-    def page(self, path: str) -> tuple[HTTPStatus, str, bytes]:
+    def page(self, peer: Breaker, path: str) -> tuple[HTTPStatus, str, bytes]:
         try:
             if path in ("/metrics", "/"):
-                return self._metrics()
+                return self._metrics(peer)
             if path not in ("/healthz", "/readyz"):
                 return HTTPStatus.NOT_FOUND, _TEXT, b"Try /metrics, /healthz or /readyz.\n"
             problem = on_loop(self._loop, self._why_not_ready)
@@ -113,12 +93,13 @@ class MetricsServer:
             return HTTPStatus.INTERNAL_SERVER_ERROR, _TEXT, b"The node's log says what failed.\n"
         return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, f"{problem}\n".encode()
 
-    def _metrics(self) -> tuple[HTTPStatus, str, bytes]:
+    def _metrics(self, peer: Breaker) -> tuple[HTTPStatus, str, bytes]:
         # One at a time, so that a flood of scrapes leaves the loop its share of the GIL.
         if not self._scraping.acquire(timeout=_PEER_TIMEOUT_S):
             return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, b"Too many scrapes at once.\n"
         try:
-            return HTTPStatus.OK, _PROMETHEUS, self._render_metrics()
+            # Those who were pushed out while they waited must not hold up the rest.
+            return HTTPStatus.OK, _PROMETHEUS, b"" if peer.tripped else self._render_metrics()
         finally:
             self._scraping.release()
 
@@ -131,7 +112,7 @@ class MetricsServer:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Any
+    server: Any  # makes the page for a path
     timeout = _PEER_TIMEOUT_S
 
     def handle(self) -> None:
@@ -148,7 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.handle_one_request()
 
     def do_GET(self) -> None:
-        status, content_type, body = self.server.page(self.path.partition("?")[0])
+        status, content_type, body = self.server(self.path.partition("?")[0])
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))

@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING
 
 from shoal.store import stream
 from shoal.store.disk import STEP_BYTES, DamagedError, read_extent
-from shoal.store.doorway import Breaker, Doorway
+from shoal.store.doorway import Doorway
 from shoal.store.filling import Filling, bounce_buffers
 from shoal.store.loader import Loader
 from shoal.store.space import Space
 from shoal.store.stream import Stream
 from shoal.store.table import Extent, Slot
+from shoal.wire.visits import Breaker
 
 if TYPE_CHECKING:
     from shoal.store.mapping import ArenaMapping

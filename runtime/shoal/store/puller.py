@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from shoal.model import ids
 from shoal.store import stream
-from shoal.store.doorway import Breaker
 from shoal.store.filling import Filling, WriteError
 from shoal.store.stream import Stream
 from shoal.store.threads import ThreadPool
 from shoal.wire import sockets
+from shoal.wire.visits import Breaker
 
 if TYPE_CHECKING:
     from shoal.wire.loop import Loop

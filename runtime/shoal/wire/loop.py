@@ -21,13 +21,13 @@ from functools import partial
 from shoal.model import ids
 from shoal.model.settings import MAX_UNPROVEN_CONNECTIONS
 from shoal.wire import file_shortage, sockets
+from shoal.wire.accepting import RETRY_S, Acceptor, Strangers
 from shoal.wire.connection import Connection
 from shoal.wire.credentials import Credentials
 from shoal.wire.handshake import ClientHandshake, ServerHandshake
 from shoal.wire.host import HEAD_ID, Address, Receiver
 
 _READ_BYTES = 256 * 1024
-_ACCEPT_PAUSE_S = 0.1
 _DIAL_TIMEOUT_S = 10.0
 _LONGEST_WAIT_S = 3600.0
 
@@ -68,8 +68,8 @@ class Loop:
         self._timers: list[tuple[float, int, ScheduledCall]] = []
         self._timer_count = 0
         self._connections: set[Connection] = set()
-        self._unproven: dict[Connection, None] = {}
-        self._listeners: list[socket.socket] = []
+        self._strangers = Strangers(MAX_UNPROVEN_CONNECTIONS, Connection.close)
+        self._acceptors: list[Acceptor] = []
         self._running = True
         # As a file object it stays safe to write to, from any thread, after it is closed.
         self._wakeup = open(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", 0)  # noqa: SIM115
@@ -118,17 +118,14 @@ class Loop:
         self._epoll.modify(fd, select.EPOLLIN | (select.EPOLLOUT if wanted else 0))
 
     def serve(self, listener: socket.socket, receiver: Receiver) -> None:
-        listener.setblocking(False)
-        self._listeners.append(listener)
-        self.watch(listener.fileno(), partial(self._accept, listener, receiver))
+        greet = partial(self._greet, receiver)
+        self._acceptors.append(Acceptor(self, listener, greet, self._on_shortage))
 
     def stop_listening(self) -> None:
         """Whoever has not finished its handshake knows that it was never heard."""
-        while self._listeners:
-            self.unwatch(self._listeners[-1].fileno())
-            self._listeners.pop().close()
-        for connection in list(self._unproven):
-            connection.close()
+        while self._acceptors:
+            self._acceptors.pop().close()
+        self._strangers.push_out_all()
 
     def links_of(self, receiver: Receiver) -> set[Connection]:
         return {connection for connection in self._connections if connection.receiver is receiver}
@@ -180,7 +177,7 @@ class Loop:
         except OSError as error:
             if error.errno in file_shortage.CODES:
                 self.file_shortage.note(error.errno)
-                self.call_later(_ACCEPT_PAUSE_S, partial(self._dial, connection, target))
+                self.call_later(RETRY_S, partial(self._dial, connection, target))
             else:
                 connection.close(str(error))
             return
@@ -190,40 +187,29 @@ class Loop:
             return
         sock.close()
         if code == errno.EAGAIN:  # its backlog is full
-            self.call_later(_ACCEPT_PAUSE_S, partial(self._dial, connection, target))
+            self.call_later(RETRY_S, partial(self._dial, connection, target))
         else:
             connection.close(os.strerror(code))
 
-    def _accept(self, listener: socket.socket, receiver: Receiver, _events: int) -> None:
-        try:
-            sock, _ = listener.accept()
-        except (BlockingIOError, ConnectionError):
-            return
-        except OSError as error:  # out of descriptors or memory: without a pause this would spin
-            if error.errno in file_shortage.CODES:
-                self.file_shortage.note(error.errno)
-            fd, resume = listener.fileno(), self._watchers[listener.fileno()]
-            self.unwatch(fd)
-            self.call_later(_ACCEPT_PAUSE_S, partial(self.watch, fd, resume))
-            return
-        # Silent strangers are pushed out by number and not by time: an honest caller may be
-        # holding its GIL for as long as it likes.
-        if len(self._unproven) >= MAX_UNPROVEN_CONNECTIONS:
-            next(iter(self._unproven)).close("too many connections have not proved the token")
+    def _greet(self, receiver: Receiver, sock: socket.socket) -> None:
         handshake = ServerHandshake(self.credentials.token, self.own_id)
         connection = Connection(self, b"", receiver, handshake)
         self._connections.add(connection)
-        self._unproven[connection] = None
+        self._strangers.add(connection)
         connection.attach(sock, server_side=True)
 
+    def _on_shortage(self, code: int) -> None:
+        if code in file_shortage.CODES:
+            self.file_shortage.note(code)
+
     def on_connection_established(self, connection: Connection) -> None:
-        self._unproven.pop(connection, None)
+        self._strangers.discard(connection)
         if connection.deadline is not None:
             connection.deadline.cancel()
 
     def on_connection_closed(self, connection: Connection, reason: str) -> None:
         self._connections.discard(connection)
-        stranger = connection in self._unproven
+        stranger = connection in self._strangers
         self.on_connection_established(connection)
         if not stranger:
             self.soon.append(partial(connection.receiver.on_closed, connection, reason))
@@ -279,8 +265,8 @@ class Loop:
             connection.closed, connection.established = True, False
             if connection.sock is not None:
                 connection.sock.close()
-        for listener in self._listeners:
-            listener.close()
+        for acceptor in self._acceptors:
+            acceptor.listener.close()
         self._connections.clear()
         self._watchers.clear()
         self._timers.clear()

@@ -6,11 +6,11 @@ It starts with the process's first channel, and ends with its connection to the 
 from __future__ import annotations
 
 import os
-import select
 import socket
 import threading
 import weakref
 from collections import OrderedDict, deque
+from functools import partial
 from time import monotonic
 
 from shoal.experimental.channel.ends import Outlet
@@ -21,13 +21,15 @@ from shoal.experimental.channel.station import Station, lost
 from shoal.lifecycle import connected
 from shoal.model import ids
 from shoal.model.errors import RaySystemError
-from shoal.model.settings import HANDSHAKE_TIMEOUT_S
+from shoal.model.settings import HANDSHAKE_TIMEOUT_S, MAX_UNPROVEN_THREADS
 from shoal.wire import sockets
+from shoal.wire.accepting import Acceptor
 from shoal.wire.handshake import ServerHandshake
+from shoal.wire.loop import Loop
+from shoal.wire.visits import Breaker, Visits
 from shoal.worker.core import Core
 
 _TICK_S = 0.25
-_MOST_STRANGERS = 512
 _REMEMBERED_ENDS = 1000
 _ANSWER_TIMEOUT_S = 60.0
 
@@ -41,17 +43,14 @@ class Hub:
         tcp = sockets.listen_tcp(ids.ip_of(node_id))
         self.id = ids.new_process_id(node_id, tcp.getsockname()[1])
         local = sockets.listen_local(sockets.local_name(self.id, "channel"))
-        self._listeners = {sock.fileno(): sock for sock in (tcp, local)}
         self._sockets = weakref.WeakSet([tcp, local])
-        self._poller = select.epoll()
+        self._loop = Loop(self.id, core.loop.credentials)
         self._lock = threading.Lock()
-        self._watched: dict[int, tuple[Line, Station]] = {}
+        self._closed = False
         self._endings: deque[tuple[float, Station, int, str]] = deque()
         self._ended: OrderedDict[bytes, str] = OrderedDict()
-        self._room_for_strangers = threading.Semaphore(_MOST_STRANGERS)
-        for sock in (tcp, local):
-            sock.setblocking(False)
-            self._poller.register(sock, select.EPOLLIN)
+        self._visits = Visits("shoal-channel-sender", self._serve, MAX_UNPROVEN_THREADS)
+        self._acceptors = [Acceptor(self._loop, sock, self._visits.start) for sock in (tcp, local)]
         threading.Thread(target=self._run, name="shoal-channels", daemon=True).start()
 
     def create(self, spec: ChannelSpec) -> tuple[Station, Outlet]:
@@ -90,14 +89,12 @@ class Hub:
     def watch(self, line: Line, station: Station) -> None:
         line.sock.setblocking(False)
         with self._lock:
-            if not self._poller.closed:
-                self._watched[line.sock.fileno()] = line, station
-                self._poller.register(line.sock, select.EPOLLIN)
+            if not self._closed:
+                self._loop.watch(line.sock.fileno(), partial(self._read, line, station))
 
     def hang_up(self, line: Line) -> None:
         with self._lock:
-            if self._watched.pop(line.sock.fileno(), None) and not self._poller.closed:
-                self._poller.unregister(line.sock)
+            self._loop.unwatch(line.sock.fileno())
         line.close()
 
     def end_soon(self, station: Station, reason: str, state: int = BROKEN) -> None:
@@ -131,33 +128,31 @@ class Hub:
     # The thread
 
     def _run(self) -> None:
-        tick_at = 0.0
         try:
-            while self.core.turns.running:
-                for fd, _ in self._poller.poll(_TICK_S):
-                    self._accept(self._listeners[fd]) if fd in self._listeners else self._read(fd)
-                if (now := monotonic()) >= tick_at:
-                    tick_at = now + _TICK_S / 2
-                    self._tick(now)
+            self._tick()
+            self._loop.run()
         finally:
-            for listener in self._listeners.values():
-                listener.close()
+            for acceptor in self._acceptors:
+                acceptor.close()
             while self.stations:
                 self.stations.popitem()[1].end(BROKEN, "one of its processes left the cluster")
             self._endings.clear()
             with self._lock:
-                self._poller.close()
+                self._closed = True
+                self._loop.close()
 
-    def _read(self, fd: int) -> None:
-        if watched := self._watched.get(fd):
-            line, station = watched
-            messages, is_open = line.poll()
-            for message in messages:
-                station.on_message(line, message)
-            if not is_open:
-                station.end(BROKEN, lost(line.peer))
+    def _read(self, line: Line, station: Station, _events: int) -> None:
+        messages, is_open = line.poll()
+        for message in messages:
+            station.on_message(line, message)
+        if not is_open:
+            station.end(BROKEN, lost(line.peer))
 
-    def _tick(self, now: float) -> None:
+    def _tick(self) -> None:
+        self._loop.call_later(_TICK_S, self._tick)
+        if not self.core.turns.running:
+            return self._loop.stop()
+        now = monotonic()
         while self._endings and self._endings[0][0] <= now:
             _, station, state, reason = self._endings.popleft()
             station.end(state, reason)
@@ -172,24 +167,11 @@ class Hub:
             if station.is_wanted is not None and not station.is_wanted():
                 station.end(CLOSED, "no process holds it any more")
 
-    def _accept(self, listener: socket.socket) -> None:
+    def _serve(self, sock: socket.socket, breaker: Breaker) -> None:
         try:
-            sock, _ = listener.accept()
-        except OSError:  # out of descriptors, perhaps: do not spin on it
-            threading.Event().wait(_TICK_S / 10)
-            return
-        if self._room_for_strangers.acquire(blocking=False):
-            name = "shoal-channel-sender"
-            threading.Thread(target=self._serve, args=[sock], name=name, daemon=True).start()
-        else:
-            sock.close()
-
-    def _serve(self, sock: socket.socket) -> None:
-        try:
-            try:
-                line = self._check(sock)
-            finally:
-                self._room_for_strangers.release()
+            line = self._check(sock)
+            self._visits.on_proven(breaker)
+            breaker.close()  # or its copy would keep the line open
             sock = line.sock
             self._answer(line)
         except OSError:
@@ -231,7 +213,8 @@ class Hub:
         for sock in list(self._sockets):
             if (fd := sock.detach()) >= 0:
                 os.close(fd)
-        self._poller.close()
+        self._closed = True
+        self._loop.close()
         for station in self.all_stations():
             station.abandon()
 

@@ -5,27 +5,30 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
-from collections.abc import Coroutine
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from shoal.gateway.dashboard.app import build_app
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S, MAX_UNPROVEN_CONNECTIONS
+from shoal.wire.accepting import Acceptor, Strangers, shut_down
 
 if TYPE_CHECKING:
     from shoal.gateway.services import Services
 
-_ACCEPT_PAUSE_S = 0.1
 _BAD_REQUESTS = (HttpProcessingError, web.RequestPayloadError, ConnectionError)
 
 
 class DashboardServer:
     def __init__(self, services: Services) -> None:
         self._credentials = services.credentials
-        self._unproven: dict[int, socket.socket] = {}  # by descriptor, oldest first
+        # By descriptor, so that a connection which has closed is replaced by a later one.
+        self._sockets: dict[int, socket.socket] = {}
+        self._strangers = Strangers[int](
+            MAX_UNPROVEN_CONNECTIONS, lambda fd: shut_down(self._sockets[fd])
+        )
         self._tasks: set[asyncio.Task[None]] = set()
         logger = logging.getLogger(__name__)
         logger.addFilter(_is_our_fault)
@@ -40,27 +43,13 @@ class DashboardServer:
     async def start(self, listeners: list[socket.socket]) -> None:
         await self._runner.setup()
         for listener in listeners:
-            listener.setblocking(False)
-            self._run(self._accept(listener))
+            Acceptor(_AsyncioWatcher(), listener, self._take)
 
-    def _run(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
+    def _take(self, sock: socket.socket) -> None:
+        self._sockets[sock.fileno()] = sock
+        self._strangers.add(sock.fileno())
+        self._tasks.add(task := asyncio.create_task(self._serve(sock)))
         task.add_done_callback(self._tasks.discard)
-
-    async def _accept(self, listener: socket.socket) -> None:
-        while True:
-            try:
-                sock, _ = await asyncio.get_running_loop().sock_accept(listener)
-            except OSError:  # out of descriptors
-                await asyncio.sleep(_ACCEPT_PAUSE_S)
-                continue
-            self._unproven.pop(sock.fileno(), None)  # one that has closed
-            if len(self._unproven) >= MAX_UNPROVEN_CONNECTIONS:
-                with suppress(OSError):
-                    self._unproven.pop(next(iter(self._unproven))).shutdown(socket.SHUT_RDWR)
-            self._unproven[sock.fileno()] = sock
-            self._run(self._serve(sock))
-            await asyncio.sleep(0)  # an accept that need not wait gives no one else a turn
 
     async def _serve(self, sock: socket.socket) -> None:
         assert self._runner.server is not None
@@ -77,7 +66,21 @@ class DashboardServer:
 
     def _on_proven(self, request: web.Request) -> None:
         if (sock := request.get_extra_info("socket")) is not None:
-            self._unproven.pop(sock.fileno(), None)
+            self._strangers.discard(sock.fileno())
+
+
+class _AsyncioWatcher:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+
+    def watch(self, fd: int, on_event: Callable[[int], object]) -> None:
+        self._loop.add_reader(fd, on_event, 0)
+
+    def unwatch(self, fd: int) -> None:
+        self._loop.remove_reader(fd)
+
+    def call_later(self, delay_s: float, callback: Callable[[], object]) -> object:
+        return self._loop.call_later(delay_s, callback)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

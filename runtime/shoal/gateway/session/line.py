@@ -13,9 +13,10 @@ from shoal.client.messages import Message
 from shoal.client.sequencing import Sequencer
 from shoal.gateway.session.orders import LENGTH, SessionOrders, socket_name
 from shoal.model.settings import MIB
-from shoal.store.doorway import Breaker, Doorway
+from shoal.store.doorway import Doorway
 from shoal.wire import sockets
 from shoal.wire.host import Timer
+from shoal.wire.visits import Breaker
 from shoal.worker.core import Core
 
 _FIRST_CONNECTION_S = 30.0
