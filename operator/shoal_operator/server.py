@@ -28,7 +28,9 @@ async def serve(namespaces: list[str], site: Site, host: str | None, port: int) 
         await _check_access(kube, namespaces)
         await runner.setup()
         await web.TCPSite(runner, host, port).start()
-        jobs = JobReconciler(kube, lambda cluster: clusters.gateway(cluster))
+        jobs = JobReconciler(
+            kube, lambda cluster: clusters.gateway(cluster), lambda key: clusters.queue.add(key)
+        )
         clusters: ClusterReconciler = ClusterReconciler(kube, site, jobs.is_abandoned)
         queues = asyncio.gather(clusters.queue.run(), jobs.queue.run())
         try:

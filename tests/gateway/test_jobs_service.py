@@ -219,3 +219,14 @@ def test_a_job_that_is_lost_with_its_node_fails_and_is_not_run_again(cluster, ch
     assert ended.status == pb.Job.FAILED and worker.node_id in ended.message
     assert jobs.logs(job) == f"{pid}\n"
     eventually(lambda: not is_alive(pid))
+
+
+def test_only_the_end_of_the_output_is_sent_to_who_asks_for_that(jobs):
+    job = jobs.until(jobs.submit("seq 100000")).submission_id
+    assert jobs.logs(job, tail_bytes=13) == "99999\n100000\n"
+    assert jobs.logs(job, tail_bytes=10**9) == jobs.logs(job)
+
+
+def test_a_failure_quotes_no_part_of_the_token(jobs, shared_head):
+    job = jobs.until(jobs.submit("for i in $(seq 200); do echo -n $SHOAL_TOKEN-; done; exit 1"))
+    assert "[token]-" in job.message and shared_head.token[-8:] not in job.message

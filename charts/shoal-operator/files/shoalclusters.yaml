@@ -502,6 +502,14 @@ spec:
               journal:
                 type: string
                 description: '`PersistentVolumeClaim/NAME` of the journal, or `None`.'
+              entrypointPods:
+                type: array
+                items:
+                  type: string
+                description: Pods that run a job's entrypoint, or may while the gateway is silent.
+              unplacedJobs:
+                type: integer
+                description: Jobs whose entrypoint was last seen without a pod.
               warnings:
                 type: array
                 items:

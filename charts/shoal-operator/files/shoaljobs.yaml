@@ -425,7 +425,8 @@ spec:
                 type: integer
                 minimum: 0
                 maximum: 2147483647
-                description: How long the job's own cluster, and so its logs, are kept after the end.
+                description: How long the job's own cluster, and so its pods' logs, are kept after the
+                  end.
               activeDeadlineSeconds:
                 type: integer
                 minimum: 0
@@ -580,7 +581,50 @@ spec:
                 type: string
                 format: date-time
                 description: Since when the head has not answered.
+              stoppingSince:
+                type: string
+                format: date-time
+                description: Since when the entrypoint is being stopped.
               endTime:
                 type: string
                 format: date-time
                 description: When the job reached a final state.
+              podName:
+                type: string
+                description: The pod whose log has the current attempt's output.
+              output:
+                type: string
+                description: The last 16 KiB of the current attempt's output.
+              outputTime:
+                type: string
+                format: date-time
+                description: When `output` was last brought up to date.
+              earlierAttempts:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    attempt:
+                      type: integer
+                      description: Its number, from 1.
+                    jobId:
+                      type: string
+                      description: Its submission id.
+                    podName:
+                      type: string
+                      description: The pod that ran its entrypoint.
+                    reason:
+                      type: string
+                      description: Why it ended, in a word.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    exitCode:
+                      type: integer
+                      description: The entrypoint's exit code.
+                    output:
+                      type: string
+                      description: The last 4 KiB of its output.
+                  required:
+                  - attempt
+                description: The first attempt, and the last 19 before the current one.

@@ -166,15 +166,14 @@ def _shrink(
     never_joined = [
         RemoveReplica(replica, "NoLongerNeeded")
         for replica in reversed(pool.replicas)
-        if not any(pod.ready or pod.name in runtime.nodes for pod in replica.pods)
+        if not any(pod.ready or pod.runs_job or pod.name in runtime.nodes for pod in replica.pods)
         and now > replica.pods[0].created + timeout_s
     ][: spare_starting - cancelled]
     idle = []
     for replica in reversed(forecast.joined):
         nodes = _nodes(replica, runtime)
-        if all(
-            node.idle_s > timeout_s
-            and not (node.owns_references or node.id in needed or runtime.runs_job(node.name))
+        if not replica.runs_job and all(
+            node.idle_s > timeout_s and not (node.owns_references or node.id in needed)
             for node in nodes
         ):
             idle.append(RemoveReplica(replica, "Idle", tuple(node.id for node in nodes)))

@@ -7,12 +7,13 @@ must be remembered is in the status. A pod is removed only by deleting it, so it
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shoal_operator.plan.actions import Apply, ClusterAction, CreateReplica, RemoveReplica
 from shoal_operator.plan.autoscaling import Pool, autoscale
 from shoal_operator.plan.backoff import Backoff
 from shoal_operator.plan.dependents import converge, key_of
+from shoal_operator.plan.entrypoints import locate_entrypoints
 from shoal_operator.plan.groups import GroupPlan
 from shoal_operator.plan.journal import CLAIM, journal_warnings, wanted_claims
 from shoal_operator.plan.pods import Pod, Problem, Replica, replicas_by_group
@@ -52,12 +53,15 @@ class Plan:
 
 def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) -> Plan:
     spec = cluster.spec
-    replicas = replicas_by_group(seen.pods)
+    entrypoints = locate_entrypoints(seen.pods, seen.runtime, cluster.status)
+    replicas = replicas_by_group(
+        replace(pod, runs_job=True) if pod.name in entrypoints.pods else pod for pod in seen.pods
+    )
     plans = [
         _survey(cluster, group, replicas.pop(group.name, []), seen) for group in cluster.groups
     ]
     head, *workers = plans
-    findings = Findings(head, workers, _head_use(cluster, head, seen))
+    findings = Findings(head, workers, _head_use(cluster, head, seen), entrypoints)
     # While a part of the spec cannot be carried out, no pod that works is given up for it.
     frozen = bool(seen.refusals or seen.secret_problem)
 
@@ -162,6 +166,8 @@ def _autoscale(cluster: Cluster, plans: list[GroupPlan], runtime: Runtime, now: 
 
 def _scale_down(plan: GroupPlan, head: GroupPlan, runtime: Runtime | None) -> None:
     for replica in cheapest_first(plan.kept, runtime)[: max(0, len(plan.kept) - plan.size)]:
+        if replica.runs_job and runtime is None:
+            continue  # there is no telling which of these costs least
         if head.ready or not replica.ready:  # a drain needs the head
             plan.remove(RemoveReplica(replica, "ScaledDown"))
 
@@ -183,6 +189,8 @@ def _roll(cluster: Cluster, findings: Findings, runtime: Runtime | None, now: fl
         for plan in findings.workers
     )
     for replica in findings.head.outdated:
+        if replica.runs_job:
+            continue
         if not replica.ready or (workers_done and runtime is not None and not findings.head_use):
             findings.head.remove(RemoveReplica(replica, "Outdated"))
 
@@ -205,15 +213,19 @@ def _dependents(cluster: Cluster, findings: Findings, seen: Observation, site: S
     if spec.network_policy.enabled:
         wanted.append(render_network_policy(cluster, site))
     if spec.disruption_budget.enabled:
-        head = findings.head.group.name
-        wanted.append(render_budget(cluster.id, head, 1 if findings.head_use else 0))
-        for plan in findings.workers:
-            pods = [name for replica in plan.kept for name in replica.names]
-            pinned = seen.runtime is not None and any(map(seen.runtime.runs_job, pods))
-            spare = 0 if pinned else spec.upgrade_strategy.allowance(plan.size)
-            least = min(max(0, plan.size * plan.hosts - spare), 2**31 - 1)
-            wanted.append(render_budget(cluster.id, plan.group.name, least))
+        wanted += [_budget(cluster, plan, findings) for plan in findings.plans]
     return wanted
+
+
+def _budget(cluster: Cluster, plan: GroupPlan, findings: Findings) -> Json:
+    runs_job = any(replica.runs_job for replica in plan.kept)
+    if runs_job:
+        least = max(plan.size, len(plan.kept)) * plan.hosts
+    elif plan is findings.head:
+        least = 1 if findings.head_use else 0
+    else:
+        least = max(0, plan.size * plan.hosts - cluster.spec.upgrade_strategy.allowance(plan.size))
+    return render_budget(cluster.id, plan.group.name, min(least, 2**31 - 1), runs_job)
 
 
 def _create(cluster: Cluster, plan: GroupPlan, site: Site) -> list[CreateReplica]:

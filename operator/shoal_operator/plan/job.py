@@ -22,6 +22,7 @@ from msgspec.structs import replace
 from shoal_operator.plan.actions import JobAction, StopJob, SubmitJob
 from shoal_operator.plan.conditions import Conditions
 from shoal_operator.plan.dependents import converge
+from shoal_operator.plan.job_output import with_output
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import ACTIVE, Submission
 from shoal_operator.plan.status import INVALID_SPEC
@@ -34,9 +35,13 @@ FINAL = ("Complete", "Failed")
 _BETWEEN_ATTEMPTS = ("Retrying", "Suspending", "Suspended")
 # A submission's metadata names its ShoalJob, so that it is stopped when that is deleted.
 OWNER_NAME, OWNER_UID = "shoal.dev/job", "shoal.dev/job-uid"
+HEAD_UNREACHABLE, TOKEN_REFUSED, TLS_FAILED = "HeadUnreachable", "TokenRefused", "TlsFailed"
+_SILENCES = (HEAD_UNREACHABLE, TOKEN_REFUSED, TLS_FAILED)
+SUBMISSION_REFUSED = "SubmissionRefused"
 POLL_S, _SLOWEST_POLL_S = 1.0, 5.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 5, 300
 _MESSAGE_LIMIT = 4000
+_LAST_WORDS_S = 60
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class JobObservation:
     clusters: list[Json] = field(default_factory=list)
     head: HeadReport | None = None  # None unless the attempt's cluster has answered
     refusal: Problem | None = None  # of the job's cluster or of its submission, in this pass
+    silence: Problem | None = None  # why the head did not answer, if it was called
+    output: str | None = None  # the end of the attempt's output, as it was last read
 
 
 @dataclass(frozen=True)
@@ -73,13 +80,16 @@ def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
     phase = status.job_deployment_status
     if phase in FINAL and status.job_status in ACTIVE and _is_forgotten(job, seen):
         status = replace(status, job_status="")
+    status = with_output(job.status, _with_stopping_time(status, now), seen.output, now)
+    # Only what is stored counts: the cluster holds the only other record of the attempt.
+    awaited = _awaits_last_words(job.status, now) or _awaits_last_words(status, now)
     again_in_s: float | None = _poll_s(status, now)
     if phase in (*FINAL, "Suspended") and not actions:
         again_in_s = 10 * POLL_S if phase in FINAL and status.job_status in ACTIVE else None
     if job.cluster_spec is not None:
         if phase in _BETWEEN_ATTEMPTS:
             # Only once the reason is stored, or a crash here would read as a deleted cluster.
-            if job.status.job_deployment_status in _BETWEEN_ATTEMPTS:
+            if job.status.job_deployment_status in _BETWEEN_ATTEMPTS and not awaited:
                 actions += converge([], seen.clusters)
         elif phase not in FINAL:
             # A cluster that vanished under a submitted job is not made again: the attempt is lost.
@@ -87,8 +97,9 @@ def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
                 actions += converge([_render_cluster(job, status)], seen.clusters)
         elif job.spec.shutdown_after_job_finishes and seen.clusters:
             left_s = epoch_seconds(status.end_time) + job.spec.ttl_seconds_after_finished - now
-            # The outcome is stored before the only other record of it is deleted.
-            if left_s <= 0 and job.status.job_deployment_status in FINAL:
+            if awaited:
+                again_in_s = POLL_S
+            elif left_s <= 0 and job.status.job_deployment_status in FINAL:
                 actions += converge([], seen.clusters)
             else:
                 again_in_s = min(max(left_s, 0), again_in_s or left_s)
@@ -112,6 +123,24 @@ def _poll_s(status: JobStatus, now: float) -> float:
     return min(max(age_s / 60, POLL_S), _SLOWEST_POLL_S)
 
 
+def _with_stopping_time(status: JobStatus, now: float) -> JobStatus:
+    given_up = status.job_deployment_status in ("Failed", "Suspending")
+    # A head that has been silent for its whole timeout is not waited for again.
+    stopping = given_up and status.job_status in ACTIVE and not _timed_out(status)
+    since = status.stopping_since or timestamp(now)
+    return replace(status, stopping_since=since if stopping else "")
+
+
+def _timed_out(status: JobStatus) -> bool:
+    return status.job_deployment_status == "Failed" and status.reason in _SILENCES
+
+
+def _awaits_last_words(status: JobStatus, now: float) -> bool:
+    """What an entrypoint prints as it is stopped often says where it was stuck."""
+    since = status.stopping_since
+    return bool(since) and now < epoch_seconds(since) + _LAST_WORDS_S
+
+
 def _is_forgotten(job: Job, seen: JobObservation) -> bool:
     """No cluster will ever say how the attempt ended."""
     if seen.head is None:
@@ -130,7 +159,12 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
             return _end(status, "Failed", "JobIdTaken", taken, now), []
         submission = None
     if submission:
-        status = replace(status, job_status=submission.status, exit_code=submission.exit_code)
+        status = replace(
+            status,
+            job_status=submission.status,
+            exit_code=submission.exit_code,
+            pod_name=submission.pod_name or status.pod_name,
+        )
     active = submission is not None and submission.status in ACTIVE
     stop: list[JobAction] = [StopJob(status.job_id)] if active else []
 
@@ -162,8 +196,8 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
     if phase == "Retrying":
         due = now >= epoch_seconds(status.attempt_start_time)
         return _next_attempt(job, status, now) if due else status, stop
-    if seen.refusal and seen.refusal.reason == INVALID_SPEC:
-        return _end(status, "Failed", INVALID_SPEC, seen.refusal.message, now), []
+    if seen.refusal and seen.refusal.reason in (INVALID_SPEC, SUBMISSION_REFUSED):
+        return _end(status, "Failed", seen.refusal.reason, seen.refusal.message, now), []
     limit_s = spec.pre_running_deadline_seconds
     started_at = epoch_seconds(status.attempt_start_time)
     if limit_s and status.job_status != "RUNNING" and now >= started_at + limit_s:
@@ -210,6 +244,8 @@ def _initializing(job: Job, status: JobStatus, seen: JobObservation, now: float)
     # A shared cluster that is short of a worker can still take a job.
     if seen.head and holds(conditions, "HeadReady" if job.cluster_spec is None else "Ready"):
         return _moved(status, "Running", "Submitting", cluster_id=seen.head.cluster_id)
+    if seen.silence:
+        return _moved(status, "Initializing", seen.silence.reason, seen.silence.message)
     degraded = find(conditions, "Degraded")
     cause = degraded if degraded and degraded.status == "True" else ready
     message = f"{cause.reason}: {cause.message}" if cause and cause.message else ""
@@ -223,14 +259,16 @@ def _running(
         gone = f"ShoalCluster {status.cluster_name} was deleted."
         return _attempt_failed(job, status, "ClusterDeleted", gone, now), []
     if seen.head is None:
-        return _silent(job, status, now), []
+        return _silent(job, status, seen, now), []
     status = replace(status, unreachable_since="")
     if submission is not None:
-        return _moved(status, "Running", submission.status.title(), submission.message), []
+        message = f"{submission.message} {seen.refusal.message if seen.refusal else ''}"
+        return _moved(status, "Running", submission.status.title(), message), []
     if seen.head.cluster_id != status.cluster_id or status.job_status:
         lost = "The cluster no longer knows the job: it was deleted there, or the journal was lost."
         return _attempt_failed(job, status, "JobLost", lost, now), []
-    return status, [SubmitJob(status.job_id)]
+    why = seen.refusal or Problem("Submitting", "")
+    return _moved(status, "Running", why.reason, why.message), [SubmitJob(status.job_id)]
 
 
 def _suspending(
@@ -241,21 +279,37 @@ def _suspending(
     elif not status.cluster_id or attempt_cluster(job, seen.clusters) is None:
         stopped = True
     elif seen.head is None:
-        # A job that was resumed must not wait for ever to learn that it has stopped.
-        return status if job.spec.suspend else _silent(job, status, now)
+        if not job.spec.suspend:  # it must not wait for ever to learn that it has stopped
+            return _silent(job, status, seen, now)
+        why = _why_silent(job, seen)
+        return _moved(status, "Suspending", why.reason, why.message)
     else:
         stopped = not (submission and submission.status in ACTIVE)
     status = replace(status, unreachable_since="")
-    return _moved(status, "Suspended", "Suspended", job_status="") if stopped else status
+    if stopped:
+        return _moved(status, "Suspended", "Suspended", job_status="")
+    why = seen.refusal or Problem("Suspending", "")
+    return _moved(status, "Suspending", why.reason, why.message)
 
 
-def _silent(job: Job, status: JobStatus, now: float) -> JobStatus:
-    since = status.unreachable_since or timestamp(now)
-    silent = f"The head has not answered since {since}."
+def _silent(job: Job, status: JobStatus, seen: JobObservation, now: float) -> JobStatus:
+    since, why = status.unreachable_since or timestamp(now), _why_silent(job, seen)
+    silent = f"{why.message} There has been no news of the job since {since}."
     if now >= epoch_seconds(since) + job.spec.head_timeout_seconds:
-        return _attempt_failed(job, status, "HeadUnreachable", silent, now)
+        return _attempt_failed(job, status, why.reason, silent, now)
     phase = status.job_deployment_status
-    return _moved(status, phase, "HeadUnreachable", silent, unreachable_since=since)
+    return _moved(status, phase, why.reason, silent, unreachable_since=since)
+
+
+def _why_silent(job: Job, seen: JobObservation) -> Problem:
+    if seen.silence:
+        return seen.silence
+    conditions = cluster_status(attempt_cluster(job, seen.clusters) or {}).conditions
+    connected = holds(conditions, "HeadReady")
+    message = "The head has not been called." if connected else "The head pod is not ready."
+    if (degraded := find(conditions, "Degraded")) and degraded.status == "True":
+        message += f" {degraded.reason}: {degraded.message}"
+    return Problem(HEAD_UNREACHABLE, message)
 
 
 def _outcome(job: Job, status: JobStatus, submission: Submission, now: float) -> JobStatus:

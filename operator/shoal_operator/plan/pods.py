@@ -35,6 +35,7 @@ class Pod:
     gone_by: float | None  # set once it is deleted
     finished: bool  # its node has ended and will not be restarted
     trouble: Problem | None
+    runs_job: bool = False  # or may, if the gateway is silent
 
     def draining(self, now: float) -> bool:
         return self.gone_by is not None and now < self.gone_by + OVERDUE_S
@@ -83,6 +84,10 @@ class Replica:
     @property
     def leaving(self) -> bool:
         return all(pod.gone_by is not None for pod in self.pods)
+
+    @property
+    def runs_job(self) -> bool:
+        return any(pod.runs_job for pod in self.pods)
 
     @property
     def ready(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from shoal_operator.plan.entrypoints import JOB_IS_RUNNING
 from shoal_operator.plan.pods import Replica
 from shoal_operator.plan.runtime import Runtime
 from shoal_operator.plan.scaling import cheapest_first
@@ -19,8 +20,7 @@ def next_to_replace(
     outdated = [
         replica
         for replica in cheapest_first(replicas, runtime)
-        if replica.revision != revision
-        and not (runtime is not None and any(map(runtime.runs_job, replica.names)))
+        if replica.revision != revision and not replica.runs_job
     ]
     useless = [replica for replica in outdated if not replica.ready]
     if runtime is None:  # without its head, a node cannot hand anything over
@@ -34,7 +34,7 @@ def next_to_replace(
 def head_use(runtime: Runtime, head_pod: str, has_journal: bool) -> str | None:
     """What would be lost with the head pod, if anything."""
     if runtime.active_jobs:
-        return "A job is running."
+        return JOB_IS_RUNNING
     head = runtime.nodes.get(head_pod)
     if head is not None and head.owns_references:
         return "A client is connected, or a process in the head pod owns references."

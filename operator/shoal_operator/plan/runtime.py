@@ -47,6 +47,7 @@ class Submission:
     exit_code: int | None = None
     node_id: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
+    pod_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,3 @@ class Runtime:
     placement_groups: list[PendingGroup] = field(default_factory=list)
     requested: list[Demand] = field(default_factory=list)
     active_jobs: list[Submission] = field(default_factory=list)
-
-    def runs_job(self, pod_name: str) -> bool:
-        """A drain cannot move an entrypoint."""
-        node = self.nodes.get(pod_name)
-        return node is not None and any(job.node_id == node.id for job in self.active_jobs)

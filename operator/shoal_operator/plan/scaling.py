@@ -22,7 +22,7 @@ def cheapest_first(replicas: list[Replica], runtime: Runtime | None) -> list[Rep
     def cost(replica: Replica) -> tuple[float, ...]:
         nodes = [runtime.nodes[n] for n in replica.names if n in runtime.nodes] if runtime else []
         return (
-            runtime is not None and any(map(runtime.runs_job, replica.names)),
+            replica.runs_job,
             any(node.owns_references and not node.draining for node in nodes),
             replica.ready,
             any(node.idle_s == 0 for node in nodes),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from shoal_operator.plan.conditions import Conditions
+from shoal_operator.plan.entrypoints import Entrypoints
 from shoal_operator.plan.groups import GroupPlan
 from shoal_operator.plan.journal import journal_place
 from shoal_operator.plan.pods import IMAGE_REASONS, Problem
@@ -26,6 +27,7 @@ class Findings:
     head: GroupPlan
     workers: list[GroupPlan]
     head_use: str | None
+    entrypoints: Entrypoints
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     pods_left: int = 0
@@ -68,6 +70,8 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
         service_name=names.service(cluster.id),
         token_secret_name=names.token_secret(cluster),
         journal=journal_place(cluster),
+        entrypoint_pods=findings.entrypoints.pods,
+        unplaced_jobs=findings.entrypoints.unplaced,
         warnings=ignored + _ray_commands(cluster) + findings.warnings,
     )
 

@@ -9,8 +9,10 @@ from __future__ import annotations
 import grpc
 
 from shoal_operator.plan.backoff import Backoff
+from shoal_operator.plan.job import TLS_FAILED, TOKEN_REFUSED
 from shoal_operator.plan.pods import Pod, Problem, read_pod
 from shoal_operator.plan.runtime import Runtime
+from shoal_operator.reconcile.call_errors import call_problem
 from shoal_operator.reconcile.credentials import load_credentials
 from shoal_operator.reconcile.gateway import Credentials, Gateway
 from shoal_operator.reconcile.kube import Kube
@@ -98,25 +100,30 @@ class ClusterView:
         try:
             runtime = await self.gateway.runtime()
         except grpc.aio.AioRpcError as error:
-            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
-                self.stale.add("Secret")
-                return None, Problem(
-                    "TokenRefused",
-                    f"The head refuses the token in Secret {names.token_secret(cluster)}. If it "
-                    "was changed, suspend and resume the cluster.",
-                )
-            self._silent_since = self._silent_since or now
-            if now < self._silent_since + SILENCE_S:
-                return None, None
-            if self.gateway.credentials.tls:
-                self.stale.add("Secret")
-            return None, Problem(
-                "GatewayUnreachable",
-                f"The operator cannot call {target} ({error.code().name}), so autoscaling, updates "
-                "and jobs wait. Check NetworkPolicies, and the name in the TLS certificate.",
-            )
+            return None, self._explain(cluster, self.gateway, error, now)
         self._silent_since = None
         return runtime, None
+
+    def _explain(
+        self, cluster: Cluster, gateway: Gateway, error: grpc.aio.AioRpcError, now: float
+    ) -> Problem | None:
+        problem = call_problem(error, gateway.target, "GatewayUnreachable")
+        self._silent_since = self._silent_since or now
+        if problem.reason == TOKEN_REFUSED:
+            advice = (
+                f"It is the one in Secret {names.token_secret(cluster)}. If that was changed, "
+                "suspend and resume the cluster."
+            )
+        elif now < self._silent_since + SILENCE_S:
+            return None
+        elif problem.reason == TLS_FAILED:
+            advice = "Check the certificate's authority, name and dates."
+        else:
+            advice = "Check the head pod's log, and NetworkPolicies."
+        if problem.reason != "GatewayUnreachable" or gateway.credentials.tls:
+            self.stale.add("Secret")
+        waiting = "Autoscaling, updates and jobs wait."
+        return Problem(problem.reason, f"{problem.message} {waiting} {advice}")
 
     async def disconnect(self) -> None:
         gateway, self.gateway, self._silent_since = self.gateway, None, None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import grpc
 
@@ -10,6 +10,7 @@ from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2, jobs_pb2_grpc
 from shoal.protocol.channel import Tls, open_aio_channel
 from shoal_operator.plan.job import OWNER_NAME, OWNER_UID, HeadReport
 from shoal_operator.plan.runtime import Demand, Node, PendingGroup, Runtime, Shape, Submission
+from shoal_operator.reconcile.text import TAIL_BYTES, OutputTail, printable
 from shoal_operator.spec.objects import Job
 
 TIMEOUT_S = 5
@@ -22,7 +23,7 @@ class Credentials:
 
     def scrub(self, text: str) -> str:
         """For text that a pod wrote: a program can print its environment."""
-        return text.replace(self.token, "[token]")
+        return printable(text).replace(self.token, "[token]")
 
 
 class Gateway:
@@ -74,7 +75,19 @@ class Gateway:
                 raise
             submission = None
         # Asked second, so that a head which lost its journal in between is not taken for the old.
-        return HeadReport((await self._state()).cluster_id, submission)
+        state = await self._state()
+        for node in state.nodes:
+            if submission is not None and node.id == submission.node_id:
+                submission = replace(submission, pod_name=node.name)
+        return HeadReport(state.cluster_id, submission)
+
+    async def read_output(self, submission_id: str, tail: OutputTail) -> None:
+        request = jobs_pb2.GetJobLogsRequest(
+            submission_id=submission_id, offset=tail.offset, tail_bytes=TAIL_BYTES
+        )
+        async for chunk in self._jobs.GetJobLogs(request, timeout=TIMEOUT_S):
+            tail.add(chunk.offset, chunk.data)
+        tail.finish_reading(self.credentials.scrub)
 
     async def submit(self, job: Job, submission_id: str) -> None:
         request = jobs_pb2.SubmitJobRequest(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import re
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from shoal_operator import metrics
 from shoal_operator.plan.actions import Apply, Delete, JobAction, StopJob, SubmitJob
 from shoal_operator.plan.job import (
     FINAL,
+    HEAD_UNREACHABLE,
     OWNER_NAME,
     OWNER_UID,
     POLL_S,
@@ -22,27 +24,40 @@ from shoal_operator.plan.job import (
     plan_job,
     unreadable_job_status,
 )
+from shoal_operator.plan.job_output import has_final_output
 from shoal_operator.plan.pods import Problem
-from shoal_operator.plan.runtime import Submission
+from shoal_operator.plan.runtime import ACTIVE, Submission
 from shoal_operator.plan.status import INVALID_SPEC
+from shoal_operator.reconcile.call_errors import call_problem, submission_problem
 from shoal_operator.reconcile.events import announce
 from shoal_operator.reconcile.gateway import Gateway
 from shoal_operator.reconcile.kube import ApiError, Kube
 from shoal_operator.reconcile.queue import Key, WorkQueue
+from shoal_operator.reconcile.text import OutputTail
 from shoal_operator.render import names
 from shoal_operator.spec.fields import OBJECT_NAME, InvalidSpec, Json, to_json
 from shoal_operator.spec.job import CLUSTER_NAME_KEYS
 from shoal_operator.spec.objects import Identity, Job, job_status, read_job
 from shoal_operator.spec.status import JobStatus
 
+log = logging.getLogger("shoal_operator")
+
 # An operator that has just started has not yet called every head, so their silence means nothing.
 WARM_UP_S = 60
 
 
 class JobReconciler:
-    def __init__(self, kube: Kube, gateway_of: Callable[[Identity], Gateway | None]) -> None:
+    def __init__(
+        self,
+        kube: Kube,
+        gateway_of: Callable[[Identity], Gateway | None],
+        wake_cluster: Callable[[Key], None],
+    ) -> None:
         self.queue = WorkQueue("ShoalJob", self.reconcile)
         self._kube, self._gateway_of = kube, gateway_of
+        self._wake_cluster = wake_cluster
+        # By ShoalJob: its uid and submission id, and what would be left of a cluster that is lost.
+        self._tails: dict[Key, tuple[tuple[str, str], OutputTail]] = {}
         self._running: dict[Key, str] = {}  # submission ids
         self._warm_at = time.monotonic() + WARM_UP_S
 
@@ -62,6 +77,12 @@ class JobReconciler:
         )
 
     async def reconcile(self, key: Key) -> float | None:
+        again_in_s = await self._pass(key)
+        if again_in_s is None:
+            self._tails.pop(key, None)
+        return again_in_s
+
+    async def _pass(self, key: Key) -> float | None:
         body = await self._kube.get("ShoalJob", *key)
         self._running.pop(key, None)
         if body is None or "deletionTimestamp" in body["metadata"]:
@@ -75,19 +96,28 @@ class JobReconciler:
         if job.status.job_deployment_status == "Running" and not job.spec.job_id:
             self._running[key] = job.status.job_id
 
-        seen, gateway = await self._observe(job)
-        running = job.status.job_deployment_status == "Running"
-        if running and seen.clusters and gateway is None and time.monotonic() < self._warm_at:
+        seen, gateway = await self._observe(job, self._tail_of(key, job))
+        uncalled = seen.clusters and gateway is None and time.monotonic() < self._warm_at
+        if uncalled and _needs_its_head(job.status):
             return POLL_S
         plan = plan_job(job, seen, time.time())
-        for action in plan.actions:
-            if refusal := await self._perform(job, action, gateway):
-                plan = plan_job(job, dataclasses.replace(seen, refusal=refusal), time.time())
-                break
+        refusals = [await self._perform(job, action, gateway) for action in plan.actions]
+        submitted = any(isinstance(action, SubmitJob) for action in plan.actions)
+        if submitted or plan.status.pod_name not in ("", job.status.pod_name):
+            # So that the entrypoint's pod is protected now, and not after the next poll.
+            self._wake_cluster((job.id.namespace, plan.status.cluster_name))
+        if refusal := next(filter(None, refusals), None):
+            plan = plan_job(job, dataclasses.replace(seen, refusal=refusal), time.time())
         await self._report(body, plan.status)
         return plan.again_in_s
 
-    async def _observe(self, job: Job) -> tuple[JobObservation, Gateway | None]:
+    def _tail_of(self, key: Key, job: Job) -> OutputTail:
+        attempt = job.id.uid, job.status.job_id
+        if key not in self._tails or self._tails[key][0] != attempt:
+            self._tails[key] = attempt, OutputTail()
+        return self._tails[key][1]
+
+    async def _observe(self, job: Job, tail: OutputTail) -> tuple[JobObservation, Gateway | None]:
         try:
             clusters = await self._clusters(job)
         except InvalidSpec as error:
@@ -95,11 +125,19 @@ class JobReconciler:
         cluster = attempt_cluster(job, clusters)
         gateway = self._gateway_of(Identity.of(cluster)) if cluster else None
         if gateway is None or not job.status.job_id:
-            return JobObservation(clusters), None
+            return JobObservation(clusters, output=tail.text), None
         try:
-            return JobObservation(clusters, await gateway.report(job.status.job_id)), gateway
-        except (grpc.RpcError, grpc.aio.UsageError):
-            return JobObservation(clusters), None
+            head = await gateway.report(job.status.job_id)
+            ours = head.submission and head.submission.metadata.get(OWNER_UID) == job.id.uid
+            # Read second, so that a job which is said to have ended has all its output.
+            if ours and not has_final_output(job.status):
+                await gateway.read_output(job.status.job_id, tail)
+        except grpc.aio.AioRpcError as error:
+            silence = _scrubbed(call_problem(error, gateway.target, HEAD_UNREACHABLE), gateway)
+            return JobObservation(clusters, silence=silence, output=tail.text), gateway
+        except grpc.aio.UsageError:
+            return JobObservation(clusters, output=tail.text), None
+        return JobObservation(clusters, head, output=tail.text), gateway
 
     async def _clusters(self, job: Job) -> list[Json]:
         namespace, selector = job.id.namespace, job.spec.cluster_selector
@@ -145,9 +183,12 @@ class JobReconciler:
             invalid = error.code in (400, 422) and not job.status.cluster_id
             return Problem(INVALID_SPEC if invalid else "ClusterRefused", str(error))
         except grpc.aio.AioRpcError as error:
-            # Any other failure is tried again in the next pass, until a deadline ends the attempt.
-            if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
-                return Problem(INVALID_SPEC, f"The cluster refused the job: {error.details()}")
+            assert gateway is not None
+            if isinstance(action, SubmitJob):
+                return _scrubbed(submission_problem(error, gateway.target), gateway)
+            problem = _scrubbed(call_problem(error, gateway.target, "StopFailed"), gateway)
+            log.warning("ShoalJob %s/%s: %r", job.id.namespace, job.id.name, problem)
+            return problem
         except grpc.aio.UsageError:
             pass  # the head went, and its channel was closed, in mid-pass
         return None
@@ -163,3 +204,13 @@ class JobReconciler:
             message = f"Attempt {status.attempt}: {status.reason}. {status.message}".strip()
             failed = phase in ("Failed", "Retrying")
             await announce(self._kube, Identity.of(body), phase, message, failed)
+
+
+def _needs_its_head(status: JobStatus) -> bool:
+    if status.job_deployment_status == "Running" or status.job_status in ACTIVE:
+        return True
+    return bool(status.job_status) and not has_final_output(status)
+
+
+def _scrubbed(problem: Problem, gateway: Gateway) -> Problem:
+    return Problem(problem.reason, gateway.credentials.scrub(problem.message))

@@ -7,7 +7,7 @@ from shoal_operator.spec.fields import Json
 from shoal_operator.spec.objects import HEAD, Identity, digest
 
 
-def render_budget(cluster: Identity, group: str, min_available: int) -> Json:
+def render_budget(cluster: Identity, group: str, min_available: int, runs_job: bool) -> Json:
     if group == HEAD:
         name = names.head_pod(cluster)
     else:
@@ -21,6 +21,7 @@ def render_budget(cluster: Identity, group: str, min_available: int) -> Json:
             "selector": {"matchLabels": names.selector(cluster, group)},
             # maxUnavailable needs an owner with a scale subresource, which a list of groups lacks.
             "minAvailable": min_available,
-            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+            # A node that has lost its head is not ready, and its entrypoint runs on.
+            "unhealthyPodEvictionPolicy": "IfHealthyBudget" if runs_job else "AlwaysAllow",
         },
     }

@@ -53,7 +53,7 @@ class JobSpec(Section, frozen=True):
         bool, doc("Deletes the job's own cluster at the end. An existing cluster is never deleted.")
     ] = False
     ttl_seconds_after_finished: Annotated[
-        Count, doc("How long the job's own cluster, and so its logs, are kept after the end.")
+        Count, doc("How long the job's own cluster, and so its pods' logs, are kept after the end.")
     ] = 0
     active_deadline_seconds: Annotated[
         Count,

@@ -47,6 +47,10 @@ class ClusterStatus(Section, frozen=True):
     service_name: Annotated[str, doc("The head's Service. A long name is shortened.")] = ""
     token_secret_name: Annotated[str, doc("The Secret that holds the token.")] = ""
     journal: Annotated[str, doc("`PersistentVolumeClaim/NAME` of the journal, or `None`.")] = ""
+    entrypoint_pods: Annotated[
+        list[str], doc("Pods that run a job's entrypoint, or may while the gateway is silent.")
+    ] = []
+    unplaced_jobs: Annotated[int, doc("Jobs whose entrypoint was last seen without a pod.")] = 0
     warnings: Annotated[
         list[str], doc("Fields that do nothing or do harm, and work that no group can hold.")
     ] = []
@@ -55,6 +59,16 @@ class ClusterStatus(Section, frozen=True):
 Phase = Literal[
     "Initializing", "Running", "Retrying", "Suspending", "Suspended", "Complete", "Failed"
 ]
+
+
+class EarlierAttempt(Section, frozen=True):
+    attempt: Annotated[int, doc("Its number, from 1.")]
+    job_id: Annotated[str, doc("Its submission id.")] = ""
+    pod_name: Annotated[str, doc("The pod that ran its entrypoint.")] = ""
+    reason: Annotated[str, doc("Why it ended, in a word.")] = ""
+    message: Annotated[str, doc("Why, for people.")] = ""
+    exit_code: Annotated[int | None, doc("The entrypoint's exit code.")] = None
+    output: Annotated[str, doc("The last 4 KiB of its output.")] = ""
 
 
 class JobStatus(Section, frozen=True):
@@ -80,7 +94,14 @@ class JobStatus(Section, frozen=True):
     start_time: Annotated[Time, doc("When the job started, or was resumed.")] = ""
     attempt_start_time: Annotated[Time, doc("When the current attempt started, or will.")] = ""
     unreachable_since: Annotated[Time, doc("Since when the head has not answered.")] = ""
+    stopping_since: Annotated[Time, doc("Since when the entrypoint is being stopped.")] = ""
     end_time: Annotated[Time, doc("When the job reached a final state.")] = ""
+    pod_name: Annotated[str, doc("The pod whose log has the current attempt's output.")] = ""
+    output: Annotated[str, doc("The last 16 KiB of the current attempt's output.")] = ""
+    output_time: Annotated[Time, doc("When `output` was last brought up to date.")] = ""
+    earlier_attempts: Annotated[
+        list[EarlierAttempt], doc("The first attempt, and the last 19 before the current one.")
+    ] = []
 
 
 def holds(conditions: list[Condition], kind: str) -> bool:

@@ -49,9 +49,11 @@ class JobsService(JobsServicer):
     async def GetJobLogs(
         self, request: pb.GetJobLogsRequest, context: Context
     ) -> AsyncIterator[pb.JobLogChunk]:
-        chunks = self._jobs.logs_with_offsets(request.submission_id, request.follow, request.offset)
+        job, start = request.submission_id, request.offset
         async with errors_as_status(context):
-            async for offset, chunk in chunks:
+            if request.tail_bytes:
+                start = max(start, await self._jobs.log_size_bytes(job) - request.tail_bytes)
+            async for offset, chunk in self._jobs.logs_with_offsets(job, request.follow, start):
                 yield pb.JobLogChunk(data=chunk, offset=offset)
 
     async def StopJob(self, request: pb.StopJobRequest, context: Context) -> pb.StopJobReply:

@@ -374,21 +374,25 @@ class GetJobLogsRequest(_message.Message):
     SUBMISSION_ID_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    TAIL_BYTES_FIELD_NUMBER: _builtins.int
     submission_id: _builtins.str
     follow: _builtins.bool
     """Keep the stream open until the job has ended and all its output is sent."""
     offset: _builtins.int
     """Bytes to skip, so that a broken stream can be resumed."""
+    tail_bytes: _builtins.int
+    """Unless 0, also skips all but this many of the bytes that are there now."""
     def __init__(
         self,
         *,
         submission_id: _builtins.str = ...,
         follow: _builtins.bool = ...,
         offset: _builtins.int = ...,
+        tail_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["follow", b"follow", "offset", b"offset", "submission_id", b"submission_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["follow", b"follow", "offset", b"offset", "submission_id", b"submission_id", "tail_bytes", b"tail_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

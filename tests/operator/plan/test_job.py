@@ -11,6 +11,7 @@ from shoal_operator.plan.job import (
     is_given_up,
     plan_job,
 )
+from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import Submission
 from shoal_operator.spec.fields import to_json
 from shoal_operator.spec.objects import job_status, read_job
@@ -25,6 +26,7 @@ class Run:
         self.spec, self.status = {"entrypoint": "true", **spec}, {}
         self.clusters, self.submissions, self.starts = {}, {}, 0
         self.journal, self.now = "journal-1", 1_800_000_000
+        self.printed, self.seen = {}, {}  # by submission id; other fields of JobObservation
         if "clusterSelector" in spec:
             self.add_cluster({"kind": "ShoalCluster", "metadata": {"name": "shared"}})
 
@@ -35,10 +37,11 @@ class Run:
         metadata = {"name": "job", "namespace": "ns", "uid": "uid-1", "generation": 1}
         body = {"kind": "ShoalJob", "metadata": metadata, "spec": self.spec, "status": self.status}
         job, clusters = read_job(body), list(self.clusters.values())
-        head = None
+        head = output = None
         if self.journal and attempt_cluster(job, clusters):
             head = HeadReport(self.journal, self.submissions.get(job.status.job_id))
-        plan = plan_job(job, JobObservation(clusters, head), self.now)
+            output = self.printed.get(job.status.job_id)
+        plan = plan_job(job, JobObservation(clusters, head, output=output, **self.seen), self.now)
         for action in plan.actions:
             match action:
                 case Apply():
@@ -49,6 +52,7 @@ class Run:
                     self.starts += 1
                     self.report("RUNNING", action.submission_id)
                 case StopJob():
+                    self.print("last words", action.submission_id)
                     self.report("STOPPED", action.submission_id)
         if not crash:
             self.status = to_json(plan.status)
@@ -57,6 +61,10 @@ class Run:
     def report(self, status, job_id=None, uid="uid-1"):
         job_id = job_id or self.status["jobId"]
         self.submissions[job_id] = Submission(job_id, status, metadata={OWNER_UID: uid})
+
+    def print(self, text, job_id=None):
+        job_id = job_id or self.status["jobId"]
+        self.printed[job_id] = self.printed.get(job_id, "") + text
 
     def settle(self, after_s=0):
         self.now += after_s
@@ -268,3 +276,79 @@ def test_a_long_job_is_polled_less_often(start):
     assert run.step().again_in_s == 1
     run.settle(3600)
     assert run.step().again_in_s == 5
+
+
+@pytest.mark.parametrize("ending", ["SUCCEEDED", "FAILED", "STOPPED"])
+def test_the_end_of_the_output_is_stored_with_the_outcome(start, ending):
+    run = start(shutdownAfterJobFinishes=True)
+    run.settle()
+    run.print("start")
+    run.settle()
+    run.print("é" * 50_000 + "end")
+    run.report(ending)
+    run.step(crash=True)
+    run.step()
+    assert run.status["endTime"] and run.status["output"] == "é" * 8190 + "end"
+    run.settle(1000)
+    assert run.status["output"].endswith("end") and list(run.clusters) in ([], ["shared"])
+
+
+@pytest.mark.parametrize("cause", [{"activeDeadlineSeconds": 1}, {"suspend": True}])
+def test_a_cluster_is_kept_until_the_last_words_of_a_stopped_job_are_stored(start, cause):
+    run = start(shutdownAfterJobFinishes=True)
+    run.settle()
+    run.spec |= cause
+    run.now += 1
+    run.step()
+    run.journal = None
+    run.settle(30)
+    run.journal = "journal-1"
+    run.step(crash=True)
+    run.settle()
+    assert run.status["output"] == "last words" and list(run.clusters) in ([], ["shared"])
+
+
+def test_last_words_are_not_awaited_for_ever(world):
+    run = Run(rayClusterSpec=world.spec, shutdownAfterJobFinishes=True, activeDeadlineSeconds=5)
+    run.settle()
+    run.journal = None
+    assert run.settle(5) == ("Failed", "DeadlineExceeded") and run.clusters
+    assert run.step().again_in_s == 1
+    run.settle(60)
+    assert not run.clusters
+
+
+def test_a_running_job_s_output_is_stored_now_and_then_and_outlives_a_lost_cluster(start):
+    run = start()
+    run.settle()
+    for text, after_s, stored in (("a", 0, "a"), ("b", 1, "a"), ("c", 1, "abc")):
+        run.print(text)
+        run.settle(after_s)
+        assert run.status["output"] == stored
+    run.clusters.clear()
+    assert run.settle() == ("Failed", "ClusterDeleted") and run.status["output"] == "abc"
+
+
+def test_the_first_attempt_and_the_latest_keep_their_output(start):
+    run = start(backoffLimit=29)
+    for attempt in range(1, 31):
+        run.settle(300)
+        assert "output" not in run.status
+        run.print(f"{attempt:>5000}")
+        run.report("FAILED")
+        run.settle()
+    earlier = run.status["earlierAttempts"]
+    assert [each["attempt"] for each in earlier] == [1, *range(11, 30)]
+    assert all(each["output"] == f"{each['attempt']:>4096}" for each in earlier)
+    assert earlier[0]["reason"] == "AppFailed" and int(run.status["output"]) == 30
+
+
+def test_a_silence_is_shown_and_ends_the_job_by_its_real_reason(start):
+    run = start()
+    run.journal, run.seen = None, {"silence": Problem("TokenRefused", "It said no.")}
+    assert run.settle() == ("Initializing", "TokenRefused")
+    run.journal, refused, run.seen = "journal-1", run.seen, {}
+    assert run.settle() == ("Running", "Running")
+    run.journal, run.seen = None, refused
+    assert run.settle() == ("Running", "TokenRefused")
+    assert run.settle(600) == ("Failed", "TokenRefused") and "It said no." in run.status["message"]

@@ -23,10 +23,8 @@ from shoal.options import ACTOR_OPTIONS, check_name, check_options
 from shoal.runtime_env.canonical import to_json
 from shoal.runtime_env.fields import is_uri, normalize
 from shoal.scheduling.labels import check_selector
-from shoal.wire.job_records import Submission
+from shoal.wire.job_records import SUPERVISORS_NAMESPACE, Submission
 from shoal.wire.messages.head import FindActor, LaunchActor, RegisterActor, Request
-
-_NAMESPACE = "_shoal_jobs"
 
 
 def check(
@@ -83,12 +81,17 @@ def _actor_name(submission: Submission) -> str:
 
 
 def find(submission: Submission) -> FindActor:
-    return FindActor(_actor_name(submission), _NAMESPACE)
+    return FindActor(_actor_name(submission), SUPERVISORS_NAMESPACE)
 
 
 def requests(submission: Submission) -> list[Request]:
     """They are harmless to repeat."""
-    job = JobSpec(ids.owner_of(submission.actor_id), _NAMESPACE, log_to_driver=False)
+    job = JobSpec(
+        ids.owner_of(submission.actor_id),
+        SUPERVISORS_NAMESPACE,
+        log_to_driver=False,
+        submission_id=submission.id,
+    )
     code = pickle.dumps(JobSupervisor, 5)
     spec = ActorSpec(
         submission.actor_id,
@@ -99,7 +102,7 @@ def requests(submission: Submission) -> list[Request]:
         Demand(to_amounts(submission.resources), check_selector(submission.label_selector)),
         Scope(submission.runtime_env_json, 1, detached=True),
         _actor_name(submission),
-        _NAMESPACE,
+        SUPERVISORS_NAMESPACE,
         detached=True,
     )
     arguments = pickle.dumps((msgspec.msgpack.encode(submission),), 5)

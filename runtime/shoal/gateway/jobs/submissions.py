@@ -150,6 +150,14 @@ class Submissions:
             await asyncio.sleep(_FOLLOW_S)
             await self._refresh(known)
 
+    async def log_size_bytes(self, submission_id: str) -> int:
+        """Of all the output so far, kept or not."""
+        space = records.log_space((await self._current(submission_id)).key)
+        if not (keys := await self._ask(api.KvList(space))):
+            return 0
+        page = await self._ask(api.KvGet(space, last := max(keys))) or b""
+        return int.from_bytes(last, "big") * records.LOG_PAGE_BYTES + len(page)
+
     async def tend(self) -> None:
         """For ever: start jobs that a crash left unstarted, and forget the oldest."""
         while True:

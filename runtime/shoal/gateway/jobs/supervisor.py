@@ -41,7 +41,7 @@ STOP_GRACE_VARIABLES = ("SHOAL_JOB_STOP_WAIT_TIME_S", "RAY_JOB_STOP_WAIT_TIME_S"
 _STOP_GRACE_S = 3.0
 _REPORT_S = 0.2
 _FAREWELL_S = 0.5
-_QUOTED_BYTES = 4000
+_QUOTED_CHARS = 3800  # with the words before them, a ShoalJob's message holds these
 _QUOTED_LINES = 10
 
 
@@ -111,7 +111,7 @@ class JobSupervisor:
 
     def _on_output(self, data: bytes) -> None:
         self._output.write(data)
-        with suppress(OSError):  # to the node's own logs as well
+        with suppress(OSError):  # the node logs it, and may show it on its own output
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
 
@@ -123,8 +123,10 @@ class JobSupervisor:
         how = f"failed with exit code {code}"
         if code < 0:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
-        lines = self._output.tail(_QUOTED_BYTES).decode(errors="replace").splitlines()
-        quoted = "\n".join(lines[-_QUOTED_LINES:])
+        text = self._output.tail(records.LOG_PAGE_BYTES).decode(errors="replace")
+        # Before the cut, which could leave a part of it that no reader would recognise.
+        text = text.replace(self._core.loop.credentials.token, "[token]")
+        quoted = "\n".join(text[-_QUOTED_CHARS:].splitlines()[-_QUOTED_LINES:])
         return f"The entrypoint {how}." + (f" Its output ended with:\n{quoted}" if quoted else "")
 
     def _environ(self, alias_dir: str) -> dict[str, str]:
