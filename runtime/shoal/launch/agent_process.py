@@ -27,6 +27,7 @@ from shoal.model.os_text import escape
 from shoal.model.resources import HEAD_RESOURCE, NODE_ID_LABEL, UNIT, NodeInfo
 from shoal.model.settings import unknown_settings
 from shoal.node.agent import Agent
+from shoal.node.console import Console
 from shoal.node.environments import Environments
 from shoal.node.hardware import describe_hardware
 from shoal.node.memory_monitor import MemoryMonitor
@@ -99,7 +100,12 @@ class AgentProcess:
         settings = identity.settings
         self.loop = loop = Loop(node_id, credentials)
         environments = Environments(loop, folders.root, head_address)
-        self._processes = processes = Processes(loop, folders.logs, environments, self._template)
+        # Any other node's standard output is a program's terminal, or a file beside its logs.
+        in_foreground = options.started_by == "cli" and not options.log_to_file
+        console = Console(1) if in_foreground else None
+        self._processes = processes = Processes(
+            loop, folders.logs, environments, self._template, console
+        )
         processes.templates[DEFAULT_TEMPLATE] = Template(loop, *template)
         make_store = partial(
             StoreService, loop, settings, hardware.object_store_bytes, folders.spill(settings),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 
@@ -14,12 +14,14 @@ from shoal.model import ids
 from shoal.model.claims import RECALLED
 from shoal.model.settings import MIB
 from shoal.model.specs import JobSpec
+from shoal.node.console import Console, JobEcho
 from shoal.node.environments import Environments
 from shoal.node.output import OutputPipe
 from shoal.node.spawning import Environment
 from shoal.node.templates import Template
 from shoal.store.arena import create_memory_file
 from shoal.wire.host import Link, Receiver
+from shoal.wire.job_records import SUPERVISORS_NAMESPACE
 from shoal.wire.loop import Loop
 from shoal.wire.messages.processes import Output, WorkerSetup
 
@@ -43,6 +45,7 @@ class WorkerProcess:
         self.label = "worker"
         self.serial = 0
         self.pipes: list[OutputPipe] = []
+        self.echo: JobEcho | None = None
         self._template = template
         self._claim_fd = claim_fd
         self._claims_at_exit = 0
@@ -72,6 +75,8 @@ class WorkerProcess:
         self._claim_fd = -1
         for pipe in self.pipes:
             pipe.close()
+        if self.echo is not None:
+            self.echo.close()
         if not self.link.peer:  # it was never ready, and only its stderr can say why
             how = f"{how.rstrip()}\n{self.pipes[1].tail()}"
         self.pipes.clear()
@@ -80,7 +85,12 @@ class WorkerProcess:
 
 class Processes:
     def __init__(
-        self, loop: Loop, log_dir: str, environments: Environments, start_template: StartTemplate
+        self,
+        loop: Loop,
+        log_dir: str,
+        environments: Environments,
+        start_template: StartTemplate,
+        console: Console | None,
     ) -> None:
         self.arena_fd = -1
         self.link_to_driver: Callable[[bytes], Link]
@@ -89,6 +99,7 @@ class Processes:
         self._log_dir = log_dir
         self._environments = environments
         self._start_template = start_template
+        self._console = console
 
     def prepare(
         self, runtime_env: str, job: JobSpec, done: Callable[[Environment | str], object]
@@ -116,6 +127,8 @@ class Processes:
         process = WorkerProcess(template, claim_fd, on_exit)
         process.link = self._loop.adopt(socket.socket(fileno=ours), b"", receiver)
         process.serial = template.fork(process, passed)
+        if self._console is not None and setup.job.namespace == SUPERVISORS_NAMESPACE:
+            process.echo = JobEcho(self._console, setup.job.submission_id, self._tokens)
         for fd, suffix in ((out[0], "out"), (err[0], "err")):
             log_path = partial(self._log_path, process, setup.job, suffix)
             forward = partial(self._forward, process, setup.job, suffix == "err")
@@ -152,10 +165,15 @@ class Processes:
         if self.templates.get(key) is template and not template.children:
             self.templates.pop(key).close()
 
+    def _tokens(self) -> list[str]:
+        return [self._loop.credentials.token]
+
     def _log_path(self, process: WorkerProcess, job: JobSpec, suffix: str) -> str:
         return f"{self._log_dir}/worker-{ids.job_name(job.id)}-{process.pid}.{suffix}"
 
     def _forward(self, process: WorkerProcess, job: JobSpec, is_stderr: bool, text: bytes) -> None:
+        if process.echo is not None and not is_stderr:
+            process.echo.write(text)
         if job.log_to_driver:
             link, node_id = self.link_to_driver(job.id), self._loop.own_id
             label = f"{process.label} pid={process.pid}"
@@ -165,13 +183,23 @@ class Processes:
                 link.send(Output(label, text, is_stderr))
 
     def flush_output(self) -> None:
+        for process in self._children():
+            for pipe in process.pipes:
+                pipe.drain()
+
+    def _children(self) -> Iterator[WorkerProcess]:
         for template in self.templates.values():
             for process in template.children.values():
                 assert isinstance(process, WorkerProcess)
-                for pipe in process.pipes:
-                    pipe.drain()
+                yield process
 
     def close(self) -> None:
+        for process in self._children():
+            if process.echo is not None:
+                process.pipes[0].drain()
+                process.echo.close()
         for template in self.templates.values():
             template.close()
         self._environments.close()
+        if self._console is not None:
+            self._console.close()
