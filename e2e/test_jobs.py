@@ -1,8 +1,9 @@
+import json
 import shlex
 
-from kube import eventually, run
+from kube import Refused, eventually, run
 from ledger import start_ledger
-from manifests import cluster, cluster_spec, container_of, job
+from manifests import cluster, cluster_spec, container_of, group, job
 
 import shoal
 
@@ -24,18 +25,31 @@ def shoal_job(ns, cluster_name, *arguments):
         return run("shoal", "job", *arguments, f"--address={address}")
 
 
+def can_evict(ns, pod):
+    path = f"/api/v1/namespaces/{ns.name}/pods/{pod}/eviction?dryRun=All"
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    try:
+        ns.kubectl("create", "--raw", path, "--filename=-", stdin=json.dumps(eviction))
+    except Refused as refusal:
+        assert "disruption budget" in str(refusal)
+        return False
+    return True
+
+
 def test_the_sample_job_runs_on_its_own_cluster_which_goes_after_the_ttl(ns):
     ns.apply_sample("job.yaml")
     status = finished(ns, "primes")
     assert (status["jobDeploymentStatus"], status["attempt"]) == ("Complete", 1)
     log = shoal_job(ns, status["clusterName"], "logs", status["jobId"])
     assert "9592 primes below 100000" in log
+    assert ns.kubectl("logs", status["podName"]).count(log) == 1
 
     ns.kubectl(
         "patch", "shoaljob/primes", "--type=merge", '-p={"spec":{"ttlSecondsAfterFinished":1}}'
     )
     eventually(lambda: not ns.list("shoalclusters"))
-    assert ns.status("primes", "shoaljob")["jobDeploymentStatus"] == "Complete"
+    status = ns.status("primes", "shoaljob")
+    assert (status["jobDeploymentStatus"], status["output"]) == ("Complete", log)
 
 
 def test_a_job_runs_once_though_the_operator_restarts(ns, operator):
@@ -69,13 +83,18 @@ def test_every_way_to_fail_ends_in_a_final_state(ns):
     container_of(misspelt["headGroupSpec"])["imag"] = "x"
     absent = {"clusterSelector": {"team": "nobody"}}
     ns.apply(
-        job("exits", "echo oops $SHOAL_TOKEN; exit 3", backoffLimit=1, **ON_DEMO),
+        job(
+            "exits",
+            r"printf '\377\0\177'; echo oops $SHOAL_TOKEN; exit 3",
+            backoffLimit=1,
+            **ON_DEMO,
+        ),
         job("late", "sleep 999", activeDeadlineSeconds=4, backoffLimit=5, **ON_DEMO),
         job("homeless", "true", preRunningDeadlineSeconds=2, **absent),
         job("misspelt", "true", rayClusterSpec=misspelt, backoffLimit=5),
         job("bad-env", "true", runtimeEnvYAML="pip: [", **ON_DEMO),
         job("deleted", "sleep 999", **ON_DEMO),
-        job("orphaned", "sleep 999", **ON_DEMO),
+        job("orphaned", "echo so far; sleep 999", **ON_DEMO),
     )
     for name, reason, failed, words in (
         ("exits", "AppFailed", 2, "oops [token]"),
@@ -87,27 +106,58 @@ def test_every_way_to_fail_ends_in_a_final_state(ns):
         status = finished(ns, name)
         assert (status["jobDeploymentStatus"], status["reason"]) == ("Failed", reason)
         assert status["failed"] == failed and words in status["message"]
-    assert ns.status("exits", "shoaljob")["exitCode"] == 3
+    status = ns.status("exits", "shoaljob")
+    for attempt in (*status["earlierAttempts"], status):
+        assert (attempt["exitCode"], attempt["output"]) == (3, "\ufffd" * 3 + "oops [token]\n")
+    assert "oops [token]" in ns.kubectl("get", "shoaljob/exits", "--output=yaml")
     eventually(lambda: ns.status("late", "shoaljob")["jobStatus"] == "STOPPED")
 
     submission = running(ns, "deleted")["jobId"]
     ns.kubectl("delete", "shoaljob", "deleted")
     eventually(lambda: "STOPPED" in shoal_job(ns, "demo", "status", submission))
 
-    running(ns, "orphaned")
+    eventually(lambda: running(ns, "orphaned").get("output"))
     ns.kubectl("delete", "shoalcluster", "demo")
-    assert finished(ns, "orphaned")["reason"] == "ClusterDeleted"
+    status = finished(ns, "orphaned")
+    assert (status["reason"], status["output"]) == ("ClusterDeleted", "so far\n")
 
 
 def test_a_job_that_loses_its_head_pod_is_retried_on_a_new_cluster(ns):
     spec = cluster_spec(journal={"enabled": False})
-    ns.apply(job("again", "sleep 999", rayClusterSpec=spec, backoffLimit=1))
+    entrypoint = "trap 'echo bye; exit' TERM; echo hello; sleep 999 & wait"
+    ns.apply(job("again", entrypoint, rayClusterSpec=spec, backoffLimit=1))
+    eventually(lambda: running(ns, "again").get("output"))
     first = running(ns, "again")["clusterName"]
     ns.kubectl("delete", "pod", f"{first}-head", "--force", "--grace-period=0")
     eventually(lambda: ns.status("again", "shoaljob")["attempt"] == 2)
     second = running(ns, "again")["clusterName"]
     assert [each["metadata"]["name"] for each in ns.list("shoalclusters")] == [second] != [first]
 
+    eventually(lambda: running(ns, "again").get("output"))
     ns.kubectl("patch", "shoaljob/again", "--type=merge", '-p={"spec": {"suspend": true}}')
     eventually(lambda: ns.status("again", "shoaljob")["jobDeploymentStatus"] == "Suspended")
     assert ns.list("shoalclusters") == []
+    status = ns.status("again", "shoaljob")
+    assert status["earlierAttempts"][0]["output"] == "hello\n"
+    assert status["output"].endswith("bye\n")
+
+
+def test_an_entrypoint_s_pod_stays_protected_while_the_gateway_is_silent(ns, operator):
+    ns.start(cluster(group(replicas=2)))
+    ns.apply(job("long", "sleep 999", **ON_DEMO))
+    pod = running(ns, "long")["podName"]
+    eventually(lambda: ns.status("demo").get("entrypointPods") == [pod])
+    freeze = """
+import psutil, time
+time.sleep(1)
+agent = next(each for each in psutil.Process().parents() if each.name() == "shoal-agent")
+next(each for each in agent.children() if each.name() == "shoal-gateway").suspend()
+"""
+    with operator.down(), ns.address("demo") as address:
+        on_head = ["--no-wait", '--entrypoint-resources={"head": 1}', f"--address={address}"]
+        run("shoal", "job", "submit", *on_head, "--", "python", "-c", freeze + "print('frozen')")
+        eventually(lambda: "frozen" in ns.kubectl("logs", "demo-head"))
+        ns.apply(cluster(group(replicas=1)))
+    eventually(lambda: ns.status("demo")["desiredWorkerReplicas"] == 1)
+    assert not can_evict(ns, pod) and "deletionTimestamp" not in ns.get("pod", pod)["metadata"]
+    eventually(lambda: "DEADLINE_EXCEEDED" in ns.status("long", "shoaljob")["message"])
