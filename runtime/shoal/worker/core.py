@@ -31,6 +31,7 @@ from shoal.worker.calls import Calls
 from shoal.worker.execution.context import Execution
 from shoal.worker.explanation import Explainer, question_for_head
 from shoal.worker.groups import Groups
+from shoal.worker.head_silence import HeadSilence
 from shoal.worker.interrupts import guard_handlers, restore_handlers
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.objects import Objects
@@ -90,6 +91,7 @@ class Core:
         self.reporter = TaskReporter(self.loop, self.agent, process_id, job.id, owner.tasks)
         self.recorder: Recorder | None = None  # of application metrics, from the first one
         self._say = say
+        self._head_silence = HeadSilence(owner.head, owner.actors, say)
         self._ended: tuple[type[RayError], str] | None = None
 
         owner.peers.outgoing[membership.node.id] = self.agent
@@ -131,6 +133,8 @@ class Core:
                 return True
             self.check_running()
             self.loop.file_shortage.check()
+            with self.turns.lock:
+                self._head_silence.check()
             timeout_s = timeout_s and timeout_s - _LOOK_S
         if self.turns.wait(ready, timeout_s):
             return True

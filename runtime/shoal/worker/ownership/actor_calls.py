@@ -288,6 +288,15 @@ class ActorCalls:
     def undelivered(self) -> list[Task]:
         return [task for channel in self.channels.values() for task in channel.undelivered()]
 
+    def awaiting_head(self) -> Task | None:
+        """A call that cannot be sent until the head says where its actor is."""
+        for channel in self.channels.values():
+            if channel.latest.state != ALIVE:
+                for task in channel.unsent:
+                    if task.state == QUEUED:
+                        return task
+        return None
+
     def release_later(self, channel: ActorChannel) -> None:
         """Not at once, so that back-to-back calls do not pay for it each time."""
         if not self._maybe_idle:
