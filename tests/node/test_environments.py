@@ -18,6 +18,8 @@ from shoal.exceptions import RuntimeEnvSetupError
 from shoal.lifecycle import connected
 from shoal.node.environment_cache import Cache, Deadline
 from shoal.node.environments import Environments
+from shoal.node.memory_usage import memory_usage
+from shoal.store.disk_room import DiskRoom
 from shoal.wire.credentials import Credentials
 from shoal.wire.loop import Loop
 from shoal.wire.sockets import parse_address
@@ -195,7 +197,8 @@ def test_an_environment_is_held_in_the_cache_until_no_worker_has_it(cluster, tmp
     monkeypatch.setattr("shoal.node.environments._SWEEP_S", 0.01)
     monkeypatch.setattr("shoal.node.environments._IDLE_KEPT_S", 0)
     loop = Loop(b"", Credentials(head.token))
-    environments = Environments(loop, str(tmp_path), parse_address(head.address, 0))
+    room = DiskRoom(1.0, [], memory_usage)
+    environments = Environments(loop, str(tmp_path), room, parse_address(head.address, 0))
     shoal.init(cluster.address)
     job, ready, kept = connected().job, [], []
 

@@ -1,14 +1,16 @@
 """With a threshold of 0, any worker that is large enough to matter is one too many."""
 
+import shlex
+import subprocess
+import sys
 import time
-from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import shoal
 from shoal import exceptions
-from shoal.node.leases import Lease
-from shoal.node.memory_monitor import _dispensability
+from shoal.lifecycle import connected
 from steering import PATIENCE_S
 
 
@@ -44,11 +46,23 @@ def test_an_actor_that_is_killed_for_memory_says_so(short_of_memory, log):
     assert isinstance(raised.value, exceptions.OutOfMemoryError)
 
 
-def test_the_newest_task_that_can_be_retried_goes_first():
-    def worker(retriable, granted_at):
-        lease = Lease.__new__(Lease)
-        lease.request, lease.granted_at = SimpleNamespace(retriable=retriable), granted_at
-        return SimpleNamespace(tenant=lease)
+HOARD = "import time; held = bytearray(b'x') * 100 * 2**20; time.sleep(600)"
 
-    old, new, newest_but_final = worker(True, 1), worker(True, 2), worker(False, 3)
-    assert sorted([newest_but_final, old, new], key=_dispensability) == [new, old, newest_but_final]
+
+@pytest.mark.parametrize("detach", ["", "setsid -f"], ids=["child", "daemon"])
+def test_a_task_answers_for_what_it_has_started(short_of_memory, detach):
+    @shoal.remote(max_retries=0)
+    def starter():
+        subprocess.run(f"{detach} {shlex.join([sys.executable, '-c', HOARD])}", shell=True)
+        time.sleep(600)
+
+    with pytest.raises(exceptions.OutOfMemoryError, match=r"starter \(pid \d+, with \d that it"):
+        shoal.get(starter.remote(), timeout=PATIENCE_S)
+
+
+def test_a_guard_that_was_killed_is_replaced(short_of_memory, log):
+    agent = psutil.Process(connected().membership.node.pid)
+    (guard,) = (child for child in agent.children() if child.name() == "shoal-guard")
+    guard.kill()
+    with pytest.raises(exceptions.OutOfMemoryError):
+        shoal.get(shoal.remote(max_retries=0)(hoard).remote(log), timeout=PATIENCE_S)

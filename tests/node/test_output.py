@@ -12,9 +12,9 @@ class SteppedLoop(ManualClock):
         self.on_event = None
 
 
-def test_only_a_line_that_stays_unended_is_sent_in_part(tmp_path):
+def test_only_a_line_that_stays_unended_is_sent_in_part():
     loop, sent, (ours, theirs) = SteppedLoop(), [], os.pipe()
-    pipe = OutputPipe(loop, ours, lambda: str(tmp_path / "log"), sent.append)
+    pipe = OutputPipe(loop, ours, lambda _: None, sent.append)
     for piece in (b"one", b"\ntw", b"o\nthree"):
         os.write(theirs, piece)
         loop.on_event(0)

@@ -9,7 +9,10 @@ import pytest
 from shoal.model import ids
 from shoal.model.settings import MIB, Settings
 from shoal.model.values import Stored
+from shoal.node.memory_usage import memory_usage
 from shoal.store.client import StoreClient
+from shoal.store.disk import Disk
+from shoal.store.disk_room import DiskRoom
 from shoal.store.outcomes import Failure
 from shoal.store.service import StoreService
 from shoal.wire import sockets
@@ -27,7 +30,12 @@ class Node:
         self.id = ids.new_node_id(sockets.LOOPBACK, self.port)
         self.loop = Loop(self.id, bench.credentials)
         self.additions, self.drops, self.warnings = [], [], []
-        self.store = StoreService(self.loop, settings, capacity_bytes, spill_dirs, listener, self)
+        self.spare_bytes = 2**50
+        room = DiskRoom(settings.local_fs_capacity_threshold, spill_dirs, memory_usage)
+        self.store = StoreService(
+            self.loop, settings, capacity_bytes, lambda: self.spare_bytes,
+            Disk(spill_dirs, self.id, room), listener, self,
+        )  # fmt: skip
         self.stats = self.store.stats
 
     def added(self, key, primary, creator):

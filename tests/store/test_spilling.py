@@ -131,7 +131,7 @@ def test_a_disk_that_fills_in_mid_write_loses_nothing_and_is_used_again(bench, m
 
 
 def test_a_disk_made_of_memory_takes_no_more_than_the_machine_can_spare(bench, monkeypatch):
-    monkeypatch.setattr("shoal.store.disk._MEMORY_RESERVE_SHARE", 1.0)
+    monkeypatch.setattr("shoal.store.disk_room._MEMORY_RESERVE_SHARE", 1.0)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
         assert bench.node(spill_dirs=[directory]).client().put(bytes(20 * MIB)).miss is Miss.NO_DISK
 
@@ -201,3 +201,25 @@ def test_a_start_removes_what_killed_nodes_left_and_nothing_else(bench):
     assert client.get(spilled) == b"a" * 10 * MIB
     bench.stop(live)
     assert list(bench.spill_dir.iterdir()) == [foreign] and (foreign / "spill-0").exists()
+
+
+def test_a_store_whose_node_is_short_of_memory_spills_and_does_not_grow(bench):
+    node = bench.node(capacity_mib=64)
+    node.spare_bytes = 12 * MIB
+    client, blobs = node.client(), [os.urandom(10 * MIB) for _ in range(3)]
+    values = [client.put(blobs[0])]
+    node.spare_bytes = 0
+    values += [client.put(blob) for blob in blobs[1:]]
+    assert [client.get(value) for value in values] == blobs
+    assert node.store.memory_bytes() <= 14 * MIB
+
+
+def test_the_pages_of_freed_objects_are_given_back_on_demand(bench):
+    node = bench.node(capacity_mib=64)
+    client, data = node.client(), os.urandom(10 * MIB)
+    kept, freed = client.put(data), client.put(bytes(30 * MIB))
+    assert client.get(kept) == data
+    node.store.free([freed.key])
+    node.store.give_back_memory()
+    assert node.store.memory_bytes() <= 14 * MIB
+    assert client.get(kept) == data

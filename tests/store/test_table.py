@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from shoal.store.allocator import padded
+from shoal.store.allocator import Allocator, padded
 from shoal.store.pressure import Claim, Pressure, Priority
 from shoal.store.table import Extent, ObjectTable, SpillFile
 
@@ -17,7 +17,7 @@ CLIENTS = range(4)
 class World:
     def __init__(self, seed):
         self.rng = random.Random(seed)
-        self.table = ObjectTable(CAPACITY_BYTES)
+        self.table = ObjectTable(Allocator(CAPACITY_BYTES))
         self.pressure = Pressure(self.table, most_spills=2)
         self.now = 0.0
         self.names = (str(number) for number in itertools.count())

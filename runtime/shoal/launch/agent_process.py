@@ -14,9 +14,12 @@ from functools import partial
 from random import Random
 from typing import NoReturn
 
+from msgspec import msgpack
+
 from shoal.launch import head_process, linux, registry
 from shoal.launch.folders import Folders, forget_dead_nodes
 from shoal.launch.gateway_process import start_gateway
+from shoal.launch.guard_process import spawn_guard
 from shoal.launch.observing import observe
 from shoal.launch.options import NodeOptions, Started
 from shoal.launch.ports import and_loopback, bind_all
@@ -30,15 +33,19 @@ from shoal.node.agent import Agent
 from shoal.node.console import Console
 from shoal.node.environments import Environments
 from shoal.node.hardware import describe_hardware
+from shoal.node.log_writer import LogWriter
 from shoal.node.memory_monitor import MemoryMonitor
-from shoal.node.memory_usage import memory_usage, private_bytes
+from shoal.node.memory_usage import Gauge, memory_usage
 from shoal.node.processes import DEFAULT_TEMPLATE, Processes
 from shoal.node.templates import Template
+from shoal.store.disk import Disk
+from shoal.store.disk_room import DiskRoom
 from shoal.store.service import StoreService
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
 from shoal.wire.host import Address
 from shoal.wire.loop import Loop
+from shoal.wire.messages.guard import GuardOrders
 from shoal.wire.messages.head import Identity
 from shoal.wire.messages.nodes import NodeLeaving
 from shoal.wire.messages.processes import Membership
@@ -56,6 +63,7 @@ class AgentProcess:
         ip: str,
         head_address: Address,
         template: Child,
+        guard: Child,
         head: tuple[socket.socket, bytes, Child] | None,
     ) -> None:
         self.options = options
@@ -99,17 +107,22 @@ class AgentProcess:
         )
         settings = identity.settings
         self.loop = loop = Loop(node_id, credentials)
-        environments = Environments(loop, folders.root, head_address)
+        spill_dirs = folders.spill(settings)
+        room = DiskRoom(
+            settings.local_fs_capacity_threshold, [folders.root, *spill_dirs], memory_usage
+        )
+        logs = LogWriter(folders.logs, room)
+        environments = Environments(loop, folders.root, room, head_address)
         # Any other node's standard output is a program's terminal, or a file beside its logs.
         in_foreground = options.started_by == "cli" and not options.log_to_file
         console = Console(1) if in_foreground else None
-        self._processes = processes = Processes(
-            loop, folders.logs, environments, self._template, console
-        )
+        self._processes = processes = Processes(loop, logs, environments, self._template, console)
         processes.templates[DEFAULT_TEMPLATE] = Template(loop, *template)
+        guarded = settings.memory_monitor_refresh_ms > 0
+        spare_bytes = Gauge(settings.memory_usage_threshold).spare_bytes if guarded else _plenty
         make_store = partial(
-            StoreService, loop, settings, hardware.object_store_bytes, folders.spill(settings),
-            transfers,
+            StoreService, loop, settings, hardware.object_store_bytes, spare_bytes,
+            Disk(spill_dirs, node_id, room), transfers,
         )  # fmt: skip
         membership = Membership(identity.cluster_id, settings, node, head_address)
         self.agent = agent = Agent(loop, membership, processes, make_store, self._exit, Random())
@@ -117,11 +130,15 @@ class AgentProcess:
             (w.kind.job_id, w.kind.runtime_env) for w in agent.pool.by_link.values()
         }
         processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.link
-        self.memory_monitor = MemoryMonitor(agent, memory_usage, private_bytes)
         loop.file_shortage.listeners.append(self._tell_jobs)
         loop.serve(listener, agent)
         loop.serve(sockets.listen_local(sockets.local_name(node_id)), agent)
         self.helpers: list[Supervised] = []
+        if guarded:
+            self._start_guard(guard)
+        else:
+            guard[0].close()
+            os.waitpid(guard[1], 0)
         if head is not None:
             head_listener, orders, child = head
             restart = partial(_spawn_head, head_listener)
@@ -149,6 +166,18 @@ class AgentProcess:
         jobs = {job.id for job in agent.drivers.values()}
         for job_id in jobs | {worker.kind.job_id for worker in agent.pool.by_id.values()}:
             agent.notify(job_id, f"Node {node.name or node.id.hex()} is in trouble. {trouble}")
+
+    def _start_guard(self, guard: Child) -> None:
+        agent, settings = self.agent, self.agent.membership.settings
+        threshold, pause_ms = settings.memory_usage_threshold, settings.memory_monitor_refresh_ms
+        orders = msgpack.encode(
+            GuardOrders(os.getpid(), agent.store.arena_fd, threshold, pause_ms / 1000)
+        )
+        guard[0].send(orders)
+        monitor = MemoryMonitor(agent.membership.node, agent.pool, agent.store)
+        self.helpers.append(
+            Supervised(self.loop, "memory guard", spawn_guard, orders, guard, monitor.on_packet)
+        )
 
     def _template(self, python: str, env_vars: dict[str, str], stderr: int) -> Child:
         command = python_command("shoal.launch.template", "shoal-template", python=python)
@@ -225,6 +254,10 @@ class AgentProcess:
         self.agent.store.close()
         self.folders.remove(self._stopped)
         registry.unregister(self.started)
+
+
+def _plenty() -> int:
+    return sys.maxsize
 
 
 def _whole(size: float | None) -> int | None:

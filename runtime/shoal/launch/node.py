@@ -1,4 +1,4 @@
-"""A node's first process. It forks the template and, on a head, the head, and becomes the agent."""
+"""A node's first process. It forks the template, the guard and any head, and becomes the agent."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import msgspec
 
-from shoal.launch import head_process, linux
+from shoal.launch import guard_process, head_process, linux
 from shoal.launch.folders import Folders
 from shoal.launch.options import NodeOptions, Started
 from shoal.launch.spawn import ORDERS_FD, REPORT_FD
@@ -93,6 +93,7 @@ def run_node(
             child = start_child(partial(_fork, head_process.serve, listener), orders)
             head = listener, orders, child
         template = start_child(partial(_fork, _serve_template, None), credentials.token.encode())
+        guard = start_child(partial(_fork, guard_process.serve, None), b"")
 
         # Only now, so that the children neither wait for these imports nor carry them.
         from shoal.launch.agent_process import AgentProcess
@@ -101,7 +102,9 @@ def run_node(
             identity = _join(address, credentials, options.join_timeout_s)
         else:
             identity = Identity(_wait_for_head(head[2][0]), settings)
-        agent = AgentProcess(options, folders, credentials, identity, ip, address, template, head)
+        agent = AgentProcess(
+            options, folders, credentials, identity, ip, address, template, guard, head
+        )
     except BaseException:
         folders.remove(stopped=False)
         raise

@@ -23,6 +23,14 @@ def mark_descendants() -> None:
         resource.setrlimit(_RLIMIT_LOCKS, (os.getpid(), resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
+def worker_of(pid: int) -> int:
+    """The pid of the worker that a process descends from. Any other number if there is none."""
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    except OSError:
+        return 0
+
+
 def kill_group(pid: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
@@ -37,7 +45,7 @@ def kill_strays(workers: Container[int]) -> set[int]:
     for pid in _children():
         if pid not in workers:
             with suppress(OSError):  # it has become another user's
-                claims = os.getpgid(pid), resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+                claims = os.getpgid(pid), worker_of(pid)
                 if not any(owner in workers for owner in claims):
                     os.kill(pid, signal.SIGKILL)
                     owners.update(claims)

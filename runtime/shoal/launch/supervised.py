@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from shoal.wire.loop import Loop
 
@@ -20,15 +21,19 @@ Start = Callable[[socket.socket], int]
 
 
 def start_child(start: Start, orders: bytes) -> tuple[socket.socket, int]:
-    """`orders` is the first packet on the lifeline, where no other user can read it."""
+    """`orders` is the first packet on the lifeline, where no other user can read it.
+
+    If it is empty, the caller sends that packet later.
+    """
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        ours.send(orders)
+        if orders:
+            ours.send(orders)
         return ours, start(theirs)
 
 
 class Supervised:
-    """What the child sends is logged if it starts with "!"."""
+    """What the child sends is logged if it starts with "!". `on_packet` gets the rest."""
 
     def __init__(
         self,
@@ -37,7 +42,9 @@ class Supervised:
         start: Start,
         orders: bytes,
         running: tuple[socket.socket, int] | None = None,
+        on_packet: Callable[[bytes, Callable[[bytes], object]], object] = lambda *_: None,
     ) -> None:
+        self._on_packet = on_packet
         self._loop = loop
         self._name = name
         self._start = start
@@ -66,10 +73,17 @@ class Supervised:
             packet = b""
         if packet.startswith(b"!"):
             print(f"shoal: {packet[1:].decode()}", file=sys.stderr)
-        elif not packet:
+        elif packet:
+            self._on_packet(packet, self._reply)
+        else:
             if self._loop.now() - self._started_at > _STABLE_S:
                 self._pause_s = _FIRST_PAUSE_S
             self._try_again(f"ended with status {self.stop()}")
+
+    def _reply(self, packet: bytes) -> None:
+        assert self._child is not None
+        with suppress(OSError):  # it has ended, which reading will show
+            self._child[0].send(packet)
 
     def _try_again(self, what: str) -> None:
         print(f"shoal: the {self._name} {what}. Starting it again.", file=sys.stderr)

@@ -23,16 +23,34 @@ class MemoryCgroup(Struct, frozen=True):
         return limit if limit and limit < _V1_UNLIMITED_BYTES else None
 
     def used_bytes(self) -> int | None:
-        """Without the file cache, which the kernel drops before it kills. Shared memory counts."""
+        """Without what the kernel drops before it kills: file cache, dentries and inodes.
+
+        Shared memory counts: it is "file" by type, but stands on the lists of anonymous memory.
+        """
         used = self._number("memory.current" if self.is_v2 else "memory.usage_in_bytes")
         if used is None:
             return None
-        prefix = "" if self.is_v2 else "total_"
-        cache = (f"{prefix}inactive_file ", f"{prefix}active_file ")
-        for line in read_text(f"{self.directory}/memory.stat").splitlines():
-            if line.startswith(cache):
-                used -= _to_number(line.partition(" ")[2]) or 0
-        return max(used, 0)
+        if self.is_v2:
+            return max(used - self._stat("inactive_file", "active_file", "slab_reclaimable"), 0)
+        # v1 gives kernel memory only as a whole. When there is much, it is dentries and inodes.
+        used -= self._number("memory.kmem.usage_in_bytes") or 0
+        return max(used - self._stat("total_inactive_file", "total_active_file"), 0)
+
+    def shared_bytes(self) -> int:
+        """memfd and tmpfs files, and shared anonymous mappings."""
+        return self._stat("shmem" if self.is_v2 else "total_shmem")
+
+    def killed_together(self) -> list[int]:
+        """Its processes, if the kernel would kill them all for the fault of one."""
+        if not self._number("memory.oom.group"):
+            return []
+        pids = map(_to_number, read_text(f"{self.directory}/cgroup.procs").split())
+        return [pid for pid in pids if pid]  # 0 stands for one in another namespace
+
+    def _stat(self, *names: str) -> int:
+        text = "\n" + read_text(f"{self.directory}/memory.stat")
+        values = (text.partition(f"\n{name} ")[2].partition("\n")[0] for name in names)
+        return sum(_to_number(value) or 0 for value in values)
 
     def _number(self, name: str) -> int | None:
         return _to_number(read_text(f"{self.directory}/{name}"))

@@ -8,22 +8,28 @@ that is killed leaves nothing to repair.
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from shoal.model.settings import MIB
+from shoal.store.disk_room import DiskRoom
 
 MAX_CACHE_BYTES = 10 * 1024 * MIB
 MAX_CACHE_ENTRIES = 100
 
 _POLL_S = 0.02
+_WATCH_S = 0.1
+_LIMIT_SHARE = 0.25  # of a pod's ephemeral storage, for entries that nobody holds
+_SMALL_BUILD_BYTES = 16 * MIB  # a node whose disk is short can still run a job's own code
 _SEAL = ".seal"
 
 
@@ -32,6 +38,21 @@ class Deadline:
         """-1 is never."""
         self._timeout_s = timeout_s
         self._at = time.monotonic() + timeout_s if timeout_s >= 0 else float("inf")
+        self._watch: Callable[[], object] | None = None
+        self._watch_at = 0.0
+
+    @contextmanager
+    def watching(self, watch: Callable[[], object]) -> Iterator[None]:
+        """Within the block, checks call `watch` now and then, which may raise."""
+        outer, self._watch = self._watch, watch
+        try:
+            yield
+        finally:
+            self._watch = outer
+
+    def pause_s(self, at_most_s: float) -> float:
+        """How long to wait for something before checking again."""
+        return self.left_s(_WATCH_S if self._watch else at_most_s)
 
     def left_s(self, at_most_s: float) -> float:
         self.check()
@@ -40,6 +61,9 @@ class Deadline:
     def check(self) -> None:
         if time.monotonic() >= self._at:
             raise TimeoutError(f"it took longer than setup_timeout_seconds ({self._timeout_s}).")
+        if self._watch and (began := time.monotonic()) >= self._watch_at:
+            self._watch()
+            self._watch_at = began + max(_WATCH_S, 2 * (time.monotonic() - began))
 
 
 class Hold(NamedTuple):
@@ -51,10 +75,16 @@ class Hold(NamedTuple):
 
 class Cache:
     def __init__(
-        self, root: str, max_bytes: int = MAX_CACHE_BYTES, max_entries: int = MAX_CACHE_ENTRIES
+        self,
+        root: str,
+        max_bytes: int = MAX_CACHE_BYTES,
+        max_entries: int = MAX_CACHE_ENTRIES,
+        room: DiskRoom | None = None,
     ) -> None:
         self.root = os.path.join(root, "environments-1")
-        self._max_bytes = max_bytes
+        self._room = room if room and room.is_watched(root) else None
+        limit_bytes = room and room.limit_bytes(root)
+        self._max_bytes = min(max_bytes, limit_bytes * _LIMIT_SHARE) if limit_bytes else max_bytes
         self._max_entries = max_entries
 
     def folder_for(self, identity: object) -> str:
@@ -73,8 +103,8 @@ class Cache:
             if lock := _try_lock(folder, fcntl.LOCK_EX):
                 with lock:
                     if not _is_whole(folder):
-                        _build(folder, lock, build)
-                        self._trim()
+                        _build(folder, lock, partial(self._build_within_room, build, deadline))
+                        self._trim(self._max_bytes)
             else:
                 time.sleep(deadline.left_s(_POLL_S))
 
@@ -106,7 +136,29 @@ class Cache:
                 _remove(folder, lock)
         return True
 
-    def _trim(self) -> None:
+    def _build_within_room(
+        self, build: Callable[[str], object], deadline: Deadline, folder: str
+    ) -> None:
+        if (room := self._room) is None:
+            build(folder)
+            return
+        free_bytes = shutil.disk_usage(folder).free
+
+        def refusal() -> str:
+            is_small = free_bytes - shutil.disk_usage(folder).free < _SMALL_BUILD_BYTES
+            return room.limit_refusal(folder) or ("" if is_small else room.disk_refusal(folder, 0))
+
+        def watch() -> None:
+            if refusal():
+                self._trim(0)
+                if reason := refusal():
+                    raise OSError(errno.ENOSPC, f"There is no room for the environment: {reason}")
+
+        with deadline.watching(watch):
+            build(folder)
+        watch()
+
+    def _trim(self, max_bytes: float) -> None:
         entries = []
         for name in os.listdir(self.root):
             if name.endswith(".lock"):
@@ -116,7 +168,7 @@ class Cache:
                     entries.append((used_at, size, path.removesuffix(".lock")))
         count, total = len(entries), sum(size for _, size, _ in entries)
         for _, size, folder in sorted(entries):
-            unwanted = not size or total > self._max_bytes or count > self._max_entries
+            unwanted = not size or total > max_bytes or count > self._max_entries
             if unwanted and (lock := _try_lock(folder, fcntl.LOCK_EX)):
                 with lock:
                     if size or not _is_whole(folder):

@@ -16,6 +16,7 @@ from shoal.model.specs import JobSpec
 from shoal.node.search_path import arrange
 from shoal.node.spawning import Environment
 from shoal.runtime_env.canonical import from_json
+from shoal.store.disk_room import DiskRoom
 from shoal.wire.host import Address
 from shoal.wire.loop import Loop
 from shoal.wire.messages.head import Request
@@ -42,11 +43,12 @@ class _Preparation:
 class Environments:
     """A job's own folders are removed once it has ended and no worker here has them."""
 
-    def __init__(self, loop: Loop, cache_root: str, head_address: Address) -> None:
+    def __init__(self, loop: Loop, cache_root: str, room: DiskRoom, head_address: Address) -> None:
         # The environments that live workers have. The cache may remove the others.
         self.in_use: Callable[[], Collection[Key]] = lambda: self._preparations
         self._loop = loop
         self._cache_root = cache_root
+        self._room = room
         self._head_address = head_address
         self._preparations: dict[Key, _Preparation] = {}
         self._own_folders: dict[ProcessId, list[str]] = {}  # by family
@@ -97,7 +99,8 @@ class Environments:
             from shoal.node.environment_cache import Cache
             from shoal.node.environment_setup import Setup
 
-            setup = Setup(wanted, job, Cache(self._cache_root), self._ask, holds, own.append)
+            cache = Cache(self._cache_root, room=self._room)
+            setup = Setup(wanted, job, cache, self._ask, holds, own.append)
             outcome = setup.run(variables)
         except Exception as error:  # whatever it is, work is waiting to be told
             holds.close()

@@ -1,85 +1,76 @@
-"""Kills a worker before the kernel kills the whole node."""
+"""The agent's side of the memory guard: it says who does what, and tells a victim's owner why."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from msgspec import msgpack
+
+from shoal.model.resources import NodeInfo
 from shoal.model.settings import MIB
 from shoal.node.hosting import Actor
 from shoal.node.leases import Lease
-from shoal.node.workers import Worker
+from shoal.node.workers import Worker, WorkerPool
+from shoal.wire.messages.guard import Killing, Rank, Roster, Shortage, Standing, User
 from shoal.wire.messages.leases import Cause
 
 if TYPE_CHECKING:
-    from shoal.node.agent import Agent
+    from shoal.store.service import StoreService
 
-_LARGEST_USERS = 5
-# Killing a worker smaller than this would not help.
-_SMALLEST_VICTIM_BYTES = 32 * MIB
+_NOTABLE_BYTES = 32 * MIB
 
 
 class MemoryMonitor:
-    def __init__(
-        self,
-        agent: Agent,
-        read_usage: Callable[[], tuple[int, int]],
-        read_private_bytes: Callable[[int], int],
-    ) -> None:
-        self.kills = 0
-        self._agent = agent
-        self._read_usage = read_usage
-        self._read_private_bytes = read_private_bytes
-        self._settings = agent.cluster.settings
-        self._victim: Worker | None = None
-        if self._settings.memory_monitor_refresh_ms:
-            self._check_later()
+    def __init__(self, node: NodeInfo, pool: WorkerPool, store: StoreService) -> None:
+        self._node = node
+        self._pool = pool
+        self._store = store
 
-    def _check_later(self) -> None:
-        self._agent.host.call_later(self._settings.memory_monitor_refresh_ms / 1000, self._check)
-
-    def _check(self) -> None:
-        self._check_later()
-        if not self._agent.pool.by_id or (self._victim and not self._victim.dead):
+    def on_packet(self, packet: bytes, reply: Callable[[bytes], object]) -> None:
+        message = msgpack.decode(packet, type=Shortage | Killing)
+        workers = {worker.process.pid: worker for worker in self._pool.by_link.values()}
+        if isinstance(message, Shortage):
+            self._store.give_back_memory()
+            standings = {pid: _standing(worker) for pid, worker in workers.items()}
+            reply(msgpack.encode(Roster(message.number, standings)))
             return
-        used, limit = self._read_usage()
-        if used > limit * self._settings.memory_usage_threshold:
-            self._relieve(used, limit)
+        reason = self._reason(message, workers)
+        if (worker := workers.get(message.victim.pid)) is not None:
+            cause = Cause.CROWDED_OUT if message.crowded else Cause.OUT_OF_MEMORY
+            self._pool.kill(worker, cause, f"its worker was killed {reason}")
+        else:
+            print(f"shoal: {_name(message.victim, workers)} was killed {reason}", file=sys.stderr)
 
-    def _relieve(self, used: int, limit: int) -> None:
-        workers = self._agent.pool.by_id.values()
-        sizes = {worker: self._read_private_bytes(worker.process.pid) for worker in workers}
-        candidates = [
-            worker
-            for worker, size in sizes.items()
-            if size >= _SMALLEST_VICTIM_BYTES and (worker.tenant is not None or not worker.needed)
-        ]
-        if not candidates:
-            return
-        victim = self._victim = min(candidates, key=_dispensability)
-        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_LARGEST_USERS]
-        users = "".join(
-            f"\n  {sizes[each] // MIB} MiB: {each.process.label} (pid {each.process.pid})"
-            for each in largest
-        )
-        node, store = self._agent.cluster.node, self._agent.store.stats()
-        detail = (
-            f"its worker was killed because node {node.name or node.id.hex()} was running out of "
-            f"memory ({used // MIB} of {limit // MIB} MiB in use, over the memory_usage_threshold "
-            f"of {self._settings.memory_usage_threshold}). The largest users:{users}\n"
-            f"  {store.used_bytes // MIB} MiB: the object store\n"
+    def _reason(self, killing: Killing, workers: dict[int, Worker]) -> str:
+        store_bytes = self._store.memory_bytes()
+        rows = [(user.size_bytes, _name(user, workers)) for user in killing.largest]
+        rows.append((store_bytes, "the object store"))
+        if (file_bytes := killing.shared_bytes - store_bytes) >= _NOTABLE_BYTES:
+            rows.append((file_bytes, "shared memory, such as files in /dev/shm, which outlive it"))
+        users = "".join(f"\n  {size_bytes // MIB} MiB: {name}" for size_bytes, name in rows)
+        return (
+            f"because node {self._node.name or self._node.id.hex()} was running out of memory "
+            f"({killing.used_bytes // MIB} of {killing.limit_bytes // MIB} MiB in use, where the "
+            f"memory_usage_threshold and the margin allow {killing.line_bytes // MIB}). "
+            f"The largest users:{users}\n"
             "Ask for `memory` or more CPUs so that fewer run at once, or give the node more memory."
         )
-        crowded = sum(isinstance(each.tenant, Lease) for each in candidates) > 1
-        self.kills += 1
-        self._agent.pool.kill(victim, Cause.CROWDED_OUT if crowded else Cause.OUT_OF_MEMORY, detail)
 
 
-def _dispensability(worker: Worker) -> tuple[int, float]:
-    """Idle first, then what can be retried, tasks before actors, and the newest of those."""
+def _name(user: User, workers: dict[int, Worker]) -> str:
+    name = workers[user.pid].process.label if user.pid in workers else ascii(user.name)[1:-1]
+    more = f", with {user.subprocesses} that it started" if user.subprocesses else ""
+    return f"{name} (pid {user.pid}{more})"
+
+
+def _standing(worker: Worker) -> Standing:
     tenant = worker.tenant
     if isinstance(tenant, Lease):
-        return 1 if tenant.request.retriable else 3, -tenant.granted_at
+        rank = Rank.RETRIABLE_TASK if tenant.request.retriable else Rank.TASK
+        return Standing(rank, tenant.granted_at)
     if isinstance(tenant, Actor):
-        return 2 if tenant.spec.max_restarts else 4, -worker.started_at
-    return 0, 0.0
+        rank = Rank.RESTARTABLE_ACTOR if tenant.spec.max_restarts else Rank.ACTOR
+        return Standing(rank, worker.started_at)
+    return Standing(Rank.SPARED if worker.needed else Rank.IDLE)

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 from functools import lru_cache
+from typing import NamedTuple
 
-from shoal.node.cgroups import memory_cgroup, read_text
+from shoal.model.settings import KIB, MIB
+from shoal.node.cgroups import cpu_limit, memory_cgroup, read_text
+
+# What can be filled while the guard wakes and acts, however small a share of the limit that is.
+_LEAST_MARGIN_BYTES = 64 * MIB
+_MARGIN_BYTES_PER_CPU = 16 * MIB
 
 # A process stays in its cgroup. The limit is read each time: a pod can be resized in place.
 _own_cgroup = lru_cache(maxsize=8)(memory_cgroup)
@@ -29,10 +36,70 @@ def memory_usage(root: str = "/") -> tuple[int, int]:
     return cgroup.used_bytes() or 0, limit
 
 
-def private_bytes(pid: int, root: str = "/") -> int:
-    """Resident memory without the object store and mapped files. 0 if the process is gone."""
+class Reading(NamedTuple):
+    used_bytes: int
+    limit_bytes: int
+    line_bytes: int  # past this a worker is killed
+    last_line_bytes: int  # and past this anything that grows
+
+    @property
+    def headroom_bytes(self) -> int:
+        return self.limit_bytes - self.used_bytes
+
+    @property
+    def is_short(self) -> bool:
+        return self.used_bytes > self.line_bytes
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.used_bytes > self.last_line_bytes
+
+
+class Gauge:
+    """The node's use of memory, against the lines that are drawn below its limit."""
+
+    def __init__(self, threshold: float, root: str = "/") -> None:
+        self._threshold = threshold
+        self._root = root
+        allowed = len(os.sched_getaffinity(0))
+        # How many may fill memory at once. A quota can be spent on more CPUs in less time.
+        self.cpus = min(allowed, 2 * math.ceil(cpu_limit(root) or allowed))
+
+    def read(self) -> Reading:
+        used, limit = memory_usage(self._root)
+        margin = min(max(_LEAST_MARGIN_BYTES, _MARGIN_BYTES_PER_CPU * self.cpus), limit // 8)
+        line = min(int(limit * self._threshold), limit - margin)
+        return Reading(used, limit, line, limit - min(limit - line, max(margin, limit // 20)) // 2)
+
+    def spare_bytes(self) -> int:
+        """What the node itself may still take, and stay clear of the line."""
+        reading = self.read()
+        clearance = 2 * (reading.limit_bytes - reading.last_line_bytes)
+        return reading.line_bytes - clearance - reading.used_bytes
+
+    def shared_bytes(self) -> int:
+        if (cgroup := _own_cgroup(self._root)) is not None:
+            return cgroup.shared_bytes()
+        return _field_bytes(read_text(os.path.join(self._root, "proc/meminfo")), "Shmem") or 0
+
+    def killed_together(self) -> list[int]:
+        cgroup = _own_cgroup(self._root)
+        return [] if cgroup is None else cgroup.killed_together()
+
+
+class Footprint(NamedTuple):
+    private_bytes: int  # resident, without the object store and mapped files
+    written_bytes: int  # all that it may have put in shared memory, by a mapping or by `write`
+
+
+def footprint(pid: int, root: str = "/") -> Footprint:
+    """Zeros if the process is gone."""
     status = read_text(os.path.join(root, f"proc/{pid}/status"))
-    return _field_bytes(status, "RssAnon") or _resident_less_shared(pid, root)
+    io = read_text(os.path.join(root, f"proc/{pid}/io"))
+    return Footprint(
+        _field_bytes(status, "RssAnon") or _resident_less_shared(pid, root),
+        (_field_bytes(status, "RssShmem") or 0) + (_field_bytes(io, "wchar", unit=1) or 0),
+    )
 
 
 def _resident_less_shared(pid: int, root: str) -> int:
@@ -43,7 +110,7 @@ def _resident_less_shared(pid: int, root: str) -> int:
     return max(0, int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE")
 
 
-def _field_bytes(text: str, name: str) -> int | None:
+def _field_bytes(text: str, name: str, unit: int = KIB) -> int | None:
     """Reads a line such as "MemTotal:  16384 kB"."""
     _, found, rest = f"\n{text}".partition(f"\n{name}:")
-    return int(rest.split(maxsplit=1)[0]) * 1024 if found else None
+    return int(rest.split(maxsplit=1)[0]) * unit if found else None

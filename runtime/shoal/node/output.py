@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
-from shoal.model.settings import KIB, MIB
+from shoal.model.settings import KIB
 from shoal.wire.loop import Loop
 
 _READ_BYTES = 64 * KIB
 # A line without an end, such as a progress bar, is sent after this long.
 _PARTIAL_LINE_S = 0.5
-_LOG_BYTES = 64 * MIB
 _DRAIN_READS = 32
 _TAIL_BYTES = 8 * KIB
 
 
 class OutputPipe:
     def __init__(
-        self, loop: Loop, fd: int, log_path: Callable[[], str], forward: Callable[[bytes], object]
+        self,
+        loop: Loop,
+        fd: int,
+        log: Callable[[bytes], object],
+        forward: Callable[[bytes], object],
     ) -> None:
         self._loop = loop
         self._fd = fd
-        self._log_path = log_path
+        self._log = log
         self._forward = forward
         self._tail = b""
         self._partial = b""
@@ -68,13 +70,6 @@ class OutputPipe:
         partial, self._partial = self._partial, b""
         if partial:
             self._forward(partial)
-
-    def _log(self, data: bytes) -> None:
-        path = self._log_path()
-        with suppress(OSError), open(path, "ab", 0) as file:  # a full disk must not stop the node
-            file.write(data)
-            if file.tell() > _LOG_BYTES:
-                os.replace(path, f"{path}.1")
 
     def tail(self) -> str:
         return self._tail.decode(errors="replace").strip()

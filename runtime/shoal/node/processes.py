@@ -16,6 +16,7 @@ from shoal.model.settings import MIB
 from shoal.model.specs import JobSpec
 from shoal.node.console import Console, JobEcho
 from shoal.node.environments import Environments
+from shoal.node.log_writer import LogWriter
 from shoal.node.output import OutputPipe
 from shoal.node.spawning import Environment
 from shoal.node.templates import Template
@@ -87,7 +88,7 @@ class Processes:
     def __init__(
         self,
         loop: Loop,
-        log_dir: str,
+        logs: LogWriter,
         environments: Environments,
         start_template: StartTemplate,
         console: Console | None,
@@ -96,7 +97,7 @@ class Processes:
         self.link_to_driver: Callable[[bytes], Link]
         self.templates: dict[TemplateKey, Template] = {}
         self._loop = loop
-        self._log_dir = log_dir
+        self._logs = logs
         self._environments = environments
         self._start_template = start_template
         self._console = console
@@ -130,9 +131,9 @@ class Processes:
         if self._console is not None and setup.job.namespace == SUPERVISORS_NAMESPACE:
             process.echo = JobEcho(self._console, setup.job.submission_id, self._tokens)
         for fd, suffix in ((out[0], "out"), (err[0], "err")):
-            log_path = partial(self._log_path, process, setup.job, suffix)
+            log = partial(self._log, process, setup.job, suffix)
             forward = partial(self._forward, process, setup.job, suffix == "err")
-            process.pipes.append(OutputPipe(self._loop, fd, log_path, forward))
+            process.pipes.append(OutputPipe(self._loop, fd, log, forward))
         return process
 
     def _template_for(self, python: str, env_vars: dict[bytes, bytes]) -> Template:
@@ -157,8 +158,8 @@ class Processes:
             raise
         finally:
             os.close(theirs)
-        log_path = f"{self._log_dir}/templates.err"
-        stderr = OutputPipe(self._loop, ours, lambda: log_path, lambda _: None)
+        log = partial(self._logs.write, "templates.err")
+        stderr = OutputPipe(self._loop, ours, log, lambda _: None)
         return Template(self._loop, sock, pid, stderr)
 
     def _retire(self, key: TemplateKey, template: Template) -> None:
@@ -168,8 +169,8 @@ class Processes:
     def _tokens(self) -> list[str]:
         return [self._loop.credentials.token]
 
-    def _log_path(self, process: WorkerProcess, job: JobSpec, suffix: str) -> str:
-        return f"{self._log_dir}/worker-{ids.job_name(job.id)}-{process.pid}.{suffix}"
+    def _log(self, process: WorkerProcess, job: JobSpec, suffix: str, data: bytes) -> None:
+        self._logs.write(f"worker-{ids.job_name(job.id)}-{process.pid}.{suffix}", data)
 
     def _forward(self, process: WorkerProcess, job: JobSpec, is_stderr: bool, text: bytes) -> None:
         if process.echo is not None and not is_stderr:

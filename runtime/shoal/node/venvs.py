@@ -179,7 +179,7 @@ class Venv:
 def _wait(process: subprocess.Popen[bytes], deadline: Deadline) -> int:
     while True:
         try:
-            return process.wait(deadline.left_s(60))
+            return process.wait(deadline.pause_s(60))
         except subprocess.TimeoutExpired:
             continue
 

@@ -7,6 +7,7 @@ offsets, on pages that have been used before, which are several times faster to 
 from __future__ import annotations
 
 from bisect import bisect_left, insort
+from collections.abc import Callable
 
 from shoal.model.settings import MIB
 
@@ -19,7 +20,11 @@ def padded(size_bytes: int) -> int:
 
 
 class Allocator:
-    def __init__(self, capacity_bytes: int) -> None:
+    def __init__(
+        self, capacity_bytes: int, may_grow: Callable[[int, int], bool] = lambda *_: True
+    ) -> None:
+        """`may_grow` is asked before new pages are used: their bytes, and those used so far."""
+        self._may_grow = may_grow
         self.capacity_bytes = capacity_bytes
         self.used_bytes = 0
         self._top = 0  # everything from here on is free
@@ -27,6 +32,7 @@ class Allocator:
         self._end_by_start: dict[int, int] = {}
         self._start_by_end: dict[int, int] = {}
         self._touched = bytearray(-(-capacity_bytes // CHUNK_BYTES))
+        self._touched_chunks = 0
 
     def allocate(self, size_bytes: int) -> int | None:
         size = padded(size_bytes)
@@ -44,7 +50,12 @@ class Allocator:
             return None
         self.used_bytes += size
         first, last = start // CHUNK_BYTES, (start + size - 1) // CHUNK_BYTES
-        self._touched[first : last + 1] = b"\1" * (last + 1 - first)
+        if fresh := self._touched.count(0, first, last + 1):
+            if not self._may_grow(fresh * CHUNK_BYTES, self._touched_chunks * CHUNK_BYTES):
+                self.free(start, size_bytes)
+                return None
+            self._touched[first : last + 1] = b"\1" * (last + 1 - first)
+            self._touched_chunks += fresh
         return start
 
     def free(self, start: int, size_bytes: int) -> None:
@@ -69,6 +80,7 @@ class Allocator:
             stop = (start + size) // CHUNK_BYTES
             if (first := touched.find(1, -(-start // CHUNK_BYTES), stop)) >= 0:
                 count = min(stop - first, most_bytes // CHUNK_BYTES)
+                self._touched_chunks -= touched.count(1, first, first + count)
                 touched[first : first + count] = bytes(count)
                 return first * CHUNK_BYTES, count * CHUNK_BYTES
         return None

@@ -16,12 +16,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from shoal.model.settings import KIB, MIB
+from shoal.model.settings import MIB
+from shoal.store.disk_room import DiskRoom
 from shoal.store.table import Extent, Slot, SpillFile
 
 FOLDER_PREFIX = "shoal-objects-v1-"
 STEP_BYTES = MIB  # small enough to be still in the cache when it is checksummed
-_MEMORY_RESERVE_SHARE = 0.15
 _PUNCH_HOLE_AND_KEEP_SIZE = 0x03
 _PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
@@ -33,14 +33,13 @@ class DamagedError(Exception):
 
 
 class Disk:
-    def __init__(self, directories: list[str], node_id: bytes, most_used_share: float) -> None:
+    def __init__(self, directories: list[str], node_id: bytes, room: DiskRoom) -> None:
         self.directories = [os.path.abspath(directory) for directory in directories]
         self._folder_name = FOLDER_PREFIX + node_id[:8].hex()
-        self._most_used_share = most_used_share
+        self._room = room
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._folder_locks: dict[str, int] = {}
-        self._memory_devices: dict[int, bool] = {}
         self._closed = False
 
     def spill(self, objects: list[tuple[Slot, memoryview]]) -> dict[Slot, Extent]:
@@ -101,8 +100,8 @@ class Disk:
             try:
                 fd = self._create(path)
                 try:
-                    self._check_space(fd, size_bytes)
-                    return fill(fd, path)
+                    with self._room.reserve(directory, size_bytes):
+                        return fill(fd, path)
                 finally:
                     os.close(fd)
             except OSError as error:
@@ -125,34 +124,6 @@ class Disk:
                 except FileNotFoundError:
                     continue
             return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-
-    def _check_space(self, fd: int, size_bytes: int) -> None:
-        disk = os.fstatvfs(fd)
-        total_bytes, free_bytes = disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize
-        if self._is_memory(fd):
-            free_bytes = min(free_bytes, _spare_memory_bytes())
-        if total_bytes and free_bytes - size_bytes < total_bytes * (1 - self._most_used_share):
-            raise OSError(
-                errno.ENOSPC,
-                f"{free_bytes // MIB} of {total_bytes // MIB} MiB are free, and the disk may be at "
-                f"most {self._most_used_share:.0%} full (local_fs_capacity_threshold)",
-            )
-
-    def _is_memory(self, fd: int) -> bool:
-        device = os.fstat(fd).st_dev
-        if device not in self._memory_devices:
-            name = f"{os.major(device)}:{os.minor(device)}"
-            with open("/proc/self/mountinfo", errors="replace") as mounts:
-                found = any(line.split()[2] == name and " - tmpfs " in line for line in mounts)
-            self._memory_devices[device] = found
-        return self._memory_devices[device]
-
-
-def _spare_memory_bytes() -> int:
-    """A tmpfs may promise more than the machine has, and the kernel would kill to keep its word."""
-    with open("/proc/meminfo") as lines:
-        kib = {line.split(":")[0]: int(line.split()[1]) for line in lines}
-    return max(kib["MemAvailable"] - int(kib["MemTotal"] * _MEMORY_RESERVE_SHARE), 0) * KIB
 
 
 def _lock_folder(folder: str, flags: int) -> int:

@@ -12,6 +12,7 @@ from shoal.model import ids
 from shoal.model.settings import Settings
 from shoal.model.values import Stored
 from shoal.store.arena import arena_socket_name
+from shoal.store.disk import Disk
 from shoal.store.doorway import Doorway
 from shoal.store.events import StoreEvents
 from shoal.store.lender import Lender
@@ -48,16 +49,18 @@ class StoreService:
         loop: Loop,
         settings: Settings,
         capacity_bytes: int,
-        spill_dirs: list[str],
+        spare_bytes: Callable[[], int],
+        disk: Disk,
         transfer_listener: socket.socket,
         events: StoreEvents,
     ) -> None:
+        """`spare_bytes` tells how much more of the node's memory the store may take."""
         self._loop = loop
         self._events = events
         self._sessions: dict[Link, Session] = {}
         self._unsealed: dict[bytes, list[Creation]] = {}
         is_unsealed = self._unsealed.__contains__
-        self._space = space = Space(loop, settings, int(capacity_bytes), spill_dirs, events)
+        self._space = space = Space(loop, settings, int(capacity_bytes), spare_bytes, disk, events)
         self._table = space.table
         self._loader = Loader(loop, settings, space, events, is_unsealed)
         self._pulls = Pulls(loop, space, self._loader)
@@ -125,6 +128,14 @@ class StoreService:
         for link, session in self._sessions.items():
             for slot in session.pinned():
                 yield link.peer, slot.entry.key if slot.entry else b"", slot.size_bytes
+
+    def memory_bytes(self) -> int:
+        """What the arena takes of the node's memory, pages of freed objects included."""
+        return self._space.memory_bytes()
+
+    def give_back_memory(self) -> None:
+        """All that it can at once: free pages, copies, and objects that are on disk too."""
+        self._space.give_back_memory()
 
     def stats(self) -> StoreStats:
         table = self._table

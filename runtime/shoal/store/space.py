@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from shoal.model.settings import MIB, Settings
+from shoal.store.allocator import Allocator
 from shoal.store.arena import Arena
 from shoal.store.disk import Disk, punch_holes, remove_files
 from shoal.store.events import StoreEvents
+from shoal.store.growth import Growth
 from shoal.store.outcomes import Failure, Miss
 from shoal.store.pressure import Claim, Pressure
 from shoal.store.table import Extent, ObjectTable, Slot
@@ -50,12 +53,14 @@ class Space:
         loop: Loop,
         settings: Settings,
         capacity_bytes: int,
-        spill_dirs: list[str],
+        spare_bytes: Callable[[], int],
+        disk: Disk,
         events: StoreEvents,
     ) -> None:
-        spills = settings.automatic_object_spilling_enabled and bool(spill_dirs)
+        spills = settings.automatic_object_spilling_enabled and bool(disk.directories)
         self.arena = Arena(capacity_bytes)
-        self.table = ObjectTable(capacity_bytes)
+        self._growth = growth = Growth(spare_bytes, self.memory_bytes)
+        self.table = ObjectTable(Allocator(capacity_bytes, growth.allows))
         self.pressure = Pressure(self.table, settings.max_io_workers if spills else 0)
         self.totals = StoreStats(capacity_bytes)
         self.io_threads = ThreadPool("shoal-disk", settings.max_io_workers)
@@ -63,7 +68,7 @@ class Space:
         self.closed = False
         self._loop = loop
         self._events = events
-        self._disk = Disk(spill_dirs, loop.own_id, settings.local_fs_capacity_threshold)
+        self._disk = disk
         # One thread and so in order: a new fallback file can use the room of those evicted for it.
         self._file_thread = ThreadPool("shoal-files", 1)
         self._alarm = Alarm(loop, self.changed)
@@ -72,7 +77,7 @@ class Space:
         self._last_claim_at = 0.0
         self._settling = False
         self._spill_failing = False
-        if spill_dirs:
+        if disk.directories:
             loop.call_soon(partial(self._file_thread.submit, self._disk.remove_abandoned))
 
     def claim(self, claim: Claim) -> None:
@@ -182,6 +187,8 @@ class Space:
             f"{claim.size_bytes} bytes do not fit in the object store, which holds "
             f"{self.table.allocator.used_bytes} of {self.totals.capacity_bytes} bytes"
         )
+        if self._growth.is_refused:
+            full += " and cannot grow, as its node is short of memory"
         if not self._disk.directories:
             self._answer(claim, Failure(Miss.NO_MEMORY, f"{full} and has no spill directory"))
             return
@@ -198,7 +205,16 @@ class Space:
 
         self._file_thread.submit(create)
 
-    # Idleness
+    # Giving pages back
+
+    def memory_bytes(self) -> int:
+        return os.fstat(self.arena.fd).st_blocks * 512
+
+    def give_back_memory(self) -> None:
+        self.table.evict_all()
+        while (idle := self.table.allocator.take_idle_range(_RETURN_STEP_BYTES)) is not None:
+            self.arena.return_pages(*idle)
+        self.changed()
 
     def _return_pages(self) -> None:
         if self.closed:

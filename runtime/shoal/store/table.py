@@ -61,8 +61,8 @@ class Entry:
 
 
 class ObjectTable:
-    def __init__(self, capacity_bytes: int) -> None:
-        self.allocator = Allocator(capacity_bytes)
+    def __init__(self, allocator: Allocator) -> None:
+        self.allocator = allocator
         self.entries: dict[bytes, Entry] = {}
         self.dropped: list[bytes] = []
         self.dead_files: list[str] = []
@@ -92,6 +92,10 @@ class ObjectTable:
         self.pinned_bytes += size_bytes
         self._slot_count += 1
         return Slot(self._slot_count, size_bytes, offset)
+
+    def evict_all(self) -> None:
+        while self._evictable:
+            self._evict(next(iter(self._evictable)))
 
     def add_fallback(self, size_bytes: int, path: str) -> Slot:
         self.fallback_bytes += size_bytes
