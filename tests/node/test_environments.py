@@ -116,6 +116,16 @@ def test_packages_lie_on_top_of_the_node_s_own(local, tmp_path, tool):
     assert run(lambda: hasattr(importlib.import_module("joblib"), "Parallel"))
 
 
+@pytest.mark.parametrize("variable", ["HOME", "XDG_CACHE_HOME"])
+def test_installing_needs_no_writable_home(local, tmp_path, tool, variable):
+    (unwritable := tmp_path / "file").touch()  # even for root
+    variables = {"UV_NO_CACHE": "0", "XDG_CACHE_HOME": "", variable: str(unwritable / "home")}
+    build_wheel(tmp_path, "needed", "2")
+    project = write_project(tmp_path / "p", "homeless", "", ["needed"])
+    wanted = {tool: [*wheels_in(tmp_path), str(project)], "env_vars": variables}
+    assert run(version_of("needed"), **wanted) == "2"
+
+
 @pytest.mark.parametrize(
     "line", ["-r needs.txt", "-r ${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}/needs.txt"]
 )

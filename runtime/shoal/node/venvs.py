@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import venv
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from urllib.parse import unquote
@@ -153,16 +155,28 @@ class Venv:
         lines.append(f"import sys; sys.path.sort(key=lambda each: {ranks!a}.get(each, 0))")
         Path(self._site, "~shoal-node.pth").write_text("\n".join(lines) + "\n")
 
+    @contextmanager
+    def _with_cache(self, more: dict[str, str]) -> Iterator[dict[str, str]]:
+        """The installer's variables. uv fails if it cannot write its cache, as in many pods."""
+        env = self._installer.env | more
+        home = env.get("HOME") or os.path.expanduser("~")
+        usual = os.path.join(env.get("XDG_CACHE_HOME") or f"{home}/.cache", self._installer.tool)
+        if _can_write_in(usual):
+            yield env
+        else:  # HOME stays, since settings and passwords are read from it
+            with tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as cache:
+                yield env | {"XDG_CACHE_HOME": cache}
+
     def _run(self, command: list[str], **env: str) -> None:
         tool = self._installer.tool
-        with tempfile.TemporaryFile() as output:
+        with tempfile.TemporaryFile() as output, self._with_cache(env) as variables:
             with subprocess.Popen(
                 ["/bin/sh", "-c", _TIED, "shoal-installer", *command],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 cwd=self._installer.cwd,
-                env=self._installer.env | env,
+                env=variables,
                 start_new_session=True,
             ) as process:
                 try:
@@ -174,6 +188,14 @@ class Venv:
                 output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES, 0))
                 said = output.read().decode(errors="replace").strip()
                 raise ValueError(f"{problem} Its output:\n{said}")
+
+
+def _can_write_in(folder: str) -> bool:
+    with suppress(OSError):
+        if os.path.isabs(folder):
+            os.makedirs(folder, exist_ok=True)
+            return os.access(folder, os.W_OK | os.X_OK)
+    return False
 
 
 def _wait(process: subprocess.Popen[bytes], deadline: Deadline) -> int:
