@@ -54,11 +54,11 @@ def raise_file_limit() -> None:
 
 
 def close_fds_except(*kept: int) -> None:
-    start = 3
-    for fd in sorted(kept):
-        os.closerange(start, fd)
-        start = fd + 1
-    os.closerange(start, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    """Not by `os.closerange`, which on some builds tries each number up to a limit of a billion."""
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd > 2 and fd not in kept:
+            with suppress(OSError):  # the listing's own
+                os.close(fd)
 
 
 def become_init() -> None:
