@@ -250,6 +250,30 @@ def test_a_drain_keeps_what_a_worker_on_that_node_has_put(cluster):
     eventually(lambda: not node.any_processes_alive())
 
 
+@pytest.mark.parametrize("busy", [False, True])
+def test_an_actor_that_a_drain_cannot_move_runs_its_hooks_at_the_deadline(cluster, log, busy):
+    @shoal.remote(num_cpus=1)
+    class Diary:
+        def nap(self, seconds):
+            log.add("nap")
+            time.sleep(seconds)
+
+        def __ray_shutdown__(self):
+            log.add("hook")
+
+    cluster.add_node(num_cpus=0)
+    shoal.init(cluster.address)
+    node = cluster.add_node(drain_timeout_s=0.1)
+    diary = Diary.remote()
+    calls = [diary.nap.remote(600 * busy)]
+    log.wait_for(1)
+    os.kill(node.pid, signal.SIGTERM)
+    eventually(lambda: not node.any_processes_alive())
+    assert log.lines() == ["nap", "hook"]
+    with pytest.raises(exceptions.ActorDiedError, match="drained"):
+        shoal.get([*calls, diary.nap.remote(0)], timeout=PATIENCE_S)
+
+
 def test_a_task_cut_off_by_a_drain_s_deadline_is_not_charged(cluster, log):
     cluster.add_node(num_cpus=0)
     shoal.init(cluster.address)

@@ -3,7 +3,7 @@
 The node takes no new work, and the head moves its restartable actors and its bundles. Meanwhile
 its primaries are copied to other nodes and their owners told. It leaves when nothing runs on it,
 nothing is stored only on it, none of its processes owns what others use and its callers have read
-their answers, or at the deadline.
+their answers, or at the deadline. Actors that cannot move run until then, and then their hooks.
 """
 
 from __future__ import annotations
@@ -100,9 +100,18 @@ class Draining:
         for lease in list(agent.leases.all):
             agent.leases.abort(lease, Cause.DRAINED, _OUT_OF_TIME)
         for actor in list(agent.hosting.actors.values()):
-            agent.hosting.stop(actor, Cause.DRAINED, _OUT_OF_TIME, at_once=True)
-        reason = f"{self._reason}, and the deadline came"
-        agent.host.call_later(_LAST_WORDS_S, partial(self._leave, reason))
+            moves = bool(actor.spec.max_restarts)  # it has had its time, and its callers wait
+            agent.hosting.stop(actor, Cause.DRAINED, _OUT_OF_TIME, moves, orphaned=not moves)
+        self._leave_after_hooks()
+
+    def _leave_after_hooks(self) -> None:
+        """Each actor that is left has a deadline of its own."""
+        host = self._agent.host
+        if any(actor.orphaned for actor in self._agent.hosting.actors.values()):
+            host.call_later(_CHECK_S, self._leave_after_hooks)
+        else:
+            reason = f"{self._reason}, and the deadline came"
+            host.call_later(_LAST_WORDS_S, partial(self._leave, reason))
 
     def _leave(self, reason: str) -> None:
         self._agent.cluster.head.send(NodeLeaving(f"it was drained: {reason}"))
