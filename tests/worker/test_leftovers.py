@@ -64,6 +64,14 @@ def test_later_tasks_can_print(damage, capsys):
     eventually(both_seen)
 
 
+def test_later_tasks_can_read_their_input():
+    shoal.get(run.remote(lambda: sys.stdin.close()))
+    assert shoal.get(shoal.remote(lambda: (sys.stdin.isatty(), sys.stdin.read())).remote()) == (
+        False,
+        "",
+    )
+
+
 def test_an_actor_s_later_calls_can_print():
     actor = shoal.remote(type("Actor", (), {})).remote()
     shoal.get(actor.__ray_call__.remote(lambda _: sys.stdout.close()))

@@ -1,4 +1,4 @@
-"""A worker's output streams, and undoing what one task has done to its process that fails the next.
+"""A worker's standard streams, and undoing what one task has done to its process that fails the next.
 
 Variables, imports and the working folder stay as a task leaves them, as in Ray: a module may set
 them as it is imported, which happens only once.
@@ -41,6 +41,8 @@ class _Text(_Lasting, io.TextIOWrapper):
 
 def open_streams() -> None:
     """Unbuffered: output shows while a task runs, and none is lost when its worker is killed."""
+    nothing = io.BufferedReader(_Bytes(0, closefd=False))
+    sys.stdin = sys.__stdin__ = _Text(nothing, "utf-8")  # type: ignore[misc]
     sys.stdout = sys.__stdout__ = _stream(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _stream(2)  # type: ignore[misc]
 
