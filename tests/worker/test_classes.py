@@ -1,4 +1,5 @@
 import abc
+import collections
 import dataclasses
 import enum
 import typing
@@ -6,6 +7,7 @@ import typing
 import pytest
 
 import shoal
+from shoal.util.multiprocessing import Pool
 
 pytestmark = pytest.mark.usefixtures("local")
 
@@ -58,6 +60,35 @@ def test_a_change_to_a_class_reaches_workers_and_is_not_undone_by_their_results(
     Settings.level = 2
     assert shoal.get(echoed).level == Settings.level == 2
     assert shoal.get(reader.read.remote(Settings())) == 2
+
+
+def test_what_an_actor_keeps_on_a_class_lasts_until_the_sender_changes_it():
+    class Model:
+        weights = None
+        seen: typing.ClassVar = collections.defaultdict(list)
+
+    @shoal.remote
+    class Server:
+        def __init__(self):
+            Model.weights = "loaded"
+
+        def serve(self, model):
+            model.seen["calls"].append(None)
+            return model.weights, len(model.seen["calls"])
+
+    server = Server.remote()
+    assert shoal.get(server.serve.remote(Model())) == ("loaded", 1)
+    assert shoal.get(server.serve.remote(Model())) == ("loaded", 2)
+    Model.weights = "sent"
+    assert shoal.get(server.serve.remote(Model())) == ("sent", 3)
+
+
+def test_a_pool_s_calls_see_what_its_initializer_set_on_a_class():
+    class Shared:
+        table = None
+
+    with Pool(1, lambda: setattr(Shared, "table", [5, 6])) as pool:
+        assert pool.map(lambda index: Shared.table[index], [0, 1], chunksize=1) == [5, 6]
 
 
 def test_slots_come_back_whatever_the_metaclass():

@@ -4,16 +4,29 @@ It makes the copy without `__slots__`, so the copy's instances cannot be read by
 makes an enum without its aliases, named sets of flags or members' attributes. And when a class
 comes back with one of its instances, it overwrites the original's attributes, and the globals that
 its methods see, with those of the copy.
+
+It overwrites a copy's too, each time. That is right between tasks, which share nothing. But what an
+actor keeps on a class is its state, so there an attribute is set only if the sender's has changed.
 """
 
 from __future__ import annotations
 
+import io
+import pickle
 import weakref
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
+_PLAIN_MODULES = ("builtins", "collections")
 _is_original: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
+# In an actor: for each copy, hashes of its attributes that are plain data, as they were last sent.
+_last_sent: weakref.WeakKeyDictionary[type, dict[str, int]] | None = None
+
+
+def keep_own_attributes() -> None:
+    global _last_sent
+    _last_sent = weakref.WeakKeyDictionary()
 
 
 def mend_reduction(cls: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -54,4 +67,36 @@ def make_with_slots(make: Callable[..., type], args: tuple[Any, ...], slots: obj
 def fill_copy(cls: type, filling: tuple[Callable[[type, Any], object], Any]) -> None:
     if not _is_original.setdefault(cls, False):
         set_state, state = filling
+        if _last_sent is not None and not issubclass(cls, Enum):
+            state = _changed(state[0], _last_sent.setdefault(cls, {})), state[1]
         set_state(cls, state)
+
+
+def _changed(attributes: dict[str, Any], last_sent: dict[str, int]) -> dict[str, Any]:
+    """It brings `last_sent` up to date."""
+    changed = {}
+    for name, value in attributes.items():
+        before = last_sent.pop(name, None)
+        if (now := _hash_if_plain(value)) is not None:
+            last_sent[name] = now
+        if now is None or now != before:
+            changed[name] = value
+    return changed
+
+
+def _hash_if_plain(value: object) -> int | None:
+    """To pickle anything else may cost much, or have effects."""
+    if type(value).__module__ not in _PLAIN_MODULES or callable(value):
+        return None
+    try:
+        _PlainPickler(file := io.BytesIO()).dump(value)
+    except Exception:
+        return None
+    return hash(file.getvalue())
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if (value if isinstance(value, type) else type(value)).__module__ not in _PLAIN_MODULES:
+            raise pickle.PicklingError
+        return NotImplemented

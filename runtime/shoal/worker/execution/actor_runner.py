@@ -24,6 +24,7 @@ from shoal.wire.host import Link
 from shoal.wire.messages.calls import Leaving
 from shoal.wire.messages.processes import ActorExiting, Construct, Constructed, EndActor
 from shoal.wire.routing import handles
+from shoal.worker.classes import keep_own_attributes
 from shoal.worker.execution.arguments import load_arguments
 from shoal.worker.execution.context import running_variable
 from shoal.worker.execution.exiting import (
@@ -78,6 +79,7 @@ class ActorRunner:
         execution.actor, execution.restarted = spec, order.restarted
         execution.exit_actor = self._exit_actor
         session.scope = spec.scope
+        keep_own_attributes()
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, self._on_sigterm)
