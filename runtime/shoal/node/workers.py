@@ -72,6 +72,7 @@ class Worker:
         self.id: ProcessId = b""  # until it is ready
         self.tenant: Tenant | None = None
         self.spent = False
+        self.vacated = False  # it is spent but must stay, and has freed the GPU memory it could
         self.needed = False  # others may depend on what it owns
         self.detached = False  # it has worked for a detached actor, which outlives the job
         self.idle_since = 0.0
@@ -366,9 +367,11 @@ class WorkerPool:
     @handles(Staying)
     def on_staying(self, link: Link, message: Staying) -> None:
         worker = self.by_link[link]
+        worker.vacated |= message.vacated
         if worker.deadline is not None and worker.end is None and not worker.exiting:
-            if worker.spent and self._host.now() < worker.idle_since + _GPU_PATIENCE_S:
-                self._host.call_later(_GPU_PROBE_PAUSE_S, partial(link.send, Retire()))
+            if worker.spent and not worker.vacated:
+                again = Retire(vacate=self._host.now() >= worker.idle_since + _GPU_PATIENCE_S)
+                self._host.call_later(_GPU_PROBE_PAUSE_S, partial(link.send, again))
             else:
                 self.set_deadline(worker, None)
                 self._vacating.end(worker)

@@ -62,7 +62,7 @@ class Worker(Client):
                 self.process.exit_soon("ended as an actor")
                 return
             elif not item.forced and ((needed := self._is_needed()) or item.only_ask):
-                self.agent.send(wire.Staying(needed))
+                self.agent.send(wire.Staying(needed, item.vacate))
             else:
                 self.agent.send(wire.TidyingUp())
                 self.process.exit_soon("retired")

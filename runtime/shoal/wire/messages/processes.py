@@ -102,10 +102,12 @@ class Retire(Message, tag=139):
 
     only_ask: bool = False
     forced: bool = False  # even if they do
+    vacate: bool = False  # if they do, free the GPU memory that you can: your GPUs will be lent
 
 
 class Staying(Message, tag=140):
     needed: bool
+    vacated: bool = False
 
 
 class Construct(Message, tag=141):

@@ -28,6 +28,7 @@ from shoal.wire.messages.processes import (
 )
 from shoal.wire.routing import handles
 from shoal.worker.execution.arguments import load_function
+from shoal.worker.execution.exiting import attempt, free_gpu_memory
 from shoal.worker.execution.inbox import Inbox, Invocation, Target
 from shoal.worker.execution.invoker import Invoker
 from shoal.worker.execution.leftovers import Leftovers
@@ -85,7 +86,9 @@ class TaskRunner:
                 del self._core.block
                 return item
             elif not item.forced and ((needed := self._is_needed()) or item.only_ask):
-                self._tell(Staying(needed))
+                if item.vacate:
+                    attempt(free_gpu_memory)
+                self._tell(Staying(needed, item.vacate))
             else:
                 break
         return None
