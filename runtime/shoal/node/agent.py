@@ -21,7 +21,8 @@ from shoal.node.spawning import Spawner
 from shoal.node.stopping import Stopping
 from shoal.node.task_relay import TaskRelay
 from shoal.node.waiting import Waiting
-from shoal.node.workers import Worker, WorkerPool
+from shoal.node.worker_records import Worker
+from shoal.node.workers import WorkerPool
 from shoal.scheduling.ledger import NodeLedger
 from shoal.store.service import CLIENT_MESSAGES
 from shoal.wire.host import Host, Link

@@ -12,7 +12,8 @@ from shoal.node.cluster import Cluster
 from shoal.node.leases import Leases
 from shoal.node.sharing import Claim, Sharing
 from shoal.node.waiting import Waiting
-from shoal.node.workers import Failure, Worker, WorkerPool
+from shoal.node.worker_records import Failure, Worker
+from shoal.node.workers import WorkerPool
 from shoal.scheduling.ledger import Booking, NodeLedger
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import nodes as wire

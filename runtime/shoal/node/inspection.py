@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from shoal.node.agent import Agent
     from shoal.node.application_metrics import ApplicationMetrics
     from shoal.node.usage import Sampler
-    from shoal.node.workers import Worker
+    from shoal.node.worker_records import Worker
     from shoal.wire.loop import Loop
 
 _FOR_PROCESSES = (wire.RUNNING, wire.TASKS, wire.REFERENCES, wire.EXPLANATION, wire.FAREWELL)

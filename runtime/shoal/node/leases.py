@@ -31,7 +31,8 @@ from shoal.model.ids import ProcessId
 from shoal.model.resources import Amounts
 from shoal.model.settings import WORKER_EXIT_GRACE_S
 from shoal.model.specs import JobSpec
-from shoal.node.workers import Failure, Worker, WorkerPool
+from shoal.node.worker_records import Failure, Worker
+from shoal.node.workers import WorkerPool
 from shoal.scheduling.ledger import Booking, NodeLedger
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import leases as wire

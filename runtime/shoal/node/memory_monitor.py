@@ -12,7 +12,8 @@ from shoal.model.resources import NodeInfo
 from shoal.model.settings import MIB
 from shoal.node.hosting import Actor
 from shoal.node.leases import Lease
-from shoal.node.workers import Worker, WorkerPool
+from shoal.node.worker_records import Worker
+from shoal.node.workers import WorkerPool
 from shoal.wire.messages.guard import Killing, Rank, Roster, Shortage, Standing, User
 from shoal.wire.messages.leases import Cause
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 from shoal.model.ids import ProcessId
 from shoal.model.resources import CPU, UNIT, Demand
 from shoal.model.settings import ACTOR_EXIT_GRACE_S, WORKER_EXIT_GRACE_S
 from shoal.model.specs import JobSpec, Scope
 from shoal.node.hardware import thread_variables
-from shoal.node.spawning import Environment, Process, Spawner
+from shoal.node.spawning import Spawner
 from shoal.node.vacating import Vacating
-from shoal.wire.host import Host, Link, Receiver, Timer
+from shoal.node.worker_records import Failure, Kind, Worker
+from shoal.node.worker_starts import WorkerStarts
+from shoal.wire.host import Host, Link, Receiver
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import (
     Membership,
@@ -23,7 +24,6 @@ from shoal.wire.messages.processes import (
     Staying,
     TidyingUp,
     WorkerReady,
-    WorkerSetup,
 )
 from shoal.wire.routing import handles
 
@@ -36,55 +36,6 @@ _LONGEST_PROBE_PAUSE_S = 8.0
 _GPU_PATIENCE_S = 0.25
 _GPU_PROBE_PAUSE_S = 0.02
 _JOB_ENDED = "its job ended."
-
-
-class Kind(NamedTuple):
-    """A worker serves one job, runtime environment, edition and set of GPUs, all its life."""
-
-    job_id: ProcessId
-    runtime_env: str
-    edition: int
-    gpus: tuple[int, ...]
-    variables: tuple[tuple[str, str], ...]
-    for_actor: bool
-
-
-class Failure(NamedTuple):
-    cause: Cause
-    detail: str
-
-
-class Tenant(Protocol):
-    """What uses a worker: a lease or an actor."""
-
-    def on_worker_exiting(self, worker: Worker) -> None:
-        """It is for the tenant to give the worker a deadline."""
-
-    def on_worker_died(self, worker: Worker) -> None: ...
-
-
-class Worker:
-    process: Process
-
-    def __init__(self, kind: Kind, started_at: float) -> None:
-        self.kind = kind
-        self.started_at = started_at
-        self.id: ProcessId = b""  # until it is ready
-        self.tenant: Tenant | None = None
-        self.spent = False
-        self.vacated = False  # it is spent but must stay, and has freed the GPU memory it could
-        self.needed = False  # others may depend on what it owns
-        self.detached = False  # it has worked for a detached actor, which outlives the job
-        self.idle_since = 0.0
-        self.probe_at = 0.0
-        self.end: Failure | None = None  # why it was, or is being, ended
-        self.exiting = False  # it has said so
-        self.last_words = ""
-        self.deadline: Timer | None = None
-        self.exit_text = ""
-        self.hung_up = False
-        self.dead = False
-        self.on_death: list[Callable[[], object]] = []
 
 
 OnWorker = Callable[[Worker | Failure], object]
@@ -116,8 +67,9 @@ class WorkerPool:
         self.idle_limit = -(-membership.node.total.amounts.get(CPU, 0) // UNIT)
         self._host = host
         self._membership = membership
-        self._spawner = spawner
-        self._receiver = receiver
+        self._starts = WorkerStarts(
+            host, membership, spawner, receiver, self._on_spawned, self._on_exit
+        )
         self._notify = notify
         self._vacating = Vacating()
         self._closed_because = ""
@@ -224,59 +176,22 @@ class WorkerPool:
         stock = self._stocks[kind]
         if stock.starting < len(stock.waiting):
             stock.starting += 1
-            self._spawner.prepare(kind.runtime_env, job, partial(self._spawn, kind, job))
+            self._starts.begin(kind, job, partial(self._start_failed, kind, job))
 
-    def _spawn(self, kind: Kind, job: JobSpec, environment: Environment | str) -> None:
-        if isinstance(environment, str):
-            self._start_failed(kind, job, Failure(Cause.RUNTIME_ENV, environment), final=True)
-            return
-        node = self._membership.node
-        gpu_ids = [node.gpu_ids[index] for index in kind.gpus]
-        variables = dict(kind.variables)
-        variables.update(environment.env_vars)
-        keep = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
-        if node.gpu_ids and variables.get(keep, os.environ.get(keep, "0")) in ("", "0"):
-            if gpu_ids or "CUDA_VISIBLE_DEVICES" not in variables:
-                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_ids)
-        setup = WorkerSetup(
-            self._membership,
-            job,
-            {os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
-            gpu_ids,
-            list(map(os.fsencode, environment.sys_path)),
-            list(map(os.fsencode, environment.later_path)),
-            os.fsencode(environment.cwd),
-        )
-        worker = Worker(kind, self._host.now())
-        try:
-            worker.process = self._spawner.spawn(
-                setup, environment.python, self._receiver, partial(self._on_exit, worker)
-            )
-        except OSError as error:
-            failure = Failure(Cause.CRASH, f"no worker could be started: {error}")
-            self._host.call_later(0.1, partial(self._start_failed, kind, job, failure))
-            return
-        self.by_link[worker.process.link] = worker
-        worker.on_death.append(partial(self._check_started, worker, job))
-        self._host.call_later(
-            _START_TIMEOUT_S, partial(self._end_if_not_ready, worker.process.link)
-        )
+    def _on_spawned(self, worker: Worker) -> None:
+        self.by_link[link := worker.process.link] = worker
+        self._host.call_later(_START_TIMEOUT_S, partial(self._end_if_not_ready, link))
 
     def _end_if_not_ready(self, link: Link) -> None:
         if (worker := self.by_link.get(link)) is not None and not worker.id:
             self.kill(worker, Cause.CRASH, f"it did not start in {_START_TIMEOUT_S:.0f} s.")
 
-    def _check_started(self, worker: Worker, job: JobSpec) -> None:
-        if not worker.id:
-            assert worker.end is not None
-            detail = f"no worker could be started: {worker.end.detail}"
-            self._start_failed(worker.kind, job, Failure(Cause.CRASH, detail))
-
-    def _start_failed(self, kind: Kind, job: JobSpec, why: Failure, final: bool = False) -> None:
+    def _start_failed(self, kind: Kind, job: JobSpec, why: Failure) -> None:
         stock = self._stocks[kind]
         stock.starting -= 1
         stock.failed_starts += 1
-        if stock.waiting and (final or stock.failed_starts >= _START_ATTEMPTS):
+        is_final = why.cause == Cause.RUNTIME_ENV or stock.failed_starts >= _START_ATTEMPTS
+        if stock.waiting and is_final:
             stock.waiting.popleft()(why)
         if kind in self._stocks:
             self._replenish(kind, job)

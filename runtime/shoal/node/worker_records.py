@@ -1,0 +1,60 @@
+"""What a node knows of one of its workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from shoal.model.ids import ProcessId
+from shoal.node.spawning import Process
+from shoal.wire.host import Timer
+from shoal.wire.messages.leases import Cause
+
+
+class Kind(NamedTuple):
+    """A worker serves one job, runtime environment, edition and set of GPUs, all its life."""
+
+    job_id: ProcessId
+    runtime_env: str
+    edition: int
+    gpus: tuple[int, ...]
+    variables: tuple[tuple[str, str], ...]
+    for_actor: bool
+
+
+class Failure(NamedTuple):
+    cause: Cause
+    detail: str
+
+
+class Tenant(Protocol):
+    """What uses a worker: a lease or an actor."""
+
+    def on_worker_exiting(self, worker: Worker) -> None:
+        """It is for the tenant to give the worker a deadline."""
+
+    def on_worker_died(self, worker: Worker) -> None: ...
+
+
+class Worker:
+    process: Process
+
+    def __init__(self, kind: Kind, started_at: float) -> None:
+        self.kind = kind
+        self.started_at = started_at
+        self.id: ProcessId = b""  # until it is ready
+        self.tenant: Tenant | None = None
+        self.spent = False
+        self.vacated = False  # it is spent but must stay, and has freed the GPU memory it could
+        self.needed = False  # others may depend on what it owns
+        self.detached = False  # it has worked for a detached actor, which outlives the job
+        self.idle_since = 0.0
+        self.probe_at = 0.0
+        self.end: Failure | None = None  # why it was, or is being, ended
+        self.exiting = False  # it has said so
+        self.last_words = ""
+        self.deadline: Timer | None = None
+        self.exit_text = ""
+        self.hung_up = False
+        self.dead = False
+        self.on_death: list[Callable[[], object]] = []
