@@ -1,4 +1,4 @@
-"""A worker's standard streams, and undoing what one task has done to its process that fails the next.
+"""A worker's streams, and undoing what one task has done to its process that fails the next.
 
 Variables, imports and the working folder stay as a task leaves them, as in Ray: a module may set
 them as it is imported, which happens only once.
