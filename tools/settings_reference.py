@@ -78,7 +78,7 @@ Refused |
 | One upload: a folder or an archive | {size(limit.MAX_PACKAGE_BYTES)} | \
 Refused, with a folder's largest parts named |
 | Uploads that the head keeps | {size(limit.MAX_STORED_BYTES)}, \
-{limit.MAX_STORED_PACKAGES} packages | \
+{limit.MAX_STORED_PACKAGES:,} packages, and the room on its journal's disk | \
 Unused ones make way, or else it is refused |
 | A job's submission | {size(limit.MAX_SUBMISSION_BYTES)} | Refused, over HTTP with status 413 |
 | A job's entrypoint | {size(limit.MAX_ENTRYPOINT_BYTES)} | Refused |

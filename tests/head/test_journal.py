@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 import shoal
-from shoal.head.journal import FILE_NAME, FORMAT_VERSION, JournalError, JournalFile
+from shoal.head.journal import JournalError
+from shoal.head.journal_file import FILE_NAME, FORMAT_VERSION, JournalFile
 from shoal.wire.messages.head import ActorRow, JobRow, KvGet, ListActors, ListJobs
 from shoal.worker.session import session
 from steering import PATIENCE_S
 
-# One for each released format, written by the release itself. They are never written again.
+# Written by the release itself, and never again.
 RELEASED = Path(__file__).parent / "journals"
 RECORDS = {bytes([n]): bytes([n]) * 300 for n in range(100)}
 
@@ -79,9 +80,8 @@ def test_a_head_does_not_start_on_a_damaged_one(path, cluster):
         cluster.add_node(journal_dir=path.parent)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_each_released_format_opens_whole(cluster, tmp_path, version):
-    shutil.copy(RELEASED / f"format-{version}.sqlite", tmp_path / FILE_NAME)
+def test_the_rows_of_the_first_release_open_whole(cluster, tmp_path):
+    shutil.copy(RELEASED / "format-1.sqlite", tmp_path / FILE_NAME)
     cluster.add_node(journal_dir=tmp_path, resources={"returned": 1})
     shoal.init(cluster.address, namespace="kept")
     ask = session.backend.ask

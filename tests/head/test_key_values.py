@@ -1,7 +1,8 @@
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
-from shoal.head.journal import Journal, JournalFile
+from shoal.head.journal import Journal
+from shoal.head.journal_file import JournalFile
 from shoal.head.key_values import KeyValues
 from shoal.wire.head_session import read_answer
 from shoal.wire.messages.head import KvDelete, KvPut

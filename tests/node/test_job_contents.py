@@ -17,8 +17,9 @@ from shoal.lifecycle import connected
 from shoal.node import job_contents
 from shoal.node.environment_cache import Cache, Deadline
 from shoal.node.job_contents import ChangedError, JobContents, Made
-from shoal.runtime_env.packages import SPARE_PREFIX, Packages
+from shoal.runtime_env.packages import Packages
 from shoal.wire.messages.head import KvList
+from shoal.wire.messages.packages import SPARE_PREFIX
 from steering import eventually
 
 pytestmark = pytest.mark.usefixtures("own_cache_and_no_index", "disconnected")

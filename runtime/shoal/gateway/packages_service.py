@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-import tempfile
 from collections.abc import AsyncIterator
 
 from shoal.gateway.head_access import HeadAccess
+from shoal.gateway.package_relay import relay_package
 from shoal.gateway.rpc import Context, errors_as_status
 from shoal.protocol import client_pb2 as pb
 from shoal.protocol.client_pb2_grpc import PackagesServicer
-from shoal.runtime_env.packages import Packages, check_size
+from shoal.runtime_env.packages import Packages
 
 
 class PackagesService(PackagesServicer):
     def __init__(self, head: HeadAccess) -> None:
+        self._ask = head.ask
         self._packages = Packages(head.ask)
 
     async def HasPackage(
@@ -27,15 +28,14 @@ class PackagesService(PackagesServicer):
     async def PutPackage(
         self, request_iterator: AsyncIterator[pb.PackageChunk], context: Context
     ) -> pb.PutPackageReply:
-        name, size_bytes = "", 0
+        requests = aiter(request_iterator)
+        first = await anext(requests, pb.PackageChunk())
+
+        async def pieces() -> AsyncIterator[bytes]:
+            yield first.data
+            async for request in requests:
+                yield request.data
+
         async with errors_as_status(context):
-            with tempfile.TemporaryFile() as file:
-                async for chunk in request_iterator:
-                    name, size_bytes = name or chunk.name, size_bytes or chunk.size_bytes
-                    check_size("The package", file.tell() + len(chunk.data))
-                    file.write(chunk.data)
-                # A stream that breaks can look like one that has ended.
-                if file.tell() != size_bytes:
-                    raise ValueError(f"{file.tell()} of the package's {size_bytes} bytes came.")
-                await asyncio.to_thread(self._packages.put, name, file)
+            await relay_package(self._ask, first.name, first.size_bytes, pieces())
         return pb.PutPackageReply()

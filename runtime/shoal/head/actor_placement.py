@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from shoal.head.nodes import Nodes
+from shoal.head.value_files import DamagedError
 from shoal.model.ids import NodeId, ObjectId
 from shoal.model.resources import Demand, matching_bundles
 from shoal.scheduling.labels import matches
@@ -139,17 +140,23 @@ class ActorPlacement:
 
     def _ask(self, row: ActorRow, node_id: NodeId, patience_s: float) -> None:
         spec, recipe = row.spec, self._actors.recipes[row.spec.id]
-        assert recipe.constructor is not None
         self.unqueue(row)
+        try:
+            code, constructor = self._actors.code_and_constructor(row)
+        except DamagedError as error:
+            self._actors.end(row, Cause.UNSCHEDULABLE, f"the head's journal is damaged: {error}.")
+            return
+        except OSError:  # such as too many open files
+            self._host.call_later(PATIENCE_S, partial(self._try_again, row))
+            return
         row.node_id = node_id
         row.incarnation += 1
         self._actors.save(row)
         self.asked.setdefault(node_id, {})[spec.id] = row
         if spec.demand.group_id is not None:
             spec = replace(spec, demand=replace(spec.demand, bundle_index=row.bundle_index))
-        code = self._actors.classes[spec.code_id]
         order = wire.StartActor(
-            spec, recipe.job, code, recipe.constructor, row.incarnation, row.was_alive, patience_s
+            spec, recipe.job, code, constructor, row.incarnation, row.was_alive, patience_s
         )
         self._nodes.send(node_id, order)
 

@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from shoal.head.answers import answers
 from shoal.head.ended import Ended
-from shoal.head.journal import Journal
+from shoal.head.journal import Journal, NoRoomError
 from shoal.head.nodes import Nodes
 from shoal.head.watchers import Watchers
 from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of, owner_of
@@ -48,9 +48,12 @@ _FINAL = (Cause.EXITED, Cause.CONSTRUCTOR, Cause.RUNTIME_ENV, Cause.GROUP_REMOVE
 
 
 class Recipe(Struct):
-    """What it takes to start an actor, besides its class."""
+    """What it takes to start an actor. Its class and its arguments are only in the journal."""
 
     job: JobSpec
+
+
+class _StoredRecipe(Recipe):
     constructor: Constructor | None = None
 
 
@@ -60,7 +63,6 @@ class Actors:
     def __init__(self, host: Host, journal: Journal, nodes: Nodes) -> None:
         self.rows: dict[ObjectId, ActorRow] = journal.load("actor", ActorRow)
         self.recipes: dict[ObjectId, Recipe] = journal.load("recipe", Recipe)  # if not ended
-        self.classes: dict[bytes, bytes] = journal.load("class", bytes)
         self.watchers = Watchers()
         self.exiting: dict[ProcessId, ProcessId] = {}  # workers of dead actors, and their jobs
         self.on_dead: Callable[[ObjectId], object] = lambda _: None
@@ -82,6 +84,11 @@ class Actors:
     def living(self) -> list[ActorRow]:
         """The dormant too."""
         return [self.rows[actor_id] for actor_id in self.recipes]
+
+    def code_and_constructor(self, row: ActorRow) -> tuple[bytes, Constructor]:
+        """Of one that has been launched. Raises OSError if they cannot be read."""
+        recipe = self._journal.get("recipe", row.spec.id, _StoredRecipe)
+        return self._journal.get("class", row.spec.code_id, bytes), recipe.constructor
 
     def _index(self, row: ActorRow) -> None:
         spec = row.spec
@@ -111,15 +118,20 @@ class Actors:
             return None
         if spec.name and (holder := self._names.get((spec.namespace, spec.name))):
             return holder
+        refusal = None
+        if spec.code_id not in self._class_uses:
+            try:
+                self._journal.put("class", spec.code_id, self._journal.pack(request.code))
+            except NoRoomError as error:
+                refusal = f"its class cannot be kept. {error}"
         row = self.rows[spec.id] = ActorRow(spec, created_at=self._host.wall_time())
         self.recipes[spec.id] = Recipe(request.job)
         self._journal.put("recipe", spec.id, self.recipes[spec.id])
-        if spec.code_id not in self.classes:
-            self.classes[spec.code_id] = request.code
-            self._journal.put("class", spec.code_id, request.code)
         self._index(row)
         self.save(row)
-        if not spec.detached and (owner in self._gone or node_of(owner) in self._nodes.dead):
+        if refusal is not None:
+            self.end(row, Cause.UNSCHEDULABLE, refusal)
+        elif not spec.detached and (owner in self._gone or node_of(owner) in self._nodes.dead):
             self.on_process_gone(owner)
         return None
 
@@ -127,8 +139,12 @@ class Actors:
     def on_launch(self, _link: Link, request: api.LaunchActor) -> None:
         row = self.rows.get(request.id)
         if row is not None and row.state == DEPENDENCIES_UNREADY:
-            self.recipes[request.id].constructor = request.constructor
-            self._journal.put("recipe", request.id, self.recipes[request.id])
+            recipe = _StoredRecipe(self.recipes[request.id].job, request.constructor)
+            try:
+                self._journal.put("recipe", request.id, self._journal.pack(recipe))
+            except NoRoomError as error:
+                self.end(row, Cause.UNSCHEDULABLE, f"its arguments cannot be kept. {error}")
+                return
             row.state = api.PENDING_CREATION
             self.save(row)
             self.placement.add(row)
@@ -264,7 +280,7 @@ class Actors:
             del self._by_owner[owner]
         self._class_uses[spec.code_id] -= 1
         if not self._class_uses[spec.code_id]:
-            del self._class_uses[spec.code_id], self.classes[spec.code_id]
+            del self._class_uses[spec.code_id]
             self._journal.put("class", spec.code_id, None)
 
     # From the rest of the head

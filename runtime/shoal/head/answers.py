@@ -17,16 +17,23 @@ class Refusal(Exception):
     """Its text becomes a ValueError at the caller."""
 
 
+def reply(link: Link, request: Request, result: object) -> None:
+    """For a handler that answers later. An exception is a refusal."""
+    if isinstance(result, Exception):
+        link.send(Answer(request.request_id, b"", str(result)))
+    else:
+        link.send(Answer(request.request_id, msgspec.msgpack.encode(result)))
+
+
 def answers(kind: type[Request]) -> Callable[[Callable[..., Any]], Callable[..., None]]:
     def decorate(method: Callable[..., Any]) -> Callable[..., None]:
         @wraps(method)
         def handler(self: object, link: Link, request: Request) -> None:
             try:
-                result = msgspec.msgpack.encode(method(self, link, request))
+                result = method(self, link, request)
             except Refusal as refusal:
-                link.send(Answer(request.request_id, b"", str(refusal)))
-            else:
-                link.send(Answer(request.request_id, result))
+                result = refusal
+            reply(link, request, result)
 
         return handles(kind)(handler)
 

@@ -16,6 +16,8 @@ from shoal.head.jobs import Jobs
 from shoal.head.journal import Journal, Storage
 from shoal.head.key_values import KeyValues
 from shoal.head.nodes import Nodes
+from shoal.head.package_shelf import Shelf
+from shoal.head.packages import Packages, Users
 from shoal.head.stalls import Stalls
 from shoal.head.surveys import Surveys
 from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of
@@ -36,8 +38,8 @@ class Head:
         self.host = host
         self.settings = settings
         self.journal = journal = Journal(storage, host.call_soon)
-        cluster_id = journal.load("cluster", str).get(b"id") or f"{rng.getrandbits(64):016x}"
-        journal.put("cluster", b"id", cluster_id)
+        if (cluster_id := journal.load("cluster", str).get(b"id")) is None:
+            journal.put("cluster", b"id", cluster_id := f"{rng.getrandbits(64):016x}")
         self.identity = api.Identity(cluster_id, settings)
         self.nodes = Nodes(host, journal, self.identity, self, rng)
         self.jobs = Jobs(host, journal)
@@ -48,9 +50,12 @@ class Head:
         explanations = Explanations(self)
         Stalls(host, self.nodes, self.placement, groups, explanations)
         self._job_ends = JobEnds(actors)
+        values = KeyValues(journal)
+        self.packages = Packages(host, journal, Shelf(values), self._package_users)
+        journal.make_room = self.packages.make_room
         self.routes = routes(
             self, self.nodes, self.jobs, groups, actors, self.placement, self._job_ends,
-            KeyValues(journal), explanations, surveys, surveys.gatherer,
+            values, self.packages, explanations, surveys, surveys.gatherer,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten
@@ -93,6 +98,11 @@ class Head:
     def on_request_resources(self, _link: Link, request: api.RequestResources) -> None:
         self._requested = request.bundles
         self.journal.put("requested", b"", request.bundles)
+
+    def _package_users(self) -> Users:
+        actors = [row.spec for row in self.actors.living()]
+        jobs = [*self.jobs.running(), *(spec.job_id for spec in actors)]
+        return Users({job.hex() for job in jobs}, {spec.scope.runtime_env for spec in actors})
 
     # Nodes
 

@@ -1,166 +1,178 @@
-"""What the head must not forget, in one SQLite file.
+"""What the head must not forget. `journal_file.py` has its form on disk.
 
-The file holds the latest form of each record and no history, so it does not grow with time.
-
-Format 1: the table `records (kind, key, value, crc)`. `value` is the MessagePack form of the
-Struct that the kind stands for, and `crc` is the CRC-32 of the other three columns. A new field
-with a default needs no new format; any other change does, with a migration from each older one.
+The head's own records are `put`, which never fails. What users ask it to keep may be large, so it
+is not held in memory, and is `pack`ed first, which fails if the disk has no room for it.
 """
 
 from __future__ import annotations
 
-import fcntl
-import os
-import shutil
-import sqlite3
-import tempfile
-import zlib
-from collections.abc import Iterator
-from contextlib import closing
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-FORMAT_VERSION = 1
-FILE_NAME = "journal.sqlite"
+from shoal.head.value_files import LARGE_BYTES, Pointer, ValueFiles, pointer_in
+from shoal.model.settings import MIB
 
-_APPLICATION_ID = 0x53484F4C  # "SHOL"
-_SCHEMA = f"""
-    PRAGMA auto_vacuum = FULL;
-    PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
-    CREATE TABLE records (kind TEXT, key BLOB, value BLOB, crc INTEGER, PRIMARY KEY (kind, key));
-"""
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+Name = tuple[str, bytes]  # a record's kind and key
 
 
 class JournalError(Exception):
     pass
 
 
+class NoRoomError(Exception):
+    def __init__(self, size_bytes: int, reason: str) -> None:
+        super().__init__(
+            f"The head's disk has no room for {in_mib(size_bytes)}: {reason}. Free some space on "
+            "the disk of its journal, or enlarge it (spec.journal.size of a ShoalCluster)."
+        )
+
+
+def in_mib(size_bytes: int) -> str:
+    return f"{size_bytes / MIB:.1f} MiB" if size_bytes > MIB // 10 else f"{size_bytes} bytes"
+
+
 class Storage(Protocol):
+    files: ValueFiles
+
     def read(self, kind: str) -> Iterator[tuple[bytes, bytes]]:
         """Keys and values, oldest write first."""
 
-    def write(self, changes: dict[tuple[str, bytes], bytes | None]) -> None:
-        """All or nothing. None deletes."""
+    def keys(self, kind: str) -> list[bytes]: ...
 
+    def get(self, kind: str, key: bytes) -> bytes | None: ...
 
-def _crc(kind: str, key: bytes, value: bytes) -> int:
-    return zlib.crc32(value, zlib.crc32(kind.encode() + key))
+    def room_bytes(self, large: bool) -> int:
+        """For users' values. It may be below 0."""
 
-
-class JournalFile:
-    def __init__(self, folder: str, durable: bool = True) -> None:
-        """Without `durable`, it survives its process and not its machine."""
-        self.path = os.path.join(folder, FILE_NAME)
-        sync = f"PRAGMA synchronous = {'FULL' if durable else 'OFF'};"
-        try:
-            os.makedirs(folder, 0o700, exist_ok=True)
-            self._lock = os.open(folder, os.O_RDONLY)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._lock)
-            raise JournalError(f"Another head is using the journal in {folder}.") from None
-        except OSError as error:
-            raise JournalError(f"The journal cannot be kept in {folder}: {error}") from None
-        try:
-            self._check() if os.path.exists(self.path) else self._create(sync, durable)
-        except BaseException:
-            os.close(self._lock)
-            raise
-        self._db = sqlite3.connect(self.path)
-        # Not WAL: SQLite drops a damaged tail of that log in silence, commits and all.
-        self._db.executescript(
-            f"{sync} PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = TRUNCATE;"
-        )
-
-    def _create(self, sync: str, durable: bool) -> None:
-        """Under another name first, so that a journal that exists is always a whole one."""
-        draft = f"{self.path}.new"
-        try:
-            open(draft, "wb").close()
-            with closing(sqlite3.connect(draft)) as db:
-                db.executescript(f"{sync} PRAGMA journal_mode = OFF; {_SCHEMA}")
-            os.replace(draft, self.path)
-            if durable:
-                os.fsync(self._lock)
-        except (OSError, sqlite3.Error) as error:
-            raise JournalError(f"The journal {self.path} cannot be made: {error}") from None
-
-    def _check(self) -> None:
-        """Reads a copy, since SQLite may write to a file that it opens."""
-        try:
-            with tempfile.TemporaryDirectory() as scratch:
-                copy = shutil.copy(self.path, scratch)
-                if os.path.exists(rollback := f"{self.path}-journal"):
-                    shutil.copy(rollback, scratch)
-                with closing(sqlite3.connect(copy)) as db:
-                    problem = _find_problem(db)
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            problem = f"is damaged ({error})"
-        except OSError as error:
-            problem = f"cannot be read ({error})"
-        if problem:
-            raise JournalError(
-                f"The journal {self.path} {problem}. It has not been changed. To start an empty "
-                "cluster, move it away."
-            )
-
-    def read(self, kind: str) -> Iterator[tuple[bytes, bytes]]:
-        query = "SELECT key, value FROM records WHERE kind = ? ORDER BY rowid"
-        return iter(self._db.execute(query, (kind,)).fetchall())
-
-    def write(self, changes: dict[tuple[str, bytes], bytes | None]) -> None:
-        with self._db:
-            self._db.executemany(
-                "DELETE FROM records WHERE kind = ? AND key = ?",
-                [name for name, value in changes.items() if value is None],
-            )
-            self._db.executemany(
-                "REPLACE INTO records VALUES (?, ?, ?, ?)",
-                [(*name, v, _crc(*name, v)) for name, v in changes.items() if v is not None],
-            )
-
-    def close(self) -> None:
-        self._db.close()
-        os.close(self._lock)
-
-
-def _find_problem(db: sqlite3.Connection) -> str:
-    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        return "is damaged, or is not a Shoal journal"
-    if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-        return f"has format {version}, from a newer Shoal; this one reads up to {FORMAT_VERSION}"
-    if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-        return f"is damaged ({verdict})"
-    for kind, key, value, crc in db.execute("SELECT kind, key, value, crc FROM records"):
-        if (type(kind), type(key), type(value)) != (str, bytes, bytes) or crc != _crc(
-            kind, key, value
-        ):
-            return "is damaged (a record fails its checksum)"
-    return ""
+    def write(self, changes: dict[Name, bytes | None]) -> None:
+        """All or nothing. None deletes. Files that are no longer pointed to go."""
 
 
 class Journal:
     """Gathers changes, and commits them together before any message that tells of them leaves."""
 
     def __init__(self, storage: Storage, call_soon: Any) -> None:
+        # Asked to free so many bytes, if it can, before a value is refused.
+        self.make_room: Callable[[int], object] = lambda _: None
+        self.keys = storage.keys  # of those that are committed
+        self.room_bytes = storage.room_bytes
         self._storage = storage
         self._call_soon = call_soon
-        self._changes: dict[tuple[str, bytes], object] = {}
+        self._changes: dict[Name, object] = {}
+        self._replaced: list[Pointer] = []  # before they were committed
+
+    # Reading
 
     def load(self, kind: str, type: Any) -> dict[bytes, Any]:
         decode = msgspec.msgpack.Decoder(type).decode
-        return {key: decode(value) for key, value in self._storage.read(kind)}
+        try:
+            return {key: decode(self._follow(value)) for key, value in self._storage.read(kind)}
+        except OSError as error:
+            raise JournalError(f"The journal is damaged: {error}.") from None
+
+    def get(self, kind: str, key: bytes, type: Any) -> Any:
+        """The record must exist. Raises OSError if its file cannot be read."""
+        return msgspec.msgpack.decode(self._follow(self._stored(kind, key)), type=type)
+
+    def get_later(self, kind: str, key: bytes, done: Callable[[bytes | OSError], object]) -> None:
+        """Gives the record's MessagePack form, at once if it is small."""
+
+        def on_read(read: Future[bytes]) -> None:
+            error = read.exception()
+            done(error if isinstance(error, OSError) else read.result())
+
+        if pointer := pointer_in(value := self._stored(kind, key)):
+            self._storage.files.read_later(pointer, on_read)
+        else:
+            done(value)
+
+    def _stored(self, kind: str, key: bytes) -> bytes:
+        if (kind, key) in self._changes:
+            value = _encode(self._changes[kind, key])
+        else:
+            value = self._storage.get(kind, key)
+        if value is None:
+            raise KeyError((kind, key))
+        return value
+
+    def _follow(self, value: bytes) -> bytes:
+        pointer = pointer_in(value)
+        return value if pointer is None else self._storage.files.read(pointer)
+
+    # Packing. It may commit, so it comes before any change that must go with the record.
+
+    def pack(self, record: object) -> object:
+        """What to `put` or `discard` in place of the record. Raises NoRoomError."""
+        value = self._admit(record)
+        if len(value) <= LARGE_BYTES:
+            return msgspec.Raw(value)
+        try:
+            return self._storage.files.write(value)
+        except OSError as error:
+            raise NoRoomError(len(value), str(error.strerror)) from None
+
+    def pack_later(self, record: object, done: Callable[[object], object]) -> None:
+        """`done` gets what `pack` would return or raise, at once if the record is small."""
+
+        def on_written(written: Future[Pointer]) -> None:
+            if isinstance(error := written.exception(), OSError):
+                done(NoRoomError(size_bytes, str(error.strerror)))
+            else:
+                done(written.result())
+
+        try:
+            size_bytes = len(value := self._admit(record))
+        except NoRoomError as error:
+            done(error)
+            return
+        if size_bytes <= LARGE_BYTES:
+            done(msgspec.Raw(value))
+        else:
+            self._storage.files.write_later(value, on_written)
+
+    def discard(self, packed: object) -> None:
+        if isinstance(packed, Pointer):
+            self._storage.files.remove(packed)
+
+    def _admit(self, record: object) -> bytes:
+        size_bytes = len(value := msgspec.msgpack.encode(record))
+        large = size_bytes > LARGE_BYTES
+        if (short_bytes := size_bytes - self.room_bytes(large)) > 0:
+            self.make_room(short_bytes)
+            if size_bytes > self.room_bytes(large):
+                raise NoRoomError(size_bytes, "it is full, but for what the journal needs")
+        return value
+
+    # Writing
 
     def put(self, kind: str, key: bytes, record: object) -> None:
         """The record is saved as it stands at the commit. None deletes it."""
         if not self._changes:
             self._call_soon(self.commit)
+        if isinstance(replaced := self._changes.get((kind, key)), Pointer):
+            self._replaced.append(replaced)
         self._changes[kind, key] = record
+
+    def move(self, kind: str, key: bytes, new_key: bytes) -> None:
+        """A large record's file is not copied."""
+        value = self._stored(kind, key)
+        self.put(kind, new_key, pointer_in(value) or msgspec.Raw(value))
+        self._changes[kind, key] = None
 
     def commit(self) -> None:
         changes, self._changes = self._changes, {}
-        encode = msgspec.msgpack.encode
         if changes:
-            self._storage.write({k: None if v is None else encode(v) for k, v in changes.items()})
+            self._storage.write({name: _encode(record) for name, record in changes.items()})
+        while self._replaced:
+            self.discard(self._replaced.pop())
+
+
+def _encode(record: object) -> bytes | None:
+    if record is None:
+        return None
+    return record.encode() if isinstance(record, Pointer) else msgspec.msgpack.encode(record)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import gc
 import os
+import select
 import socket
 import sys
+import time
 import traceback
+from contextlib import suppress
 from random import Random
 from typing import NoReturn
 
@@ -21,12 +24,32 @@ from shoal.wire.loop import Loop
 
 LIFELINE_FD, LISTENER_FD = 3, 4
 
+_ROOM_PAUSE_S = 0.5
+_COMPLAINT_PAUSE_S = 30.0
+
 
 class HeadOrders(msgspec.Struct):
     token: str
     settings: Settings
     journal_dir: str  # as `os_text.escape` gives it
     durable: bool
+
+
+class _WaitForRoom:
+    """A head that cannot commit must tell no one anything, so all of it waits, and says why."""
+
+    def __init__(self, lifeline: socket.socket) -> None:
+        self._lifeline = lifeline
+        self._quiet_until = 0.0
+
+    def __call__(self, problem: str) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _COMPLAINT_PAUSE_S
+            text = f"shoal: {problem} The head waits until it can. Free some space on that disk."
+            with suppress(OSError):  # the log may be on that disk
+                print(text, file=sys.stderr, flush=True)
+        if select.select([self._lifeline], [], [], _ROOM_PAUSE_S)[0]:
+            os._exit(0)  # its node has ended
 
 
 def main() -> NoReturn:
@@ -36,18 +59,16 @@ def main() -> NoReturn:
 def serve(lifeline: socket.socket, listener: socket.socket) -> NoReturn:
     """Reads its orders from the lifeline, and answers with the cluster's id or "!" and an error."""
     from shoal.head.head import Head
-    from shoal.head.journal import JournalError, JournalFile
+    from shoal.head.journal import JournalError
+    from shoal.head.journal_file import JournalFile
 
     try:
         linux.set_name("shoal-head")
         orders = msgspec.msgpack.decode(lifeline.recv(2**16), type=HeadOrders)
         loop = Loop(HEAD_ID, Credentials.with_token(orders.token))
-        head = Head(
-            loop,
-            JournalFile(unescape(orders.journal_dir), orders.durable),
-            orders.settings,
-            Random(),
-        )
+        folder, wait = unescape(orders.journal_dir), _WaitForRoom(lifeline)
+        journal = JournalFile(folder, orders.durable, loop.call_from_thread, wait)
+        head = Head(loop, journal, orders.settings, Random())
         loop.flush()
         loop.serve(listener, head)
         loop.watch(lifeline.fileno(), lambda _: loop.stop())

@@ -23,8 +23,9 @@ import msgspec
 from shoal.model.ids import ProcessId
 from shoal.model.settings import MIB
 from shoal.node.environment_cache import MAX_CACHE_BYTES, Cache, Deadline
-from shoal.runtime_env.packages import SPARE_PREFIX, Ask, Packages, digest_of
+from shoal.runtime_env.packages import Ask, Packages, digest_of
 from shoal.wire.messages.head import KvDelete, KvGet, KvList, KvPut, ListLiveFamilies
+from shoal.wire.messages.packages import SPARE_PREFIX
 
 MAX_SPARE_BYTES = 100 * MIB
 

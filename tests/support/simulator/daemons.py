@@ -32,6 +32,15 @@ class MemoryJournal:
     def read(self, kind):
         return iter([(key, value) for (each, key), value in self._records.items() if each == kind])
 
+    def keys(self, kind):
+        return [key for key, _ in self.read(kind)]
+
+    def get(self, kind, key):
+        return self._records.get((kind, key))
+
+    def room_bytes(self, _large):
+        return 2**40
+
     def write(self, changes):
         for name, value in changes.items():
             self._records.pop(name, None)

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import asyncio
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from aiohttp import WSCloseCode, web
+from aiohttp import StreamReader, WSCloseCode, web
 
 from shoal import __version__
 from shoal.compat.names import RAY_VERSION
 from shoal.gateway.jobs.submissions import Job, UnknownJobError
 from shoal.gateway.jobs_service import message_of
+from shoal.gateway.package_relay import relay_package
 from shoal.job_submission.conversion import OutputText, details_of
 from shoal.job_submission.details import DriverInfo, JobDetails, JobStatus, JobType
 from shoal.model import ids
 from shoal.model.json_text import read_json
 from shoal.model.resources import CPU, GPU, MEMORY
-from shoal.runtime_env.packages import CHUNK_BYTES, Packages, check_size, is_named_by_content
+from shoal.model.settings import MAX_PACKAGE_BYTES
+from shoal.runtime_env.packages import Packages, check_size, is_named_by_content
 from shoal.wire.job_records import status_of_driver
 from shoal.wire.messages.head import GetIdentity, Identity, JobRow, ListJobs
 
@@ -28,6 +29,12 @@ if TYPE_CHECKING:
     from shoal.gateway.services import Services
 
 _API_VERSION = "4"
+
+
+async def _drain(body: StreamReader) -> None:
+    """Most senders read the answer only once they have sent everything."""
+    while body.total_bytes <= MAX_PACKAGE_BYTES and await body.readany():
+        pass
 
 
 class _SubmitRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -167,11 +174,14 @@ class JobsApi:
 
     async def _put_package(self, request: web.Request) -> web.Response:
         check_size("The package", request.content_length or 0)
-        with tempfile.TemporaryFile() as file:
-            async for chunk in request.content.iter_chunked(CHUNK_BYTES):
-                check_size("The package", file.tell() + len(chunk))
-                file.write(chunk)
-            await asyncio.to_thread(self._packages.put, request.match_info["name"], file)
+        name, body = request.match_info["name"], request.content
+        size_bytes = None if "Content-Encoding" in request.headers else request.content_length
+        try:
+            await relay_package(self._head.ask, name, size_bytes, body.iter_any())
+        except ValueError:
+            await _drain(body)
+            raise
+        await _drain(body)
         return web.Response()
 
     async def _drivers(self) -> dict[str, JobRow]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 
 from shoal.wire.job_records import LOG_PAGE_BYTES, LOG_PAGES_KEPT, page_key
 from shoal.wire.messages.head import KvDelete, KvPut, Request
@@ -36,12 +37,19 @@ class OutputPages:
         with self._lock:
             return (self._pages.get(self._last - 1, b"") + self._pages[self._last])[-size_bytes:]
 
-    def updates(self) -> list[Request]:
-        """What brings the head's copy up to date."""
+    def send(self, ask: Callable[[Request], object]) -> str:
+        """Brings the head's copy up to date. Returns why it refused a page, which is then kept."""
         with self._lock:
             changed, gone = sorted(self._changed), self._stored - self._pages.keys()
             self._changed, self._stored = set(), (self._stored - gone).union(changed)
-            return [
-                *(KvDelete(self._space, page_key(number)) for number in gone),
-                *(KvPut(self._space, page_key(number), self._pages[number]) for number in changed),
-            ]
+            pages = [self._pages[number] for number in changed]
+        for number in gone:
+            ask(KvDelete(self._space, page_key(number)))
+        for index, page in enumerate(pages):
+            try:
+                ask(KvPut(self._space, page_key(changed[index]), page))
+            except ValueError as error:
+                with self._lock:
+                    self._changed.update(self._pages.keys() & changed[index:])
+                return str(error)
+        return ""

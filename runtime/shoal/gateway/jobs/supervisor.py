@@ -79,13 +79,15 @@ class JobSupervisor:
             message = f"The entrypoint could not be started: {error}"
             return Ending(records.FAILED, message, time.time())
         ended_at, code = time.time(), entrypoint.exit_code
-        self._send_output()
+        refusal = self._output.send(self._core.ask)
         if stopped:
             status, message = records.STOPPED, "It was stopped."
         elif code == 0:
             status, message = records.SUCCEEDED, "It finished successfully."
         else:
             status, message = records.FAILED, self._failure(code or 0)
+        if refusal:
+            message = f"The end of its output was not kept. {refusal} {message}"
         driver = self._driver()
         job_id = ids.job_name(driver.spec.id) if driver else ""
         return Ending(status, message, ended_at, code, job_id)
@@ -93,7 +95,7 @@ class JobSupervisor:
     def _follow(self, entrypoint: Entrypoint, grace_s: float) -> bool:
         """Until it has ended. Returns whether it was stopped."""
         while not entrypoint.ended.wait(_REPORT_S):
-            self._send_output()
+            self._output.send(self._core.ask)
             asked = self._core.ask(KvGet(records.STOP_REQUESTS, self._key)) is not None
             if asked and not entrypoint.ended.is_set():
                 self._let_driver_hand_over()
@@ -114,10 +116,6 @@ class JobSupervisor:
         with suppress(OSError):  # the node logs it, and may show it on its own output
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
-
-    def _send_output(self) -> None:
-        for request in self._output.updates():
-            self._core.ask(request)
 
     def _failure(self, code: int) -> str:
         how = f"failed with exit code {code}"

@@ -10,6 +10,7 @@ from shoal.wire.messages import (  # noqa: F401  # each adds its subclasses of M
     inspection,
     leases,
     nodes,
+    packages,
     processes,
     references,
     store,
