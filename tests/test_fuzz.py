@@ -24,6 +24,7 @@ from shoal.node import cgroups
 from shoal.node.environment_cache import Deadline
 from shoal.node.unpacking import unpack
 from shoal.scheduling.labels import check_labels, check_selector, matches
+from shoal.wire.credentials import Credentials
 from shoal.wire.frames import FrameError, decode_frames, encode_frames
 from shoal.wire.handshake import ClientHandshake, HandshakeError, ServerHandshake
 from shoal.wire.messages.calls import Call, Define
@@ -63,13 +64,21 @@ def test_the_handshake(spoiled_step, monkeypatch):
     monkeypatch.setattr(os, "urandom", bytes)
 
     def shake(replacement):
-        server, client = ServerHandshake("t", b"s"), ClientHandshake("t", b"c", b"s")
-        data, sent = server.opening, []
+        credentials = Credentials("t")
+        server, client = (
+            ServerHandshake(credentials, b"s"),
+            ClientHandshake(credentials, b"c", b"s"),
+        )
+        client.open(lambda: True)
+        data, sent = server.open(lambda: True), []
         for step, reader in enumerate([client, server, client]):
             sent.append(data)
             if replacement is not None and step == spoiled_step:
-                data = replacement[: reader.needed].ljust(reader.needed, b"\0")
+                data = replacement[: len(data)].ljust(len(data), b"\0")
                 changed = data != sent[-1]
+            if reader is server:  # the choice, which it does not answer, comes with the claim
+                choice, data = data[: server.needed], data[server.needed :]
+                server.step(choice)
             data = reader.step(data)
         assert replacement is None or not changed, "a change went unnoticed"
         return sent

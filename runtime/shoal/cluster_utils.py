@@ -13,10 +13,11 @@ from shoal import lifecycle
 from shoal.launch.options import Started
 from shoal.launch.spawn import NodeProcess
 from shoal.model.settings import DEFAULT_HEAD_PORT, MIB
-from shoal.wire.credentials import TOKEN_VARIABLE, Credentials
+from shoal.wire.credentials import Credentials
 from shoal.wire.head_session import ask_head
 from shoal.wire.messages.head import ClusterState, GetCluster
 from shoal.wire.sockets import parse_address
+from shoal.wire.tokens import TOKEN_VARIABLE
 from shoal.worker.session import session
 
 cluster_not_supported = False
@@ -122,7 +123,7 @@ class Cluster:
         """Until the head's list of live nodes is this cluster's."""
         assert self.head_node is not None
         head = parse_address(self.head_node.address, DEFAULT_HEAD_PORT)
-        credentials = Credentials.with_token(self.head_node.started.token)
+        credentials = Credentials(self.head_node.started.token, self.head_node.started.security)
         deadline = time.monotonic() + timeout
         while True:
             state: ClusterState = ask_head(head, credentials, GetCluster(), ClusterState)

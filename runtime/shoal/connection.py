@@ -94,7 +94,8 @@ def connect(
         started = process.wait_until_started()
         for text in started.warnings:
             warnings.warn(text, stacklevel=3)
-        credentials, dashboard_url = Credentials.with_token(started.token), started.dashboard_url
+        credentials = Credentials(started.token, started.security)
+        dashboard_url = started.dashboard_url
         backend = _attach(bytes.fromhex(started.node_id), credentials, job, cluster_is_own=True)
     else:
         _refuse_node_options(address, node_options)

@@ -1,6 +1,4 @@
-import shutil
 import socket
-import subprocess
 import urllib.request
 
 import grpc
@@ -8,6 +6,7 @@ import psutil
 import pytest
 
 import shoal
+from securing import tls_dir
 from shoal.job_submission import JobSubmissionClient
 from shoal.protocol import admin_pb2, client_pb2, jobs_pb2
 from shoal.protocol.channel import open_channel
@@ -74,14 +73,10 @@ def test_an_embedded_cluster_starts_its_gateway_at_the_first_visit(disconnected)
     eventually(lambda: not is_alive(gateway.pid))
 
 
-def test_clients_and_jobs_use_tls_when_the_cluster_does(cluster, tmp_path, monkeypatch, capfd):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl makes the certificate")
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=head"
-    request += " -addext subjectAltName=DNS:head -keyout tls.key -out tls.crt"
-    subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True)
-    shutil.copy(tmp_path / "tls.crt", tmp_path / "ca.crt")
-    monkeypatch.setenv("SHOAL_TLS_DIR", str(tmp_path))
+def test_a_cluster_with_certificates_takes_plain_text_and_https_on_loopback(
+    cluster, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SHOAL_TLS_DIR", tls_dir(tmp_path / "tls")["SHOAL_TLS_DIR"])
     monkeypatch.setenv("SHOAL_TLS_SERVER_NAME", "head")
     started = cluster.add_node(client_port=0, dashboard_port=0).started
     shoal.init(f"shoal://{started.client_address}")
@@ -92,9 +87,8 @@ def test_clients_and_jobs_use_tls_when_the_cluster_does(cluster, tmp_path, monke
     eventually(lambda: jobs.get_job_status(job).is_terminal())
     assert jobs.get_job_status(job) == "SUCCEEDED"
     monkeypatch.delenv("SHOAL_TLS_DIR")
-    with pytest.raises(ConnectionError, match="SHOAL_TLS_DIR"):
-        shoal.init(f"shoal://{started.client_address}")
-    assert "Handshake failed" not in capfd.readouterr().err
+    for address in (f"shoal://{started.client_address}", f"http://{started.dashboard_url}"):
+        assert JobSubmissionClient(address).get_job_status(job) == "SUCCEEDED"
 
 
 def test_an_http_address_that_is_no_dashboard_is_explained(shared_head):

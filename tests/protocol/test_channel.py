@@ -66,7 +66,7 @@ def test_a_token_with_a_line_break_is_refused_without_being_shown():
     assert "secret" not in str(caught.value)
 
 
-def test_tls_checks_the_server_s_name(server, tmp_path, monkeypatch):
+def test_tls_checks_the_server_s_name(server, tmp_path):
     key, certificate = tmp_path / "tls.key", tmp_path / "ca.crt"
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=head -days 1"
     subprocess.run(
@@ -77,19 +77,16 @@ def test_tls_checks_the_server_s_name(server, tmp_path, monkeypatch):
     credentials = grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())])
     target = f"127.0.0.1:{server.add_secure_port('127.0.0.1:0', credentials)}"
     server.start()
-    monkeypatch.setenv("SHOAL_TLS_DIR", str(tmp_path))
 
-    def call():
-        with open_channel(target, "secret", Tls.from_environment()) as channel:
+    def call(name=None):
+        with open_channel(target, "secret", Tls.from_folder(str(tmp_path), name)) as channel:
             return channel.unary_unary("/Echo/UnaryUnary")(b"", timeout=10)
 
     with pytest.raises(grpc.RpcError):
         call()
-    monkeypatch.setenv("SHOAL_TLS_SERVER_NAME", "head")
-    assert call() == b"Bearer secret"
+    assert call("head") == b"Bearer secret"
 
 
-def test_a_tls_folder_without_a_ca_is_named(tmp_path, monkeypatch):
-    monkeypatch.setenv("SHOAL_TLS_DIR", str(tmp_path))
+def test_a_tls_folder_without_a_ca_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"ca\.crt cannot be read"):
-        Tls.from_environment()
+        Tls.from_folder(str(tmp_path))

@@ -1,18 +1,18 @@
 import os
-import shutil
 import socket
-import subprocess
 import threading
 
 import pytest
 from msgspec.structs import replace
 
+from securing import treat_loopback_as_far
 from shoal.model import ids
 from shoal.model.settings import MIB
 from shoal.store import admission, doorway, stream
 from shoal.store.outcomes import Miss
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
+from shoal.wire.tokens import new_token
 
 
 def pull(node, values, **options):
@@ -136,15 +136,9 @@ def test_bytes_that_their_source_did_not_vouch_for_are_thrown_away(bench):
     assert target.client().get(replace(value, nodes=[flaky_id, source.id])) == data
 
 
-def test_transfers_work_over_tls(bench, tmp_path):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl makes the certificate")
-    command = (
-        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=shoal -keyout tls.key -out tls.crt"
-    )
-    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-    shutil.copy(tmp_path / "tls.crt", tmp_path / "ca.crt")
-    bench.credentials = Credentials("token", str(tmp_path))
+def test_transfers_work_over_tls(bench, monkeypatch):
+    treat_loopback_as_far(monkeypatch)
+    bench.credentials = Credentials(new_token())
     client, blobs = bench.node().client(), [os.urandom(mib * MIB) for mib in (10, 10, 20, 1)]
     values = [client.put(blob) for blob in blobs]
     assert [view.tobytes() for view in bench.node(64).client().get_all(values)] == blobs

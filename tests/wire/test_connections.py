@@ -2,20 +2,20 @@
 
 import os
 import socket
-import subprocess
 
-import numpy as np
 import pytest
 
-import shoal
+from securing import tls_dir, treat_loopback_as_far
 from shoal.model import ids
 from shoal.model.settings import MAX_FRAME_BYTES, MIB
 from shoal.wire import frames, sockets
 from shoal.wire.credentials import Credentials
 from shoal.wire.frames import FrameError, decode_frames, read_frame
+from shoal.wire.handshake import ClientHandshake, HandshakeError, ServerHandshake
 from shoal.wire.loop import Loop
 from shoal.wire.messages.calls import Reply
-from steering import PATIENCE_S, eventually
+from shoal.wire.tokens import new_token
+from steering import eventually
 
 
 class Recorder:
@@ -58,19 +58,13 @@ def connect():
         loop.close()
 
 
-def certificates(folder):
-    folder.mkdir()
-    command = (
-        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=shoal -keyout tls.key -out tls.crt"
-    )
-    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    (folder / "ca.crt").write_bytes((folder / "tls.crt").read_bytes())
-    return str(folder)
-
-
-@pytest.mark.parametrize("tls", [False, True])
-def test_messages_of_any_size_arrive_whole_and_in_order(connect, tmp_path, tls):
-    credentials = Credentials("token", certificates(tmp_path / "tls") if tls else None)
+@pytest.mark.parametrize("way", ["plain", "token", "folder"])
+def test_messages_of_any_size_arrive_whole_and_in_order(connect, tmp_path, monkeypatch, way):
+    if way != "plain":
+        treat_loopback_as_far(monkeypatch)
+    credentials = Credentials(new_token())
+    if way == "folder":
+        credentials = Credentials("weak", tls_dir(tmp_path / "tls"))
     link, server, _, turn_until = connect(credentials, credentials)
     sent = [Reply(b"id", os.urandom(size), 0.0, 0.0) for size in (1, 9_000_000, 5, 9_000_000, 0)]
     for message in sent:
@@ -91,19 +85,35 @@ def test_nothing_is_delivered_without_the_proof(connect, token, wrong_peer, reas
     assert server.messages == []
 
 
-def test_a_certificate_from_another_authority_is_refused(connect, tmp_path):
-    ours, theirs = (Credentials("token", certificates(tmp_path / name)) for name in "ab")
+def test_a_certificate_from_another_authority_is_refused(connect, tmp_path, monkeypatch):
+    treat_loopback_as_far(monkeypatch)
+    ours, theirs = (Credentials("token", tls_dir(tmp_path / name)) for name in "ab")
     _, _, client, turn_until = connect(theirs, ours)
-    assert "certificate verify failed" in turn_until(lambda: client.reasons)[0]
+    assert "ca.crt does not vouch" in turn_until(lambda: client.reasons)[0]
 
 
-def test_a_cluster_works_over_tls(cluster, tmp_path, monkeypatch):
-    monkeypatch.setenv("SHOAL_TLS_DIR", certificates(tmp_path / "tls"))
-    cluster.add_node(num_cpus=0)
-    cluster.add_node()
-    shoal.init(cluster.address)
-    double = shoal.remote(lambda array: 2 * array)
-    assert shoal.get(double.remote(np.ones(10**6)), timeout=PATIENCE_S).sum() == 2 * 10**6
+def test_a_server_with_another_token_gets_no_proof(connect, monkeypatch):
+    treat_loopback_as_far(monkeypatch)
+    _, _, client, turn_until = connect(Credentials(new_token()), Credentials(new_token()))
+    assert turn_until(lambda: client.reasons) == ["the token is wrong"]
+
+
+def test_a_server_takes_no_plain_text_that_it_did_not_offer():
+    credentials = Credentials(new_token())
+    server, client = ServerHandshake(credentials, b"s"), ClientHandshake(credentials, b"c", b"s")
+    server.open(lambda: False)
+    client.open(lambda: True)
+    answer = client.step(ServerHandshake(credentials, b"s").open(lambda: True))
+    with pytest.raises(HandshakeError, match="not offered"):
+        server.step(answer[: server.needed])
+
+
+def test_a_far_client_encrypts_even_if_plain_text_is_offered():
+    credentials = Credentials(new_token())
+    client = ClientHandshake(credentials, b"c", b"s")
+    client.open(lambda: False)
+    client.step(ServerHandshake(credentials, b"s").open(lambda: True))
+    assert client.take_tls() is not None
 
 
 def test_a_frame_over_the_limit_is_refused_before_it_arrives():

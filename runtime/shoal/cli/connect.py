@@ -19,7 +19,8 @@ import click
 
 from shoal.model.settings import DEFAULT_CLIENT_PORT, DEFAULT_DASHBOARD_PORT
 from shoal.wire import sockets
-from shoal.wire.credentials import TLS_VARIABLE, TOKEN_VARIABLE
+from shoal.wire.credentials import TLS_VARIABLE, TOKEN_VARIABLES
+from shoal.wire.tokens import TOKEN_VARIABLE
 
 _SERVER_NAME_VARIABLE = "SHOAL_TLS_SERVER_NAME"
 _OPEN_TIMEOUT_S = 30.0
@@ -51,7 +52,7 @@ def command(name: str, program: tuple[str, ...], **flags: str | None) -> None:
     spec, status = cluster.get("spec", {}), _ready_status(name, cluster)
     key = spec.get("authOptions", {}).get("secretKey", "token")
     environ = {
-        **os.environ,
+        **{name: value for name, value in os.environ.items() if name not in TOKEN_VARIABLES},
         TOKEN_VARIABLE: _secret(kubectl, status["tokenSecretName"], key).decode(),
     }
     client, dashboard = (urlsplit(status["endpoints"][each]) for each in ("client", "dashboard"))
@@ -70,7 +71,7 @@ def command(name: str, program: tuple[str, ...], **flags: str | None) -> None:
             environ[TLS_VARIABLE] = folder
             environ[_SERVER_NAME_VARIABLE] = tls.get("serverName") or client.hostname or ""
         click.echo(f"Connected to {name} at {address}.", err=True)
-        click.echo(f"Dashboard: {dashboard.scheme}://{sockets.LOOPBACK}:{dashboard_port}", err=True)
+        click.echo(f"Dashboard: http://{sockets.LOOPBACK}:{dashboard_port}", err=True)
         if not program:
             click.echo("This is a new shell. Exit it to disconnect.", err=True)
         code = _run(program or (os.environ.get("SHELL") or "sh",), environ)

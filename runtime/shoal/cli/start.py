@@ -10,13 +10,15 @@ import msgspec
 
 from shoal.cli.arguments import json_object
 from shoal.launch import registry
+from shoal.launch.discovery import borrow
 from shoal.launch.options import NodeOptions, Started
 from shoal.launch.spawn import NodeProcess
 from shoal.model.json_text import without_repeats
 from shoal.model.os_text import unescape
 from shoal.model.settings import DEFAULT_CLIENT_PORT, DEFAULT_DASHBOARD_PORT, DEFAULT_HEAD_PORT
 from shoal.wire import sockets
-from shoal.wire.credentials import TOKEN_VARIABLE
+from shoal.wire.credentials import ENCRYPTION_VARIABLE, has_token
+from shoal.wire.tokens import TOKEN_VARIABLE
 
 _PORT = click.IntRange(0, 65535)
 _HEAD_ONLY = (
@@ -76,8 +78,9 @@ def _labels(ctx: click.Context, param: click.Parameter, text: str | None) -> Any
 def command(head: bool, block: bool, include_dashboard: bool, **flags: Any) -> None:
     """Start a node on this machine.
 
-    Every node of a cluster needs the same token in SHOAL_TOKEN. A head makes one up if it is not
-    set, and nodes and programs on its machine find that one by themselves.
+    Every node of a cluster needs the same token, in SHOAL_TOKEN or in the file that
+    SHOAL_TOKEN_FILE names. A head makes one up if neither is set, and nodes and programs on its
+    machine find that one by themselves. Traffic between machines is encrypted by keys made from it.
     """
     options = {name: value for name, value in flags.items() if value is not None}
     if head == ("address" in options):
@@ -108,7 +111,10 @@ def _prepare_to_join(options: dict[str, Any], block: bool) -> None:
     if (local := registry.head_at(head)) is not None:
         options["address"] = local.address
         head = sockets.parse_address(local.address, DEFAULT_HEAD_PORT)
-    options["token"] = os.environ.get(TOKEN_VARIABLE) or (local.token if local else "")
+    options["token"] = os.environ.get(TOKEN_VARIABLE, "")
+    if local is not None and (theirs := borrow(local)) is not None:
+        options["token"] = theirs.token
+        os.environ.update({**theirs.variables, **os.environ})
     options["join_timeout_s"] = _JOIN_TIMEOUT_S if block else 0.0
     if "node_ip_address" not in options:
         try:
@@ -127,6 +133,9 @@ def _announce(node: Started) -> None:
         if node.client_address:
             click.echo(f'  Client:       shoal.init("shoal://{node.client_address}")')
         if node.dashboard_url:
-            click.echo(f"  Dashboard:    http://{node.dashboard_url}")
-        if not os.environ.get(TOKEN_VARIABLE):
+            near = sockets.is_loopback(sockets.parse_address(node.dashboard_url, 0)[0])
+            plain = near or ENCRYPTION_VARIABLE in node.security
+            far = "" if plain else " (https:// from other machines)"
+            click.echo(f"  Dashboard:    http://{node.dashboard_url}{far}")
+        if not has_token(os.environ):
             click.echo(f"  Other machines need {TOKEN_VARIABLE}: `shoal token` prints it.")

@@ -57,11 +57,10 @@ class ClientBackend:
             job=encode(job),
             quiet=quiet,
         )
-        channel = endpoint.open_channel()
         try:
-            opened = ClientStub(channel).Open(request, timeout=_OPEN_TIMEOUT_S)
+            opened = endpoint.call(lambda to: ClientStub(to).Open(request, timeout=_OPEN_TIMEOUT_S))
         except BaseException as error:
-            channel.close()
+            endpoint.close()
             if isinstance(error, grpc.RpcError):
                 raise endpoint.explain(error) from None
             raise
@@ -69,7 +68,7 @@ class ClientBackend:
         self.job = structs.replace(job, id=opened.process_id)
         self.membership = msgpack.decode(opened.membership, type=Membership)
         self.execution = Execution()
-        self._link = Link(channel, opened.session_id, grace_s)
+        self._link = Link(endpoint, opened.session_id, grace_s)
         self._conversation = conversation = Conversation(self._link, endpoint.target)
         self._holdings = holdings = Holdings(conversation, opened.process_id)
         inline_bytes = self.membership.settings.max_direct_call_object_size

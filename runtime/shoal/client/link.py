@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import grpc
 import msgspec
 
+from shoal.client.endpoint import Endpoint, is_unproved
 from shoal.client.messages import SESSION_HEADER, FromSession, Message
 from shoal.client.sequencing import Sequencer
 
@@ -38,10 +39,10 @@ class Receiver(Protocol):
 
 
 class Link:
-    def __init__(self, channel: grpc.Channel, session_id: bytes, grace_s: float) -> None:
+    def __init__(self, endpoint: Endpoint, session_id: bytes, grace_s: float) -> None:
         self.before_sending: Callable[[], object] = lambda: None
         self.broken_since: float | None = None
-        self._channel = channel
+        self._endpoint = endpoint
         self._metadata = ((SESSION_HEADER, session_id.hex()),)
         self._grace_s = grace_s
         self._sequencer = Sequencer()
@@ -78,7 +79,7 @@ class Link:
 
     def close(self) -> None:
         self._closed.set()
-        self._channel.close()
+        self._endpoint.close()
         if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join()
 
@@ -120,8 +121,8 @@ class Link:
     def _keep_connected(self, receiver: Receiver) -> str:
         """Returns why it has given up."""
         pause_s = _FIRST_PAUSE_S
-        exchange: Any = self._channel.stream_stream("/shoal.v1.Client/Exchange")
         while True:
+            exchange: Any = self._endpoint.channel().stream_stream("/shoal.v1.Client/Exchange")
             self._replace_bell()
             reason = "the stream ended"
             try:
@@ -135,6 +136,9 @@ class Link:
                 reason = (error.details() or error.code().name).rpartition("last error: ")[2]
                 if error.code() in _FINAL:
                     return reason
+                if is_unproved(error):
+                    reason = "it no longer proves that it holds this client's token"
+                    self._endpoint.try_another_way()
             if self._failure:
                 return self._failure
             self.broken_since = self.broken_since or time.monotonic()

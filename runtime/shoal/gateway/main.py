@@ -8,7 +8,6 @@ import os
 import socket
 import sys
 import traceback
-from pathlib import Path
 from typing import NoReturn
 
 import msgspec
@@ -18,11 +17,10 @@ from shoal.gateway.services import Services
 from shoal.launch import linux
 from shoal.launch.gateway_process import FIRST_DASHBOARD_FD, LIFELINE_FD, READY, GatewayOrders
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S, IDLE_CONNECTION_S, MAX_FRAME_BYTES, MIB
-from shoal.wire.credentials import TLS_VARIABLE, Credentials
-from shoal.wire.sockets import parse_address
+from shoal.wire.credentials import Credentials
+from shoal.wire.sockets import LOOPBACK, parse_address
 
 _SERVER_OPTIONS = {
-    "grpc.so_reuseport": 0,  # or two clusters could share a port without knowing
     "grpc.max_receive_message_length": MAX_FRAME_BYTES + 2 * MIB,  # and those framed with it
     "grpc.max_send_message_length": -1,
     # Connections without a call are bounded by time here, and by number in `GrpcStrangers`.
@@ -58,7 +56,9 @@ def main() -> NoReturn:
 async def _serve(lifeline: socket.socket) -> None:
     orders = msgspec.msgpack.decode(lifeline.recv(2**16), type=GatewayOrders)
     asyncio.get_running_loop().add_reader(lifeline, os._exit, 0)
-    services = Services(Credentials.with_token(orders.token), orders.head_address, orders.node_id)
+    credentials = Credentials.with_token(orders.token)
+    credentials.hosts = [orders.head_address[0], socket.gethostname(), "localhost", LOOPBACK]
+    services = Services(credentials, orders.head_address, orders.node_id)
     fds = range(FIRST_DASHBOARD_FD, FIRST_DASHBOARD_FD + orders.dashboard_sockets)
     listeners = [socket.socket(fileno=fd) for fd in fds]
     for listener in listeners:
@@ -84,6 +84,7 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     from shoal.client.sequencing import GRPC_OPTIONS
     from shoal.gateway.admin_service import AdminService
     from shoal.gateway.client_service import ClientService
+    from shoal.gateway.grpc_ports import add_ports, port_options
     from shoal.gateway.grpc_strangers import GrpcStrangers, most_connections
     from shoal.gateway.jobs_service import JobsService
     from shoal.gateway.packages_service import PackagesService
@@ -93,24 +94,19 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     strangers = GrpcStrangers({parse_address(address, 0)[1] for address in addresses})
     limit = "grpc.max_allowed_incoming_connections", most_connections()
     server = grpc.aio.server(
-        interceptors=[RequireToken(services.credentials.token, strangers.on_proven)],
-        options=[*_SERVER_OPTIONS.items(), *GRPC_OPTIONS.items(), limit],
+        interceptors=[RequireToken(services.credentials.tokens, strangers.on_proven)],
+        options=[
+            *_SERVER_OPTIONS.items(),
+            *GRPC_OPTIONS.items(),
+            *port_options(addresses, services.credentials),
+            limit,
+        ],
     )
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
     jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)
     client_pb2_grpc.add_PackagesServicer_to_server(PackagesService(services.head), server)
     server.add_generic_rpc_handlers([ClientService(services).handler()])
-    tls_dir = services.credentials.tls_dir
-    for address in addresses:
-        try:
-            if tls_dir is None:
-                server.add_insecure_port(address)
-            else:
-                pair = Path(tls_dir, "tls.key").read_bytes(), Path(tls_dir, "tls.crt").read_bytes()
-                server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
-        except RuntimeError:
-            also = f", or the key in {TLS_VARIABLE} is not valid" if tls_dir else ""
-            raise OSError(f"it cannot listen on {address}: the port is taken{also}.") from None
+    add_ports(server, addresses, services.credentials)
     await server.start()
     strangers.keep_watch()
     return server

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
@@ -11,6 +10,7 @@ from typing import Any
 import grpc
 
 from shoal.gateway.jobs.submissions import JobStillActiveError, UnknownJobError
+from shoal.wire.tokens import Tokens
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -26,10 +26,10 @@ _LONGEST_DETAIL_CHARS = 1000  # it travels in a header, whose size is limited
 class RequireToken(grpc.aio.ServerInterceptor):
     """A call without the token never reaches a service, and none of its messages is read."""
 
-    def __init__(self, token: str, on_proven: Callable[[str], object]) -> None:
+    def __init__(self, tokens: Tokens, on_proven: Callable[[str], object]) -> None:
         """`on_proven` gets the peer of each call that has the token."""
         self._on_proven = on_proven
-        self._expected = f"Bearer {token}".encode(errors="surrogateescape")
+        self._tokens = tokens
 
     async def intercept_service(
         self,
@@ -37,7 +37,8 @@ class RequireToken(grpc.aio.ServerInterceptor):
         handler_call_details: grpc.HandlerCallDetails,
     ) -> Any:
         given = dict(handler_call_details.invocation_metadata or ()).get("authorization", "")
-        if isinstance(given, str) and hmac.compare_digest(given.encode(), self._expected):
+        scheme, _, token = str(given).partition(" ")
+        if scheme == "Bearer" and self._tokens.accepts(token):
             handler = await continuation(handler_call_details)
             return handler and _telling_peer(handler, self._on_proven)
         return grpc.stream_stream_rpc_method_handler(_refuse)

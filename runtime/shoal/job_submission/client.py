@@ -139,19 +139,18 @@ def find_address(address: str | None) -> str:
         if not address.startswith(("shoal://", "ray://", "http://", "https://")):
             raise ValueError(f"{address!r} must start with shoal://, http:// or https://.")
         return address
-    http = "https" if os.environ.get("SHOAL_TLS_DIR") else "http"
     if sys.platform == "linux":
         from shoal.launch import registry
 
         heads = [node for node in registry.running_nodes() if node.is_head]
         for node in sorted(heads, key=lambda node: node.started_by != "cli"):
             if address == node.dashboard_url:
-                return f"{http}://{address}"
+                return f"http://{address}"
             if address == "auto" or registry.nodes_of([node], address):
                 if node.client_address:
                     return f"shoal://{node.client_address}"
                 if node.dashboard_url:
-                    return f"{http}://{node.dashboard_url}"
+                    return f"http://{node.dashboard_url}"
     if address == "auto":
         raise ConnectionError(
             "No Shoal cluster that takes jobs is running on this machine. Start one with "
@@ -160,5 +159,5 @@ def find_address(address: str | None) -> str:
     host, port = sockets.parse_address(address, settings.DEFAULT_CLIENT_PORT)
     if port == settings.DEFAULT_HEAD_PORT:
         port = settings.DEFAULT_CLIENT_PORT
-    scheme = http if port == settings.DEFAULT_DASHBOARD_PORT else "shoal"
+    scheme = "http" if port == settings.DEFAULT_DASHBOARD_PORT else "shoal"
     return f"{scheme}://{sockets.format_address(host, port)}"

@@ -6,13 +6,13 @@ import asyncio
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import grpc
 
-from shoal.client.endpoint import Endpoint
+from shoal.client.endpoint import Endpoint, is_unproved
 from shoal.job_submission.conversion import OutputText, details_of
 from shoal.job_submission.details import JobDetails, JobRequest
 from shoal.model.settings import MIB
@@ -31,14 +31,19 @@ _REFUSALS = (
 )
 
 
+T = TypeVar("T")
+
+
 class GrpcJobs:
     def __init__(self, address: str) -> None:
         self._endpoint = Endpoint(address)
         self.address = f"shoal://{self._endpoint.target}"
-        self._channel = self._endpoint.open_channel()
-        self._jobs, self._packages = JobsStub(self._channel), PackagesStub(self._channel)
+        request = pb.ListJobsRequest(active_only=True)
+        self._ask(lambda jobs: jobs.ListJobs(request, timeout=_TIMEOUT_S))
+
+    def _ask(self, ask: Callable[[JobsStub], T]) -> T:
         with self._explained():
-            self._jobs.ListJobs(pb.ListJobsRequest(active_only=True), timeout=_TIMEOUT_S)
+            return self._endpoint.call(lambda channel: ask(JobsStub(channel)))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -55,10 +60,13 @@ class GrpcJobs:
             while data := file.read(MIB):
                 yield PackageChunk(data=data)
 
-        with self._explained():
+        def is_there(channel: grpc.Channel) -> bool:
             question = HasPackageRequest(name=name)
-            if not self._packages.HasPackage(question, timeout=_TIMEOUT_S).found:
-                self._packages.PutPackage(chunks())
+            return PackagesStub(channel).HasPackage(question, timeout=_TIMEOUT_S).found
+
+        with self._explained():
+            if not self._endpoint.call(is_there):
+                PackagesStub(self._endpoint.channel()).PutPackage(chunks())
 
     def submit(self, job: JobRequest) -> str:
         request = pb.SubmitJobRequest(
@@ -69,44 +77,41 @@ class GrpcJobs:
             entrypoint_resources=job.resources,
             entrypoint_label_selector=job.label_selector,
         )
-        with self._explained():
-            reply = self._jobs.SubmitJob(request, timeout=_TIMEOUT_S)
+        reply = self._ask(lambda jobs: jobs.SubmitJob(request, timeout=_TIMEOUT_S))
         if not reply.created:
             raise RuntimeError(f"A job with the id {job.submission_id!r} already exists.")
         return reply.job.submission_id
 
     def get(self, job: str) -> JobDetails:
-        with self._explained():
-            request = pb.GetJobRequest(submission_id=job)
-            return details_of(self._jobs.GetJob(request, timeout=_TIMEOUT_S))
+        request = pb.GetJobRequest(submission_id=job)
+        return details_of(self._ask(lambda jobs: jobs.GetJob(request, timeout=_TIMEOUT_S)))
 
     def list_all(self) -> list[JobDetails]:
-        with self._explained():
-            reply = self._jobs.ListJobs(pb.ListJobsRequest(), timeout=_TIMEOUT_S)
+        reply = self._ask(lambda jobs: jobs.ListJobs(pb.ListJobsRequest(), timeout=_TIMEOUT_S))
         return list(map(details_of, reply.jobs))
 
     def stop(self, job: str) -> bool:
-        with self._explained():
-            request = pb.StopJobRequest(submission_id=job)
-            return self._jobs.StopJob(request, timeout=_TIMEOUT_S).stopped
+        request = pb.StopJobRequest(submission_id=job)
+        return self._ask(lambda jobs: jobs.StopJob(request, timeout=_TIMEOUT_S)).stopped
 
     def delete(self, job: str) -> bool:
-        with self._explained():
-            self._jobs.DeleteJob(pb.DeleteJobRequest(submission_id=job), timeout=_TIMEOUT_S)
+        request = pb.DeleteJobRequest(submission_id=job)
+        self._ask(lambda jobs: jobs.DeleteJob(request, timeout=_TIMEOUT_S))
         return True
 
     def logs(self, job: str) -> str:
-        with self._explained():
-            chunks = self._jobs.GetJobLogs(pb.GetJobLogsRequest(submission_id=job))
-            output = OutputText()
+        def read(jobs: JobsStub) -> str:
+            chunks, output = jobs.GetJobLogs(pb.GetJobLogsRequest(submission_id=job)), OutputText()
             return "".join([output.read(each.offset, each.data) for each in chunks]) + output.rest()
+
+        return self._ask(read)
 
     async def follow(self, job: str) -> AsyncIterator[str]:
         """Resumes where it broke off."""
         output, give_up_at = OutputText(), 0.0
-        async with self._endpoint.open_aio_channel() as channel:
-            stub: Any = JobsStub(channel)
-            while True:
+        while True:
+            async with self._endpoint.open_aio_channel() as channel:
+                stub: Any = JobsStub(channel)
                 try:
                     # A job may be silent for hours, so this is the sign that the way is open.
                     await stub.GetJob(pb.GetJobRequest(submission_id=job), timeout=_TIMEOUT_S)
@@ -123,6 +128,8 @@ class GrpcJobs:
                     if final or time.monotonic() > give_up_at:
                         with self._explained():
                             raise
-                await asyncio.sleep(_RESUME_PAUSE_S)
+                    if is_unproved(error):
+                        self._endpoint.try_another_way()
+            await asyncio.sleep(_RESUME_PAUSE_S)
         if rest := output.rest():
             yield rest

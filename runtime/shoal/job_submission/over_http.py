@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import http.client
 import json
 import os
@@ -14,12 +15,13 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from shoal.client.endpoint import LOOPBACK_NAMES, local_token
+from shoal.client.trust import NOT_ENCRYPTING
 from shoal.job_submission.details import JobDetails, JobRequest
+from shoal.job_submission.http_route import Route, Routes
 from shoal.model.errors import AuthenticationError
 from shoal.model.resources import CPU, GPU, MEMORY
-from shoal.wire.credentials import TLS_VARIABLE, TOKEN_VARIABLE
 from shoal.wire.sockets import parse_address
+from shoal.wire.tokens import TOKEN_VARIABLE
 
 _TIMEOUT_S = 120.0
 _PROBE_TIMEOUT_S = 10.0
@@ -30,55 +32,104 @@ class _NotFoundError(RuntimeError):
     pass
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would take the token to another host."""
-
-    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
-        return None
+class _MustEncryptError(RuntimeError):
+    pass
 
 
 class HttpJobs:
     def __init__(self, address: str, headers: dict[str, str], verify: str | bool) -> None:
         self.address = address.rstrip("/")
-        parts = urlsplit(address)
+        parts = urlsplit(self.address)
         host, port = parse_address(parts.netloc, 443 if parts.scheme == "https" else 80)
-        token = os.environ.get(TOKEN_VARIABLE) or local_token(host, port)
-        own = {"Authorization": f"Bearer {token}"} if token else {}
-        self._headers = own | {name.title(): value for name, value in headers.items()}
-        self._tls = _tls_context(verify) if parts.scheme == "https" else None
-        self._direct = host in LOOPBACK_NAMES
-        self._opener = urllib.request.build_opener(
-            _NoRedirects(),
-            urllib.request.HTTPSHandler(context=self._tls),
-            urllib.request.ProxyHandler({} if self._direct else None),
-        )
+        self._given_headers = {name.title(): value for name, value in headers.items()}
+        self._routes = Routes(parts, host, port, verify)
+        self._trust = self._routes.trust
+        self._plain: Route | None = None
+        self._last_tls: ssl.SSLContext | None = None
         try:
+            self._plain = self._find_plain_route()
             self._call("GET", "/api/version", timeout_s=_PROBE_TIMEOUT_S)
         except RuntimeError as error:
             raise ConnectionError(f"{self.address} is not a Shoal dashboard: {error}") from None
 
+    def _find_plain_route(self) -> Route | None:
+        """It asks with no token, since a loopback address may be a tunnel to another machine."""
+        failure = None
+        for route in self._routes.plain():
+            try:
+                self._send(route, "GET", "/api/version", None, {}, _PROBE_TIMEOUT_S)
+            except _MustEncryptError as error:
+                if not self._trust.encrypts:
+                    raise ConnectionError(f"{self.address} refused: {error}") from None
+                return None
+            except (AuthenticationError, RuntimeError):
+                pass
+            except ConnectionError as error:
+                failure = failure or error
+                continue
+            return route
+        if failure is not None:
+            raise failure
+        return None
+
+    def _headers(self, token: str) -> dict[str, str]:
+        return ({"Authorization": f"Bearer {token}"} if token else {}) | self._given_headers
+
     def _call(self, method: str, path: str, body: Any = None, timeout_s: float = _TIMEOUT_S) -> Any:
-        headers = dict(self._headers)
+        return self._route_call(self._trust.token, method, path, body, timeout_s)[1]
+
+    def _route_call(
+        self, token: str, method: str, path: str, body: Any, timeout_s: float
+    ) -> tuple[Route, Any]:
+        """The first route whose server proves itself, and its answer."""
+        headers = self._headers(token)
         if isinstance(body, dict):
             body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
         elif body is not None:
             headers["Content-Type"] = "application/octet-stream"
             headers["Content-Length"] = str(os.fstat(body.fileno()).st_size)
-        request = urllib.request.Request(self.address + path, body, headers, method=method)
+        routes = [self._plain] if self._plain else list(self._routes.encrypted(token))
+        problems = []
+        for route in sorted(routes, key=lambda route: route.tls is not self._last_tls):
+            try:
+                answer = self._send(route, method, path, body, headers, timeout_s)
+            except ssl.SSLCertVerificationError as error:
+                problems.append(error.verify_message)
+            else:
+                self._last_tls = route.tls
+                return route, answer
+        if len(routes) == 1 and routes[0].server_name is None:  # the caller chose what to trust
+            raise ConnectionError(f"Cannot trust {self.address}: {problems[0]}.")
+        raise self._trust.unproved()
+
+    def _send(
+        self,
+        route: Route,
+        method: str,
+        path: str,
+        body: Any,
+        headers: dict[str, str],
+        timeout_s: float,
+    ) -> Any:
+        request = urllib.request.Request(route.url + path, body, headers, method=method)
         try:
-            with self._opener.open(request, timeout=timeout_s) as response:
+            with route.open(request, timeout_s) as response:
                 is_json = response.headers.get_content_type() == "application/json"
                 return json.load(response) if is_json else None
         except urllib.error.HTTPError as error:
             with error:
                 raise self._error(error.code, error.read(4000).decode(errors="replace")) from None
         except (OSError, http.client.HTTPException) as error:
+            reason = getattr(error, "reason", None) or repr(error)
+            if isinstance(reason, ssl.SSLCertVerificationError):
+                raise reason from None
             if type(error) is http.client.BadStatusLine:
                 raise ConnectionError(
                     f"What listens at {self.address} does not speak HTTP. If it is a cluster's "
                     "client port, write the address with shoal://."
                 ) from None
-            reason = getattr(error, "reason", None) or repr(error)
+            if getattr(reason, "reason", "") == "WRONG_VERSION_NUMBER":
+                raise ConnectionError(f"Cannot use {self.address}. {NOT_ENCRYPTING}.") from None
             raise ConnectionError(f"Cannot reach {self.address}: {reason}.") from None
 
     def _error(self, status: int, text: str) -> Exception:
@@ -86,8 +137,8 @@ class HttpJobs:
             return AuthenticationError(
                 f"{self.address} needs the cluster's token. Set {TOKEN_VARIABLE} to it."
             )
-        kind = {404: _NotFoundError, 503: ConnectionError}.get(status, RuntimeError)
-        return kind(f"Request failed with status code {status}: {text}")
+        kinds = {404: _NotFoundError, 426: _MustEncryptError, 503: ConnectionError}
+        return kinds.get(status, RuntimeError)(f"Request failed with status code {status}: {text}")
 
     def store(self, name: str, file: IO[bytes]) -> None:
         try:
@@ -126,11 +177,20 @@ class HttpJobs:
     async def follow(self, job: str) -> AsyncIterator[str]:
         import aiohttp
 
-        url = f"{self.address}{_path(job)}/logs/tail"
+        token = self._trust.token
+        route, _ = await asyncio.to_thread(
+            self._route_call, token, "GET", "/api/version", None, _PROBE_TIMEOUT_S
+        )
         try:
             async with (
-                aiohttp.ClientSession(headers=self._headers, trust_env=not self._direct) as session,
-                session.ws_connect(url, ssl=self._tls or True, heartbeat=30) as socket,
+                aiohttp.ClientSession(headers=self._headers(token)) as session,
+                session.ws_connect(
+                    f"{route.url}{_path(job)}/logs/tail",
+                    ssl=route.tls or True,
+                    server_hostname=route.server_name,
+                    proxy=route.proxy,
+                    heartbeat=30,
+                ) as socket,
             ):
                 async for message in socket:
                     if message.type == aiohttp.WSMsgType.TEXT:
@@ -147,18 +207,3 @@ def _path(job: str) -> str:
     if not job:
         raise ValueError("A job's id cannot be empty.")
     return f"/api/jobs/{quote(job, safe='')}"
-
-
-def _tls_context(verify: str | bool) -> ssl.SSLContext:
-    if isinstance(verify, str):
-        where = {"capath" if os.path.isdir(verify) else "cafile": verify}
-        return ssl.create_default_context(**where)  # type: ignore[arg-type]
-    if verify and (folder := os.environ.get(TLS_VARIABLE)):
-        context = ssl.create_default_context(cafile=os.path.join(folder, "ca.crt"))
-        # The cluster's own authority vouches for it, under a name that a tunnel does not have.
-        context.check_hostname = "SHOAL_TLS_SERVER_NAME" not in os.environ
-        return context
-    context = ssl.create_default_context()
-    if not verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context

@@ -10,7 +10,7 @@ from shoal.launch.options import NodeOptions
 from shoal.launch.private_dirs import private_dir
 from shoal.model.os_text import unescape
 from shoal.model.settings import Settings
-from shoal.wire.credentials import new_token
+from shoal.wire.tokens import TOKEN_FILE_VARIABLE, new_token
 
 
 class Folders:
@@ -33,7 +33,7 @@ class Folders:
     def head_token(self) -> str:
         """A made-up token is kept with the journal, so that nodes can rejoin a restarted head."""
         path = f"{self.journal}/token"
-        if self._options.token or not self.durable:
+        if self._options.token or os.environ.get(TOKEN_FILE_VARIABLE) or not self.durable:
             return self._options.token or new_token()
         with suppress(FileNotFoundError), open(path) as file:
             if token := file.read().strip():

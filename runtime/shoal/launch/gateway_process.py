@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from shoal.launch.ports import EVERYWHERE, and_loopback, bind_all
+from shoal.launch.ports import and_loopback, bind_all
 from shoal.launch.spawn import python_command, spawn
 from shoal.launch.supervised import Supervised, start_child
 from shoal.model.settings import DEFAULT_DASHBOARD_PORT
@@ -98,4 +98,4 @@ def _listen_for_http(hosts: list[str], port: int, prefer_usual: bool) -> list[so
 
 def _address_of(sock: socket.socket, node_ip: str) -> str:
     host, port = sock.getsockname()[:2]
-    return sockets.format_address(node_ip if host in EVERYWHERE else host, port)
+    return sockets.format_address(node_ip if host in sockets.EVERYWHERE else host, port)

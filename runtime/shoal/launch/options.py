@@ -2,7 +2,9 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
+
+from shoal.wire.credentials import Credentials
 
 # Who started a node decides who finds it, and who stops it.
 Starter = Literal["init", "cli", "cluster_utils"]
@@ -36,13 +38,25 @@ class NodeOptions(Struct, forbid_unknown_fields=True):
     dashboard_host: str = ""
 
 
+class TemplateOrders(Struct):
+    """Not by its environment, where a job's `env_vars` may name another cluster's token."""
+
+    token: str
+    security: dict[str, str]  # `Credentials.variables`
+    node_ip: str
+
+
+def template_orders(credentials: Credentials, node_ip: str) -> bytes:
+    return msgpack.encode(TemplateOrders(credentials.token, credentials.variables, node_ip))
+
+
 class Started(Struct):
     """What a running node says of itself, to its starter and in the registry."""
 
     node_id: str
     pid: int
     address: str
-    token: str
+    token: str  # as it was at the start
     is_head: bool
     started_by: Starter
     started_at: float
@@ -52,3 +66,4 @@ class Started(Struct):
     client_address: str = ""
     dashboard_url: str = ""
     warnings: list[str] = []
+    security: dict[str, str] = {}  # `Credentials.variables`, whose files may hold a newer token

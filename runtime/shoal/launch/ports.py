@@ -8,8 +8,6 @@ from collections.abc import Callable
 
 from shoal.wire import sockets
 
-EVERYWHERE = ("0.0.0.0", "::")
-
 _TRIES_FOR_A_FREE_PORT = 10
 
 
@@ -26,7 +24,7 @@ def bind_all(
     while True:
         bound: list[socket.socket] = []
         try:
-            for host in hosts[:1] if hosts[0] in EVERYWHERE else hosts:
+            for host in hosts[:1] if hosts[0] in sockets.EVERYWHERE else hosts:
                 bound.append(bind(host, bound[0].getsockname()[1] if bound else port))
             return bound
         except OSError as error:

@@ -16,6 +16,7 @@ import msgspec
 
 from shoal.compat import install_alias
 from shoal.launch import linux, strays
+from shoal.launch.options import TemplateOrders
 from shoal.node import templates as packets
 from shoal.wire.credentials import Credentials
 from shoal.wire.messages.processes import WorkerSetup
@@ -31,12 +32,14 @@ def main() -> NoReturn:
 
 
 def serve(sock: socket.socket) -> NoReturn:
-    """The first packet is the token."""
+    """The first packet is `TemplateOrders`."""
     import shoal.api  # noqa: F401  # most tasks' code refers to it
 
     linux.set_name("shoal-template")
     linux.adopt_orphans()
-    template = _Template(sock, Credentials.with_token(sock.recv(65536).decode()))
+    orders = msgspec.msgpack.decode(sock.recv(65536), type=TemplateOrders)
+    credentials = Credentials(orders.token, orders.security)
+    template = _Template(sock, credentials, credentials.encrypts_at(orders.node_ip))
     gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
     gc.enable()
     try:
@@ -49,8 +52,9 @@ def serve(sock: socket.socket) -> NoReturn:
 
 
 class _Template:
-    def __init__(self, sock: socket.socket, credentials: Credentials) -> None:
+    def __init__(self, sock: socket.socket, credentials: Credentials, encrypts: bool) -> None:
         self._sock = sock
+        self._encrypts = encrypts
         self._credentials = credentials
         self._decode = msgspec.msgpack.Decoder(WorkerSetup).decode
         self._pids: dict[int, int] = {}
@@ -62,6 +66,7 @@ class _Template:
         signal.set_wakeup_fd(self._signals_in, warn_on_full_buffer=False)
 
     def run(self) -> None:
+        self._prepare_tls()
         poller = select.poll()
         poller.register(self._sock, select.POLLIN)
         poller.register(self._signals, select.POLLIN)
@@ -87,6 +92,7 @@ class _Template:
 
     def _fork(self, serial: int, fds: list[int]) -> None:
         parent = os.getpid()
+        self._prepare_tls()
         try:
             pid = os.fork()
         except OSError as error:
@@ -98,6 +104,13 @@ class _Template:
             self._tell(packets.FORKED, serial, pid)
         for fd in fds:
             os.close(fd)
+
+    def _prepare_tls(self) -> None:
+        if self._encrypts:
+            try:
+                self._credentials.certificates.prepare_for_forks()
+            except OSError:  # a worker that needs TLS will try for itself
+                pass
 
     def _become_worker(self, parent: int, fds: list[int]) -> NoReturn:
         try:

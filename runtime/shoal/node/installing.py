@@ -14,7 +14,7 @@ from shoal.node.repacking import plain_name
 from shoal.node.search_path import node_folders, node_site_folders
 from shoal.runtime_env.fields import INSTALL_OPTIONS
 from shoal.runtime_env.requirements import lines_of_text
-from shoal.wire.credentials import TOKEN_VARIABLE
+from shoal.wire.credentials import TOKEN_VARIABLES
 
 WHEELS_VARIABLE = "${SHOAL_WHEELS}"  # in a resolved line, the URL of the folder of its wheels
 
@@ -66,7 +66,7 @@ class Installer:
         self.cwd = working_dir or os.getcwd()
         self.own_variables = env_vars
         self.env = {**os.environ, **env_vars}
-        for name in (TOKEN_VARIABLE, "PYTHONPATH"):
+        for name in (*TOKEN_VARIABLES, "PYTHONPATH"):
             self.env.pop(name, None)
 
     def filled(self, text: str) -> str:

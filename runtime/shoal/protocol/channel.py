@@ -5,7 +5,6 @@ gRPC's own call credentials refuse to travel without TLS, so interceptors add th
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,19 +33,14 @@ class Tls:
     server_name: str | None = None  # the name to expect in its certificate, if not the address
 
     @classmethod
-    def from_environment(cls) -> Tls | None:
-        """Reads SHOAL_TLS_DIR and SHOAL_TLS_SERVER_NAME. None means no TLS."""
-        folder = os.environ.get("SHOAL_TLS_DIR")
-        if not folder:
-            return None
+    def from_folder(cls, folder: str, server_name: str | None = None) -> Tls:
         path = Path(folder, "ca.crt")
         try:
-            ca_pem = path.read_bytes()
+            return cls(path.read_bytes(), server_name)
         except OSError as error:
             raise ValueError(
                 f"SHOAL_TLS_DIR is set, but {path} cannot be read: {error.strerror}."
             ) from None
-        return cls(ca_pem, os.environ.get("SHOAL_TLS_SERVER_NAME") or None)
 
 
 def open_channel(

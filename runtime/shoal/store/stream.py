@@ -15,6 +15,9 @@ from __future__ import annotations
 import os
 import socket
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 
 from shoal.model.settings import MIB
 
@@ -29,6 +32,8 @@ BATCH_OBJECTS = 128
 STEP_BYTES = 4 * MIB
 ANSWER_WITHIN_S = 1.0
 IDLE_S = 60.0  # after which a source hangs up
+
+_BOUNCE_BYTES = 256 * 1024  # it stays in the processor's cache between the read and the cipher
 
 
 class Stream:
@@ -54,20 +59,35 @@ class Stream:
             sock.settimeout(timeout_s)
 
     def send(self, data: bytes | memoryview) -> None:
-        self.sock.sendall(data)
+        with self._in_full_packets(len(data)):
+            self.sock.sendall(data)
 
     def send_file(self, fd: int, offset: int, size_bytes: int) -> None:
         end = offset + size_bytes
-        while offset < end:
-            if self._plain:
-                count = os.sendfile(self.sock.fileno(), fd, offset, end - offset)
-            else:
-                data = os.pread(fd, min(end - offset, MIB), offset)
-                self.sock.sendall(data)
-                count = len(data)
-            if not count:
-                raise EOFError
-            offset += count
+        with self._in_full_packets(size_bytes):
+            while offset < end:
+                if self._plain:
+                    count = os.sendfile(self.sock.fileno(), fd, offset, end - offset)
+                else:
+                    count = os.preadv(fd, [self._bounce[: end - offset]], offset)
+                    self.sock.sendall(self._bounce[:count])
+                if not count:
+                    raise EOFError
+                offset += count
+
+    @contextmanager
+    def _in_full_packets(self, size_bytes: int) -> Iterator[None]:
+        """TLS writes 16 KiB at a time, and each write would be a packet and wake the puller."""
+        if self._plain or size_bytes < _BOUNCE_BYTES:
+            yield
+            return
+        self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        yield
+        self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+
+    @cached_property
+    def _bounce(self) -> memoryview:
+        return memoryview(bytearray(_BOUNCE_BYTES))
 
     def receive(self, size_bytes: int) -> bytes:
         data = bytearray(size_bytes)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import select
 import socket
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from shoal.wire import sockets
 from shoal.wire.frames import FrameError, decode_frames, encode_frames
-from shoal.wire.handshake import Handshake, HandshakeError
+from shoal.wire.handshake import Handshake, StartTls
 from shoal.wire.host import Receiver, Timer
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ class Connection:
         self._partial = bytearray()
         self._broken = False
 
-    def attach(self, sock: socket.socket, server_side: bool) -> None:
+    def attach(self, sock: socket.socket) -> None:
         self.sock = sock
         sock.setblocking(False)
         if sock.family == socket.AF_UNIX:
@@ -53,12 +55,8 @@ class Connection:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 120)
         self._loop.watch(sock.fileno(), self._on_event)
-        if context := self._loop.credentials.tls_for(sock, server_side):
-            from shoal.wire.tls import TlsLayer
-
-            self._tls = TlsLayer(context, server_side)
         if self._handshake is not None:
-            self._write(self._handshake.opening)
+            self._write(self._handshake.open(partial(sockets.stays_on_machine, sock)))
 
     @property
     def backlog_bytes(self) -> int:
@@ -135,8 +133,9 @@ class Connection:
                 return
             data = scratch[:size]
             if self._tls is not None:
-                data = memoryview(self._tls.decrypt(data))
-                self._write(b"")
+                data = self._tls.decrypt(data, scratch)
+                if not self.established:
+                    self._write(b"")
             if self._partial or not self.established:
                 self._partial += data
                 self._read_partial(messages)
@@ -145,13 +144,22 @@ class Connection:
         except BlockingIOError:
             return
         except (OSError, FrameError) as error:
-            self.close(getattr(error, "strerror", None) or str(error))
+            cause = error if self._handshake is None else self._handshake.explain(error)
+            self.close(getattr(cause, "strerror", None) or str(cause))
             return
         if messages:
             try:
                 self.receiver.on_messages(self, messages)
             except Exception as error:
                 self._loop.on_fault(error, self)
+
+    def _start_tls(self, tls: StartTls) -> None:
+        from shoal.wire.tls import TlsLayer
+
+        self._tls = TlsLayer(tls.context, tls.server_side)
+        # What came after the last plain byte is TLS's already.
+        self._partial[:] = self._tls.decrypt(bytes(self._partial), self._loop.scratch)
+        self._write(tls.first_words)
 
     def _read_partial(self, messages: list[Any]) -> None:
         partial = self._partial
@@ -161,8 +169,9 @@ class Connection:
                 return
             self._write(handshake.step(bytes(partial[:needed])))
             del partial[:needed]
-            if handshake.refusal:
-                raise HandshakeError(handshake.refusal)
+            handshake.raise_if_refused()
+            if (tls := handshake.take_tls()) is not None:
+                self._start_tls(tls)
             if not handshake.needed:
                 self._handshake, self.peer, self.established = None, handshake.peer, True
                 self._loop.on_connection_established(self)

@@ -10,12 +10,13 @@ import msgspec
 
 from shoal.model.errors import AuthenticationError
 from shoal.model.settings import CONNECT_TIMEOUT_S
-from shoal.wire.credentials import TOKEN_VARIABLE, Credentials
+from shoal.wire.credentials import Credentials
 from shoal.wire.frames import encode_frames, read_frame
-from shoal.wire.handshake import WRONG_TOKEN
+from shoal.wire.handshake import WrongTokenError
 from shoal.wire.host import HEAD_ID, Address
 from shoal.wire.messages.head import Answer, Identity, Request
 from shoal.wire.sockets import format_address
+from shoal.wire.tokens import TOKEN_VARIABLE
 
 _ANSWER_TIMEOUT_S = 30.0
 
@@ -42,7 +43,7 @@ def ask_head(
             sock.sendall(encode_frames([request]))
             return read_answer(_receive(sock), kind)
     except (OSError, UnicodeError) as error:
-        if str(error) == WRONG_TOKEN:
+        if isinstance(error, WrongTokenError):
             raise AuthenticationError(
                 f"The Shoal head at {where} refused the token. Set {TOKEN_VARIABLE} to the "
                 "cluster's token."

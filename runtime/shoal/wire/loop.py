@@ -134,13 +134,13 @@ class Loop:
         """A link over an inherited socket, whose other end needs no proof."""
         connection = Connection(self, peer, receiver, None)
         self._connections.add(connection)
-        connection.attach(sock, server_side=False)
+        connection.attach(sock)
         return connection
 
     def connect(
         self, peer: bytes, receiver: Receiver, address: Address | None = None
     ) -> Connection:
-        handshake = ClientHandshake(self.credentials.token, self.own_id, peer)
+        handshake = ClientHandshake(self.credentials, self.own_id, peer)
         connection = Connection(self, peer, receiver, handshake)
         self._connections.add(connection)
         # A worker may hold its GIL for minutes before it answers, so only the head has a deadline.
@@ -183,7 +183,7 @@ class Loop:
             return
         sock.setblocking(False)
         if (code := sock.connect_ex(target)) in (0, errno.EINPROGRESS):
-            connection.attach(sock, server_side=False)
+            connection.attach(sock)
             return
         sock.close()
         if code == errno.EAGAIN:  # its backlog is full
@@ -192,11 +192,11 @@ class Loop:
             connection.close(os.strerror(code))
 
     def _greet(self, receiver: Receiver, sock: socket.socket) -> None:
-        handshake = ServerHandshake(self.credentials.token, self.own_id)
+        handshake = ServerHandshake(self.credentials, self.own_id)
         connection = Connection(self, b"", receiver, handshake)
         self._connections.add(connection)
         self._strangers.add(connection)
-        connection.attach(sock, server_side=True)
+        connection.attach(sock)
 
     def _on_shortage(self, code: int) -> None:
         if code in file_shortage.CODES:

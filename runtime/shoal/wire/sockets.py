@@ -7,6 +7,7 @@ import socket
 from shoal.wire.host import Address
 
 LOOPBACK = "127.0.0.1"
+EVERYWHERE = ("0.0.0.0", "::")
 _BACKLOG = 4096
 
 
@@ -38,6 +39,21 @@ def is_ip(host: str) -> bool:
     except (OSError, ValueError):
         return False
     return True
+
+
+def is_loopback(ip: str) -> bool:
+    return ip == "::1" or (ip.removeprefix("::ffff:").startswith("127.") and is_ip(ip))
+
+
+def stays_on_machine(sock: socket.socket) -> bool:
+    """By the addresses that it really connects. Not so if that cannot be told."""
+    if sock.family == socket.AF_UNIX:
+        return True
+    try:
+        peer = sock.getpeername()[0]
+        return is_loopback(peer) or bool(peer == sock.getsockname()[0])
+    except OSError:
+        return False
 
 
 def resolve(host: str) -> str:

@@ -290,14 +290,7 @@ def test_shutdown_ends_a_waiting_read_and_frees_everything(disconnected):
     eventually(lambda: gc.collect() >= 0 and ring_files() <= before)
 
 
-@pytest.mark.parametrize("tls", [False, True])
-def test_values_cross_to_a_node_once_for_all_its_readers(cluster, tls, tmp_path, monkeypatch):
-    if tls:
-        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=n"
-        files = ["-keyout", "tls.key", "-out", "tls.crt"]
-        subprocess.run([*request.split(), *files], cwd=tmp_path, check=True, capture_output=True)
-        (tmp_path / "ca.crt").symlink_to("tls.crt")
-        monkeypatch.setenv("SHOAL_TLS_DIR", str(tmp_path))
+def test_values_cross_to_a_node_once_for_all_its_readers(cluster):
     _, far = two_nodes(cluster)
     readers = [far.remote() for _ in range(3)]
     channel = Channel(None, [seat(each) for each in readers])

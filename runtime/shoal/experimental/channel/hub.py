@@ -21,10 +21,9 @@ from shoal.experimental.channel.station import Station, lost
 from shoal.lifecycle import connected
 from shoal.model import ids
 from shoal.model.errors import RaySystemError
-from shoal.model.settings import HANDSHAKE_TIMEOUT_S, MAX_UNPROVEN_THREADS
+from shoal.model.settings import MAX_UNPROVEN_THREADS
 from shoal.wire import sockets
 from shoal.wire.accepting import Acceptor
-from shoal.wire.handshake import ServerHandshake
 from shoal.wire.loop import Loop
 from shoal.wire.visits import Breaker, Visits
 from shoal.worker.core import Core
@@ -178,19 +177,7 @@ class Hub:
             sock.close()
 
     def _check(self, sock: socket.socket) -> Line:
-        """As `Credentials.accept_blocking`, which does not say who the peer is."""
-        credentials = self.core.loop.credentials
-        sock.settimeout(HANDSHAKE_TIMEOUT_S)
-        _send_promptly(sock)
-        if context := credentials.tls_for(sock, server_side=True):
-            sock = context.wrap_socket(sock, server_side=True)
-        handshake = ServerHandshake(credentials.token, self.id)
-        try:
-            handshake.run(sock)
-        except OSError:
-            sock.close()
-            raise
-        return self._line(sock, handshake.peer)
+        return self._line(*self.core.loop.credentials.accept_blocking(sock, self.id))
 
     def _answer(self, line: Line) -> None:
         request, _ = line.receive()

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import hmac
 import re
 import secrets
 import time
@@ -17,6 +16,9 @@ from importlib.resources import files
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+
+from shoal.wire.credentials import ENCRYPTION_VARIABLE, Credentials
+from shoal.wire.sockets import stays_on_machine
 
 HEALTH_PATHS = ("/healthz", "/api/gcs_healthz")
 
@@ -46,10 +48,14 @@ _HEADERS = {
 
 
 class Access:
-    def __init__(self, token: str, on_proven: Callable[[web.Request], object]) -> None:
+    def __init__(
+        self, credentials: Credentials, on_proven: Callable[[web.Request], object]
+    ) -> None:
         self._on_proven = on_proven
-        self._token = token
-        self._sessions: dict[str, float] = {}  # when each ends, oldest first
+        self._tokens = credentials.tokens
+        self._encrypts = credentials.encrypts
+        # When each ends, and the token that it was given for. Oldest first.
+        self._sessions: dict[str, tuple[float, str]] = {}
 
     def install(self, app: web.Application) -> None:
         app.middlewares.append(self._guard)
@@ -61,7 +67,11 @@ class Access:
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         path, reads = request.path, request.method in ("GET", "HEAD")
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if path in HEALTH_PATHS or (path == "/" and request.method == "POST"):
+        if path in HEALTH_PATHS:
+            return await handler(request)
+        if self._encrypts and not request.secure and not _is_from_this_machine(request):
+            raise _must_encrypt(request)
+        if path == "/" and request.method == "POST":
             return await handler(request)
         if scheme.lower() == "bearer" and self._is_token(token):
             self._on_proven(request)
@@ -80,12 +90,11 @@ class Access:
         )
 
     def _is_token(self, given: object) -> bool:
-        return isinstance(given, str) and hmac.compare_digest(
-            given.strip().encode(errors="surrogatepass"), self._token.encode(errors="surrogatepass")
-        )
+        return isinstance(given, str) and self._tokens.accepts(given.strip())
 
     def _has_session(self, request: web.Request) -> bool:
-        return self._sessions.get(_session_of(request), 0) > time.monotonic()
+        ends_at, token = self._sessions.get(_session_of(request), (0, ""))
+        return ends_at > time.monotonic() and self._is_token(token)
 
     async def _sign_in(self, request: web.Request) -> web.Response:
         form = {}
@@ -94,9 +103,10 @@ class Access:
                 form = dict(await request.clone(client_max_size=_MAX_FORM_BYTES).post())
             except (ValueError, LookupError):  # not text in the encoding that it names
                 pass
-        if not self._is_token(form.get("token")):
+        if not self._is_token(token := form.get("token")):
             return _form("That is not this cluster's token.")
-        self._sessions[session := secrets.token_urlsafe(32)] = time.monotonic() + _SESSION_S
+        session = secrets.token_urlsafe(32)
+        self._sessions[session] = time.monotonic() + _SESSION_S, str(token)
         if len(self._sessions) > _MAX_SESSIONS:
             del self._sessions[next(iter(self._sessions))]
         response = web.Response(status=303, headers={"Location": "./"})
@@ -114,6 +124,26 @@ class Access:
         response = web.json_response({})
         response.del_cookie(_cookie_name(request))
         return response
+
+
+def _is_from_this_machine(request: web.Request) -> bool:
+    sock = request.get_extra_info("socket")
+    return sock is not None and stays_on_machine(sock)
+
+
+def _must_encrypt(request: web.Request) -> web.HTTPException:
+    """Also for a browser, which must not be asked to type the token here."""
+    text = (
+        "Plain HTTP from another machine is refused, since anyone on the way could read the token. "
+        "Use https:// on this same port (`shoal token --authority` prints the certificate to "
+        "trust), or Shoal's own commands and JobSubmissionClient, which encrypt by themselves, or "
+        "a tunnel to this machine's loopback address, such as `shoal connect` or `kubectl "
+        "port-forward`. If a service mesh encrypts this traffic, start the cluster with "
+        f"{ENCRYPTION_VARIABLE}=off."
+    )
+    if "Authorization" in request.headers:
+        text += " The token in this request has crossed the network unencrypted: rotate it."
+    return web.HTTPUpgradeRequired(text=text, headers={"Upgrade": "TLS/1.3, HTTP/1.1"})
 
 
 def _cookie_name(request: web.Request) -> str:

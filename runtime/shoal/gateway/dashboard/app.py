@@ -64,7 +64,7 @@ class _Health:
 def build_app(services: Services, on_proven: Callable[[web.Request], object]) -> web.Application:
     health = _Health(services).answer
     app = web.Application(client_max_size=MAX_SUBMISSION_BYTES)
-    Access(services.credentials.token, on_proven).install(app)
+    Access(services.credentials, on_proven).install(app)
     app.middlewares.append(_errors_as_statuses)
     queries = Queries(services)
     state = StateRoutes(services, queries)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
+import ssl
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from shoal.wire.accepting import Acceptor, Strangers, shut_down
 if TYPE_CHECKING:
     from shoal.gateway.services import Services
 
+_TLS_HANDSHAKE = b"\x16"  # its first byte, with which no HTTP request starts
 _BAD_REQUESTS = (HttpProcessingError, web.RequestPayloadError, ConnectionError)
 
 
@@ -53,7 +55,11 @@ class DashboardServer:
 
     async def _serve(self, sock: socket.socket) -> None:
         assert self._runner.server is not None
-        tls = self._credentials.tls_for(sock, server_side=True)
+        try:
+            tls = await self._tls_if_asked(sock)
+        except OSError:
+            sock.close()
+            return
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
                 self._runner.server,
@@ -63,6 +69,20 @@ class DashboardServer:
             )
         except OSError:  # its transport closes it
             pass
+
+    async def _tls_if_asked(self, sock: socket.socket) -> ssl.SSLContext | None:
+        """Plain HTTP is let in for probes, for this machine, and to tell others what to do."""
+        if not self._credentials.encrypts:
+            return None
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(sock, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(sock)
+        if sock.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
+            return None
+        return self._credentials.certificates.choosing_by_name()
 
     def _on_proven(self, request: web.Request) -> None:
         if (sock := request.get_extra_info("socket")) is not None:

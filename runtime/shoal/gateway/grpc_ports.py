@@ -1,0 +1,58 @@
+"""The gRPC server's addresses: plain on loopback, and TLS elsewhere."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from shoal.wire import sockets
+from shoal.wire.credentials import TLS_VARIABLE, Credentials
+
+if TYPE_CHECKING:
+    from shoal.wire.certificates import Bundle, Certificates
+
+
+def port_options(addresses: list[str], credentials: Credentials) -> list[tuple[str, int]]:
+    # Only with this can loopback have a listener of its own under a wildcard. The node has made
+    # sure that the port is free, so two clusters still cannot share one.
+    return [("grpc.so_reuseport", int(bool(_loopback_under_wildcard(addresses, credentials))))]
+
+
+def add_ports(server: grpc.aio.Server, addresses: list[str], credentials: Credentials) -> None:
+    for address in [*addresses, *_loopback_under_wildcard(addresses, credentials)]:
+        encrypted = credentials.encrypts_at(sockets.parse_address(address, 0)[0])
+        try:
+            if encrypted:
+                server.add_secure_port(address, _following(credentials.certificates))
+            else:
+                server.add_insecure_port(address)
+        except RuntimeError:
+            own = encrypted and credentials.tls_dir
+            also = f", or gRPC cannot use the key in {TLS_VARIABLE}" if own else ""
+            raise OSError(f"it cannot listen on {address}: the port is taken{also}.") from None
+
+
+def _loopback_under_wildcard(addresses: list[str], credentials: Credentials) -> list[str]:
+    ip, port = sockets.parse_address(addresses[0], 0)
+    if not (credentials.encrypts and ip in sockets.EVERYWHERE):
+        return []
+    return [sockets.format_address(sockets.LOOPBACK, port)]
+
+
+def _following(certificates: Certificates) -> grpc.ServerCredentials:
+    """gRPC asks for news at each connection, and picks a certificate by the name asked for."""
+    shown = certificates.all()
+
+    def news() -> Any:
+        nonlocal shown
+        if (now := certificates.all()) == shown or not now:
+            return None
+        return _configuration(shown := now)
+
+    return grpc.dynamic_ssl_server_credentials(_configuration(shown), news)
+
+
+def _configuration(bundles: list[Bundle]) -> Any:
+    pairs = [(bundle.key_pem, bundle.certificate_pem) for bundle in bundles]
+    return grpc.ssl_server_certificate_configuration(pairs)
