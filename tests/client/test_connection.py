@@ -259,7 +259,8 @@ def test_a_message_that_cannot_travel_fails_every_wait(address, spoil, words):
 
 @pytest.mark.parametrize("frame", [b"\xff", write_frame(1, 0, [b"\xc1"]), write_frame(0, 99, [])])
 def test_a_frame_that_cannot_be_read_ends_the_connection_with_the_reason(frame):
-    link = Link(SimpleNamespace(stream_stream=lambda _: lambda *_, **__: [frame]), b"id", 600)
+    channel = SimpleNamespace(stream_stream=lambda _: lambda *_, **__: [frame])
+    link = Link(SimpleNamespace(channel=lambda: channel), b"id", 600)
     link.start(conversation := Conversation(link, "here"))
     with pytest.raises(ConnectionError, match="it sent what this client cannot read"):
         conversation.wait(lambda: False, PATIENCE_S)

@@ -125,7 +125,7 @@ def test_bytes_that_their_source_did_not_vouch_for_are_thrown_away(bench):
     bench.ports[flaky_id] = listener.getsockname()[1]
 
     def send_and_die():
-        with listener, bench.credentials.accept_blocking(listener.accept()[0], flaky_id) as sock:
+        with listener, bench.credentials.accept_blocking(listener.accept()[0], flaky_id)[0] as sock:
             line = stream.Stream(sock, 30)
             line.receive(stream.COUNT.size + stream.REQUEST.size)
             line.send(stream.ANSWER.pack(stream.SENDING, b"") + bytes(MIB))

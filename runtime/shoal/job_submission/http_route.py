@@ -101,12 +101,12 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 class _Https(urllib.request.HTTPSHandler):
     def __init__(self, route: Route) -> None:
         # With no context, the base class would load the system's authorities.
-        super().__init__(context=route.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-        self._route = route
+        self._tls = route.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        super().__init__(context=self._tls)
+        self._server_name = route.server_name or urlsplit(route.url).hostname or ""
 
     def https_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
-        name = self._route.server_name or urlsplit(req.full_url).hostname
-        return self.do_open(partial(_NamedConnection, self._route.tls, name), req)
+        return self.do_open(partial(_NamedConnection, self._tls, self._server_name), req)
 
 
 class _NamedConnection(http.client.HTTPConnection):

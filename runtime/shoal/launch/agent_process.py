@@ -21,7 +21,7 @@ from shoal.launch.folders import Folders, forget_dead_nodes
 from shoal.launch.gateway_process import start_gateway
 from shoal.launch.guard_process import spawn_guard
 from shoal.launch.observing import observe
-from shoal.launch.options import NodeOptions, Started
+from shoal.launch.options import NodeOptions, Started, template_orders
 from shoal.launch.ports import and_loopback, bind_all
 from shoal.launch.spawn import python_command, spawn
 from shoal.launch.supervised import Supervised, start_child
@@ -68,7 +68,7 @@ class AgentProcess:
     ) -> None:
         self.options = options
         self.folders = folders
-        self._token = credentials.token
+        self._template_orders = template_orders(credentials, ip)
         hardware = describe_hardware(
             options.num_cpus,
             options.num_gpus,  # type: ignore[arg-type]  # it refuses a fraction by name
@@ -155,6 +155,7 @@ class AgentProcess:
             ip,
             node.metrics_port,
             warnings=unknown_settings(options.system_config),
+            security=credentials.variables,
         )
         self._status, self._stopped = 1, False
         observe(self)
@@ -183,7 +184,7 @@ class AgentProcess:
         command = python_command("shoal.launch.template", "shoal-template", python=python)
         env = {**os.environ, **env_vars}
         return start_child(
-            lambda sock: spawn(command, {2: stderr, 3: sock.fileno()}, env), self._token.encode()
+            lambda sock: spawn(command, {2: stderr, 3: sock.fileno()}, env), self._template_orders
         )
 
     def run(self, on_started: Callable[[Started], object], lifeline: int | None) -> NoReturn:

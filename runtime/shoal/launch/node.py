@@ -16,7 +16,7 @@ import msgspec
 
 from shoal.launch import guard_process, head_process, linux
 from shoal.launch.folders import Folders
-from shoal.launch.options import NodeOptions, Started
+from shoal.launch.options import NodeOptions, Started, template_orders
 from shoal.launch.spawn import ORDERS_FD, REPORT_FD
 from shoal.launch.supervised import start_child
 from shoal.model.errors import AuthenticationError
@@ -78,6 +78,11 @@ def run_node(
         credentials = Credentials.with_token(
             options.token if options.address else folders.head_token()
         )
+        os.environ.update(credentials.variables)  # as whole paths, for whatever starts elsewhere
+        if credentials.token:  # one that has none hears so from the head
+            credentials.check_serving(ip)
+        if options.dashboard_host and options.dashboard_port is not None:
+            credentials.check_serving(sockets.resolve(options.dashboard_host))
         head = None
         if options.address:
             address = sockets.parse_address(options.address, DEFAULT_HEAD_PORT)
@@ -92,7 +97,9 @@ def run_node(
             )
             child = start_child(partial(_fork, head_process.serve, listener), orders)
             head = listener, orders, child
-        template = start_child(partial(_fork, _serve_template, None), credentials.token.encode())
+        template = start_child(
+            partial(_fork, _serve_template, None), template_orders(credentials, ip)
+        )
         guard = start_child(partial(_fork, guard_process.serve, None), b"")
 
         # Only now, so that the children neither wait for these imports nor carry them.
