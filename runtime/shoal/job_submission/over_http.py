@@ -195,7 +195,10 @@ class HttpJobs:
                 while (message := await socket.receive()).type == aiohttp.WSMsgType.TEXT:
                     yield message.data
                 # By what the server said, since it may be gone before it can be answered.
-                if (message.type, message.data) != (aiohttp.WSMsgType.CLOSE, aiohttp.WSCloseCode.OK):
+                if (message.type, message.data) != (
+                    aiohttp.WSMsgType.CLOSE,
+                    aiohttp.WSCloseCode.OK,
+                ):
                     raise ConnectionError(f"The connection to {self.address} broke.")
         except aiohttp.WSServerHandshakeError as error:
             raise self._error(error.status, f"the logs of {job!r} cannot be followed.") from None
