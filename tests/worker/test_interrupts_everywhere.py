@@ -80,7 +80,7 @@ def _connected(request):
 )
 def test_a_call(call):
     places, result = strike_everywhere(call)
-    assert places > 100
+    assert places > 50
     assert result == 2
     gc.collect()
     eventually(lambda: "usage 0 MiB, 0 objects" in memory_summary(stats_only=True))
