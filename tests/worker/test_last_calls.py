@@ -33,7 +33,8 @@ def addresses():
     nodes = Cluster()
     head = nodes.add_node(num_cpus=1, client_port=0)
     shoal.init(nodes.address, namespace="last")
-    yield {"driver": nodes.address, "client": f"shoal://{head.started.client_address}"}
+    client = f"shoal://{head.started.client_address}"
+    yield {"driver": nodes.address, "client": client, "token": head.started.token}
     shoal.shutdown()
     nodes.shutdown()
 
@@ -67,3 +68,24 @@ def test_a_call_that_cannot_be_sent_in_time_is_named(addresses, book, tmp_path):
     program = PROGRAM.format("shoal.remote(lambda: time.sleep(1000)).remote()")
     _, errors = run_script(tmp_path, program, addresses["driver"])
     assert "1 of its calls, such as Book.write, have not reached" in errors
+
+
+@pytest.mark.parametrize(("last_line", "warned"), [("book.write.remote(1)", True), ("", False)])
+def test_a_client_that_ends_cut_off_says_so_if_calls_are_queued(
+    addresses, book, tmp_path, last_line, warned
+):
+    program = f"""
+        import os, sys, shoal, tcp_proxy
+
+        os.environ["SHOAL_TOKEN"] = sys.argv[2]
+        proxy = tcp_proxy.Proxy(sys.argv[1].removeprefix("shoal://"))
+        shoal.init("shoal://" + proxy.address, namespace="last")
+        book = shoal.get_actor("book")
+        shoal.get(book.read.remote())
+        shoal.nodes()
+        proxy.refusing = True
+        proxy.cut()
+        {last_line}
+    """
+    _, errors = run_script(tmp_path, program, addresses["client"], addresses["token"])
+    assert ("1 of its calls may not have reached" in errors) == ("lost touch" in errors) == warned

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 import threading
 import weakref
 from functools import partial
@@ -35,6 +36,7 @@ from shoal.worker.execution.context import Execution
 from shoal.worker.interrupts import guard_handlers, restore_handlers
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.parting import outcome_so_far
+from shoal.worker.printing import write_safely
 from shoal.worker.session import session
 
 GRACE_VARIABLES = ("SHOAL_CLIENT_RECONNECT_GRACE_PERIOD", "RAY_CLIENT_RECONNECT_GRACE_PERIOD")
@@ -100,7 +102,7 @@ class ClientBackend:
 
     def close(self) -> None:
         """Waits briefly for queued calls to arrive, and for what workers have printed."""
-        conversation, link = self._conversation, self._link
+        conversation, link, timed_out = self._conversation, self._link, False
         try:
             if conversation.ended is None:
                 conversation.handlers[say.Ended] = lambda _: self._end()
@@ -109,12 +111,24 @@ class ClientBackend:
                 began = monotonic()
                 while not conversation.wait(lambda: conversation.ended, _LOOK_S):
                     patience_s = _FAREWELL_S if link.broken_since is None else _RECONNECT_S
-                    if monotonic() - began > patience_s:
+                    if timed_out := monotonic() - began > patience_s:
                         break
         finally:
             self._end()
             link.close()
             restore_handlers()
+        if link.broken_since is not None or timed_out:
+            self._report_lost_calls()
+
+    def _report_lost_calls(self) -> None:
+        kinds = (say.Call, say.CreateActor, say.Kill)
+        if count := sum(isinstance(each, kinds) for each in self._link.unconfirmed()):
+            write_safely(
+                sys.stderr,
+                f"shoal: This client has lost touch with its cluster, and {count} of its calls may "
+                "not have reached it. They will not be sent again. Wait for the results of calls "
+                "that matter before a program ends.\n",
+            )
 
     def _end(self) -> None:
         self._conversation.end(RaySystemError, "shoal.shutdown() was called.")

@@ -16,7 +16,7 @@ import grpc
 import msgspec
 
 from shoal.client.endpoint import Endpoint, is_unproved
-from shoal.client.messages import SESSION_HEADER, FromSession, Message
+from shoal.client.messages import SESSION_HEADER, FromClient, FromSession, Message
 from shoal.client.sequencing import Sequencer
 
 _FIRST_PAUSE_S = 0.02
@@ -82,6 +82,14 @@ class Link:
         self._endpoint.close()
         if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join()
+
+    def unconfirmed(self) -> list[Message]:
+        """What the session may not have received."""
+        with self._lock:
+            lists = self._sequencer.unconfirmed()
+        return [
+            each for data in lists for each in msgspec.msgpack.decode(data, type=list[FromClient])
+        ]
 
     def _frames(self, bell: SimpleQueue[None]) -> Iterator[bytes]:
         while True:

@@ -39,6 +39,10 @@ def chunks(request: int, parts: Iterable[tuple[int, bytes | memoryview]]) -> Ite
             yield Chunk(request, offset + start, view.cast("B")[start : start + _CHUNK_BYTES])
 
 
+def _array_of(encoded: list[bytes]) -> bytes:
+    return b"".join([_ARRAY, len(encoded).to_bytes(4, "big"), *encoded])
+
+
 class Sequencer:
     """Any thread may send at any time. The other methods need one lock."""
 
@@ -96,7 +100,7 @@ class Sequencer:
                 encoded.append(encode(message))
                 size_bytes += len(encoded[-1])
         if encoded:
-            parts = [b"".join([_ARRAY, len(encoded).to_bytes(4, "big"), *encoded]), *lent]
+            parts: list[Part] = [_array_of(encoded), *lent]
             self._kept.append(parts)
             self._kept_bytes += sum(map(len, parts))
 
@@ -119,6 +123,10 @@ class Sequencer:
     def acted_on(self, messages: memoryview) -> None:
         self._acted_on += 1
         self._owed_bytes += len(messages)
+
+    def unconfirmed(self) -> list[bytes]:
+        """Lists of the messages that the other side is not known to have acted on."""
+        return [*map(b"".join, self._kept), _array_of(list(self.outbox))]
 
     @property
     def has_work(self) -> bool:
