@@ -32,8 +32,8 @@ class Peer:
         return ("large" + mark).encode() * 100_000
     def size(self, value):
         return len(value)
-    def speak(self, _):
-        return "channel" + mark
+    def speak(self, times):
+        return ("channel" + mark) * times
 
 near, far = (Peer.options(resources={name: 0.01}).remote() for name in ("near", "far"))
 assert shoal.get(far.work.remote("argument" + mark)) == "result" + mark
@@ -42,7 +42,8 @@ assert shoal.get(near.size.remote(large)) == len(shoal.get(large))
 if address == "auto":
     with InputNode() as given:
         graph = near.size.bind(far.speak.bind(given)).experimental_compile()
-    assert shoal.get(graph.execute(0)) == len("channel" + mark)
+    for times in (1, 100_000, 1):
+        assert shoal.get(graph.execute(times)) == len("channel" + mark) * times
     graph.teardown()
 """
 

@@ -40,7 +40,10 @@ VARIABLES = """
 |---|---|
 | `SHOAL_ADDRESS`, `RAY_ADDRESS` | The cluster that `init()` and the commands use. |
 | `SHOAL_TOKEN` | The cluster's token. See [security](security.md). |
-| `SHOAL_TLS_DIR` | A folder with `tls.crt`, `tls.key` and `ca.crt`. It turns TLS on. |
+| `SHOAL_TOKEN_FILE` | A file with the token, which beats `SHOAL_TOKEN` and may change. |
+| `SHOAL_ACCEPTED_TOKENS_FILE` | A file of further tokens to accept, one a line, for a rotation. |
+| `SHOAL_TLS_DIR` | A folder with your own `tls.crt`, `tls.key` and `ca.crt`, which may change. |
+| `SHOAL_ENCRYPTION` | With `off`, traffic between machines is plain, for a service mesh. |
 | `SHOAL_RUNTIME_DIR` | Where this machine's nodes are listed. By default `/tmp`. |
 | `SHOAL_TASK_MAX_RETRIES`, `RAY_TASK_MAX_RETRIES` | The default of `max_retries`, else 3. |
 | `SHOAL_IGNORE_UNHANDLED_ERRORS`, `RAY_IGNORE_UNHANDLED_ERRORS` | \
@@ -84,6 +87,7 @@ Unused ones make way, or else it is refused |
 | A job's entrypoint | {size(limit.MAX_ENTRYPOINT_BYTES)} | Refused |
 | Connections without the token: to the head, an agent, a worker, the dashboard | \
 {limit.MAX_UNPROVEN_CONNECTIONS:,} each | The oldest is closed |
+| Of those, with TLS to the dashboard | {limit.MAX_UNPROVEN_CLIENTS} | The oldest is closed |
 | The same, to a node's transfer port | {limit.MAX_UNPROVEN_THREADS}, \
 silent for {limit.HANDSHAKE_TIMEOUT_S:g} s | The oldest, or the silent one, is closed |
 | Connections to the client port | {limit.HANDSHAKE_TIMEOUT_S:g} s to greet, \

@@ -90,7 +90,12 @@ class Endpoint:
         raise next(filter(is_unproved, failures), failures[0])
 
     def try_another_way(self) -> None:
-        self._ways = [*self._ways[1:], self._ways[0]]
+        with self._lock:
+            self._ways = [*self._ways[1:], self._ways[0]]
+            if len(self._ways) == 1 or self._open is None:
+                return
+            (_, failed), self._open = self._open, None
+        failed.close()  # or it would go on trying
 
     def channel(self) -> grpc.Channel:
         """A new one if the token or the authority has changed. Calls on the old one go on."""
@@ -107,9 +112,9 @@ class Endpoint:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-        if self._open is not None:
-            self._open[1].close()
+            self._closed, last = True, self._open
+        if last is not None:
+            last[1].close()
 
     def _terms(self) -> tuple[str, str, Tls | None, Options]:
         (host, voucher), token = self._ways[0], self._trust.token

@@ -3,9 +3,11 @@ from urllib.parse import urlencode
 
 import pytest
 
+from securing import TokenVolume
 from shoal.gateway.dashboard.app import build_app
 from shoal.gateway.services import Services
 from shoal.wire.credentials import Credentials
+from web_client import WebClient
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 HEALTH = {"/healthz", "/api/gcs_healthz"}
@@ -60,6 +62,19 @@ def test_a_write_must_come_from_the_page_and_signing_out_ends_the_session(web):
     assert web("POST", "/ui/sign-out", headers=headers).status == 403
     assert web("POST", "/ui/sign-out", headers={**headers, "X-Shoal-Page": "1"}).status == 200
     assert web("GET", "/ui/cluster", headers=headers).status == 401
+
+
+def test_a_sign_in_lasts_for_as_long_as_its_token_is_accepted(cluster, tmp_path, monkeypatch):
+    volume = TokenVolume(tmp_path / "secret", "old")
+    for name, path in volume.env.items():
+        monkeypatch.setenv(name, path)
+    web = WebClient(cluster.add_node(include_dashboard=True).started)
+    cookie = {"Cookie": sign_in(web).partition(";")[0]}
+    volume.set("new", "old")
+    assert web("GET", "/ui/cluster", headers=cookie).status == 200
+    volume.set("new")
+    assert web("GET", "/ui/cluster", headers=cookie).status == 401
+    assert web("GET", "/ui/cluster", headers={"Authorization": "Bearer new"}).status == 200
 
 
 def test_even_an_error_carries_the_content_security_policy(web):

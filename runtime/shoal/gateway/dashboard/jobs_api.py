@@ -140,21 +140,28 @@ class JobsApi:
         socket = web.WebSocketResponse()
         await socket.prepare(request)
 
-        async def send() -> None:
-            code = WSCloseCode.INTERNAL_ERROR
+        async def send() -> WSCloseCode:
             with suppress(ConnectionError, UnknownJobError, ValueError):
                 async for text in self._texts(submission_id, True):
                     await socket.send_str(text)
-                code = WSCloseCode.OK
-            await socket.close(code=code)
+                return WSCloseCode.OK
+            return WSCloseCode.INTERNAL_ERROR
 
-        sending = asyncio.create_task(send())
-        try:
+        async def read() -> None:
             async for _ in socket:  # only reading shows that the other end has left
                 pass
-            await asyncio.wait([sending], timeout=1)  # it may be in the middle of closing
+
+        sending, reading = asyncio.create_task(send()), asyncio.create_task(read())
+        try:
+            await asyncio.wait([sending, reading], return_when=asyncio.FIRST_COMPLETED)
         finally:
             sending.cancel()
+            reading.cancel()
+        await asyncio.wait([sending, reading])
+        if not sending.cancelled():
+            # With no other reader this waits for the client's answer. Over TLS, a client whose
+            # answer finds the connection closed takes the whole log for broken.
+            await socket.close(code=sending.result())
         return socket
 
     async def _texts(self, submission_id: str, follow: bool) -> AsyncIterator[str]:

@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from shoal.gateway.dashboard.app import build_app
-from shoal.model.settings import HANDSHAKE_TIMEOUT_S, MAX_UNPROVEN_CONNECTIONS
+from shoal.model.settings import HANDSHAKE_TIMEOUT_S, MAX_UNPROVEN_CLIENTS, MAX_UNPROVEN_CONNECTIONS
 from shoal.wire.accepting import Acceptor, Strangers, shut_down
 
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ class DashboardServer:
         self._credentials = services.credentials
         # By descriptor, so that a connection which has closed is replaced by a later one.
         self._sockets: dict[int, socket.socket] = {}
-        self._strangers = Strangers[int](
-            MAX_UNPROVEN_CONNECTIONS, lambda fd: shut_down(self._sockets[fd])
-        )
+        self._strangers = Strangers[int](MAX_UNPROVEN_CONNECTIONS, self._push_out)
+        # Fewer of these, since asyncio gives each a buffer of 256 KiB.
+        self._tls_strangers = Strangers[int](MAX_UNPROVEN_CLIENTS, self._push_out)
         self._tasks: set[asyncio.Task[None]] = set()
         logger = logging.getLogger(__name__)
         logger.addFilter(_is_our_fault)
@@ -50,8 +50,12 @@ class DashboardServer:
     def _take(self, sock: socket.socket) -> None:
         self._sockets[sock.fileno()] = sock
         self._strangers.add(sock.fileno())
+        self._tls_strangers.discard(sock.fileno())
         self._tasks.add(task := asyncio.create_task(self._serve(sock)))
         task.add_done_callback(self._tasks.discard)
+
+    def _push_out(self, fd: int) -> None:
+        shut_down(self._sockets[fd])
 
     async def _serve(self, sock: socket.socket) -> None:
         assert self._runner.server is not None
@@ -82,11 +86,13 @@ class DashboardServer:
             loop.remove_reader(sock)
         if sock.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
             return None
+        self._tls_strangers.add(sock.fileno())
         return self._credentials.certificates.choosing_by_name()
 
     def _on_proven(self, request: web.Request) -> None:
         if (sock := request.get_extra_info("socket")) is not None:
             self._strangers.discard(sock.fileno())
+            self._tls_strangers.discard(sock.fileno())
 
 
 class _AsyncioWatcher:

@@ -28,12 +28,12 @@ from shoal.model import ids
 from shoal.model.os_text import unescape
 from shoal.runtime_env import parse
 from shoal.wire import job_records as records
-from shoal.wire.credentials import TOKEN_VARIABLE
 from shoal.wire.job_records import Claim, Ending, Submission
 from shoal.wire.messages.head import JobRow, KillActor, KvGet, ListJobs
 from shoal.wire.messages.inspection import FAREWELL, Question, Survey
 from shoal.wire.messages.leases import Cause
 from shoal.wire.sockets import format_address
+from shoal.wire.tokens import TOKEN_VARIABLE
 from shoal.worker.core import Core
 from shoal.worker.session import session
 
@@ -133,6 +133,7 @@ class JobSupervisor:
         environ = {
             **os.environ,
             "SHOAL_ADDRESS": format_address(*core.membership.head_address),
+            **core.loop.credentials.variables,
             TOKEN_VARIABLE: core.loop.credentials.token,
             NODE_ID_VARIABLE: node.id.hex(),
             SUBMISSION_ID_VARIABLE: submission.id,
