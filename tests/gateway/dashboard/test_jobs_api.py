@@ -1,11 +1,16 @@
 import asyncio
+import http.client
+import os
+from contextlib import closing
+from pathlib import Path
 from urllib.parse import quote
 
 import aiohttp
 import pytest
 
 from archives import zipped
-from shoal.model.settings import MAX_PACKAGE_BYTES
+from shoal.head.packages import ABANDONED_S
+from shoal.model.settings import MAX_PACKAGE_BYTES, MIB
 from steering import eventually
 
 
@@ -51,6 +56,27 @@ def test_a_wheel_is_asked_for_again_since_it_may_have_been_rebuilt(web):
     wheel = "/api/packages/gcs/gadget-1.0-py3-none-any.whl"
     assert web("PUT", wheel, zipped({"gadget.py": ""})).status == 200
     assert web("GET", wheel).status == 404
+
+
+def test_a_package_of_unknown_length_is_taken(web):
+    package, content = "/api/packages/gcs/streamed.zip", zipped({"a": os.urandom(3 * MIB).hex()})
+    assert web("PUT", package, iter([content[:100], content[100:]])).status == 200
+    name = web.submit("wc -c <a", runtime_env={"working_dir": "gcs://streamed.zip"})
+    assert ended(web, name)["status"] == "SUCCEEDED"
+    assert web("GET", f"/api/jobs/{name}/logs").json() == {"logs": f"{6 * MIB}\n"}
+
+
+def test_an_upload_reaches_the_head_s_disk_as_it_comes_and_leaves_it_if_it_breaks_off(web, nodes):
+    def files():
+        return set(Path(nodes.head_node.started.session_dir).glob("journal/journal-files/*"))
+
+    before, package = files(), "/api/packages/gcs/broken.zip"
+    with closing(http.client.HTTPConnection(web.address)) as connection:
+        headers = {**web.bearer, "Content-Length": str(10 * MIB)}
+        connection.request("PUT", package, bytes(5 * MIB), headers)
+        eventually(lambda: len(files() - before) == 2)
+    eventually(lambda: files() == before, ABANDONED_S / 2)
+    assert web("GET", package).status == 404
 
 
 def test_a_package_with_a_bad_name_or_size_is_refused(web):
