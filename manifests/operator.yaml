@@ -67,6 +67,7 @@ rules:
   verbs:
   - get
   - create
+  - update
 - apiGroups:
   - ''
   resources:
@@ -200,6 +201,7 @@ spec:
         - shoal-operator
         - --operator-namespace=shoal-system
         - --pod-user=1000
+        - --secret-delay=180
         - --log-level=info
         ports:
         - name: metrics

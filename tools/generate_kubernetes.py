@@ -81,7 +81,9 @@ def cluster_values_schema() -> Json:
         "podSpec": {"type": "object"},
     }
     sizes = "replicas minReplicas maxReplicas numOfHosts idleTimeoutSeconds suspend"
-    passed = "suspend upgradeStrategy authOptions tls journal disruptionBudget networkPolicy"
+    passed = (
+        "suspend upgradeStrategy authOptions encryption tls journal disruptionBudget networkPolicy"
+    )
     shared = ("global", "image", "imagePullSecrets", "metrics")
     autoscaler = spec["autoscalerOptions"]["properties"]
     values = {

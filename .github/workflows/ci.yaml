@@ -31,6 +31,8 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the last release is built from the history
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11" # the image's, as a client sends its functions as bytecode

@@ -42,6 +42,7 @@ autoscaling:
 suspend: false
 upgradeStrategy: {}
 authOptions: {}
+encryption: {}
 tls: {}
 journal: {}
 disruptionBudget: {}

@@ -18,6 +18,8 @@ rbac:
 
 # The user id of node pods whose template names none. 0 leaves it to the platform, as on OpenShift.
 podUser: 1000
+# Within this time every pod sees a changed Secret. Each step of a token's rotation waits so long.
+secretDelaySeconds: 180
 logLevel: info
 
 metrics:

@@ -13,12 +13,15 @@ import shoal
 
 ROOT = Path(__file__).resolve().parents[2]
 IMAGE = os.environ.get("SHOAL_E2E_IMAGE", "shoal:e2e")
-IMAGE_VALUES = ["--set=image.repository={},image.tag={}".format(*IMAGE.rsplit(":", 1))]
+_SET_IMAGE = "--set=image.repository={},image.tag={}"
+IMAGE_VALUES = [_SET_IMAGE.format(*IMAGE.rsplit(":", 1))]
 # Set where the names of Services resolve. Elsewhere the tests use `kubectl port-forward`.
 IN_NETWORK = bool(os.environ.get("SHOAL_E2E_IN_NETWORK"))
 # Stretches every wait, for slow nodes.
 PATIENCE = int(os.environ.get("SHOAL_E2E_PATIENCE", "1"))
 TIMEOUT = f"--timeout={120 * PATIENCE}s"
+# Within this time the nodes must update a mounted Secret. A kubelet left as it comes needs 180.
+SECRET_DELAY_S = int(os.environ.get("SHOAL_E2E_SECRET_DELAY_S", "180"))
 
 
 class Refused(Exception):
@@ -143,9 +146,11 @@ class Namespace:
 
 
 class Operator(Namespace):
-    def install(self, *values):
-        chart = "charts/shoal-operator"
-        self.helm("upgrade", "--install", "shoal-operator", chart, *IMAGE_VALUES, *values)
+    def install(self, *values, chart="charts/shoal-operator", image=IMAGE):
+        values += (_SET_IMAGE.format(*image.rsplit(":", 1)),)
+        if image == IMAGE:
+            values += (f"--set=secretDelaySeconds={SECRET_DELAY_S}",)
+        self.helm("upgrade", "--install", "shoal-operator", chart, *values)
         self.kubectl("wait", "--for=condition=Established", "--filename=manifests/crds.yaml")
         self.kubectl("rollout", "status", "deployment/shoal-operator", TIMEOUT)
 

@@ -28,6 +28,12 @@ from shoal_operator.render.site import Site
     default=Site.pod_user,
     help="The user id of pods whose template names none. 0 leaves it to the platform.",
 )
+@click.option(
+    "--secret-delay",
+    type=click.IntRange(min=1),
+    default=Site.secret_delay_s,
+    help="Seconds within which pods see a changed Secret. A rotation's steps are so long.",
+)
 @click.option("--host", help="The address for probes and metrics.  [default: all]")
 @click.option("--port", type=click.IntRange(0, 65535), default=8080, help="Their port.")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning"]), default="info")
@@ -35,6 +41,7 @@ def main(
     namespaces: tuple[str, ...],
     operator_namespace: str,
     pod_user: int,
+    secret_delay: int,
     host: str | None,
     port: int,
     log_level: str,
@@ -51,7 +58,8 @@ def main(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     # Only ours: at debug level the client libraries log request bodies, Secrets among them.
     logging.getLogger("shoal_operator").setLevel(log_level.upper())
+    site = Site(operator_namespace, pod_user, secret_delay)
     try:
-        asyncio.run(serve(list(namespaces), Site(operator_namespace, pod_user), host, port))
+        asyncio.run(serve(list(namespaces), site, host, port))
     except (CannotStart, ConfigException) as error:
         raise click.ClickException(str(error)) from None

@@ -108,7 +108,7 @@ class Network(ExitStack):
 
 
 class Capture:
-    """After the `with`, `data` is every packet that the namespace of `enter` took in.
+    """After the `with`, `data` is every packet that the namespace of `enter` took in or sent.
 
     Loopback is left out, and `dropped` counts the packets that were missed.
     """
@@ -142,8 +142,8 @@ def _capture_until_input_ends():
     sock.setsockopt(socket.SOL_SOCKET, so_rcvbufforce, 2**28)
     print("ready", file=sys.stderr, flush=True)
     while sock in select.select([sock, sys.stdin], [], [])[0]:
-        packet, (interface, _, kind, *_) = sock.recvfrom(2**18)
-        if interface != "lo" and kind != socket.PACKET_OUTGOING:
+        packet, (interface, *_) = sock.recvfrom(2**18)
+        if interface != "lo":
             sys.stdout.buffer.write(packet)
     _, dropped = struct.unpack("II", sock.getsockopt(sol_packet, packet_statistics, 8))
     print(dropped, file=sys.stderr)

@@ -12,7 +12,7 @@ spec:
   autoscalerOptions:
     {{- omit .Values.autoscaling "enabled" | toYaml | nindent 4 }}
   {{- end }}
-  {{- range $key := list "suspend" "upgradeStrategy" "authOptions" "tls" "journal" "disruptionBudget" "networkPolicy" }}
+  {{- range $key := list "suspend" "upgradeStrategy" "authOptions" "encryption" "tls" "journal" "disruptionBudget" "networkPolicy" }}
   {{- with get $.Values $key }}
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}

@@ -325,12 +325,21 @@ spec:
                     type: string
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     maxLength: 253
-                    description: A Secret of yours with the token. If left out, `NAME-token` is generated.
+                    description: A Secret of yours with the token, and under `accepted` any others that
+                      are still or already good. If left out, `NAME-token` is generated.
                   secretKey:
                     type: string
                     minLength: 1
                     description: 'The token''s key in the Secret. Default: `token`.'
                 description: Where the token comes from.
+              encryption:
+                type: object
+                properties:
+                  enabled:
+                    type: boolean
+                    description: If false, traffic is plain, as a service mesh may want. If left out it
+                      is true, except while a cluster runs its `status.inheritedImage`.
+                description: Of all traffic but probes and metrics.
               tls:
                 type: object
                 properties:
@@ -344,14 +353,14 @@ spec:
                     description: A name in the certificate. If left out, `NAME-head-svc.NAMESPACE.svc`.
                 required:
                 - secretName
-                description: Encrypts all traffic but probes and metrics.
+                description: Certificates of yours. If left out, the operator makes and renews them.
               journal:
                 type: object
                 properties:
                   enabled:
                     type: boolean
-                    description: 'If false, there is no claim, and the cluster''s state ends with the
-                      head pod. Default: `true`.'
+                    description: 'If false, no claim is used, and the cluster''s state ends with the head
+                      pod. Default: `true`.'
                   size:
                     x-kubernetes-int-or-string: true
                     description: 'The claim''s size. It can grow if its StorageClass allows that. Default:
@@ -499,6 +508,18 @@ spec:
               tokenSecretName:
                 type: string
                 description: The Secret that holds the token.
+              tokenRotation:
+                type: string
+                description: The last value of the annotation `shoal.dev/rotate-token` that was carried
+                  out.
+              encryption:
+                type: string
+                description: 'Where new pods'' certificates come from: `Managed` by the operator, your
+                  `Secret`, or nowhere, being `Disabled` or `Inherited`.'
+              inheritedImage:
+                type: string
+                description: The head's image when the cluster was taken over from an operator that did
+                  not encrypt by default. While the head has it, the operator gives pods no certificates.
               journal:
                 type: string
                 description: '`PersistentVolumeClaim/NAME` of the journal, or `None`.'

@@ -37,6 +37,7 @@ spec:
             - shoal-operator
             - --operator-namespace={{ .Release.Namespace }}
             - --pod-user={{ int64 .Values.podUser }}
+            - --secret-delay={{ .Values.secretDelaySeconds | default 180 | int64 }}
             - --log-level={{ .Values.logLevel }}
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}

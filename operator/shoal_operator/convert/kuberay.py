@@ -24,6 +24,10 @@ POD_LABELS = {
 _SCHEDULER_PREFIXES = ("kueue.x-k8s.io/", "volcano.sh/", "kai.scheduler/", "yunikorn.apache.org/")
 _NO_SUBMITTER = "the operator submits the job itself, from no pod"
 _FEWER_SETTINGS = "kept, but Shoal has only some of Ray's settings, and ignores the others"
+_OWN_TLS = (
+    "kept, but it does nothing: Shoal encrypts by default. Name certificates of your own in "
+    "tls.secretName, or set encryption.enabled to false"
+)
 _WHY_DROPPED = {
     "rayVersion": "the image decides the version",
     "submitterPodTemplate": _NO_SUBMITTER,
@@ -212,7 +216,9 @@ class Conversion:
         if container.get("lifecycle") == {}:
             del container["lifecycle"]
         for _, variable in _mappings(container, "env"):
-            if str(variable.get("name")).startswith("RAY_"):
+            if str(variable.get("name")).startswith(("RAY_USE_TLS", "RAY_TLS_")):
+                self.notes.append(f"{path}.env[{variable['name']}]: {_OWN_TLS}")
+            elif str(variable.get("name")).startswith("RAY_"):
                 self.notes.append(f"{path}.env[{variable['name']}]: {_FEWER_SETTINGS}")
         for index, mount in _mappings(container, "volumeMounts"):
             if mount.get("mountPath") == "/tmp/ray" and "temp-dir" not in params:

@@ -21,6 +21,7 @@ from shoal_operator.plan.rollout import head_use, next_to_replace
 from shoal_operator.plan.runtime import Runtime
 from shoal_operator.plan.scaling import cheapest_first, starting_size
 from shoal_operator.plan.status import Findings, cluster_status
+from shoal_operator.plan.takeover import mark_bygone, take_over
 from shoal_operator.render import names
 from shoal_operator.render.budgets import render_budget
 from shoal_operator.render.network import render_network_policy, render_services
@@ -40,6 +41,8 @@ class Observation:
     runtime: Runtime | None = None  # None unless the head is ready and has answered
     gateway_problem: Problem | None = None
     secret_problem: Problem | None = None
+    secret_warnings: list[str] = field(default_factory=list)
+    token_rotation: str | None = None  # the last that is over, if that is known
     refusals: dict[str, Problem] = field(default_factory=dict)  # of templates, by group
     backoff: Backoff = field(default_factory=Backoff)  # by group, or by KIND/NAME
 
@@ -52,10 +55,12 @@ class Plan:
 
 
 def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) -> Plan:
+    cluster = take_over(cluster, seen.pods)
     spec = cluster.spec
     entrypoints = locate_entrypoints(seen.pods, seen.runtime, cluster.status)
     replicas = replicas_by_group(
-        replace(pod, runs_job=True) if pod.name in entrypoints.pods else pod for pod in seen.pods
+        replace(pod, runs_job=True) if pod.name in entrypoints.pods else pod
+        for pod in mark_bygone(cluster, seen.pods, seen.runtime)
     )
     plans = [
         _survey(cluster, group, replicas.pop(group.name, []), seen) for group in cluster.groups
@@ -78,7 +83,10 @@ def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) ->
         for plan in workers:
             _scale_down(plan, head, seen.runtime)
         if spec.upgrade_strategy.type == "RollingUpdate":
-            _roll(cluster, findings, seen.runtime, now)
+            if any(plan.estranged for plan in plans):
+                _change_cohort(findings, seen.runtime)
+            else:
+                _roll(cluster, findings, seen.runtime, now)
         elif spec.upgrade_strategy.type == "Recreate":
             restarting = _recreate(plans, now)
     actions += [removal for plan in [*workers, head] for removal in plan.removals]
@@ -99,10 +107,13 @@ def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) ->
         for each in changes
     )
     if not (unprepared or restarting or seen.secret_problem):
-        for plan in plans:
+        # A worker that could not join this head would only crash, and be slow to start afterwards.
+        joinable = all(replica.cohort == cluster.cohort for replica in head.observed)
+        for plan in plans if joinable else []:
             if plan.refusal is None and seen.backoff.allows(plan.group.name, now):
                 actions += _create(cluster, plan, site)
-    findings.pods_left = len(seen.pods)
+    findings.pods_left, findings.token_rotation = len(seen.pods), seen.token_rotation
+    findings.warnings += seen.secret_warnings
     recovered = [plan.group.name for plan in plans if plan.setback and plan.ready >= plan.size]
     return Plan(actions, cluster_status(cluster, findings, now), recovered)
 
@@ -114,7 +125,7 @@ def _survey(
     before = next((g for g in cluster.status.worker_groups if g.group_name == group.name), None)
     last_serial = max([before.last_serial if before else 0, *(r.serial for r in replicas)])
     refusal, setback = seen.refusals.get(group.name), seen.backoff.problem(group.name)
-    plan = GroupPlan(group, replicas, refusal, setback, last_serial, size=1)
+    plan = GroupPlan(group, cluster.cohort, replicas, refusal, setback, last_serial, size=1)
     named = group.spec.scale_strategy.workers_to_delete if isinstance(group, WorkerGroup) else []
     for replica in replicas:
         if replica.leaving:
@@ -195,12 +206,26 @@ def _roll(cluster: Cluster, findings: Findings, runtime: Runtime | None, now: fl
             findings.head.remove(RemoveReplica(replica, "Outdated"))
 
 
+def _change_cohort(findings: Findings, runtime: Runtime | None) -> None:
+    """Old and new pods cannot talk, so the head goes first and then all workers at once.
+
+    They stay until the new head is ready: if it never is, undoing the edit costs them nothing.
+    """
+    head = findings.head
+    for replica in head.outdated:
+        unused = replica in head.estranged and runtime is not None and not findings.head_use
+        if not replica.runs_job and (unused or not replica.ready):
+            head.remove(RemoveReplica(replica, "Outdated"))
+    if head.ready and not head.estranged:
+        for plan in findings.workers:
+            for replica in plan.estranged:
+                plan.remove(RemoveReplica(replica, "Outdated"))
+
+
 def _recreate(plans: list[GroupPlan], now: float) -> bool:
     """True until the last pod of the old template is gone."""
     old = any(
-        replica.revision != plan.group.revision
-        for plan in plans
-        for replica in plan.kept + plan.draining(now)
+        not plan.is_current(replica) for plan in plans for replica in plan.kept + plan.draining(now)
     )
     if old:
         _remove_all(plans, "Outdated")

@@ -12,6 +12,7 @@ from shoal_operator.spec.objects import Group, WorkerGroup
 @dataclass
 class GroupPlan:
     group: Group
+    cohort: str
     observed: list[Replica]
     refusal: Problem | None  # the API server's verdict on the template
     setback: Problem | None  # why the last pod could not be created, or did not last
@@ -38,7 +39,15 @@ class GroupPlan:
 
     @property
     def outdated(self) -> list[Replica]:
-        return [replica for replica in self.kept if replica.revision != self.group.revision]
+        return [replica for replica in self.kept if not self.is_current(replica)]
+
+    @property
+    def estranged(self) -> list[Replica]:
+        """Those that a new pod could not talk to."""
+        return [replica for replica in self.kept if replica.cohort != self.cohort]
+
+    def is_current(self, replica: Replica) -> bool:
+        return (replica.revision, replica.cohort) == (self.group.revision, self.cohort)
 
     def has_enough(self, autoscaling: bool) -> bool:
         """An autoscaled cluster does not stop being ready because it grows."""

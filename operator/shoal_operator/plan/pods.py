@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shoal_operator.render import names
+from shoal_operator.render.credentials import TOKEN_FILE_VARIABLE
 from shoal_operator.spec.fields import Json, epoch_seconds
 from shoal_operator.spec.objects import HEAD
 
@@ -35,7 +36,14 @@ class Pod:
     gone_by: float | None  # set once it is deleted
     finished: bool  # its node has ended and will not be restarted
     trouble: Problem | None
+    cohort: str
+    image: str
+    variables: frozenset[str]  # the names of those that its node has
     runs_job: bool = False  # or may, if the gateway is silent
+
+    @property
+    def follows_token(self) -> bool:
+        return TOKEN_FILE_VARIABLE in self.variables
 
     def draining(self, now: float) -> bool:
         return self.gone_by is not None and now < self.gone_by + OVERDUE_S
@@ -71,6 +79,10 @@ class Replica:
     @property
     def revision(self) -> str:
         return self.pods[0].revision
+
+    @property
+    def cohort(self) -> str:
+        return self.pods[0].cohort
 
     @property
     def names(self) -> list[str]:
@@ -110,7 +122,9 @@ def read_pod(body: Json) -> Pod:
     labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
     conditions = {each["type"]: each for each in status.get("conditions", [])}
     deleted = meta.get("deletionTimestamp")
-    finished = _finished(body, annotations.get(names.CONTAINER_ANNOTATION))
+    node_name, containers = annotations.get(names.CONTAINER_ANNOTATION), body["spec"]["containers"]
+    node = next((each for each in containers if each.get("name") == node_name), containers[0])
+    finished = _finished(body, node_name)
     ready = conditions.get("Ready", {}).get("status") == "True" and not (deleted or finished)
     trouble = None if ready else _trouble(status, conditions.get("PodScheduled", {}))
     is_head = labels.get(names.NODE_TYPE_LABEL) == "head"
@@ -127,6 +141,9 @@ def read_pod(body: Json) -> Pod:
         gone_by=epoch_seconds(deleted) if deleted else None,
         finished=finished,
         trouble=trouble and Problem(trouble.reason, f"Pod {meta['name']}: {trouble.message}"),
+        cohort=annotations.get(names.COHORT_ANNOTATION, ""),
+        image=node.get("image", ""),
+        variables=frozenset(each["name"] for each in node.get("env", [])),
     )
 
 

@@ -57,3 +57,4 @@ class Runtime:
     placement_groups: list[PendingGroup] = field(default_factory=list)
     requested: list[Demand] = field(default_factory=list)
     active_jobs: list[Submission] = field(default_factory=list)
+    wire_version: int | None = None  # 0 if the head is too old to say

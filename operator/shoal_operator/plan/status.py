@@ -13,6 +13,7 @@ from shoal_operator.plan.journal import journal_place
 from shoal_operator.plan.pods import IMAGE_REASONS, Problem
 from shoal_operator.render import names
 from shoal_operator.render.command import START_COMMAND
+from shoal_operator.render.credentials import ENCRYPTION_VARIABLE
 from shoal_operator.render.network import endpoints
 from shoal_operator.spec.node import plain_number
 from shoal_operator.spec.objects import Cluster, WorkerGroup, ignored_fields
@@ -31,6 +32,7 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     pods_left: int = 0
+    token_rotation: str | None = None
 
     @property
     def plans(self) -> list[GroupPlan]:
@@ -45,7 +47,7 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
     else:
         gone = findings.pods_left == 0
         suspended = make("Suspended", gone, "Suspended" if gone else "Suspending")
-    use = findings.head_use
+    use, rotation = findings.head_use, findings.token_rotation
     conditions = [
         make("Ready", *_readiness(cluster, findings, problem)),
         make("HeadReady", head_ready, "Ready" if head_ready else "NotReady"),
@@ -69,10 +71,16 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
         head_pod_name=names.head_pod(cluster.id),
         service_name=names.service(cluster.id),
         token_secret_name=names.token_secret(cluster),
+        token_rotation=cluster.status.token_rotation if rotation is None else rotation,
+        encryption=cluster.encryption,
+        inherited_image=cluster.status.inherited_image,
         journal=journal_place(cluster),
         entrypoint_pods=findings.entrypoints.pods,
         unplaced_jobs=findings.entrypoints.unplaced,
-        warnings=ignored + _ray_commands(cluster) + findings.warnings,
+        warnings=ignored
+        + _ray_commands(cluster)
+        + _encryption_warnings(cluster)
+        + findings.warnings,
     )
 
 
@@ -99,6 +107,21 @@ def _ray_commands(cluster: Cluster) -> list[str]:
             warnings.append(f"{group.title} runs `ray stop` in a hook, so its pods cannot drain.")
         if "ray start" in " ".join(container.get("command", []) + container.get("args", [])):
             warnings.append(f"{group.title} runs `ray start`. Use `exec ${START_COMMAND}`.")
+    return warnings
+
+
+def _encryption_warnings(cluster: Cluster) -> list[str]:
+    warnings = [
+        f"{group.title} sets {ENCRYPTION_VARIABLE}, which has no effect. Use spec.encryption."
+        for group in cluster.groups
+        for variable in group.spec.template["spec"]["containers"][0].get("env", [])
+        if variable.get("name") == ENCRYPTION_VARIABLE
+    ]
+    if cluster.encryption == "Inherited":
+        warnings.append(
+            "This cluster is from before encryption was the default, and has no certificates. It "
+            "gets them when its image changes."
+        )
     return warnings
 
 
@@ -147,12 +170,15 @@ def _readiness(
 def _progress(cluster: Cluster, findings: Findings, now: float) -> tuple[bool, str, str]:
     if refusal := next((plan.refusal for plan in findings.plans if plan.refusal), None):
         return False, refusal.reason, refusal.message
-    for plan in [*findings.workers, findings.head]:
-        leaving = [r for r in plan.draining(now) if r.revision != plan.group.revision]
+    order = findings.plans if findings.head.estranged else [*findings.workers, findings.head]
+    for plan in order:
+        leaving = [r for r in plan.draining(now) if not plan.is_current(r)]
         if plan.outdated and cluster.spec.upgrade_strategy.type == "None":
             return False, "NotReplaced", f"{plan.group.title} has pods of an older template."
         if plan is findings.head and plan.outdated and findings.head_use:
-            return False, "HeadInUse", f"{findings.head_use} Delete the head pod to go on anyway."
+            held = " No worker can be added meanwhile." if plan.estranged else ""
+            advice = "Delete the head pod to go on anyway."
+            return False, "HeadInUse", f"{findings.head_use}{held} {advice}"
         if plan.outdated or leaving:
             return False, "Updating", f"{plan.group.title} has pods of an older template."
     # An update is over when the last replacement is ready, not when the last old pod is gone.

@@ -6,16 +6,15 @@ So a cluster at rest costs no API call, while a pass that would write first read
 
 from __future__ import annotations
 
-import grpc
-
 from shoal_operator.plan.backoff import Backoff
-from shoal_operator.plan.job import TLS_FAILED, TOKEN_REFUSED
 from shoal_operator.plan.pods import Pod, Problem, read_pod
 from shoal_operator.plan.runtime import Runtime
-from shoal_operator.reconcile.call_errors import call_problem
+from shoal_operator.plan.takeover import take_over
 from shoal_operator.reconcile.credentials import load_credentials
 from shoal_operator.reconcile.gateway import Credentials, Gateway
+from shoal_operator.reconcile.head_link import HeadLink
 from shoal_operator.reconcile.kube import Kube
+from shoal_operator.reconcile.rotation import TokenRotation
 from shoal_operator.reconcile.templates import TemplateChecks
 from shoal_operator.render import names
 from shoal_operator.render.storage import was_handed_over
@@ -25,7 +24,6 @@ from shoal_operator.spec.objects import HEAD, Cluster
 DEPENDENT_KINDS = ("Service", "PersistentVolumeClaim", "PodDisruptionBudget", "NetworkPolicy")
 KINDS = frozenset({"ShoalCluster", "Pod", "Secret", *DEPENDENT_KINDS})
 RESYNC_S = 300
-SILENCE_S = 15  # a head that has just been replaced is not yet a problem
 
 
 class ClusterView:
@@ -36,13 +34,18 @@ class ClusterView:
         self.pods: list[Pod] = []
         self.credentials: Credentials | None = None
         self.secret_problem: Problem | None = None
-        self.gateway: Gateway | None = None
+        self.secret_warnings: list[str] = []
+        self.link = HeadLink()
+        self.rotation = TokenRotation()
         self.backoff = Backoff()
         self.writing_passes = 0  # in a row
         self.templates = TemplateChecks()
         self._dependents: dict[str, list[Json]] = {}
         self._resync_at = 0.0
-        self._silent_since: float | None = None
+
+    @property
+    def gateway(self) -> Gateway | None:
+        return self.link.gateway
 
     @property
     def dependents(self) -> list[Json]:
@@ -59,73 +62,40 @@ class ClusterView:
         self.stale.discard(kind)
         return stale
 
-    async def read_children(self, kube: Kube, cluster: Cluster) -> None:
+    async def read_children(self, kube: Kube, cluster: Cluster, now: float) -> None:
         async def owned(kind: str) -> list[Json]:
             found = await kube.select(kind, cluster.id.namespace, names.selector(cluster.id))
             return [
                 body for body in found if cluster.id.owns(body) or was_handed_over(body, cluster.id)
             ]
 
-        # Secrets are not watched: that would take the right to list them all.
-        if self.take("Secret") or self.secret_problem:
-            loaded = await load_credentials(kube, cluster, self.credentials)
-            self.secret_problem = loaded if isinstance(loaded, Problem) else None
-            if isinstance(loaded, Credentials):
-                self.credentials = loaded
         for kind in DEPENDENT_KINDS:
             if self.take(kind):
                 self._dependents[kind] = await owned(kind)
         if self.take("Pod"):
             self.pods = [read_pod(body) for body in await owned("Pod")]
+        self.cluster = take_over(cluster, self.pods)
+        # Secrets are not watched: that would take the right to list them all.
+        if self.take("Secret") or self.secret_problem or self.link.doubts_secrets:
+            loaded, self.secret_warnings = await load_credentials(
+                kube, self.cluster, self.credentials, now
+            )
+            self.secret_problem = loaded if isinstance(loaded, Problem) else None
+            if isinstance(loaded, Credentials):
+                self.credentials = loaded
 
     async def ask_gateway(
         self, cluster: Cluster, now: float
     ) -> tuple[Runtime | None, Problem | None]:
         head = next((pod for pod in self.pods if pod.group == HEAD and pod.ready), None)
         if head is None or self.credentials is None:
-            await self.disconnect()
+            await self.link.disconnect()
             return None, None
-        host = f"[{head.ip}]" if ":" in head.ip else head.ip
-        target = f"{host}:{cluster.head.node.ports['client-port']}"
-        # An outdated head still has the token, the certificate and the port that it started with.
-        current = head.revision == cluster.head.revision
-        gateway = self.gateway
-        if (
-            gateway
-            and current
-            and (gateway.target, gateway.credentials) != (target, self.credentials)
-        ):
-            await self.disconnect()
-        self.gateway = self.gateway or Gateway(target, self.credentials)
-        try:
-            runtime = await self.gateway.runtime()
-        except grpc.aio.AioRpcError as error:
-            return None, self._explain(cluster, self.gateway, error, now)
-        self._silent_since = None
-        return runtime, None
+        return await self.link.ask(cluster, head, self.credentials, now)
 
-    def _explain(
-        self, cluster: Cluster, gateway: Gateway, error: grpc.aio.AioRpcError, now: float
-    ) -> Problem | None:
-        problem = call_problem(error, gateway.target, "GatewayUnreachable")
-        self._silent_since = self._silent_since or now
-        if problem.reason == TOKEN_REFUSED:
-            advice = (
-                f"It is the one in Secret {names.token_secret(cluster)}. If that was changed, "
-                "suspend and resume the cluster."
-            )
-        elif now < self._silent_since + SILENCE_S:
-            return None
-        elif problem.reason == TLS_FAILED:
-            advice = "Check the certificate's authority, name and dates."
-        else:
-            advice = "Check the head pod's log, and NetworkPolicies."
-        if problem.reason != "GatewayUnreachable" or gateway.credentials.tls:
-            self.stale.add("Secret")
-        waiting = "Autoscaling, updates and jobs wait."
-        return Problem(problem.reason, f"{problem.message} {waiting} {advice}")
-
-    async def disconnect(self) -> None:
-        gateway, self.gateway, self._silent_since = self.gateway, None, None
-        if gateway is not None:
-            await gateway.close()
+    async def rotate_token(self, kube: Kube, cluster: Cluster, step_s: int, now: float) -> None:
+        if not self.secret_problem:
+            if await self.rotation.advance(
+                kube, cluster, self.pods, self.link.accepts, step_s, now
+            ):
+                self.stale.add("Secret")

@@ -66,19 +66,21 @@ class ClusterReconciler:
             return None
         if view.body is None or view.cluster is None:
             return RESYNC_S
-        cluster = view.cluster
-        await view.read_children(self._kube, cluster)
-        now = time.time()
+        await view.read_children(self._kube, view.cluster, time.time())
+        cluster, now = view.cluster, time.time()
         refusals = await view.templates.refusals(
             self._kube, cluster, view.pods, view.backoff, self._site, now
         )
         runtime, gateway_problem = await view.ask_gateway(cluster, now)
+        await view.rotate_token(self._kube, cluster, self._site.secret_delay_s, time.time())
         seen = Observation(
             pods=view.pods,
             dependents=view.dependents,
             runtime=runtime,
             gateway_problem=gateway_problem,
             secret_problem=view.secret_problem,
+            secret_warnings=view.secret_warnings + view.rotation.warnings,
+            token_rotation=view.rotation.done,
             refusals=refusals,
             backoff=view.backoff,
         )
@@ -113,7 +115,7 @@ class ClusterReconciler:
         if body is None or gone or (before and before.uid != body["metadata"]["uid"]):
             del self._views[key]
             metrics.forget_cluster(key)
-            await view.disconnect()
+            await view.link.disconnect()
             if not gone:
                 self.queue.add(key)
             return False

@@ -20,10 +20,14 @@ TIMEOUT_S = 5
 class Credentials:
     token: str = field(repr=False)
     tls: Tls | None = None
+    accepted: tuple[str, ...] = field(default=(), repr=False)  # other tokens, in a rotation
 
     def scrub(self, text: str) -> str:
         """For text that a pod wrote: a program can print its environment."""
-        return printable(text).replace(self.token, "[token]")
+        text = printable(text)
+        for token in (self.token, *self.accepted):
+            text = text.replace(token, "[token]")
+        return text
 
 
 class Gateway:
@@ -58,6 +62,7 @@ class Gateway:
             ],
             requested=[Demand(_shape(each.shape), each.count) for each in state.requested],
             active_jobs=list(map(self._submission, jobs.jobs)),
+            wire_version=state.wire_version,
         )
 
     async def drain_if_idle(self, node_id: str) -> bool:

@@ -86,6 +86,11 @@ class Kube:
             "POST", body["kind"], body["metadata"]["namespace"], "", body, query
         )
 
+    async def update(self, body: Json) -> Json:
+        """Fails with 409 if the object has changed since `body` was read."""
+        meta, query = body["metadata"], {"fieldManager": FIELD_MANAGER}
+        return await self._call("PUT", body["kind"], meta["namespace"], meta["name"], body, query)
+
     async def apply(self, owner: Identity, body: Json, exists: bool) -> None:
         """Never takes over an object that belongs to someone else."""
         kind, name = body["kind"], body["metadata"]["name"]

@@ -7,6 +7,7 @@ ending. So the first process is a shell of ours that handles it, and the user's 
 
 from __future__ import annotations
 
+import re
 from posixpath import basename
 
 from shoal_operator.spec.fields import Json
@@ -14,6 +15,7 @@ from shoal_operator.spec.fields import Json
 START_COMMAND = "SHOAL_START_COMMAND"
 
 _SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
+_TRAPS_SIGTERM = re.compile(r"\btrap\b.*TERM\b")
 # The signal goes to the process group, as a node may be the child of a script, and that node's
 # drain is waited for. Workers have groups of their own. `${$}`, as the kubelet makes `$` of `$$`.
 _SUPERVISOR = """\
@@ -45,6 +47,8 @@ def set_command(container: Json, start: list[str]) -> None:
         then_start = ["/bin/sh", "-fc", f'"$@" && exec ${START_COMMAND}', "setup"]
         container.pop("args", None)
         container["command"] = [*_SUPERVISED, *then_start, *setup]
+    elif _TRAPS_SIGTERM.search(written):
+        return  # it has its own idea of how to end
     elif basename((command or args)[0]) in _SHELLS or (command and command[0].endswith(".sh")):
         key = "command" if command else "args"  # so that the image's entrypoint still runs
         container[key] = [*_SUPERVISED, *container[key]]

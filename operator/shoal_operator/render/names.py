@@ -18,6 +18,9 @@ HOST_LABEL = "shoal.dev/host"
 HOSTS_ANNOTATION = "shoal.dev/hosts"
 DIGEST_ANNOTATION = "shoal.dev/digest"
 CONTAINER_ANNOTATION = "shoal.dev/container"
+COHORT_ANNOTATION = "shoal.dev/cohort"
+ROTATION_ANNOTATION = "shoal.dev/rotation"
+ACCEPTED_KEY = "accepted"  # in the token's Secret: further tokens, one a line
 HANDED_OVER_ANNOTATION = "shoal.dev/handed-over-by"
 
 _LABEL_LIMIT = 63
@@ -67,6 +70,17 @@ def service_host(cluster: Identity) -> str:
 
 def token_secret(cluster: Cluster) -> str:
     return cluster.spec.auth_options.secret_name or object_name(cluster.id.name, "-token")
+
+
+def tls_secret(cluster: Cluster) -> str | None:
+    if cluster.spec.tls is not None:
+        return cluster.spec.tls.secret_name
+    # Not NAME-tls, which is what people call an Ingress's Secret.
+    return object_name(cluster.id.name, "-shoal-tls") if cluster.encryption == "Managed" else None
+
+
+def authority_secret(cluster: Identity) -> str:
+    return object_name(cluster.name, "-shoal-ca")
 
 
 def own_claim(cluster: Identity) -> str:

@@ -33,7 +33,7 @@ def endpoints(cluster: Cluster) -> dict[str, str]:
         ports = {PORT_NAMES[option]: port for option, port in cluster.head.node.ports.items()}
     return {
         "client": f"shoal://{host}:{ports['client']}",
-        "dashboard": f"http{'s' if cluster.spec.tls else ''}://{host}:{ports['dashboard']}",
+        "dashboard": f"http{'s' if names.tls_secret(cluster) else ''}://{host}:{ports['dashboard']}",
         "head": f"{host}:{ports['head']}",
         "metrics": f"http://{host}:{ports['metrics']}/metrics",
     }

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from shoal_operator.render import names, volumes
 from shoal_operator.render.command import START_COMMAND, set_command
+from shoal_operator.render.credentials import (
+    ENCRYPTION_VARIABLE,
+    credential_variables,
+    mount_credentials,
+)
 from shoal_operator.render.network import PORT_NAMES, endpoints
 from shoal_operator.render.security import restrict
 from shoal_operator.render.site import Site
@@ -12,7 +17,6 @@ from shoal_operator.spec.node import without_nulls
 from shoal_operator.spec.objects import HEAD, Cluster, Group, WorkerGroup
 
 JOURNAL_DIR = "/var/lib/shoal"
-TLS_DIR = "/etc/shoal/tls"
 _DISPOSABLE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 
 
@@ -34,7 +38,8 @@ def render_pod(cluster: Cluster, group: Group, site: Site, serial: int = 0, host
     _add_ports(container, group)
     _add_probes(container, group)
     _add_volumes(pod, cluster, is_head)
-    if volumes.needs_home(pod):
+    # An inherited image may keep packages in its own home.
+    if volumes.needs_home(pod) and not cluster.has_inherited_image:
         _default_variable(container, "HOME", volumes.HOME_DIR)
     scratch = volumes.add_scratch(pod, cluster, group)
     if limit_bytes := volumes.disk_limit_bytes(pod, cluster, group):
@@ -58,7 +63,7 @@ def listeners(group: Group) -> dict[str, int]:
 
 def _metadata(cluster: Cluster, group: Group, written: Json, serial: int, host: int) -> Json:
     labels = names.selector(cluster.id, group.name) | {names.REVISION_LABEL: group.revision}
-    annotations = written.get("annotations", {})
+    annotations = written.get("annotations", {}) | {names.COHORT_ANNOTATION: cluster.cohort}
     if isinstance(group, WorkerGroup):
         name = names.worker_pod(cluster.id, group.name, serial, host)
         labels |= {names.SERIAL_LABEL: str(serial), names.HOST_LABEL: str(host)}
@@ -92,19 +97,15 @@ def _start_command(cluster: Cluster, group: Group) -> list[str]:
 
 
 def _set_environment(container: Json, cluster: Cluster, group: Group, start: list[str]) -> None:
-    token = {"name": names.token_secret(cluster), "key": cluster.spec.auth_options.secret_key}
     first: list[Json] = [
         {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
         {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
-        {"name": "SHOAL_TOKEN", "valueFrom": {"secretKeyRef": token}},
+        *credential_variables(cluster),
         {"name": "SHOAL_ADDRESS", "value": _head_address(cluster, group)},
     ]
-    if cluster.spec.tls is not None:
-        first.append({"name": "SHOAL_TLS_DIR", "value": TLS_DIR})
-        first.append({"name": "SHOAL_TLS_SERVER_NAME", "value": names.tls_server_name(cluster)})
     # A variable can refer only to those before it.
     last = [{"name": START_COMMAND, "value": " ".join(start)}]
-    ours = [variable["name"] for variable in first + last]
+    ours = [variable["name"] for variable in first + last] + [ENCRYPTION_VARIABLE]
     written = [each for each in container.get("env", []) if each.get("name") not in ours]
     container["env"] = first + written + last
 
@@ -143,7 +144,5 @@ def _add_volumes(pod: Json, cluster: Cluster, is_head: bool) -> None:
         claim = {"persistentVolumeClaim": {"claimName": names.journal_claim(cluster)}}
         source = claim if cluster.spec.journal.enabled else {"emptyDir": {}}
         volumes.mount(pod, "shoal-journal", JOURNAL_DIR, source)
-    if cluster.spec.tls is not None:
-        secret = {"secret": {"secretName": cluster.spec.tls.secret_name}}
-        volumes.mount(pod, "shoal-tls", TLS_DIR, secret)
+    mount_credentials(pod, cluster)
     volumes.add_shared_memory(pod)

@@ -1,19 +1,10 @@
-"""What a cluster keeps while its pods come and go: the token and the journal."""
+"""The claim that keeps a cluster's journal while its pods come and go."""
 
 from __future__ import annotations
 
 from shoal_operator.render import names
 from shoal_operator.spec.fields import Json
 from shoal_operator.spec.objects import Cluster, Identity
-
-
-def render_token_secret(cluster: Cluster, token: str) -> Json:
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": names.metadata(cluster.id, names.token_secret(cluster)),
-        "stringData": {cluster.spec.auth_options.secret_key: token},
-    }
 
 
 def render_claim(cluster: Cluster, existing: Json | None) -> Json:

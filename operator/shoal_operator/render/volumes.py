@@ -18,8 +18,10 @@ def mount(pod: Json, name: str, path: str, source: Json) -> None:
     """Into the node's container, unless the template has put something there."""
     mounts = pod["containers"][0].setdefault("volumeMounts", [])
     if not any(_path_of(each) == PurePosixPath(path) for each in mounts):
+        taken = [each.get("name") for each in pod.setdefault("volumes", [])]
+        name = f"{name}-{len(taken)}" if name in taken else name
         mounts.append({"name": name, "mountPath": path})
-        pod.setdefault("volumes", []).append({"name": name, **source})
+        pod["volumes"].append({"name": name, **source})
 
 
 def add_shared_memory(pod: Json) -> None:
@@ -41,8 +43,8 @@ def add_scratch(pod: Json, cluster: Cluster, group: Group) -> list[str]:
         for folder in folders:
             # What the kubelet has yet to expand, or a relative path, cannot be a mount point.
             if folder.startswith("/") and "$(" not in folder and not _mount_at(pod, folder):
-                added.append(f"shoal-tmp-{len(added)}" if added else "shoal-tmp")
-                mount(pod, added[-1], folder, {"emptyDir": {}})
+                mount(pod, "shoal-tmp", folder, {"emptyDir": {}})
+                added.append(pod["volumes"][-1]["name"])
     return added
 
 

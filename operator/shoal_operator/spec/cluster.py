@@ -165,9 +165,23 @@ class UpgradeStrategy(Section, frozen=True):
 class AuthOptions(Section, frozen=True):
     mode: Annotated[Literal["token"], doc("Every connection proves a token, always.")] = "token"
     secret_name: Annotated[
-        Name, doc("A Secret of yours with the token. If left out, `NAME-token` is generated.")
+        Name,
+        doc(
+            "A Secret of yours with the token, and under `accepted` any others that are still "
+            "or already good. If left out, `NAME-token` is generated."
+        ),
     ] = ""
     secret_key: Annotated[str, doc("The token's key in the Secret.", min_length=1)] = "token"
+
+
+class Encryption(Section, frozen=True):
+    enabled: Annotated[
+        bool | None,
+        doc(
+            "If false, traffic is plain, as a service mesh may want. If left out it is true, "
+            "except while a cluster runs its `status.inheritedImage`."
+        ),
+    ] = None
 
 
 class Tls(Section, frozen=True):
@@ -179,7 +193,7 @@ class Tls(Section, frozen=True):
 
 class Journal(Section, frozen=True):
     enabled: Annotated[
-        bool, doc("If false, there is no claim, and the cluster's state ends with the head pod.")
+        bool, doc("If false, no claim is used, and the cluster's state ends with the head pod.")
     ] = True
     size: Annotated[
         int | str,
@@ -226,7 +240,10 @@ class ClusterSpec(Section, frozen=True):
         UpgradeStrategy()
     )
     auth_options: Annotated[AuthOptions, doc("Where the token comes from.")] = AuthOptions()
-    tls: Annotated[Tls | None, doc("Encrypts all traffic but probes and metrics.")] = None
+    encryption: Annotated[Encryption, doc("Of all traffic but probes and metrics.")] = Encryption()
+    tls: Annotated[
+        Tls | None, doc("Certificates of yours. If left out, the operator makes and renews them.")
+    ] = None
     journal: Annotated[Journal, doc("Keeps the head's state on a PersistentVolumeClaim.")] = (
         Journal()
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -22,6 +22,8 @@ from shoal_operator.spec.node import NodeSpec, is_known_param, resolve_node, wit
 from shoal_operator.spec.status import ClusterStatus, JobStatus
 
 HEAD = ""  # the head's key among the groups' names
+
+ROTATE_ANNOTATION = "shoal.dev/rotate-token"
 
 T = TypeVar("T")
 
@@ -54,6 +56,10 @@ class Group:
     def title(self) -> str:
         return "The head" if self.name == HEAD else f"Group {self.name}"
 
+    @property
+    def image(self) -> str:
+        return str(self.spec.template["spec"]["containers"][0].get("image"))
+
 
 @dataclass(frozen=True)
 class WorkerGroup(Group):
@@ -67,10 +73,36 @@ class Cluster:
     status: ClusterStatus
     head: Group
     workers: list[WorkerGroup]
+    rotation_request: str = ""
 
     @property
     def groups(self) -> list[Group]:
         return [self.head, *self.workers]
+
+    @property
+    def has_inherited_image(self) -> bool:
+        return self.status.inherited_image == self.head.image
+
+    @property
+    def encryption(self) -> Literal["Managed", "Secret", "Inherited", "Disabled"]:
+        enabled = self.spec.encryption.enabled
+        if self.spec.tls is not None:
+            return "Secret"
+        if enabled is None and self.has_inherited_image:
+            return "Inherited"
+        return "Disabled" if enabled is False else "Managed"
+
+    @property
+    def cohort(self) -> str:
+        """Pods of different cohorts cannot talk to each other, so no update can roll through them.
+
+        The earlier operator's pods have none, and neither have those that are made to match them.
+        """
+        if self.has_inherited_image and self.spec.encryption.enabled is None:
+            return ""
+        return digest(
+            [_shared(self.spec, self.head.node), self.encryption, self.has_inherited_image]
+        )
 
 
 @dataclass(frozen=True)
@@ -84,7 +116,8 @@ class Job:
 def read_cluster(body: Json) -> Cluster:
     spec = _convert(body.get("spec", {}), ClusterSpec, "spec")
     head, workers = resolve_groups(spec, "spec")
-    return Cluster(Identity.of(body), spec, cluster_status(body), head, workers)
+    request = body["metadata"].get("annotations", {}).get(ROTATE_ANNOTATION, "")
+    return Cluster(Identity.of(body), spec, cluster_status(body), head, workers, request)
 
 
 def cluster_status(body: Json) -> ClusterStatus:
@@ -126,12 +159,9 @@ def resolve_groups(spec: ClusterSpec, path: str) -> tuple[Group, list[WorkerGrou
         raise InvalidSpec(f"{path}.headGroupSpec.rayStartParams gives one port to two listeners.")
     service_ports = spec.head_group_spec.head_service.spec.get("ports", [])
     _convert(service_ports, list[Json], f"{path}.headGroupSpec.headService.spec.ports")
-    shared = {
-        "secret": spec.auth_options.secret_name,
-        "key": spec.auth_options.secret_key,
-        "tls": to_json(spec.tls),
-        "port": node.ports["port"],
-    }
+    if spec.tls is not None and spec.encryption.enabled is False:
+        raise InvalidSpec(f"{path}.tls is set, but {path}.encryption.enabled is false.")
+    shared = _shared(spec, node)
     journal = {"journal": spec.journal.enabled, "claim": spec.journal.claim_name}
     head = Group(
         HEAD, spec.head_group_spec, node, _revision(spec.head_group_spec, shared | journal)
@@ -167,6 +197,16 @@ def ignored_fields(spec: ClusterSpec) -> list[str]:
 
 def digest(value: Any, length: int = 10) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def _shared(spec: ClusterSpec, head: NodeSpec) -> Json:
+    """What all the pods of a cluster must agree on."""
+    return {
+        "secret": spec.auth_options.secret_name,
+        "key": spec.auth_options.secret_key,
+        "tls": to_json(spec.tls),
+        "port": head.ports["port"],
+    }
 
 
 def _revision(group: GroupSpec, more: Json) -> str:

@@ -46,6 +46,23 @@ class ClusterStatus(Section, frozen=True):
     head_pod_name: Annotated[str, doc("The head pod's name.")] = ""
     service_name: Annotated[str, doc("The head's Service. A long name is shortened.")] = ""
     token_secret_name: Annotated[str, doc("The Secret that holds the token.")] = ""
+    token_rotation: Annotated[
+        str, doc("The last value of the annotation `shoal.dev/rotate-token` that was carried out.")
+    ] = ""
+    encryption: Annotated[
+        str,
+        doc(
+            "Where new pods' certificates come from: `Managed` by the operator, your `Secret`, "
+            "or nowhere, being `Disabled` or `Inherited`."
+        ),
+    ] = ""
+    inherited_image: Annotated[
+        str,
+        doc(
+            "The head's image when the cluster was taken over from an operator that did not "
+            "encrypt by default. While the head has it, the operator gives pods no certificates."
+        ),
+    ] = ""
     journal: Annotated[str, doc("`PersistentVolumeClaim/NAME` of the journal, or `None`.")] = ""
     entrypoint_pods: Annotated[
         list[str], doc("Pods that run a job's entrypoint, or may while the gateway is silent.")

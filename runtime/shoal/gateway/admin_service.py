@@ -14,6 +14,7 @@ from shoal.model import ids
 from shoal.model.resources import NODE_ID_LABEL, UNIT, Demand, to_floats
 from shoal.protocol import admin_pb2 as pb
 from shoal.protocol.admin_pb2_grpc import AdminServicer
+from shoal.wire.handshake import WIRE_VERSION
 from shoal.wire.messages import head as api
 from shoal.wire.messages.nodes import Pending
 
@@ -54,6 +55,7 @@ def describe_cluster(cluster_id: str, cluster: api.ClusterState, now: float) -> 
     groups = sorted(cluster.pending_groups, key=lambda group: group.created_at)
     return pb.ClusterState(
         cluster_id=cluster_id,
+        wire_version=WIRE_VERSION,
         nodes=[_node(row, now) for row in cluster.nodes],
         demand=_merged(tasks, pb.Demand.TASK) + _merged(cluster.pending_actors, pb.Demand.ACTOR),
         pending_placement_groups=list(map(_group, groups)),

@@ -50,8 +50,11 @@ class ClusterState(_message.Message):
     DEMAND_FIELD_NUMBER: _builtins.int
     PENDING_PLACEMENT_GROUPS_FIELD_NUMBER: _builtins.int
     REQUESTED_FIELD_NUMBER: _builtins.int
+    WIRE_VERSION_FIELD_NUMBER: _builtins.int
     cluster_id: _builtins.str
     """Stays the same for as long as the head keeps its journal."""
+    wire_version: _builtins.int
+    """Nodes of different versions cannot join each other. 0 from a head that predates this field."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Node]:
         """Living nodes, and those that died recently. A restarted pod is a new node of the same name."""
@@ -78,10 +81,11 @@ class ClusterState(_message.Message):
         demand: _abc.Iterable[Global___Demand] | None = ...,
         pending_placement_groups: _abc.Iterable[Global___PendingPlacementGroup] | None = ...,
         requested: _abc.Iterable[Global___Demand] | None = ...,
+        wire_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_id", b"cluster_id", "demand", b"demand", "nodes", b"nodes", "pending_placement_groups", b"pending_placement_groups", "requested", b"requested"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_id", b"cluster_id", "demand", b"demand", "nodes", b"nodes", "pending_placement_groups", b"pending_placement_groups", "requested", b"requested", "wire_version", b"wire_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

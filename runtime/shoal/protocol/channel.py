@@ -42,6 +42,14 @@ class Tls:
                 f"SHOAL_TLS_DIR is set, but {path} cannot be read: {error.strerror}."
             ) from None
 
+    @classmethod
+    def of_token(cls, token: str) -> Tls:
+        """Trusts only a gateway that holds this token."""
+        from shoal.wire.certificates import derive
+
+        bundle = derive(token)
+        return cls(bundle.ca_pem, bundle.name)
+
 
 def open_channel(
     target: str, token: str | None, tls: Tls | None = None, options: Options = ()

@@ -82,6 +82,12 @@ def test_a_port_in_quotes_is_named():
     assert "containers[0].ports[0].containerPort must be a number" in result.stderr
 
 
+def test_ray_s_tls_settings_are_pointed_to_the_fields_that_replace_them():
+    result = convert(CLUSTER.replace("ANSWER", "RAY_USE_TLS"))
+    assert "env[RAY_USE_TLS]: kept, but it does nothing" in result.stderr
+    assert result.exit_code == 0 and "tls.secretName" in result.stderr
+
+
 def test_strings_stay_strings_for_kubectl():
     output = convert(CLUSTER).stdout
     for value in ('"y"', '"1e3"', "'2026-01-02'", "'12:30'"):

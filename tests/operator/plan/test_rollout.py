@@ -86,3 +86,33 @@ def test_the_strategy_none_changes_only_new_pods(world):
     world.settle()
     assert world.images() == ["shoal:1", "shoal:1", "shoal:2"]
     assert world.condition("UpToDate").reason == "NotReplaced"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"encryption": {"enabled": False}},
+        {"tls": {"secretName": "mine"}},
+        {"authOptions": {"secretName": "mine"}},
+    ],
+)
+def test_an_edit_that_parts_old_pods_from_new_takes_the_head_first_and_strands_none(world, edit):
+    group = world.add_group(replicas=2)
+    world.settle()
+    world.nodes["demo-head"] = {"owns_references": True}
+    world.spec |= edit
+    group["replicas"] = 3
+    world.settle()
+    assert len(world.pods) == 3 and world.removed == []
+    assert "No worker can be added" in world.condition("UpToDate").message
+    world.nodes = {}
+    world.settle()
+    assert len(world.removed) == 3 and world.removed[0][0] == "demo-head"
+    assert len(world.pods) == 4 and world.condition("UpToDate").status == "True"
+
+
+def test_saying_that_encryption_is_on_replaces_no_pod(world):
+    world.settle()
+    world.spec["encryption"] = {"enabled": True}
+    world.settle()
+    assert world.removed == []

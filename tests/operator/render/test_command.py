@@ -87,3 +87,10 @@ def test_a_set_up_that_fails_ends_the_container_with_its_status(start):
     ]
     sleeper.kill()
     assert container.communicate(timeout=60)[0] == "" and container.returncode == 137
+
+
+def test_a_command_that_starts_the_node_and_handles_the_signal_is_left_to_it(start):
+    script = "trap 'exit 7' TERM; $SHOAL_START_COMMAND & wait"
+    container, init = start({"command": ["sh", "-c", script]}, "joined\n")
+    os.kill(init, signal.SIGTERM)
+    assert container.communicate(timeout=60)[0] == "" and container.returncode == 7
