@@ -26,6 +26,8 @@ def test_bystanders_outlive_what_grows():
     assert victim((Rank.RETRIABLE_TASK, 900, 900), (Rank.RETRIABLE_TASK, 50, 50)) == 0
     entrypoint = Rank.ACTOR, 900, 900
     assert victim((Rank.RESTARTABLE_ACTOR, 1000, 0), (Rank.TASK, 50, 50), entrypoint) == 2
+    slow_leak = Rank.ACTOR, 1700, 10
+    assert victim(slow_leak, (Rank.RESTARTABLE_ACTOR, 100, 0)) == 0
 
 
 def test_what_is_no_worker_or_is_small_is_killed_only_past_the_last_line():

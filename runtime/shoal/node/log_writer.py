@@ -18,6 +18,7 @@ class LogWriter:
     def __init__(self, folder: str, room: DiskRoom) -> None:
         self._folder = folder
         self._room = room
+        self._is_watched = room.is_watched(folder)
         self._sizes: dict[str, int] = {}  # least recently written first
         self._total_bytes = 0
         self._most_bytes: float | None = None
@@ -35,7 +36,8 @@ class LogWriter:
                 os.replace(path, f"{path}.1")
                 self._total_bytes -= self._sizes.pop(path, 0)
                 path = f"{path}.1"
-            self._note(path, size_bytes + -size_bytes % _BLOCK_BYTES)
+            if self._is_watched:
+                self._note(path, size_bytes + -size_bytes % _BLOCK_BYTES)
             while self._total_bytes > self._most_bytes:
                 self._total_bytes -= self._sizes.pop(oldest := next(iter(self._sizes)))
                 os.unlink(oldest)
@@ -47,7 +49,7 @@ class LogWriter:
     def _allowance(self) -> float:
         room, folder = self._room, self._folder
         most_bytes = (room.limit_bytes(folder) or float("inf")) * _LIMIT_SHARE
-        if room.is_watched(folder) and room.disk_refusal(folder, 0):
+        if self._is_watched and room.disk_refusal(folder, 0):
             held_bytes = max(self._total_bytes, _LEAST_KEPT_BYTES)
             return min(most_bytes, held_bytes, self._most_bytes or held_bytes)
         return most_bytes

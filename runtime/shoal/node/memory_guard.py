@@ -183,7 +183,7 @@ class Guard:
 
     @staticmethod
     def _has_grown(reading: Reading, from_bytes: int) -> bool:
-        step = max(reading.headroom_bytes // 8, LEAST_GROWTH_BYTES)
+        step = MIB if reading.is_urgent else max(reading.headroom_bytes // 8, LEAST_GROWTH_BYTES)
         return reading.used_bytes > from_bytes + step
 
     def _relieve(self, reading: Reading) -> None:

@@ -67,15 +67,19 @@ class Gauge:
 
     def read(self) -> Reading:
         used, limit = memory_usage(self._root)
-        margin = min(max(_LEAST_MARGIN_BYTES, _MARGIN_BYTES_PER_CPU * self.cpus), limit // 8)
+        margin = self._margin_bytes(limit)
         line = min(int(limit * self._threshold), limit - margin)
+        if _own_cgroup(self._root) is None:  # on a plain machine the kernel kills just one process
+            return Reading(used, limit, line, limit)
         return Reading(used, limit, line, limit - min(limit - line, max(margin, limit // 20)) // 2)
 
     def spare_bytes(self) -> int:
         """What the node itself may still take, and stay clear of the line."""
         reading = self.read()
-        clearance = 2 * (reading.limit_bytes - reading.last_line_bytes)
-        return reading.line_bytes - clearance - reading.used_bytes
+        return reading.line_bytes - self._margin_bytes(reading.limit_bytes) - reading.used_bytes
+
+    def _margin_bytes(self, limit_bytes: int) -> int:
+        return min(max(_LEAST_MARGIN_BYTES, _MARGIN_BYTES_PER_CPU * self.cpus), limit_bytes // 8)
 
     def shared_bytes(self) -> int:
         if (cgroup := _own_cgroup(self._root)) is not None:

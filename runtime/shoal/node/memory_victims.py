@@ -65,7 +65,7 @@ def choose_victim(users: list[User], workers: Mapping[int, Standing], urgent: bo
     first_kind = min(map(kind, large), default=None)
     suspects = [user for user in large if kind(user) == first_kind]
     most_growth = max((user.growth_bytes for user in suspects), default=0)
-    if most_growth >= _SMALLEST_VICTIM_BYTES:
+    if most_growth >= LEAST_GROWTH_BYTES:
         suspects = [user for user in suspects if 2 * user.growth_bytes >= most_growth]
     if not urgent:
         suspects = [user for user in suspects if standing(user).rank <= Rank.ACTOR]
