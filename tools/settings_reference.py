@@ -44,6 +44,8 @@ VARIABLES = """
 | `SHOAL_ACCEPTED_TOKENS_FILE` | A file of further tokens to accept, one a line, for a rotation. |
 | `SHOAL_TLS_DIR` | A folder with your own `tls.crt`, `tls.key` and `ca.crt`, which may change. |
 | `SHOAL_ENCRYPTION` | With `off`, traffic between machines is plain, for a service mesh. |
+| `SHOAL_DISK_LIMIT_BYTES` | A pod's ephemeral storage, which \
+[its node keeps within](objects.md#how-much-is-written). |
 | `SHOAL_RUNTIME_DIR` | Where this machine's nodes are listed. By default `/tmp`. |
 | `SHOAL_TASK_MAX_RETRIES`, `RAY_TASK_MAX_RETRIES` | The default of `max_retries`, else 3. |
 | `SHOAL_IGNORE_UNHANDLED_ERRORS`, `RAY_IGNORE_UNHANDLED_ERRORS` | \
@@ -99,7 +101,7 @@ if it may | New ones wait |
 | Dead actors that the head remembers | 10,000 | The oldest is forgotten. Those that failed \
 keep half of the room |
 | Dead nodes, ended jobs, removed groups | 1,000 each | The oldest is forgotten |
-| A worker's log file | 64 MiB | It is rotated once |
+| A worker's log file | 64 MiB, or less under `SHOAL_DISK_LIMIT_BYTES` | It is rotated once |
 | Printed output that a driver has not read | 16 MiB a node | More is only logged |"""
 
 

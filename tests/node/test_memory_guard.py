@@ -103,7 +103,7 @@ def test_one_is_killed_and_the_other_goes_on(pod):
     eventually(lambda: not victim.is_running() and survivor.status() == psutil.STATUS_SLEEPING)
 
 
-def test_past_the_last_line_the_guard_needs_no_agent(pod):
+def test_close_to_the_limit_the_guard_needs_no_agent(pod):
     pod.use(URGENT_MIB)
     assert isinstance(pod.hear(), Shortage)
     assert pod.hear().victim.pid in {worker.pid for worker in pod.workers}

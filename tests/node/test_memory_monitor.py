@@ -4,14 +4,19 @@ import shlex
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
+from msgspec import msgpack
 
 import shoal
 from shoal import exceptions
+from shoal.job_submission import JobSubmissionClient
 from shoal.lifecycle import connected
-from steering import PATIENCE_S
+from shoal.node.memory_monitor import MemoryMonitor
+from shoal.wire.messages.guard import Killing, User
+from steering import PATIENCE_S, eventually
 
 
 @pytest.fixture
@@ -66,3 +71,24 @@ def test_a_guard_that_was_killed_is_replaced(short_of_memory, log):
     guard.kill()
     with pytest.raises(exceptions.OutOfMemoryError):
         shoal.get(shoal.remote(max_retries=0)(hoard).remote(log), timeout=PATIENCE_S)
+
+
+def test_a_job_whose_entrypoint_is_killed_says_why(disconnected):
+    settings = {"memory_usage_threshold": 0, "memory_monitor_refresh_ms": 20}
+    client = JobSubmissionClient(f"http://{shoal.init(_system_config=settings).dashboard_url}")
+    job = client.submit_job(entrypoint=shlex.join([sys.executable, "-c", HOARD]))
+    eventually(lambda: client.get_job_status(job).is_terminal())
+    message = client.get_job_info(job).message
+    assert "running out of memory" in message and "largest users" in message
+
+
+@pytest.mark.parametrize(
+    ("files", "used", "refused"), [(900, 970, True), (900, 500, False), (50, 970, False)]
+)
+def test_no_worker_starts_while_files_fill_the_memory(monkeypatch, files, used, refused):
+    monkeypatch.setattr("shoal.node.memory_monitor.memory_usage", lambda: (used, 1000))
+    pool, store = SimpleNamespace(by_link={}), SimpleNamespace(memory_bytes=lambda: 0)
+    monitor = MemoryMonitor(SimpleNamespace(name="node"), pool, store)
+    killing = Killing(User(1, "writer", 0, 0, 0), False, [], 970, 950, 1000, files)
+    monitor.on_packet(msgpack.encode(killing), print)
+    assert ("/dev/shm" in pool.memory_refusal()) == refused

@@ -69,4 +69,4 @@ def test_the_line_keeps_a_margin_in_bytes_as_well(tmp_path, limit_mib, threshold
     files = {"memory.max": limit_mib * MIB, "memory.current": 0, "cpu.max": "50000 100000"}
     reading = Gauge(threshold, kernel_files(tmp_path, "0::/", files)).read()
     assert reading.line_bytes == line_mib * MIB
-    assert reading.line_bytes < reading.last_line_bytes < reading.limit_bytes
+    assert 0 < reading.danger_bytes <= reading.limit_bytes - reading.line_bytes

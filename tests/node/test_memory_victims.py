@@ -11,8 +11,8 @@ def node(*rows):
     return users, {pid: Standing(row[0], pid) for pid, row in enumerate(rows)}
 
 
-def victim(*rows, urgent=False):
-    chosen = choose_victim(*node(*rows), urgent)
+def victim(*rows, dangerous=False):
+    chosen = choose_victim(*node(*rows), dangerous)
     return None if chosen is None else chosen.pid
 
 
@@ -30,11 +30,12 @@ def test_bystanders_outlive_what_grows():
     assert victim(slow_leak, (Rank.RESTARTABLE_ACTOR, 100, 0)) == 0
 
 
-def test_what_is_no_worker_or_is_small_is_killed_only_past_the_last_line():
+def test_what_is_no_worker_or_is_small_is_killed_only_if_the_node_is_in_danger():
     rows = (Rank.ACTOR, 100, 0), (Rank.OTHER, 900, 900)
-    assert (victim(*rows), victim(*rows, urgent=True)) == (None, 1)
+    assert (victim(*rows), victim(*rows, dangerous=True)) == (None, 1)
     rows = (Rank.ACTOR, 20, 0), (Rank.TASK, 20, 10)
-    assert (victim(*rows), victim(*rows, urgent=True)) == (None, 1)
+    assert (victim(*rows), victim(*rows, dangerous=True)) == (None, 1)
+    assert victim((Rank.RESTARTABLE_ACTOR, 100, 0), (Rank.TASK, 20, 10), dangerous=True) == 1
 
 
 def test_a_task_that_made_way_for_a_growing_actor_is_not_to_blame():

@@ -26,7 +26,10 @@ from shoal.model.settings import CONNECT_TIMEOUT_S, MIB
 from shoal.protocol.client_pb2 import OpenReply, OpenRequest
 
 _BUFFER_BYTES = 4 * MIB
-_ENDED = "the session has ended, because the client was away for too long or its node was replaced"
+_ENDED = (
+    "the session has ended, because the client was away for too long, its node was replaced, or "
+    "it was killed as that node ran out of memory (the head node's log then says so)"
+)
 
 
 class ClientService:

@@ -74,7 +74,7 @@ class Settings(Struct, frozen=True):
     automatic_object_spilling_enabled: bool = True
     # JSON of the form {"type": "filesystem", "params": {"directory_path": ...}}.
     object_spilling_config: str = ""
-    # Share of a disk beyond which nothing more is written to it.
+    # Share of a disk beyond which nothing is spilled to it. A pod stays below its kubelet's 85%.
     local_fs_capacity_threshold: _Share = 0.95
     # Threads that spill and restore.
     max_io_workers: _Positive = 4
@@ -84,9 +84,9 @@ class Settings(Struct, frozen=True):
     fetch_warn_timeout_milliseconds: _Positive = 60_000
     # Raise ObjectFetchTimedOutError when no source has answered for this long.
     fetch_fail_timeout_milliseconds: _Positive = 600_000
-    # Share of a node's memory at which a worker is killed.
+    # Share of a node's memory at which a worker is killed. A margin in bytes is kept too.
     memory_usage_threshold: _Share = 0.95
-    # How often memory is checked. With 0, never.
+    # Longest pause between checks of memory, which quicken as it fills. With 0, there are none.
     memory_monitor_refresh_ms: _Count = 250
 
     # Keep finished tasks, so that their lost results can be rebuilt.

@@ -11,7 +11,7 @@ process of its own, because a busy agent would be late: one core fills 100 MiB i
    back what it can and says who is doing what. If that was not enough, it kills one family, and
    holds the rest until the memory has come back, so that one shortage has one victim.
 4. SIGSTOP does not interrupt a system call, such as one large `read`, and programs beside the node
-   are never stopped. Whatever goes on growing past the *last line* is killed without asking.
+   are never stopped. Whatever goes on growing through half of the margin is killed unasked.
 """
 
 from __future__ import annotations
@@ -183,7 +183,7 @@ class Guard:
 
     @staticmethod
     def _has_grown(reading: Reading, from_bytes: int) -> bool:
-        step = MIB if reading.is_urgent else max(reading.headroom_bytes // 8, LEAST_GROWTH_BYTES)
+        step = MIB if reading.is_dangerous else max(reading.headroom_bytes // 8, LEAST_GROWTH_BYTES)
         return reading.used_bytes > from_bytes + step
 
     def _relieve(self, reading: Reading) -> None:
@@ -195,8 +195,9 @@ class Guard:
         if not killed and (reading := self._gauge.read()).is_short:
             # With no answer nobody counts as a worker, so that only urgency kills.
             workers = self._roster.workers if self._has_roster() else {}
+            dangerous = reading.is_dangerous if self._has_roster() else reading.is_urgent
             users = users_of(tally, self._baseline)
-            if victim := choose_victim(users, workers, reading.is_urgent):
+            if victim := choose_victim(users, workers, dangerous):
                 killed = self._kill(victim, tally, reading, workers)
         if killed:
             self._hold(tally, lambda: not any(map(read_process, killed)), _DEATH_PATIENCE_S)
@@ -209,7 +210,7 @@ class Guard:
         return self._roster.shortage == self._shortages
 
     def _hold(self, tally: Tally, done: Callable[[], bool], patience_s: float) -> list[int]:
-        """Waits, and kills what goes on growing past the last line meanwhile. Returns those."""
+        """Waits, and kills what goes on growing once it is urgent. Returns those."""
         deadline, killed = time.monotonic() + patience_s, []
         least_bytes = self._gauge.read().used_bytes
         while not done() and time.monotonic() < deadline:

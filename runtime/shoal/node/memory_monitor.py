@@ -12,6 +12,7 @@ from shoal.model.resources import NodeInfo
 from shoal.model.settings import MIB
 from shoal.node.hosting import Actor
 from shoal.node.leases import Lease
+from shoal.node.memory_usage import memory_usage
 from shoal.node.worker_records import Worker
 from shoal.node.workers import WorkerPool
 from shoal.wire.messages.guard import Killing, Rank, Roster, Shortage, Standing, User
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from shoal.store.service import StoreService
 
 _NOTABLE_BYTES = 32 * MIB
+_FILES = "shared memory, such as files in /dev/shm, which outlive their writer"
 
 
 class MemoryMonitor:
@@ -28,6 +30,24 @@ class MemoryMonitor:
         self._node = node
         self._pool = pool
         self._store = store
+        self._file_killing: Killing | None = None  # the last, if files in memory were to blame
+        pool.memory_refusal = self._refusal
+
+    def _refusal(self) -> str:
+        """Files outlive their writer, so each new worker could add to them until the node died."""
+        if (killing := self._file_killing) is None:
+            return ""
+        used_bytes, _ = memory_usage()
+        if used_bytes <= killing.line_bytes:
+            self._file_killing = None
+            return ""
+        return (
+            f"node {self._node.name or self._node.id.hex()} is out of memory, of which "
+            f"{self._file_bytes(killing) // MIB} MiB were {_FILES}. Remove those files."
+        )
+
+    def _file_bytes(self, killing: Killing) -> int:
+        return killing.shared_bytes - self._store.memory_bytes()
 
     def on_packet(self, packet: bytes, reply: Callable[[bytes], object]) -> None:
         message = msgpack.decode(packet, type=Shortage | Killing)
@@ -37,6 +57,8 @@ class MemoryMonitor:
             standings = {pid: _standing(worker) for pid, worker in workers.items()}
             reply(msgpack.encode(Roster(message.number, standings)))
             return
+        many_files = 10 * self._file_bytes(message) > message.used_bytes
+        self._file_killing = message if many_files else None
         reason = self._reason(message, workers)
         if (worker := workers.get(message.victim.pid)) is not None:
             cause = Cause.CROWDED_OUT if message.crowded else Cause.OUT_OF_MEMORY
@@ -45,11 +67,10 @@ class MemoryMonitor:
             print(f"shoal: {_name(message.victim, workers)} was killed {reason}", file=sys.stderr)
 
     def _reason(self, killing: Killing, workers: dict[int, Worker]) -> str:
-        store_bytes = self._store.memory_bytes()
         rows = [(user.size_bytes, _name(user, workers)) for user in killing.largest]
-        rows.append((store_bytes, "the object store"))
-        if (file_bytes := killing.shared_bytes - store_bytes) >= _NOTABLE_BYTES:
-            rows.append((file_bytes, "shared memory, such as files in /dev/shm, which outlive it"))
+        rows.append((self._store.memory_bytes(), "the object store"))
+        if (file_bytes := self._file_bytes(killing)) >= _NOTABLE_BYTES:
+            rows.append((file_bytes, _FILES))
         users = "".join(f"\n  {size_bytes // MIB} MiB: {name}" for size_bytes, name in rows)
         return (
             f"because node {self._node.name or self._node.id.hex()} was running out of memory "

@@ -40,7 +40,7 @@ class Reading(NamedTuple):
     used_bytes: int
     limit_bytes: int
     line_bytes: int  # past this a worker is killed
-    last_line_bytes: int  # and past this anything that grows
+    danger_bytes: int  # with less headroom than this, so is anything else that grows
 
     @property
     def headroom_bytes(self) -> int:
@@ -51,8 +51,12 @@ class Reading(NamedTuple):
         return self.used_bytes > self.line_bytes
 
     @property
+    def is_dangerous(self) -> bool:
+        return self.headroom_bytes < self.danger_bytes
+
+    @property
     def is_urgent(self) -> bool:
-        return self.used_bytes > self.last_line_bytes
+        return self.headroom_bytes < self.danger_bytes // 2
 
 
 class Gauge:
@@ -69,9 +73,9 @@ class Gauge:
         used, limit = memory_usage(self._root)
         margin = self._margin_bytes(limit)
         line = min(int(limit * self._threshold), limit - margin)
-        if _own_cgroup(self._root) is None:  # on a plain machine the kernel kills just one process
-            return Reading(used, limit, line, limit)
-        return Reading(used, limit, line, limit - min(limit - line, max(margin, limit // 20)) // 2)
+        # On a plain machine the kernel kills just one process, so the node is in no danger.
+        contained = _own_cgroup(self._root) is not None
+        return Reading(used, limit, line, min(limit - line, max(margin, limit // 20)) * contained)
 
     def spare_bytes(self) -> int:
         """What the node itself may still take, and stay clear of the line."""

@@ -10,7 +10,7 @@ from shoal.node.census import Families
 from shoal.node.memory_usage import Footprint, footprint
 from shoal.wire.messages.guard import Rank, Standing, User
 
-# Killing anything smaller would not help, until the last line is crossed.
+# Killing anything smaller would not help, unless it is what fills the node.
 _SMALLEST_VICTIM_BYTES = 32 * MIB
 LEAST_GROWTH_BYTES = 4 * MIB
 
@@ -46,11 +46,13 @@ def users_of(now: Tally, before: Tally) -> list[User]:
     return sorted(users, key=lambda user: -user.size_bytes)
 
 
-def choose_victim(users: list[User], workers: Mapping[int, Standing], urgent: bool) -> User | None:
+def choose_victim(
+    users: list[User], workers: Mapping[int, Standing], dangerous: bool
+) -> User | None:
     """An idle worker, then a task that can be retried, and only then what would be lost for good.
 
     Within each of these, those that have grown most come first, and the rest are bystanders.
-    `urgent` is past the last line, where anything that grows is killed rather than the node.
+    If it is `dangerous`, anything that grows is killed rather than the node.
     """
 
     def standing(user: User) -> Standing:
@@ -59,19 +61,22 @@ def choose_victim(users: list[User], workers: Mapping[int, Standing], urgent: bo
     def kind(user: User) -> Rank:
         return min(standing(user).rank, Rank.RESTARTABLE_ACTOR)
 
-    large = [user for user in users if user.size_bytes >= _SMALLEST_VICTIM_BYTES]
-    if urgent and not large:
-        large = [user for user in users if user.growth_bytes >= LEAST_GROWTH_BYTES]
-    first_kind = min(map(kind, large), default=None)
-    suspects = [user for user in large if kind(user) == first_kind]
-    most_growth = max((user.growth_bytes for user in suspects), default=0)
-    if most_growth >= LEAST_GROWTH_BYTES:
-        suspects = [user for user in suspects if 2 * user.growth_bytes >= most_growth]
-    if not urgent:
+    suspects = [user for user in users if user.size_bytes >= _SMALLEST_VICTIM_BYTES]
+    if dangerous:
+        suspects += _growers(users)
+    first_kind = min(map(kind, suspects), default=None)
+    suspects = [user for user in suspects if kind(user) == first_kind]
+    suspects = _growers(suspects) or suspects
+    if not dangerous:
         suspects = [user for user in suspects if standing(user).rank <= Rank.ACTOR]
     return min(
         suspects, key=lambda user: (standing(user).rank, -standing(user).since), default=None
     )
+
+
+def _growers(users: list[User]) -> list[User]:
+    most_bytes = max((user.growth_bytes for user in users), default=0)
+    return [user for user in users if user.growth_bytes >= max(most_bytes / 2, LEAST_GROWTH_BYTES)]
 
 
 def is_crowded_out(victim: User, users: list[User], workers: Mapping[int, Standing]) -> bool:

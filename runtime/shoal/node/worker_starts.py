@@ -25,6 +25,7 @@ class WorkerStarts:
         membership: Membership,
         spawner: Spawner,
         receiver: Receiver,
+        memory_refusal: Callable[[], str],
         on_spawned: Callable[[Worker], object],
         on_exit: Callable[[Worker, str], object],
     ) -> None:
@@ -32,6 +33,7 @@ class WorkerStarts:
         self._membership = membership
         self._spawner = spawner
         self._receiver = receiver
+        self._memory_refusal = memory_refusal
         self._on_spawned = on_spawned
         self._on_exit = on_exit
 
@@ -44,6 +46,10 @@ class WorkerStarts:
     ) -> None:
         if isinstance(environment, str):
             on_failure(Failure(Cause.RUNTIME_ENV, environment))
+            return
+        if refusal := self._memory_refusal():
+            failure = _not_started(refusal, Cause.OUT_OF_MEMORY)
+            self._host.call_later(_RETRY_PAUSE_S, partial(on_failure, failure))
             return
         setup, worker = self._setup(kind, job, environment), Worker(kind, self._host.now())
         try:
@@ -79,8 +85,10 @@ class WorkerStarts:
 def _check_started(worker: Worker, on_failure: OnFailure) -> None:
     if not worker.id:
         assert worker.end is not None
-        on_failure(_not_started(worker.end.detail))
+        for_memory = worker.end.cause in (Cause.OUT_OF_MEMORY, Cause.CROWDED_OUT)
+        cause = Cause.OUT_OF_MEMORY if for_memory else Cause.CRASH
+        on_failure(_not_started(worker.end.detail, cause))
 
 
-def _not_started(why: object) -> Failure:
-    return Failure(Cause.CRASH, f"no worker could be started: {why}")
+def _not_started(why: object, cause: Cause = Cause.CRASH) -> Failure:
+    return Failure(cause, f"no worker could be started: {why}")

@@ -64,11 +64,18 @@ class WorkerPool:
         self.on_ready: Callable[[Worker], object] = lambda _: None
         self.on_gone: Callable[[Worker], object] = lambda _: None
         self.on_change: Callable[[], object] = lambda: None
+        self.memory_refusal: Callable[[], str] = str  # why no worker may start, if none may
         self.idle_limit = -(-membership.node.total.amounts.get(CPU, 0) // UNIT)
         self._host = host
         self._membership = membership
         self._starts = WorkerStarts(
-            host, membership, spawner, receiver, self._on_spawned, self._on_exit
+            host,
+            membership,
+            spawner,
+            receiver,
+            lambda: self.memory_refusal(),
+            self._on_spawned,
+            self._on_exit,
         )
         self._notify = notify
         self._vacating = Vacating()

@@ -215,8 +215,11 @@ class Submissions:
         if await self._ask(api.KvGet(records.STOP_REQUESTS, known.key)) is not None:
             return Ending(records.STOPPED, "It was stopped.", time.time())
         rows: list[api.ActorRow] = await self._ask(api.ListActors(), list[api.ActorRow])
-        detail = next((row.detail for row in rows if row.spec.id == known.key), "it has ended.")
+        ends = ((row.cause, row.detail) for row in rows if row.spec.id == known.key)
+        cause, detail = next(ends, (None, "it has ended."))
         what = "was lost with its supervisor" if known.claim else "could not be started"
+        if known.claim and cause in (Cause.OUT_OF_MEMORY, Cause.CROWDED_OUT):
+            what = "ran out of memory"
         return Ending(records.FAILED, f"The entrypoint {what}: {detail}", time.time())
 
     async def _find_drivers(self, jobs: list[_Known]) -> None:
