@@ -129,7 +129,8 @@ class Processes:
         process.link = self._loop.adopt(socket.socket(fileno=ours), b"", receiver)
         process.serial = template.fork(process, passed)
         if self._console is not None and setup.job.namespace == SUPERVISORS_NAMESPACE:
-            process.echo = JobEcho(self._console, setup.job.submission_id, self._tokens)
+            tokens = self._loop.credentials.tokens
+            process.echo = JobEcho(self._console, setup.job.submission_id, tokens.accepted)
         for fd, suffix in ((out[0], "out"), (err[0], "err")):
             log = partial(self._log, process, setup.job, suffix)
             forward = partial(self._forward, process, setup.job, suffix == "err")
@@ -165,9 +166,6 @@ class Processes:
     def _retire(self, key: TemplateKey, template: Template) -> None:
         if self.templates.get(key) is template and not template.children:
             self.templates.pop(key).close()
-
-    def _tokens(self) -> list[str]:
-        return [self._loop.credentials.token]
 
     def _log(self, process: WorkerProcess, job: JobSpec, suffix: str, data: bytes) -> None:
         self._logs.write(f"worker-{ids.job_name(job.id)}-{process.pid}.{suffix}", data)

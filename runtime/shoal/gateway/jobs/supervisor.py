@@ -122,8 +122,9 @@ class JobSupervisor:
         if code < 0:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
         text = self._output.tail(records.LOG_PAGE_BYTES).decode(errors="replace")
-        # Before the cut, which could leave a part of it that no reader would recognise.
-        text = text.replace(self._core.loop.credentials.token, "[token]")
+        # Before the cut, which could leave a part of one that no reader would recognise.
+        for token in self._core.loop.credentials.tokens.accepted():
+            text = text.replace(token, "[token]")
         quoted = "\n".join(text[-_QUOTED_CHARS:].splitlines()[-_QUOTED_LINES:])
         return f"The entrypoint {how}." + (f" Its output ended with:\n{quoted}" if quoted else "")
 
