@@ -48,7 +48,8 @@ class Bench:
 
     def ask(self, request, kind):
         answers = []
-        self._routes[type(request)](SimpleNamespace(send=answers.append), request)
+        link = SimpleNamespace(send=answers.append, closed=False, backlog_bytes=0)
+        self._routes[type(request)](link, request)
         while not answers:
             self._due.get(timeout=PATIENCE_S)()
         self._journal.commit()

@@ -12,11 +12,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 
 from shoal.head.answers import Refusal, answers, reply
 from shoal.head.journal import Journal, NoRoomError, in_mib
+from shoal.head.pacing import Pacing
 from shoal.head.package_shelf import Batch, Shelf
 from shoal.head.value_files import DamagedError
 from shoal.model.settings import GIB, MAX_STORED_BYTES, MAX_STORED_PACKAGES
@@ -73,6 +75,7 @@ class Packages:
         self._shelf = shelf
         self._users = users
         self._uploads: dict[Batch, _Upload] = {}
+        self._pacing = Pacing(host)
         self._sweep()
 
     # Reading
@@ -93,7 +96,11 @@ class Packages:
 
     @handles(api.GetChunk)
     def on_get_chunk(self, link: Link, request: api.GetChunk) -> None:
+        self._pacing.add(link, partial(self._send_chunk, link, request))
+
+    def _send_chunk(self, link: Link, request: api.GetChunk, sent: Callable[[], None]) -> None:
         def answer(encoded: bytes | OSError) -> None:
+            sent()
             if not isinstance(encoded, OSError):
                 link.send(Answer(request.request_id, encoded))
                 return
@@ -106,6 +113,7 @@ class Packages:
         if self._shelf.has_chunk(batch := (request.name, request.digest), request.index):
             self._shelf.get_chunk(batch, request.index, answer)
         else:
+            sent()
             reply(link, request, None)
 
     def _whole(self, name: str) -> Package | None:
