@@ -4,6 +4,7 @@ import io
 import os
 import resource
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
@@ -12,6 +13,7 @@ import shoal
 from shoal.cluster_utils import Cluster
 from shoal.exceptions import ActorUnschedulableError
 from shoal.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
+from shoal.head.journal_disk import RESERVE_NAME
 from shoal.head.journal_file import JournalFile
 from shoal.job_submission import JobSubmissionClient
 from shoal.lifecycle import connected
@@ -155,3 +157,19 @@ def test_a_write_that_fails_although_there_seemed_to_be_room_is_refused(disconne
         with pytest.raises(ValueError, match=f"{FULL}.*File too large"):
             Packages(connected().ask).put("a.zip", io.BytesIO(bytes(3 * MIB)))
         assert head == head_process(node)
+
+
+def test_a_head_that_cannot_write_at_all_answers_once_it_can(disconnected, tmp_path):
+    with head_on(tmp_path) as node, ThreadPoolExecutor(1) as thread:
+        head, reserve = head_process(node), tmp_path / "journal" / RESERVE_NAME
+        limits = head.rlimit(resource.RLIMIT_FSIZE)
+        head.rlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        try:
+            put = thread.submit(_internal_kv_put, "key", "value")
+            eventually(lambda: not reserve.stat().st_size)
+            assert not put.done()
+        finally:
+            head.rlimit(resource.RLIMIT_FSIZE, limits)
+        put.result(PATIENCE_S)
+        assert _internal_kv_get("key") == b"value"
+        assert head == head_process(node) and reserve.stat().st_size
