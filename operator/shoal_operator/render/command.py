@@ -33,14 +33,26 @@ trap stop TERM
 wait $!
 """
 _SUPERVISED = ["/bin/sh", "-c", _SUPERVISOR, "init"]
+# A pod that is deleted while its image is pulled gets its one SIGTERM before Python has started.
+# This hook holds it back, for up to 10 s, until bit 15 of PID 1's caught signals is set.
+_AWAIT_HANDLER = """\
+until grep -q '^SigCgt:.*[4-7cdef]...$' /proc/1/status || [ $((tries += 1)) -gt 200 ]; do
+  sleep 0.05
+done
+"""
 
 
-def set_command(container: Json, start: list[str]) -> None:
+def set_command(pod: Json, start: list[str]) -> None:
+    container = pod["containers"][0]
     command, args = container.get("command", []), container.get("args", [])
     written = " ".join(command + args)
     if not written:
         container.pop("args", None)
         container["command"] = start
+        hooks = container.get("lifecycle", {})
+        if isinstance(hooks, dict) and not (pod.get("hostPID") or pod.get("shareProcessNamespace")):
+            hook = {"exec": {"command": ["/bin/sh", "-c", _AWAIT_HANDLER]}}
+            container["lifecycle"] = {"preStop": hook} | hooks
     elif START_COMMAND not in written and "shoal start" not in written:
         # As in KubeRay, any other command prepares the container and the node starts after it.
         setup = command + args if command else ["/bin/sh", "-c", written]

@@ -34,7 +34,7 @@ def render_pod(cluster: Cluster, group: Group, site: Site, serial: int = 0, host
 
     start = _start_command(cluster, group)
     _set_environment(container, cluster, group, start)
-    set_command(container, start)
+    set_command(pod, start)
     _add_ports(container, group)
     _add_probes(container, group)
     _add_volumes(pod, cluster, is_head)

@@ -17,6 +17,14 @@ signal.sigwait([signal.SIGTERM])
 print("draining", flush=True)
 open(sys.argv[0] + ".gate").read()
 """
+SLOW_NODE = f"""#!{sys.executable}
+import os, signal, sys, time
+print("starting", flush=True)
+open(sys.argv[0] + ".gate").read()
+signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
+while True:
+    time.sleep(0.05)
+"""
 AS_INIT = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
 WAIT = "echo preparing; sleep 600"
 
@@ -94,3 +102,21 @@ def test_a_command_that_starts_the_node_and_handles_the_signal_is_left_to_it(sta
     container, init = start({"command": ["sh", "-c", script]}, "joined\n")
     os.kill(init, signal.SIGTERM)
     assert container.communicate(timeout=60)[0] == "" and container.returncode == 7
+
+
+def test_the_signal_is_held_back_until_a_node_that_is_just_starting_can_hear_it(
+    world, start, tmp_path
+):
+    (tmp_path / "shoal").write_text(SLOW_NODE)
+    container, init = start({}, "starting\n")
+    hook = world.render()["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    # The node gets its handler only once the hook has begun to wait for it.
+    gate = tmp_path / "shoal.gate"
+    opening = f"[ -p {gate} ] && : >{gate} && rm {gate}"
+    (tmp_path / "sleep").write_text(f"#!/bin/sh\n{opening}\nexec /bin/sleep $1\n")
+    (tmp_path / "sleep").chmod(0o755)
+    inside = ["nsenter", f"--target={init}", "--user", "--mount", "--preserve-credentials"]
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    subprocess.run([*inside, "--pid", *hook], env=env, check=True, timeout=60)
+    os.kill(init, signal.SIGTERM)
+    assert container.wait(60) == 7
