@@ -123,7 +123,9 @@ class HttpJobs:
             reason = getattr(error, "reason", None) or repr(error)
             if isinstance(reason, ssl.SSLCertVerificationError):
                 raise reason from None
-            if type(error) is http.client.BadStatusLine:
+            # gRPC answers plain HTTP with its own greeting, and over TLS hangs up.
+            hung_up = route.tls and self._last_tls is None and isinstance(error, ConnectionError)
+            if type(error) is http.client.BadStatusLine or hung_up:
                 raise ConnectionError(
                     f"What listens at {self.address} does not speak HTTP. If it is a cluster's "
                     "client port, write the address with shoal://."

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import socket
 import ssl
+import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -71,8 +72,9 @@ class DashboardServer:
                 ssl=tls,
                 ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S if tls else None,
             )
-        except OSError:  # its transport closes it
-            pass
+        except OSError as error:  # its transport closes it
+            # Or a cycle through these frames would keep its buffers until the collector runs.
+            traceback.clear_frames(error.__traceback__)
 
     async def _tls_if_asked(self, sock: socket.socket) -> ssl.SSLContext | None:
         """Plain HTTP is let in for probes, for this machine, and to tell others what to do."""
