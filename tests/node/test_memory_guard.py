@@ -13,7 +13,8 @@ from msgspec import msgpack
 from kernel_files import kernel_files
 from shoal.launch.guard_process import spawn_guard
 from shoal.launch.supervised import start_child
-from shoal.model.settings import MIB
+from shoal.model.settings import GIB, MIB
+from shoal.node.memory_guard import pause_s
 from shoal.wire.messages.guard import GuardOrders, Killing, Rank, Roster, Shortage, Standing
 from steering import PATIENCE_S, eventually
 
@@ -137,3 +138,15 @@ def test_a_program_beside_the_node_is_killed_if_the_kernel_would_kill_all(pod):
             assert script.wait(PATIENCE_S) == -signal.SIGKILL
         finally:
             script.kill()
+
+
+@pytest.mark.parametrize("cpus", [1, 2, 8, 128])
+@pytest.mark.parametrize("headroom_bytes", [100 * MIB, 2 * GIB, 100 * GIB])
+def test_the_guard_looks_again_before_the_headroom_can_be_gone(cpus, headroom_bytes):
+    assert pause_s(headroom_bytes, cpus, 0) * min(cpus, 8) * 3 * GIB < headroom_bytes
+    assert pause_s(headroom_bytes, cpus, GIB) * cpus * 3 * GIB < headroom_bytes
+    assert pause_s(headroom_bytes, cpus, 50 * GIB) * 50 * GIB < headroom_bytes
+
+
+def test_a_small_pod_on_a_large_host_is_seldom_looked_at_while_it_idles():
+    assert pause_s(2 * GIB, 128, 0) >= 0.05

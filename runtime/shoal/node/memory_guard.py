@@ -48,6 +48,7 @@ from shoal.wire.messages.guard import GuardOrders, Killing, Roster, Shortage, St
 
 _FILL_BYTES_PER_CPU_S = 4 * GIB
 _SHORTEST_PAUSE_S = 0.001
+_CPUS_THAT_BEGIN_AT_ONCE, _CALM_PAUSE_S = 4, 0.05
 _LATE_LOOK_S = 0.06  # how long the guard may have to wait for a CPU
 _SLOW_BYTES_PER_S = 200 * MIB
 _CENSUS_KEPT_S = 0.02
@@ -99,20 +100,15 @@ class Guard:
                     self._let_one_go()
                     self._note_if_steady(reading, now)
                 before, before_at = reading, now
-                self._wait(self._pause_s(reading, rate))
+                safe_s = pause_s(reading.headroom_bytes, self._gauge.cpus, rate)
+                self._wait(0 if self._stopped else min(safe_s, self._longest_pause_s))
         except ConnectionError:
             pass
         finally:
             send_signal(self._stopped, signal.SIGCONT)
 
-    def _pause_s(self, reading: Reading, rate: float) -> float:
-        if self._stopped:
-            return _SHORTEST_PAUSE_S
-        worst_rate = max(_FILL_BYTES_PER_CPU_S * self._gauge.cpus, 2 * rate)
-        return min(reading.headroom_bytes / worst_rate / 2, self._longest_pause_s)
-
-    def _wait(self, pause_s: float) -> None:
-        if self._poller.poll(int(max(pause_s, _SHORTEST_PAUSE_S) * 1000)):
+    def _wait(self, timeout_s: float) -> None:
+        if self._poller.poll(int(max(timeout_s, _SHORTEST_PAUSE_S) * 1000)):
             if not (packet := self._sock.recv(_PACKET_BYTES)):
                 raise ConnectionResetError
             self._roster = msgpack.decode(packet, type=Roster)
@@ -244,3 +240,13 @@ class Guard:
         for pid in pids:
             self._stopped.pop(pid, None)
         return pids
+
+
+def pause_s(headroom_bytes: int, cpus: int, rate: float) -> float:
+    """How long half of the headroom lasts at worst. `rate` is the present growth, in bytes."""
+    alone_s = headroom_bytes / 2 / _FILL_BYTES_PER_CPU_S
+    worst_s = alone_s / cpus
+    if rate < _SLOW_BYTES_PER_S:
+        # Many CPUs do not begin in one instant, and a small pod on a large host must idle cheaply.
+        return max(worst_s, min(alone_s / _CPUS_THAT_BEGIN_AT_ONCE, _CALM_PAUSE_S))
+    return min(worst_s, headroom_bytes / 4 / rate)

@@ -11,7 +11,7 @@ from shoal.model.settings import KIB, MIB
 from shoal.node.cgroups import cpu_limit, memory_cgroup, read_text
 
 # What can be filled while the guard wakes and acts, however small a share of the limit that is.
-_LEAST_MARGIN_BYTES = 64 * MIB
+_LEAST_MARGIN_BYTES, _MOST_MARGIN_BYTES = 64 * MIB, 128 * MIB
 _MARGIN_BYTES_PER_CPU = 16 * MIB
 
 # A process stays in its cgroup. The limit is read each time: a pod can be resized in place.
@@ -20,20 +20,21 @@ _own_cgroup = lru_cache(maxsize=8)(memory_cgroup)
 
 def memory_usage(root: str = "/") -> tuple[int, int]:
     """Bytes in use, without cache that can be reclaimed, and the limit: cgroup's or machine's."""
+    total, cgroup = _machine_bytes(root), _own_cgroup(root)
+    if cgroup is not None and (limit := cgroup.limit_bytes()) is not None and limit < total:
+        return cgroup.used_bytes() or 0, limit
     meminfo = read_text(os.path.join(root, "proc/meminfo"))
-    total = _field_bytes(meminfo, "MemTotal")
-    if total is None:
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    total = _field_bytes(meminfo, "MemTotal") or total  # a virtual machine can be resized
     available = _field_bytes(meminfo, "MemAvailable")
     if available is None:
         available = _field_bytes(meminfo, "MemFree")
-    used = 0 if available is None else total - available
+    return 0 if available is None else total - available, total
 
-    cgroup = _own_cgroup(root)
-    limit = None if cgroup is None else cgroup.limit_bytes()
-    if cgroup is None or limit is None or limit >= total:
-        return used, total
-    return cgroup.used_bytes() or 0, limit
+
+@lru_cache(maxsize=8)
+def _machine_bytes(root: str) -> int:
+    total = _field_bytes(read_text(os.path.join(root, "proc/meminfo")), "MemTotal")
+    return total or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Reading(NamedTuple):
@@ -83,7 +84,8 @@ class Gauge:
         return reading.line_bytes - self._margin_bytes(reading.limit_bytes) - reading.used_bytes
 
     def _margin_bytes(self, limit_bytes: int) -> int:
-        return min(max(_LEAST_MARGIN_BYTES, _MARGIN_BYTES_PER_CPU * self.cpus), limit_bytes // 8)
+        wanted_bytes = max(_LEAST_MARGIN_BYTES, _MARGIN_BYTES_PER_CPU * self.cpus)
+        return min(wanted_bytes, _MOST_MARGIN_BYTES, limit_bytes // 8)
 
     def shared_bytes(self) -> int:
         if (cgroup := _own_cgroup(self._root)) is not None:
