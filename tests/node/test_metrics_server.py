@@ -11,6 +11,7 @@ import pytest
 
 import shoal
 from scraping import fetch, own_node, values
+from shoal.cluster_utils import Cluster
 from shoal.model.settings import MAX_METRICS_REQUEST_BYTES
 from shoal.node import metrics_server
 from shoal.worker.session import session
@@ -29,6 +30,18 @@ def test_probes_need_no_token(local):
     assert fetch(own_node(), "/readyz", "HEAD") == (200, "")
     assert fetch(own_node(), "/../etc/passwd")[0] == 404
     assert fetch(own_node(), "/metrics", "POST")[0] == 501
+
+
+def test_the_port_is_on_loopback_too_unless_another_node_has_it(disconnected):
+    nodes = Cluster()
+    try:
+        first = nodes.add_node(node_ip_address="127.0.0.2").started
+        port = first.metrics_export_port
+        nodes.add_node(node_ip_address="127.0.0.3", metrics_export_port=port)
+        for host in ("127.0.0.1", "127.0.0.2", "127.0.0.3"):
+            assert fetch((host, port), "/healthz") == (200, "ok\n")
+    finally:
+        nodes.shutdown()
 
 
 def test_the_store_s_metrics_follow_its_objects(local):

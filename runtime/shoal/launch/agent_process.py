@@ -22,7 +22,7 @@ from shoal.launch.gateway_process import start_gateway
 from shoal.launch.guard_process import spawn_guard
 from shoal.launch.observing import observe
 from shoal.launch.options import NodeOptions, Started, template_orders
-from shoal.launch.ports import and_loopback, bind_all
+from shoal.launch.ports import listen_for_metrics
 from shoal.launch.spawn import python_command, spawn
 from shoal.launch.supervised import Supervised, start_child
 from shoal.model import ids
@@ -78,12 +78,7 @@ class AgentProcess:
             options.labels,
         )
         listener, transfers = sockets.listen_tcp(ip), sockets.listen_tcp(ip)
-        self.metrics_listeners = bind_all(
-            sockets.listen_tcp,
-            and_loopback(ip),
-            options.metrics_export_port,
-            "--metrics-export-port",
-        )
+        self.metrics_listeners = listen_for_metrics(ip, options.metrics_export_port)
         node_id = ids.new_node_id(ip, listener.getsockname()[1])
         hardware.total.amounts[f"node:{ip}"] = UNIT
         if head is not None:

@@ -16,6 +16,14 @@ def and_loopback(ip: str) -> list[str]:
     return list(dict.fromkeys([ip, sockets.LOOPBACK]))
 
 
+def listen_for_metrics(ip: str, port: int) -> list[socket.socket]:
+    flag = "--metrics-export-port"
+    try:
+        return bind_all(sockets.listen_tcp, and_loopback(ip), port, flag)
+    except OSError:  # nodes on one machine may have the same port, each on its own address
+        return bind_all(sockets.listen_tcp, [ip], port, flag)
+
+
 def bind_all(
     bind: Callable[[str, int], socket.socket], hosts: list[str], port: int, flag: str
 ) -> list[socket.socket]:
