@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import http.client
 import os
+import re
 import socket
 import ssl
 import urllib.request
@@ -19,6 +20,9 @@ from urllib.parse import SplitResult, urlsplit
 
 from shoal.client.trust import Trust, Voucher, loopback_ips
 from shoal.wire.sockets import format_address
+
+# A name that means nothing to a proxy: one with no domain, or that of a Kubernetes Service.
+_INSIDE = re.compile(r"^[^.:]+$|-svc\.[^.]+$|\.svc(\.|$)", re.I)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Routes:
         self._address, self._host, self._port = address, host, port
         self._near = loopback_ips(host)
         self._proxy = None
-        if not self._near and not urllib.request.proxy_bypass(address.netloc):
+        if not (self._near or _INSIDE.search(host) or urllib.request.proxy_bypass(address.netloc)):
             self._proxy = urllib.request.getproxies().get(address.scheme)
         self._verify = verify
 
