@@ -18,6 +18,7 @@ from shoal import __version__
 from shoal.client import messages as say
 from shoal.client.calls import ClientCalls
 from shoal.client.conversation import Conversation
+from shoal.client.crowds import past_a_crowd
 from shoal.client.endpoint import Endpoint
 from shoal.client.groups import ClientGroups
 from shoal.client.holdings import Holdings
@@ -59,8 +60,12 @@ class ClientBackend:
             job=encode(job),
             quiet=quiet,
         )
-        try:
-            opened = endpoint.call(lambda to: ClientStub(to).Open(request, timeout=_OPEN_TIMEOUT_S))
+
+        def open_session(channel: grpc.Channel) -> Any:
+            return ClientStub(channel).Open(request, timeout=_OPEN_TIMEOUT_S)
+
+        try:  # a session that no one takes up ends by itself
+            opened = past_a_crowd(partial(endpoint.call, open_session), repeatable=True)
         except BaseException as error:
             endpoint.close()
             if isinstance(error, grpc.RpcError):

@@ -26,7 +26,10 @@ _SERVER_OPTIONS = {
     # Connections without a call are bounded by time here, and by number in `GrpcStrangers`.
     "grpc.server_handshake_timeout_ms": int(HANDSHAKE_TIMEOUT_S * 1000),
     "grpc.max_connection_idle_ms": int(IDLE_CONNECTION_S * 1000),
-    # gRPC cancels calls at random when a thousand wait, which one stranger must not bring about.
+    # A call buffers data while it waits for the token check, so more are cancelled. No one
+    # connection can bring that about.
+    "grpc.server.max_pending_requests": 512,
+    "grpc.server.max_pending_requests_hard_limit": 512,
     "grpc.max_concurrent_streams": 256,
     # Finds clients that vanished without a word, and lets them look for the gateway likewise.
     "grpc.keepalive_time_ms": 15_000,

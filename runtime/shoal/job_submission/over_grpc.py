@@ -8,10 +8,12 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any, TypeVar
 
 import grpc
 
+from shoal.client.crowds import past_a_crowd
 from shoal.client.endpoint import Endpoint, is_unproved
 from shoal.job_submission.conversion import OutputText, details_of
 from shoal.job_submission.details import JobDetails, JobRequest
@@ -39,11 +41,12 @@ class GrpcJobs:
         self._endpoint = Endpoint(address)
         self.address = f"shoal://{self._endpoint.target}"
         request = pb.ListJobsRequest(active_only=True)
-        self._ask(lambda jobs: jobs.ListJobs(request, timeout=_TIMEOUT_S))
+        self._ask(lambda jobs: jobs.ListJobs(request, timeout=_TIMEOUT_S), repeatable=True)
 
-    def _ask(self, ask: Callable[[JobsStub], T]) -> T:
+    def _ask(self, ask: Callable[[JobsStub], T], repeatable: bool = False) -> T:
+        call = partial(self._endpoint.call, lambda channel: ask(JobsStub(channel)))
         with self._explained():
-            return self._endpoint.call(lambda channel: ask(JobsStub(channel)))
+            return past_a_crowd(call, repeatable)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -65,7 +68,7 @@ class GrpcJobs:
             return PackagesStub(channel).HasPackage(question, timeout=_TIMEOUT_S).found
 
         with self._explained():
-            if not self._endpoint.call(is_there):
+            if not past_a_crowd(partial(self._endpoint.call, is_there), repeatable=True):
                 PackagesStub(self._endpoint.channel()).PutPackage(chunks())
 
     def submit(self, job: JobRequest) -> str:
