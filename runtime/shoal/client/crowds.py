@@ -9,7 +9,8 @@ from typing import TypeVar
 
 import grpc
 
-_PATIENCE_S = 3.0  # also how late an error is when something else hangs up on every caller
+_BUSY_PATIENCE_S = 20.0  # the server cancels calls when too many wait
+_HUNG_UP_PATIENCE_S = 3.0  # also how late an error is when something else hangs up on every caller
 _PAUSE_S = 0.1
 # gRPC tells these apart only in words.
 _HUNG_UP = re.compile("socket closed|reset by peer|broken pipe|handshake read failed", re.I)
@@ -20,20 +21,20 @@ T = TypeVar("T")
 
 def past_a_crowd(call: Callable[[], T], repeatable: bool = False) -> T:
     """Calls again if it was turned away unheard. A `repeatable` call may have been heard."""
-    give_up_at = 0.0
+    began = 0.0
     while True:
         try:
             return call()
         except grpc.RpcError as error:
-            give_up_at = give_up_at or time.monotonic() + _PATIENCE_S
-            if not _was_turned_away(error, repeatable) or time.monotonic() > give_up_at:
+            began = began or time.monotonic()
+            if time.monotonic() - began >= _patience_s(error, repeatable):
                 raise
         time.sleep(_PAUSE_S)
 
 
-def _was_turned_away(error: grpc.RpcError, repeatable: bool) -> bool:
+def _patience_s(error: grpc.RpcError, repeatable: bool) -> float:
     details = error.details() or ""
-    if error.code() == grpc.StatusCode.CANCELLED:
-        return details == "CANCELLED"  # by the server, where too many calls wait
+    if error.code() == grpc.StatusCode.CANCELLED and details == "CANCELLED":
+        return _BUSY_PATIENCE_S
     hung_up = error.code() == grpc.StatusCode.UNAVAILABLE and _HUNG_UP.search(details)
-    return bool(hung_up and (repeatable or _NOT_CONNECTED.search(details)))
+    return _HUNG_UP_PATIENCE_S if hung_up and (repeatable or _NOT_CONNECTED.search(details)) else 0

@@ -17,12 +17,14 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
+from shoal.gateway.heap import return_freed_memory
 from shoal.model.settings import MAX_CLIENT_CONNECTIONS, MAX_UNPROVEN_CLIENTS
 from shoal.wire.accepting import Strangers, shut_down
 from shoal.wire.host import Address
 
 _CALM_PAUSE_S = 0.1
 _CROWDED_PAUSE_S = 0.01
+_TRIM_AFTER_S = 1.0
 
 T = TypeVar("T")
 
@@ -50,6 +52,7 @@ class GrpcStrangers:
         self._by_peer: dict[Address, _Open] = {}
         self._proven: set[str] = set()  # since the last look
         self._crowded = False
+        self._trim_due = False
 
     def on_proven(self, peer: str) -> None:
         self._proven.add(peer)
@@ -58,8 +61,15 @@ class GrpcStrangers:
         self._crowded = False
         with suppress(OSError):  # out of descriptors: the next look finds the same
             self._look()
+        if self._crowded and not self._trim_due:
+            self._trim_due = True
+            asyncio.get_running_loop().call_later(_TRIM_AFTER_S, self._trim)
         pause_s = _CROWDED_PAUSE_S if self._crowded else _CALM_PAUSE_S
         asyncio.get_running_loop().call_later(pause_s, self.keep_watch)
+
+    def _trim(self) -> None:
+        self._trim_due = False
+        return_freed_memory()
 
     def _look(self) -> None:
         found = _open_sockets()

@@ -11,3 +11,9 @@ def keep_freed_memory() -> None:
     if mallopt := getattr(linux.libc(), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 8 * MIB)
         mallopt(_M_TRIM_THRESHOLD, 32 * MIB)
+
+
+def return_freed_memory() -> None:
+    """Also the holes in the heap, which glibc keeps however large they are."""
+    if malloc_trim := getattr(linux.libc(), "malloc_trim", None):
+        malloc_trim(0)

@@ -81,7 +81,7 @@ async def _serve(lifeline: socket.socket) -> None:
 
 async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     # Read at the import. Otherwise each stranger's failed TLS handshake is a line in the log.
-    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     import grpc
 
     from shoal.client.sequencing import GRPC_OPTIONS
