@@ -13,14 +13,14 @@ NO_EXCEPTIONS = dict.fromkeys(("no_proxy", "NO_PROXY", "no_grpc_proxy"), "")
 
 
 @pytest.mark.skipif(not can_make_namespaces(), reason="it needs to make network namespaces")
-def test_grpc_goes_straight_to_the_cluster():
+def test_grpc_goes_straight_to_the_cluster(tmp_path):
     program = """if True:
         import sys, shoal.job_submission
         print(shoal.job_submission.JobSubmissionClient(sys.argv[1]).list_jobs())
         shoal.init(sys.argv[1])
         print(shoal.get(shoal.put("got in")))
     """
-    env = {"SHOAL_TOKEN": new_token(), **DEAD_PROXIES, **NO_EXCEPTIONS}
+    env = {"SHOAL_TOKEN": new_token(), "TMPDIR": str(tmp_path), **DEAD_PROXIES, **NO_EXCEPTIONS}
     with Network() as network:
         head, laptop = network.add_machine(), network.add_machine()
         head.start_node("--head", f"--node-ip-address={head.ip}", env=env)

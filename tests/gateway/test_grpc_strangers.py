@@ -92,7 +92,7 @@ def test_a_crowd_is_bounded_drops_no_client_and_keeps_none_out(head, opening):
 
 @pytest.mark.skipif(not can_make_namespaces(), reason="it needs to make network namespaces")
 @pytest.mark.parametrize("ip", ["ip", "ipv6"])
-def test_strangers_who_finish_tls_are_pushed_out_and_a_client_is_not(ip):
+def test_strangers_who_finish_tls_are_pushed_out_and_a_client_is_not(ip, tmp_path):
     program = """if True:
         import socket, ssl, sys, psutil, shoal
         from shoal.wire.sockets import format_address
@@ -114,7 +114,7 @@ def test_strangers_who_finish_tls_are_pushed_out_and_a_client_is_not(ip):
             pass
         print(shoal.get(shoal.put("still in")), own in psutil.Process().net_connections())
     """
-    env = {"SHOAL_TOKEN": new_token()}
+    env = {"SHOAL_TOKEN": new_token(), "TMPDIR": str(tmp_path)}
     with Network() as network:
         head, laptop = network.add_machine(), network.add_machine()
         head.start_node("--head", f"--node-ip-address={getattr(head, ip)}", env=env)
