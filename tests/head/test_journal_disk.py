@@ -19,6 +19,7 @@ from shoal.job_submission import JobSubmissionClient
 from shoal.lifecycle import connected
 from shoal.model.settings import MIB
 from shoal.runtime_env.packages import Packages
+from shoal.store.disk_room import DiskRoom
 from small_disk import fill, free_bytes, on_small_disk
 from steering import PATIENCE_S, Gate, eventually, head_process
 
@@ -67,6 +68,17 @@ def test_an_upload_that_the_disk_cannot_hold_is_refused_on_every_path(tmp_path):
             assert head.is_running() and head == head_process(node)
 
     on_small_disk(tmp_path / "disk", 32, scenario)
+
+
+def test_uploads_stay_within_the_pod_s_limit_where_the_journal_has_no_volume(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOAL_DISK_LIMIT_BYTES", str(10 * MIB))
+    if not DiskRoom(1, [], lambda: (0, 0)).limit_bytes(tmp_path):
+        pytest.skip("the temporary folder is on a volume of its own")
+    env = archive(tmp_path / "large.zip", 12 * MIB)
+    with head_on(tmp_path, client_port=0, dashboard_port=0) as node:
+        jobs = submitters(node)[0]
+        with pytest.raises(RuntimeError, match=FULL):
+            jobs.submit_job(entrypoint="true", runtime_env=env)
 
 
 def test_uploads_leave_room_for_the_journal(tmp_path):

@@ -1,3 +1,4 @@
+import math
 import os
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -74,6 +75,14 @@ def test_the_pod_s_limit_counts_all_files_and_binds_no_volume_of_its_own(make_ro
     (folder / "log").unlink()
     with room.reserve(folder, 8 * MIB):
         pass
+
+
+@pytest.mark.parametrize(
+    ("environ", "mount", "room_bytes"),
+    [(POD, "emptyDir", 4 * GIB), (POD | LIMITED, "emptyDir", 9 * MIB), (POD, "claim", math.inf)],
+)
+def test_only_scratch_space_ends_before_its_disk(make_room, folder, environ, mount, room_bytes):
+    assert make_room(environ, mount, used_percent=80).bytes_before_eviction(folder) == room_bytes
 
 
 def test_writers_at_one_time_do_not_share_the_same_room(make_room, folder):

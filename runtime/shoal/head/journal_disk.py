@@ -11,6 +11,7 @@ need it, and taken again when there is room.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from shoal.model.settings import KIB, MIB
@@ -21,9 +22,13 @@ _HEADROOM_BYTES = 64 * MIB
 _RESERVE_BYTES = 16 * MIB
 _LEAST_RELEASE_BYTES = 64 * KIB
 
+# The bytes that may yet be written, where something other than the disk's size bounds them.
+Allowance = Callable[[], float]
+
 
 class Disk:
-    def __init__(self, folder: str, keeps_reserve: bool) -> None:
+    def __init__(self, folder: str, keeps_reserve: bool, allowance: Allowance) -> None:
+        self._allowance = allowance
         self._folder = folder
         self._path = os.path.join(folder, RESERVE_NAME)
         stat = os.statvfs(folder)
@@ -40,7 +45,7 @@ class Disk:
         return stat.f_bavail * stat.f_frsize if stat.f_blocks else 2**62
 
     def room_for_large(self) -> int:
-        return self.free_bytes() - self._headroom_bytes
+        return int(min(self.free_bytes() - self._headroom_bytes, self._allowance()))
 
     def room_for_small(self) -> int:
         return self.free_bytes() + self._held_bytes - self._floor_bytes

@@ -14,6 +14,7 @@ moves large values out a few at a time. It can stop anywhere, and the next start
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 import sqlite3
 import zlib
@@ -22,7 +23,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from shoal.head.journal import JournalError, Name
-from shoal.head.journal_disk import Disk
+from shoal.head.journal_disk import Allowance, Disk
 from shoal.head.value_files import (
     FOLDER_NAME,
     LARGE_BYTES,
@@ -72,6 +73,7 @@ class JournalFile:
         durable: bool = True,
         call_from_thread: CallFromThread = lambda callback: callback(),
         wait_for_room: Callable[[str], object] = _give_up,
+        allowance: Allowance = lambda: math.inf,
     ) -> None:
         """Without `durable`, it survives its process and not its machine.
 
@@ -87,7 +89,7 @@ class JournalFile:
                 os.makedirs(folder, 0o700, exist_ok=True)
                 opened.callback(os.close, lock := os.open(folder, os.O_RDONLY))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self._disk = Disk(folder, keeps_reserve=durable)
+                self._disk = Disk(folder, keeps_reserve=durable, allowance=allowance)
                 if not os.path.exists(self.path):
                     self._create(sync)
                     if durable:

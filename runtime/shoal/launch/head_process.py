@@ -10,6 +10,7 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 from random import Random
 from typing import NoReturn
 
@@ -18,6 +19,8 @@ import msgspec
 from shoal.launch import linux
 from shoal.model.os_text import unescape
 from shoal.model.settings import Settings
+from shoal.node.memory_usage import memory_usage
+from shoal.store.disk_room import DiskRoom
 from shoal.wire.credentials import Credentials
 from shoal.wire.host import HEAD_ID
 from shoal.wire.loop import Loop
@@ -67,7 +70,9 @@ def serve(lifeline: socket.socket, listener: socket.socket) -> NoReturn:
         orders = msgspec.msgpack.decode(lifeline.recv(2**16), type=HeadOrders)
         loop = Loop(HEAD_ID, Credentials.with_token(orders.token))
         folder, wait = unescape(orders.journal_dir), _WaitForRoom(lifeline)
-        journal = JournalFile(folder, orders.durable, loop.call_from_thread, wait)
+        room = DiskRoom(orders.settings.local_fs_capacity_threshold, [folder], memory_usage)
+        allowance = partial(room.bytes_before_eviction, folder)
+        journal = JournalFile(folder, orders.durable, loop.call_from_thread, wait, allowance)
         head = Head(loop, journal, orders.settings, Random())
         loop.flush()
         loop.serve(listener, head)

@@ -8,6 +8,7 @@ write fails first, so the node has to keep count. Everything here may block, and
 from __future__ import annotations
 
 import errno
+import math
 import os
 import threading
 import time
@@ -101,6 +102,18 @@ class DiskRoom:
             self._count_due = 0.0
             return self._charge(folder, 0, self._promised.get(os.stat(folder).st_dev, 0))
 
+    def bytes_before_eviction(self, folder: str) -> float:
+        """What may yet be written to a pod's scratch space. Other volumes have no such end."""
+        room_bytes = math.inf
+        if (limit_bytes := self.limit_bytes(folder)) is not None:
+            room_bytes = limit_bytes * _LIMIT_SHARE - self._count()
+        heeds_kubelet = self._in_pod and self._most_used_share <= _USUAL_SHARE
+        if heeds_kubelet and self._mount(folder).is_ephemeral:
+            disk = os.statvfs(folder)
+            kept_bytes = _kept_for_kubelet(disk.f_blocks * disk.f_frsize)
+            room_bytes = min(room_bytes, disk.f_bavail * disk.f_frsize - kept_bytes)
+        return room_bytes
+
     def disk_refusal(self, folder: str, size_bytes: int) -> str:
         """Why the disk as a whole cannot take this, if it cannot. It is quick."""
         disk = os.statvfs(folder)
@@ -110,8 +123,7 @@ class DiskRoom:
         if self._most_used_share <= _USUAL_SHARE and self._is_on_node_s_disk(folder):
             if disk.f_favail < disk.f_files * _FREE_INODES_SHARE:
                 return "the node's disk is so short of inodes that the kubelet would evict pods"
-            clearance_bytes = min(total_bytes * _CLEARANCE_SHARE, _MOST_CLEARANCE_BYTES)
-            if (for_kubelet := total_bytes * _KUBELET_FREE_SHARE + clearance_bytes) > kept_bytes:
+            if (for_kubelet := _kept_for_kubelet(total_bytes)) > kept_bytes:
                 kept_bytes = for_kubelet
                 rule = f"the kubelet evicts pods at {_KUBELET_FREE_SHARE:.0%} free"
         if not total_bytes or free_bytes - size_bytes >= kept_bytes:
@@ -186,6 +198,11 @@ class DiskRoom:
         # Of two mounts on one point, the later hides the earlier.
         above = (m for m in reversed(self._mounts) if path.startswith(os.path.join(m.point, "")))
         return max(above, key=lambda mount: len(mount.point), default=Mount("/", "/", ""))
+
+
+def _kept_for_kubelet(total_bytes: int) -> float:
+    clearance_bytes = min(total_bytes * _CLEARANCE_SHARE, _MOST_CLEARANCE_BYTES)
+    return total_bytes * _KUBELET_FREE_SHARE + clearance_bytes
 
 
 def _add_sizes(folder: str, since: float, sizes: dict[tuple[int, int], int]) -> None:
