@@ -140,6 +140,8 @@ def test_transfers_work_over_tls(bench, monkeypatch):
     treat_loopback_as_far(monkeypatch)
     bench.credentials = Credentials(new_token())
     client, blobs = bench.node().client(), [os.urandom(mib * MIB) for mib in (10, 10, 20, 1)]
+    # Round the size from which the puller sleeps through several records.
+    blobs += [os.urandom(MIB // 2 + more) for more in (0, 1, 16384, 16385, 32769)]
     values = [client.put(blob) for blob in blobs]
     assert [view.tobytes() for view in bench.node(64).client().get_all(values)] == blobs
 

@@ -35,7 +35,7 @@ class Doorway:
 
     def _converse(self, sock: socket.socket, breaker: Breaker) -> None:
         try:
-            sock, _ = self._loop.credentials.accept_blocking(sock, self._own_id)
+            sock, _ = self._loop.credentials.accept_blocking(sock, self._own_id, sends_bulk=True)
             self._visits.on_proven(breaker)
             self._serve(sock, breaker)
         except OSError:

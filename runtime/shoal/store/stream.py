@@ -15,9 +15,8 @@ from __future__ import annotations
 import os
 import socket
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 from shoal.model.settings import MIB
 
@@ -33,6 +32,8 @@ STEP_BYTES = 4 * MIB
 ANSWER_WITHIN_S = 1.0
 IDLE_S = 60.0  # after which a source hangs up
 
+_RECORD_BYTES = 16 * 1024  # the most that TLS seals at once
+_WAKE_BYTES = 512 * 1024
 _BOUNCE_BYTES = 256 * 1024  # it stays in the processor's cache between the read and the cipher
 
 
@@ -59,31 +60,19 @@ class Stream:
             sock.settimeout(timeout_s)
 
     def send(self, data: bytes | memoryview) -> None:
-        with self._in_full_packets(len(data)):
-            self.sock.sendall(data)
+        self.sock.sendall(data)
 
     def send_file(self, fd: int, offset: int, size_bytes: int) -> None:
         end = offset + size_bytes
-        with self._in_full_packets(size_bytes):
-            while offset < end:
-                if self._plain:
-                    count = os.sendfile(self.sock.fileno(), fd, offset, end - offset)
-                else:
-                    count = os.preadv(fd, [self._bounce[: end - offset]], offset)
-                    self.sock.sendall(self._bounce[:count])
-                if not count:
-                    raise EOFError
-                offset += count
-
-    @contextmanager
-    def _in_full_packets(self, size_bytes: int) -> Iterator[None]:
-        """TLS writes 16 KiB at a time, and each write would be a packet and wake the puller."""
-        if self._plain or size_bytes < _BOUNCE_BYTES:
-            yield
-            return
-        self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
-        yield
-        self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+        while offset < end:
+            if self._plain:
+                count = os.sendfile(self.sock.fileno(), fd, offset, end - offset)
+            else:
+                count = os.preadv(fd, [self._bounce[: end - offset]], offset)
+                self.sock.sendall(self._bounce[:count])
+            if not count:
+                raise EOFError
+            offset += count
 
     @cached_property
     def _bounce(self) -> memoryview:
@@ -95,12 +84,26 @@ class Stream:
         return bytes(data)
 
     def receive_into(self, buffer: memoryview) -> None:
-        flags = socket.MSG_WAITALL if self._plain else 0
-        while buffer:
+        if not self._plain and len(buffer) > _WAKE_BYTES + _RECORD_BYTES:
+            # To wake this thread for each packet costs the sender as much as the cipher does.
+            self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _WAKE_BYTES)
+            # TLS may hold a part of a record, for which the kernel must not wait.
+            buffer = self._fill(buffer, leave_bytes=_WAKE_BYTES + _RECORD_BYTES)
+            self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+        self._fill(buffer, leave_bytes=0)
+
+    def _fill(self, buffer: memoryview, leave_bytes: int) -> memoryview:
+        """Until at most so much is left of it, which it returns."""
+        sock: Any = self.sock
+        while len(buffer) > leave_bytes:
             try:
-                count = self.sock.recv_into(buffer, 0, flags)
+                if self._plain:
+                    count = sock.recv_into(buffer, 0, socket.MSG_WAITALL)
+                else:  # once for each record, so by the shortest way
+                    count = sock.read(_RECORD_BYTES, buffer)
             except BlockingIOError:
                 raise TimeoutError("it stopped answering") from None
             if not count:
                 raise ConnectionError("it hung up")
             buffer = buffer[count:]
+        return buffer
