@@ -39,16 +39,17 @@ def pass_around(ns, markers):
         def forward(self, value):
             return value
 
+    stages = [on(name)(Stage) for name in "ab"]
+
+    @on("head")
+    def through_channels():
+        first, second = (stage.remote() for stage in stages)
+        with InputNode() as given:
+            graph = second.forward.bind(first.forward.bind(given)).experimental_compile()
+        return shoal.get(graph.execute(markers["channel"][::-1]))
+
     with ns.connected("demo"):
         assert shoal.get(consume.remote(produce.remote(markers["argument"])))[1] == 32 * 50_000
-
-        @on("head")
-        def through_channels():
-            first, second = (on(name)(Stage).remote() for name in "ab")
-            with InputNode() as given:
-                graph = second.forward.bind(first.forward.bind(given)).experimental_compile()
-            return shoal.get(graph.execute(markers["channel"][::-1]))
-
         assert shoal.get(through_channels.remote()) == markers["channel"][::-1]
     with ns.address("demo") as address:
         jobs = JobSubmissionClient(address)
