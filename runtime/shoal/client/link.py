@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
@@ -87,9 +88,11 @@ class Link:
         """What the session may not have received."""
         with self._lock:
             lists = self._sequencer.unconfirmed()
-        return [
-            each for data in lists for each in msgspec.msgpack.decode(data, type=list[FromClient])
-        ]
+        messages: list[Message] = []
+        for data in lists:
+            with suppress(msgspec.DecodeError):  # the session could not read it either, and said so
+                messages += msgspec.msgpack.decode(data, type=list[FromClient])
+        return messages
 
     def _frames(self, bell: SimpleQueue[None]) -> Iterator[bytes]:
         while True:
