@@ -16,15 +16,17 @@ START_COMMAND = "SHOAL_START_COMMAND"
 
 _SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 _TRAPS_SIGTERM = re.compile(r"\btrap\b.*TERM\b")
-# The signal goes to the process group, as a node may be the child of a script, and that node's
-# drain is waited for. Workers have groups of their own. `${$}`, as the kubelet makes `$` of `$$`.
+# The signal goes to the process group that this shell leads, as a node may be the child of a
+# script. Workers have groups of their own. The group is written as 0, since -1 means every process.
+# The node's drain is waited for: it is named `shoal` while it starts, and then `shoal-agent`.
+# `${$}`, as the kubelet makes `$` of `$$`.
 _SUPERVISOR = """\
 stop() {
   trap '' TERM
-  kill -TERM -${$} 2>/dev/null || kill -TERM $!
+  if grep -qs ") . [0-9]* ${$} " /proc/self/stat; then kill -TERM 0; else kill -TERM $!; fi
   wait $!
   status=$?
-  while grep -qs "(shoal) [^Z] [0-9]* ${$} " /proc/[0-9]*/stat; do sleep 0.2; done
+  while grep -Eqs "[(]shoal(-agent)?[)] [^Z] [0-9]* ${$} " /proc/[0-9]*/stat; do sleep 0.2; done
   exit $status
 }
 trap 'exit 143' TERM

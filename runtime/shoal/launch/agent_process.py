@@ -191,7 +191,7 @@ class AgentProcess:
             loop.call_later(1.0, forget_dead_nodes)
 
         try:
-            linux.set_name("shoal-agent")
+            linux.set_name("shoal-agent")  # a pod's first shell waits for this name
             agent.on_joined = on_joined
             drain = partial(agent.draining.begin, self.options.drain_timeout_s, "it got SIGTERM")
             self._on_signals({signal.SIGTERM: drain, signal.SIGINT: self._stop})

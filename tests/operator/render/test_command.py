@@ -25,6 +25,16 @@ signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
 while True:
     time.sleep(0.05)
 """
+NODE_WITH_WORKER = f"""#!{sys.executable}
+import signal, subprocess, sys
+worker = subprocess.Popen(["sleep", "600"], start_new_session=True)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("joined", flush=True)
+signal.sigwait([signal.SIGTERM])
+open(sys.argv[0] + ".gate").read()
+worker.kill()
+print(signal.Signals(-worker.wait()).name, flush=True)
+"""
 AS_INIT = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
 WAIT = "echo preparing; sleep 600"
 
@@ -86,6 +96,26 @@ def test_a_node_that_started_after_a_set_up_drains_to_its_end(start, tmp_path, w
     assert container.stdout.readline() == "draining\n"
     (tmp_path / "shoal.gate").write_text("")  # which waits for the node, and so needs it alive
     container.wait(60)
+
+
+def test_a_node_that_has_named_itself_is_waited_for_after_its_script_has_ended(start, tmp_path):
+    naming = 'with open("/proc/self/comm", "w") as comm: comm.write("shoal-agent")'
+    (tmp_path / "shoal").write_text(NODE.replace("\n", f"\n{naming}\n", 1))
+    (tmp_path / "sleep").write_text('#!/bin/sh\necho waiting\nexec /bin/sleep "$1"\n')
+    (tmp_path / "sleep").chmod(0o755)
+    container, init = start({"command": ["sh", "-c", "$SHOAL_START_COMMAND; true"]}, "joined\n")
+    os.kill(init, signal.SIGTERM)
+    assert "waiting\n" in container.stdout
+    (tmp_path / "shoal.gate").write_text("")
+    container.wait(60)
+
+
+def test_the_signal_that_begins_a_drain_reaches_no_worker(start, tmp_path):
+    (tmp_path / "shoal").write_text(NODE_WITH_WORKER)
+    container, init = start({"args": ["true"]}, "joined\n")
+    os.kill(init, signal.SIGTERM)
+    (tmp_path / "shoal.gate").write_text("")
+    assert container.communicate(timeout=60)[0] == "SIGKILL\n"
 
 
 def test_a_set_up_that_fails_ends_the_container_with_its_status(start):
