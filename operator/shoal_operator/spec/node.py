@@ -13,7 +13,8 @@ from shoal_operator.spec.fields import InvalidSpec, Json, Scalar
 from shoal_operator.spec.quantity import parse_quantity
 
 GRACE_PERIOD_S = 120
-EXIT_MARGIN_S = 5  # between the end of a drain and the kubelet's SIGKILL
+# Between a drain's deadline and the kubelet's SIGKILL. Actors' hooks may take 10 s of it.
+EXIT_MARGIN_S = 12
 
 PORTS = {"port": 6379, "client-port": 10001, "dashboard-port": 8265, "metrics-export-port": 8080}
 _BUILT_IN = {"num-cpus": "CPU", "num-gpus": "GPU", "memory": "memory"}

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shoal.model.settings import ORPHAN_EXIT_GRACE_S
 from shoal_operator.render import names
 from shoal_operator.render.network import render_network_policy, render_services
 from shoal_operator.render.site import Site
@@ -43,12 +44,12 @@ def test_resources_override_start_params_which_override_limits(world):
     assert json.loads(found["resources"]) == {"a": 1, "b": 2}
 
 
-def test_the_drain_ends_within_the_grace_period(world):
+def test_the_drain_and_then_the_actors_hooks_end_within_the_grace_period(world):
     group = world.add_group(rayStartParams={"drain-timeout": 600})
-    assert world.render()["spec"]["terminationGracePeriodSeconds"] == 605
+    assert world.render()["spec"]["terminationGracePeriodSeconds"] > 600 + ORPHAN_EXIT_GRACE_S
     group["rayStartParams"] = {}
     group["template"]["spec"]["terminationGracePeriodSeconds"] = 30
-    assert options(world.render())["drain-timeout"] == "25"
+    assert 15 < float(options(world.render())["drain-timeout"]) < 30 - ORPHAN_EXIT_GRACE_S
 
 
 def test_the_user_s_template_is_kept_but_cannot_disown_the_pod(world):
