@@ -29,7 +29,7 @@ class Refused(Exception):
 
 
 def run(*command, stdin=None):
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, cwd=ROOT)
+    done = subprocess.run(command, input=stdin, capture_output=True, errors="replace", cwd=ROOT)
     if done.returncode:
         raise Refused(f"{' '.join(map(str, command))}: {done.stderr}")
     return done.stdout
