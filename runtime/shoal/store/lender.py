@@ -174,19 +174,19 @@ def _answer(puller: Stream, loan: _Loan) -> None:
 def _send_slot(puller: Stream, loan: _Loan, place: int | str) -> None:
     if isinstance(place, int):
         assert loan.arena is not None
-        _send_range(puller, loan, loan.arena.fd, place)
+        _send_range(loan, partial(puller.send_mapped, loan.arena), place)
         return
     try:
         fd = os.open(place, os.O_RDONLY)
         try:
-            _send_range(puller, loan, fd, 0)
+            _send_range(loan, partial(puller.send_file, fd), 0)
         finally:
             os.close(fd)
     except (FileNotFoundError, EOFError):
         raise DamagedError(f"its file {place} is missing or has been cut short") from None
 
 
-def _send_range(puller: Stream, loan: _Loan, fd: int, offset: int) -> None:
+def _send_range(loan: _Loan, send: Callable[[int, int], None], offset: int) -> None:
     sent_bytes = 0
     while sent_bytes < loan.size_bytes:
         ready_bytes: int | None = loan.size_bytes
@@ -194,5 +194,5 @@ def _send_range(puller: Stream, loan: _Loan, fd: int, offset: int) -> None:
             ready_bytes = loan.filling.wait_beyond(sent_bytes, stream.IDLE_S)
         if ready_bytes is None:
             raise ConnectionError("the source of this node failed")
-        puller.send_file(fd, offset + sent_bytes, ready_bytes - sent_bytes)
+        send(offset + sent_bytes, ready_bytes - sent_bytes)
         sent_bytes = ready_bytes

@@ -16,9 +16,12 @@ import os
 import socket
 import struct
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shoal.model.settings import MIB
+
+if TYPE_CHECKING:
+    from shoal.store.mapping import ArenaMapping
 
 COUNT = struct.Struct(">B")
 REQUEST = struct.Struct(">96pQ32p?")
@@ -73,6 +76,12 @@ class Stream:
             if not count:
                 raise EOFError
             offset += count
+
+    def send_mapped(self, arena: ArenaMapping, offset: int, size_bytes: int) -> None:
+        if self._plain:
+            self.send_file(arena.fd, offset, size_bytes)
+        else:  # the cipher reads it where it lies
+            self.sock.sendall(arena.view(offset, size_bytes))
 
     @cached_property
     def _bounce(self) -> memoryview:
