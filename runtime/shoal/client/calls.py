@@ -115,9 +115,7 @@ class ClientCalls:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> ObjectRef[Any] | ActorRow | None:
-        # A detached actor may be restarted long after its creator, and its objects, have gone.
-        outlives = spec.detached and spec.max_restarts
-        inline_bytes = MAX_ACTOR_BYTES if outlives else MAX_INLINE_ARGS_BYTES
+        inline_bytes = MAX_ACTOR_BYTES if spec.outlives_its_arguments else MAX_INLINE_ARGS_BYTES
         arguments, _held = self._pack(spec.class_name, args, kwargs, inline_bytes)
         entry = self._holdings.add(spec.id, unwatched=True)
         handle: ObjectRef[Any] = ObjectRef(entry, self._objects)

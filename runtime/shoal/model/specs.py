@@ -82,6 +82,11 @@ class ActorSpec(Struct, frozen=True):
     concurrency_groups: dict[str, int] = {}
     is_async: bool = False
 
+    @property
+    def outlives_its_arguments(self) -> bool:
+        """It may be restarted long after its creator, and that one's objects, have gone."""
+        return self.detached and bool(self.max_restarts)
+
 
 class Constructor(Struct, frozen=True):
     """An actor's arguments, once they are all computed."""

@@ -217,9 +217,7 @@ class Calls:
         kwargs: dict[str, Any],
     ) -> ObjectRef[Any] | ActorRow | None:
         core, creation = self._core, self._owner.creation
-        # A detached actor may be restarted long after its creator, and its objects, have gone.
-        outlives = spec.detached and spec.max_restarts
-        inline_bytes = MAX_ACTOR_BYTES if outlives else MAX_INLINE_ARGS_BYTES
+        inline_bytes = MAX_ACTOR_BYTES if spec.outlives_its_arguments else MAX_INLINE_ARGS_BYTES
         data, dependencies, refs = self._pack(spec.class_name, args, kwargs, inline_bytes)
         assert isinstance(code.value, Inline) and isinstance(code.captured, _Captured)
         answers: list[Answer] = []

@@ -90,8 +90,7 @@ class ActorCreation:
         if holds:
             self.holds[spec.id] = holds
         channel.on_change = partial(self._on_change, channel, spec)
-        # One that outlives this process may be restarted long after its objects have gone.
-        room_bytes = MAX_ACTOR_BYTES if spec.detached and spec.max_restarts else self._room_bytes
+        room_bytes = MAX_ACTOR_BYTES if spec.outlives_its_arguments else self._room_bytes
         self._resolve(channel, args, dependencies, [], room_bytes)
         return channel
 
