@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from securing import treat_loopback_as_far
 from shoal.model import ids
 from shoal.model.settings import MIB
-from shoal.store import admission, doorway, stream
+from shoal.store import admission, listener, stream
 from shoal.store.outcomes import Miss
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
@@ -201,7 +201,7 @@ def test_a_stalled_puller_holds_only_its_own_object_and_only_until_it_goes(bench
 
 
 def test_strangers_get_nothing_and_keep_nobody_out(bench, monkeypatch):
-    monkeypatch.setattr(doorway, "MAX_UNPROVEN_THREADS", 4)
+    monkeypatch.setattr(listener, "MAX_UNPROVEN_THREADS", 4)
     source = bench.node()
     value = source.client().put(b"secret")
     strangers = [socket.create_connection((sockets.LOOPBACK, source.port), 30) for _ in range(10)]

@@ -88,7 +88,7 @@ def test_a_finalizer_that_interrupts_the_runtime_does_not_hang_it(tmp_path):
 
         shoal.init(num_cpus=1)
         actor = shoal.remote(type("Actor", (), {})).options(name="doomed").remote()
-        with session.backend.turns.lock:  # where the collector may run a __del__
+        with session.backend.poller.lock:  # where the collector may run a __del__
             shoal.kill(actor)
             try:
                 shoal.get(ref := shoal.remote(lambda: "ran").remote())
@@ -96,7 +96,7 @@ def test_a_finalizer_that_interrupts_the_runtime_does_not_hang_it(tmp_path):
                 print("cannot wait" in str(error))
         print(shoal.get(ref))
         eventually(lambda: not shoal.util.list_named_actors())
-        with session.backend.turns.lock:
+        with session.backend.poller.lock:
             shoal.shutdown()
         print(shoal.is_initialized())
         """,

@@ -21,9 +21,9 @@ from shoal.client.conversation import Conversation
 from shoal.client.crowds import past_a_crowd
 from shoal.client.endpoint import Endpoint
 from shoal.client.groups import ClientGroups
-from shoal.client.holdings import Holdings
 from shoal.client.link import Link
 from shoal.client.objects import ClientObjects
+from shoal.client.reference_table import ReferenceTable
 from shoal.model.errors import RaySystemError
 from shoal.model.ids import ObjectId
 from shoal.model.settings import MAX_FRAME_BYTES
@@ -77,18 +77,18 @@ class ClientBackend:
         self.execution = Execution()
         self._link = Link(endpoint, opened.session_id, grace_s)
         self._conversation = conversation = Conversation(self._link, endpoint.target)
-        self._holdings = holdings = Holdings(conversation, opened.process_id)
+        self._references = references = ReferenceTable(conversation, opened.process_id)
         inline_bytes = self.membership.settings.max_direct_call_object_size
-        self.objects = ClientObjects(conversation, holdings, inline_bytes, opened.protocol)
-        self.calls = ClientCalls(conversation, holdings, self.objects)
-        self.groups = ClientGroups(conversation, holdings, self.objects)
+        self.objects = ClientObjects(conversation, references, inline_bytes, opened.protocol)
+        self.calls = ClientCalls(conversation, references, self.objects)
+        self.groups = ClientGroups(conversation, references, self.objects)
         guard_handlers(conversation.lock)
         self._link.start(conversation)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_leave_in_child, weakref.ref(self)))
 
     def new_id(self, index: int = 0) -> ObjectId:
-        return self._holdings.new_id(index)
+        return self._references.new_id(index)
 
     def ask(self, request: Request, kind: Any = Any) -> Any:
         # Defaults are left out, so that an older cluster refuses only what it would get wrong.

@@ -8,8 +8,8 @@ from typing import Any
 from shoal.client import messages as say
 from shoal.client.conversation import Conversation
 from shoal.client.generator import Generators
-from shoal.client.holdings import Holding, Holdings
 from shoal.client.objects import ClientObjects
+from shoal.client.reference_table import Hold, ReferenceTable
 from shoal.model.ids import ObjectId
 from shoal.model.settings import (
     MAX_ACTOR_BYTES,
@@ -29,44 +29,44 @@ _are_plain = PLAIN_TYPES.issuperset
 
 class ClientCalls:
     def __init__(
-        self, conversation: Conversation, holdings: Holdings, objects: ClientObjects
+        self, conversation: Conversation, references: ReferenceTable, objects: ClientObjects
     ) -> None:
         self._conversation = conversation
-        self._holdings = holdings
+        self._references = references
         self._objects = objects
-        self._generators = Generators(conversation, holdings, objects)
+        self._generators = Generators(conversation, references, objects)
 
     def export(self, target: object, name: str, inline: bool = False) -> Code:
         serialized, code_id = serialize_code(target, name, inline)
-        holding = Holding(self._holdings)
-        message = say.DefineCode(holding.id, code_id, b"")
+        hold = Hold(self._references)
+        message = say.DefineCode(hold.id, code_id, b"")
         if inline or serialized.size_bytes <= MAX_INLINE_CODE_BYTES:
             message.data, message.nested = serialized.to_bytes(), serialized.ref_ids()
         else:
             stored = self._objects.put_serialized(serialized, 0)
             message.stored = stored.binary()
         self._conversation.tell(message)
-        return Code(code_id, b"", holding)
+        return Code(code_id, b"", hold)
 
     def bind_task(self, spec: TaskSpec, code: Code) -> Submit:
-        binding = Holding(self._holdings)
+        binding = Hold(self._references)
         self._conversation.tell(say.BindTask(binding.id, spec, _id_of(code)))
         return self._bind(binding, spec, may_refuse=False)
 
     def bind_method(
         self, spec: TaskSpec, actor_id: ObjectId, in_order: bool, max_pending: int
     ) -> Submit:
-        binding = Holding(self._holdings)
+        binding = Hold(self._references)
         self._conversation.tell(say.BindMethod(binding.id, spec, actor_id, in_order, max_pending))
         return self._bind(binding, spec, may_refuse=max_pending >= 0)
 
-    def _bind(self, binding: Holding, spec: TaskSpec, may_refuse: bool) -> Submit:
-        conversation, holdings, objects = self._conversation, self._holdings, self._objects
-        add, pack_id, owner = holdings.add, holdings.pack_id, holdings.process_id
+    def _bind(self, binding: Hold, spec: TaskSpec, may_refuse: bool) -> Submit:
+        conversation, references, objects = self._conversation, self._references, self._objects
+        add, pack_id, owner = references.add, references.pack_id, references.process_id
 
         def submit(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             arguments, _held = self._pack(spec.name, args, kwargs, MAX_INLINE_ARGS_BYTES)
-            number = holdings.next_number()
+            number = references.next_number()
             result: Any
             if spec.num_returns == STREAMING:
                 result = self._generators.start(add(pack_id(number, 0, owner)))
@@ -117,7 +117,7 @@ class ClientCalls:
     ) -> ObjectRef[Any] | ActorRow | None:
         inline_bytes = MAX_ACTOR_BYTES if spec.outlives_its_arguments else MAX_INLINE_ARGS_BYTES
         arguments, _held = self._pack(spec.class_name, args, kwargs, inline_bytes)
-        entry = self._holdings.add(spec.id, unwatched=True)
+        entry = self._references.add(spec.id, unwatched=True)
         handle: ObjectRef[Any] = ObjectRef(entry, self._objects)
         fields = spec, _id_of(code), in_order, arguments
         if not (spec.name or spec.detached):
@@ -138,5 +138,5 @@ class ClientCalls:
 
 
 def _id_of(code: Code) -> ObjectId:
-    assert isinstance(code.captured, Holding)
+    assert isinstance(code.captured, Hold)
     return code.captured.id

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from shoal.client import messages as say
 from shoal.client.conversation import Conversation
-from shoal.client.holdings import Entry, Holdings
 from shoal.client.objects import ClientObjects
+from shoal.client.reference_table import Entry, ReferenceTable
 from shoal.model import ids
 from shoal.worker.generator import ObjectRefGenerator
 from shoal.worker.object_ref import ObjectRef
@@ -41,11 +41,11 @@ class _Stream:
 
 class Generators:
     def __init__(
-        self, conversation: Conversation, holdings: Holdings, objects: ClientObjects
+        self, conversation: Conversation, references: ReferenceTable, objects: ClientObjects
     ) -> None:
         self.conversation = conversation
         self.objects = objects
-        self._holdings = holdings
+        self._references = references
         self._streams: dict[ids.ObjectId, _Stream] = {}
         conversation.handlers[say.Yielded] = self._on_yielded
 
@@ -56,7 +56,7 @@ class Generators:
 
     def abandon(self, stream: _Stream) -> None:
         """Takes no lock."""
-        self._holdings.later(partial(self._abandon, stream))
+        self._references.later(partial(self._abandon, stream))
 
     def _abandon(self, stream: _Stream) -> None:
         del self._streams[stream.completion.id]
@@ -64,12 +64,12 @@ class Generators:
             watchers.remove(stream.notify)  # a cycle that the collector cannot see
         self.conversation.link.send(say.Abandon(stream.completion.id))
         while stream.items:
-            self._holdings.drop(stream.items.pop())
+            self._references.drop(stream.items.pop())
 
     def _on_yielded(self, message: say.Yielded) -> None:
         if (stream := self._streams.get(message.task_id)) is not None:
             for index in range(stream.received + 1, message.count + 1):
-                stream.items.append(self._holdings.add(ids.result_id(message.task_id, index)))
+                stream.items.append(self._references.add(ids.result_id(message.task_id, index)))
             stream.received = message.count
             stream.notify()
 

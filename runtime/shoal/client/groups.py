@@ -6,8 +6,8 @@ from typing import Any
 
 from shoal.client import messages as say
 from shoal.client.conversation import Conversation
-from shoal.client.holdings import Holdings
 from shoal.client.objects import ClientObjects
+from shoal.client.reference_table import ReferenceTable
 from shoal.model.ids import ObjectId
 from shoal.model.specs import GroupSpec
 from shoal.worker.object_ref import ObjectRef
@@ -16,10 +16,10 @@ from shoal.worker.serialization import serialize
 
 class ClientGroups:
     def __init__(
-        self, conversation: Conversation, holdings: Holdings, objects: ClientObjects
+        self, conversation: Conversation, references: ReferenceTable, objects: ClientObjects
     ) -> None:
         self._conversation = conversation
-        self._holdings = holdings
+        self._references = references
         self._objects = objects
         self._unconfirmed: set[ObjectId] = set()
 
@@ -44,8 +44,8 @@ class ClientGroups:
             self._unconfirmed.discard(group_id)
 
     def ready(self, group_id: ObjectId, value: object) -> ObjectRef[Any]:
-        holdings, number = self._holdings, self._holdings.next_number()
-        entry = holdings.add(holdings.pack_id(number, 0, holdings.process_id))
+        references, number = self._references, self._references.next_number()
+        entry = references.add(references.pack_id(number, 0, references.process_id))
         ref: ObjectRef[Any] = ObjectRef(entry, self._objects)
         self._conversation.tell(say.GroupReady(group_id, number, serialize(value).to_bytes()))
         return ref

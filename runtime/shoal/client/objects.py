@@ -12,7 +12,7 @@ from typing import Any
 
 from shoal.client import messages as say
 from shoal.client.conversation import Conversation
-from shoal.client.holdings import IN_CLUSTER, Entry, Holdings, Known
+from shoal.client.reference_table import IN_CLUSTER, Entry, Known, ReferenceTable
 from shoal.client.transfers import Download, Transfers
 from shoal.model.errors import GetTimeoutError, RayError, RaySystemError
 from shoal.model.ids import ObjectId
@@ -36,11 +36,15 @@ _is_unwatched = attrgetter("unwatched")
 
 class ClientObjects:
     def __init__(
-        self, conversation: Conversation, holdings: Holdings, inline_bytes: int, protocol: int
+        self,
+        conversation: Conversation,
+        references: ReferenceTable,
+        inline_bytes: int,
+        protocol: int,
     ) -> None:
         self._tells_of_reads = protocol >= say.RAISED_SINCE_PROTOCOL
         self._conversation = conversation
-        self._holdings = holdings
+        self._references = references
         self._inline_bytes = inline_bytes
         self._transfers = Transfers(conversation)
         self._pinned: dict[ObjectId, ObjectRef[Any]] = {}
@@ -48,7 +52,7 @@ class ClientObjects:
     # References
 
     def drop(self, entry: Entry) -> None:
-        self._holdings.drop(entry)
+        self._references.drop(entry)
 
     def check_own(self, refs: list[Any]) -> None:
         if refs and set(map(_objects_of, refs)) != {self}:
@@ -68,11 +72,11 @@ class ClientObjects:
 
     def import_ref(self, object_id: ObjectId, hint: Any) -> ObjectRef[Any]:
         with self._conversation.lock:
-            entry = self._holdings.entries.get(object_id)
+            entry = self._references.entries.get(object_id)
             if entry is None:
                 value = hint if type(hint) is bytes and len(hint) <= CARRIED_BYTES else None
                 self._conversation.tell(say.Hold(object_id, hint))
-                entry = self._holdings.add(object_id, value, unwatched=value is None)
+                entry = self._references.add(object_id, value, unwatched=value is None)
             elif entry.ref and (ref := entry.ref()) is not None:
                 return ref  # type: ignore[no-any-return]
             else:
@@ -87,7 +91,7 @@ class ClientObjects:
         return self.put_serialized(serialize(value), self._inline_bytes)
 
     def put_serialized(self, serialized: Serialized, inline_bytes: int) -> ObjectRef[Any]:
-        entry = self._holdings.add(self._holdings.new_id(), IN_CLUSTER)
+        entry = self._references.add(self._references.new_id(), IN_CLUSTER)
         ref: ObjectRef[Any] = ObjectRef(entry, self)
         if serialized.size_bytes > inline_bytes:
             self._transfers.upload(ref, serialized)
@@ -148,7 +152,7 @@ class ClientObjects:
         return _load(value)
 
     def _wait_for_all_or_an_error(self, entries: list[Entry], timeout_s: float | None) -> bool:
-        holdings, position, failures = self._holdings, 0, 0
+        references, position, failures = self._references, 0, 0
 
         def settled() -> bool:
             nonlocal position, failures
@@ -156,10 +160,10 @@ class ClientObjects:
                 position += 1
             if position == len(entries):
                 return True
-            if failures != holdings.failures:
+            if failures != references.failures:
                 if any(type(entry.value) is Failed for entry in entries):
                     return True
-                failures = holdings.failures
+                failures = references.failures
             return False
 
         return self._conversation.wait(settled, timeout_s)

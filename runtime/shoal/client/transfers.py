@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.client import messages as say
 from shoal.client.conversation import Conversation, read_reply
-from shoal.client.holdings import Known, known
+from shoal.client.reference_table import Known, known
 from shoal.client.sequencing import chunks
 from shoal.model.errors import RaySystemError, as_value
 from shoal.worker.object_ref import ObjectRef

@@ -83,7 +83,7 @@ class Deployment:
 
     def explain(self, error: RayChannelError) -> RayError:
         """The death of an actor, if that is why a channel has closed."""
-        if self._death is None and not self.is_stopped and self._hub.core.turns.running:
+        if self._death is None and not self.is_stopped and self._hub.core.poller.running:
             self._death = self._find_death()
         return error if self._death is None else self._death.with_traceback(None)
 
@@ -101,15 +101,15 @@ class Deployment:
 
     def abandon(self) -> None:
         """For a finalizer, which may take no lock."""
-        for station in self._hub.all_stations():
-            if station.spec.graph == self.id:
-                self._hub.end_soon(station, "its graph is no longer referenced", CLOSED)
+        for endpoint in self._hub.all_endpoints():
+            if endpoint.spec.graph == self.id:
+                self._hub.end_soon(endpoint, "its graph is no longer referenced", CLOSED)
 
     def stop(self, reason: str, wait: bool = True, kill_actors: bool = False) -> None:
         self.is_stopped = True
         self._hub.end_graph(self.id, CLOSED, reason)
         self.outlets, self.inlets = {}, {}
-        if not self._hub.core.turns.running:
+        if not self._hub.core.poller.running:
             return
         if kill_actors:
             for actor in self._actors:

@@ -94,9 +94,9 @@ class _Stage:
     def _outlet(self, spec: ChannelSpec | None) -> Outlet | None:
         if spec is None:
             return None
-        if (station := self._hub.stations.get(spec.id)) is None:
+        if (endpoint := self._hub.endpoints.get(spec.id)) is None:
             raise closed_error(self._hub.why_ended(spec.id) or "its graph has ended")
-        return station.outlet
+        return endpoint.outlet
 
     def _method(self, instance: object, name: str) -> Callable[..., Any]:
         method: Callable[..., Any]

@@ -16,7 +16,7 @@ A recall needs no help from the holder or the worker, either of which may be stu
     the holder has died, or has never used the lease
     others have waited too long, the lease's placement group is removed, or the node drains
 
-If its link to the worker breaks, the holder sends `Inquest`. `WorkerLost` answers it once the
+If its link to the worker breaks, the holder sends `AskWhyLost`. `WorkerLost` answers it once the
 lease has ended, if need be by a kill, so no task is retried while it may still run on a live node.
 """
 
@@ -211,8 +211,8 @@ class Leases:
             if lease.started == message.kill_index + 1:
                 self.abort(lease, Cause.KILLED, "it was cancelled with force=True.")
 
-    @handles(wire.Inquest)
-    def on_inquest(self, link: Link, message: wire.Inquest) -> None:
+    @handles(wire.AskWhyLost)
+    def on_ask_why_lost(self, link: Link, message: wire.AskWhyLost) -> None:
         def answer() -> None:
             unknown = Failure(Cause.CRASH, "the link to its worker broke.")
             why = self._pool.deaths.get(message.worker_id, unknown)

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 
 from shoal.store import stream
 from shoal.store.disk import STEP_BYTES, DamagedError, read_extent
-from shoal.store.doorway import Doorway
 from shoal.store.filling import Filling, bounce_buffers
+from shoal.store.listener import Listener
 from shoal.store.loader import Loader
 from shoal.store.space import Space
 from shoal.store.stream import Stream
@@ -61,7 +61,7 @@ class Lender:
         self._is_unsealed = is_unsealed
         self._loans: dict[bytes, set[_Loan]] = {}
         self._chain_ends: dict[bytes, bytes] = {}
-        self._doorway = Doorway(loop, listener, self._serve)
+        self._listener = Listener(loop, listener, self._serve)
 
     def on_node_died(self, node_id: bytes) -> None:
         for loans in self._loans.values():
@@ -70,7 +70,7 @@ class Lender:
                     loan.breaker.trip()
 
     def close(self) -> None:
-        self._doorway.close()
+        self._listener.close()
 
     # On the loop
 

@@ -13,9 +13,9 @@ from shoal.model.settings import Settings
 from shoal.model.values import Stored
 from shoal.store.arena import arena_socket_name
 from shoal.store.disk import Disk
-from shoal.store.doorway import Doorway
 from shoal.store.events import StoreEvents
 from shoal.store.lender import Lender
+from shoal.store.listener import Listener
 from shoal.store.loader import Loader
 from shoal.store.outcomes import Failure
 from shoal.store.pulls import Pull, Pulls
@@ -65,7 +65,7 @@ class StoreService:
         self._loader = Loader(loop, settings, space, events, is_unsealed)
         self._pulls = Pulls(loop, space, self._loader)
         self._lender = Lender(loop, transfer_listener, space, self._loader, is_unsealed)
-        self._arena_doorway = Doorway(
+        self._arena_listener = Listener(
             loop,
             sockets.listen_local(arena_socket_name(loop.own_id)),
             lambda sock, _: space.arena.hand_over(sock),
@@ -152,7 +152,7 @@ class StoreService:
 
     def close(self) -> None:
         if not self._space.closed:
-            self._arena_doorway.close()
+            self._arena_listener.close()
             self._lender.close()
             self._loader.close()
             self._space.close()

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from shoal.model.settings import MIB
 from shoal.util.plain_text import printable, table
 from shoal.util.state.client import StateClient
-from shoal.util.state.objects import Holdings, Total, survey_objects
+from shoal.util.state.objects import ReferenceTable, Total, survey_objects
 from shoal.util.state.rows import ObjectState
 from shoal.util.state.source import Source
 from shoal.wire.messages.inspection import STORES
@@ -51,8 +51,8 @@ def memory_summary(
     source = StateClient.find(address, timeout).source()
     lines = []
     if not stats_only:
-        holdings = survey_objects(source, [], limit)
-        lines += _references(holdings, limit, group_by, sort_by, units, line_wrap)
+        references = survey_objects(source, [], limit)
+        lines += _references(references, limit, group_by, sort_by, units, line_wrap)
     lines += _stores(_store_totals(source))
     lines += [f"Incomplete: {text}" for text in source.missing()]
     return "\n".join(lines) + "\n"
@@ -104,13 +104,13 @@ def _stores(stats: StoreStats) -> list[str]:
 
 
 def _references(
-    holdings: Holdings, limit: int, group_by: str, sort_by: str, units: str, line_wrap: bool
+    references: ReferenceTable, limit: int, group_by: str, sort_by: str, units: str, line_wrap: bool
 ) -> list[str]:
     field, title = GROUPS[group_by]
     groups: dict[str, tuple[list[Total], list[ObjectState]]] = {}
-    for total in holdings.totals:
+    for total in references.totals:
         groups.setdefault(total.like[field], ([], []))[0].append(total)
-    for row in holdings.largest[:limit]:
+    for row in references.largest[:limit]:
         groups[row[field]][1].append(row)
     lines = []
     for key, (totals, rows) in sorted(groups.items()):

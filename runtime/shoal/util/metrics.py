@@ -91,7 +91,7 @@ class Metric:
             warnings.warn(text, stacklevel=3)
             return
         if core.recorder is None:
-            with core.turns.lock:
+            with core.poller.lock:
                 core.recorder = core.recorder or Recorder(core)
         core.recorder.record(self._shape, pairs, value)
 

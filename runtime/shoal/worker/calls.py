@@ -83,7 +83,7 @@ class _Captured:
 class Calls:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._lock = core.turns.lock
+        self._lock = core.poller.lock
         self._owner = core.owner
         # Shared, so that what is learnt of a function's speed outlives one `.options()`.
         self._callees: weakref.WeakValueDictionary[TaskSpec, Callee] = weakref.WeakValueDictionary()
@@ -120,7 +120,7 @@ class Calls:
 
     def _bind(self, callee: Callee, route: Route) -> Submit:
         core, owner, lock = self._core, self._owner, self._lock
-        objects, execution, tend = core.objects, core.execution, core.turns.tend
+        objects, execution, tend = core.objects, core.execution, core.poller.tend
         entries, pending, add = owner.references.entries, owner.tasks.pending, route.add
         new_id, retries = owner.new_id, callee.spec.max_retries
         history, general = owner.tasks.history, partial(self._submit, callee, route)
@@ -170,7 +170,7 @@ class Calls:
             else:
                 results: list[ObjectRef[Any]] = [ObjectRef(each, core.objects) for each in entries]
                 result = results[0] if len(results) == 1 else results or None
-            core.turns.tend(urgent)
+            core.poller.tend(urgent)
         return result
 
     def _hold(self, refs: list[ObjectRef[Any]]) -> list[Entry]:
@@ -229,7 +229,7 @@ class Calls:
             handle: ObjectRef[Any] = ObjectRef(entry, core.objects)
             holds = self._hold(refs + code.captured.refs)
             creation.launch(spec, in_order, data, dependencies, holds)
-            core.turns.tend()
+            core.poller.tend()
         if spec.name or spec.detached:
             core.wait_for_head(answers.__len__)
             if (holder := read_answer(answers[0], ActorRow | None)) is not None:
@@ -237,7 +237,7 @@ class Calls:
         return None if spec.detached else handle
 
     def kill_actor(self, actor_id: ObjectId, restart: bool) -> None:
-        if self._core.turns.is_held_here():
+        if self._core.poller.is_held_here():
             _thread.start_new_thread(self.kill_actor, (actor_id, restart))
             return
         if not restart:
@@ -259,7 +259,7 @@ class Calls:
             if force and task is not None and isinstance(task.route, ActorChannel):
                 raise ValueError("force=True is not supported for actor calls. Use shoal.kill.")
             self._owner.cancel(ref._entry, bool(force), bool(recursive))
-            self._core.turns.tend()
+            self._core.poller.tend()
 
 
 def _take_refs(

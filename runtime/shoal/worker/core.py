@@ -33,13 +33,13 @@ from shoal.worker.explanation import Explainer, question_for_head
 from shoal.worker.groups import Groups
 from shoal.worker.head_silence import HeadSilence
 from shoal.worker.interrupts import guard_handlers, restore_handlers
+from shoal.worker.leader_followers import LeaderFollowers, has_stack_to_spare
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.printing import write_safely
 from shoal.worker.session import session
 from shoal.worker.task_reporter import TaskReporter
-from shoal.worker.turns import Turns, has_stack_to_spare
 
 if TYPE_CHECKING:
     from shoal.worker.recorder import Recorder
@@ -75,7 +75,7 @@ class Core:
         self.membership = membership
         self.job = job
         self.loop = Loop(process_id, credentials, self._on_fault)
-        self.turns = Turns(self.loop)
+        self.poller = LeaderFollowers(self.loop)
         self.owner = owner = Owner(
             process_id, self.loop, membership, job, say, self._write_to_store
         )
@@ -105,7 +105,7 @@ class Core:
         os.register_at_fork(after_in_child=partial(_leave_in_child, weakref.ref(self)))
 
     def new_id(self, index: int = 0) -> ObjectId:
-        with self.turns.lock:
+        with self.poller.lock:
             return self.owner.new_id(index)
 
     def _write_to_store(
@@ -120,23 +120,23 @@ class Core:
 
     def wait(self, ready: Ready, timeout_s: float | None = None) -> bool:
         """For what the runtime itself will bring about shortly."""
-        if self.turns.is_held_here():
+        if self.poller.is_held_here():
             raise RuntimeError(
                 "This code has interrupted Shoal's own, as a __del__ method or a signal handler "
                 "can, so it cannot wait here. Calls that it has made will still run."
             )
         if not has_stack_to_spare():
             raise RecursionError("maximum recursion depth exceeded while waiting in Shoal")
-        guard_handlers(self.turns.lock)
+        guard_handlers(self.poller.lock)
         while timeout_s is None or timeout_s > _LOOK_S:
-            if self.turns.wait(ready, _LOOK_S):
+            if self.poller.wait(ready, _LOOK_S):
                 return True
             self.check_running()
             self.loop.file_shortage.check()
-            with self.turns.lock:
+            with self.poller.lock:
                 self._head_silence.check()
             timeout_s = timeout_s and timeout_s - _LOOK_S
-        if self.turns.wait(ready, timeout_s):
+        if self.poller.wait(ready, timeout_s):
             return True
         self.check_running()
         return False
@@ -158,7 +158,7 @@ class Core:
 
     def ask(self, request: Request, kind: Any = Any) -> Any:
         answers: list[Answer] = []
-        with self.turns.lock:
+        with self.poller.lock:
             self.check_running()
             self.end_dropped_actors()
             self.owner.head.request(request, answers.append)
@@ -175,7 +175,7 @@ class Core:
 
     def explain_id(self, object_id: ObjectId) -> str:
         answers: list[Explained] = []
-        with self.turns.lock:
+        with self.poller.lock:
             self.explainer.explain(object_id, answers.append)
         if not self.wait(answers.__len__, _EXPLAIN_TIMEOUT_S):
             return "Its owner does not answer: it is dead, or its code is holding the GIL."
@@ -211,9 +211,9 @@ class Core:
     def deliver_last_calls(self, timeout_s: float = _LAST_CALLS_S) -> None:
         """Waits briefly until calls to actors that outlive this process are on their way."""
         actors = self.owner.actors
-        self.turns.wait(lambda: not actors.undelivered(), timeout_s)
-        with self.turns.lock:
-            if self.turns.running and (lost := actors.undelivered()):
+        self.poller.wait(lambda: not actors.undelivered(), timeout_s)
+        with self.poller.lock:
+            if self.poller.running and (lost := actors.undelivered()):
                 self._say(
                     f"This process is ending, and {len(lost)} of its calls, such as "
                     f"{lost[0].callee.spec.name}, have not reached their actors. They will not "
@@ -247,17 +247,17 @@ class Core:
         """With the lock. Every wait, now and later, raises this."""
         if self._ended is None:
             self._ended = kind, text
-            self.turns.stop()
+            self.poller.stop()
             while self.awaited:
                 self.awaited.popitem()[1](self.check_running)
 
     def close(self) -> None:
-        with self.turns.lock:
-            if self.turns.running:
+        with self.poller.lock:
+            if self.poller.running:
                 self.loop.flush()
             self._end(RaySystemError, "shoal.shutdown() was called.")
-        self.turns.join()
-        with self.turns.lock:
+        self.poller.join()
+        with self.poller.lock:
             self.store.close()
             self.loop.close()
         restore_handlers()
@@ -266,7 +266,7 @@ class Core:
 def _leave_in_child(reference: weakref.ref[Core]) -> None:
     """A child that the user forks must not speak on its parent's links, or keep them open."""
     if (core := reference()) is not None:
-        core.turns.abandon()
+        core.poller.abandon()
         core._ended = RaySystemError, "A forked child cannot use its parent's Shoal connection."
         core.loop.close()
         if session.backend is core:

@@ -75,8 +75,8 @@ class Driver(Core):
         self._flushed = False
         self.owner.routes.update(routes(self))
         self.owner.on_messages(self.agent, others)
-        guard_handlers(self.turns.lock)
-        self.turns.start()
+        guard_handlers(self.poller.lock)
+        self.poller.start()
         parting.before_bare_exit(lambda: self._announce(parting.outcome_so_far()))
 
     @handles(Output)
@@ -100,28 +100,28 @@ class Driver(Core):
     def close(self, outcome: JobOutcome | None = None) -> None:
         """Waits for its actors' hooks, for what workers have printed, and for the head."""
         outcome = outcome or self._own_outcome()
-        if self.turns.is_held_here():
+        if self.poller.is_held_here():
             _thread.start_new_thread(self.close, (outcome,))
             return
         self._announce(outcome)
         self.deliver_last_calls()
-        with self.turns.lock:
-            if self.turns.running:
+        with self.poller.lock:
+            if self.poller.running:
                 self.hand_over()
         try:
             self._flush_output()
             self._report_unread()
             if self.owner.head.link is not None:  # or it has never had an actor
-                end_actors(self.owner, self.turns)
+                end_actors(self.owner, self.poller)
                 self._flush_output()
         finally:
             super().close()
 
     def _flush_output(self) -> None:
-        with self.turns.lock:
+        with self.poller.lock:
             self._flushed = False
             self.agent.send(FlushOutput())
-        self.turns.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
+        self.poller.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
 
     def _own_outcome(self) -> JobOutcome:
         outcome = parting.outcome_so_far()
@@ -130,15 +130,15 @@ class Driver(Core):
         return outcome
 
     def _announce(self, outcome: JobOutcome) -> None:
-        with self.turns.lock:
-            if self.turns.running:
+        with self.poller.lock:
+            if self.poller.running:
                 self.agent.send(Leaving(outcome))
                 self.loop.flush()
 
     def _report_unread(self) -> None:
         unread = self.owner.unread
-        with self.turns.lock:
+        with self.poller.lock:
             unread.report_all()
             unread.ask_workers()
-        self.turns.wait(lambda: not unread.holding_workers, _UNREAD_IN_WORKERS_S)
+        self.poller.wait(lambda: not unread.holding_workers, _UNREAD_IN_WORKERS_S)
         unread.ignore_all()  # what fails from now on fails because the job is ending

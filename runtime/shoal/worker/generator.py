@@ -26,7 +26,7 @@ class ObjectRefGenerator(Generic[T]):
     def __init__(self, stream: Stream, core: Core) -> None:
         self._stream = stream
         self._core = core
-        self._lock: Any = core.turns.lock
+        self._lock: Any = core.poller.lock
         self._objects: Objects = core.objects
         self._completed: ObjectRef[None] = ObjectRef(stream.completion, core.objects)
         self._error_given = False
@@ -114,7 +114,7 @@ class ObjectRefGenerator(Generic[T]):
         """With the lock."""
         ref: ObjectRef[T] = ObjectRef(self._stream.take(), self._objects)
         if self._core.loop.dirty:
-            self._core.turns.tend()
+            self._core.poller.tend()
         return ref
 
     def _block(self) -> None:
@@ -126,7 +126,7 @@ class ObjectRefGenerator(Generic[T]):
         core.check_running()
         self._stream.watchers.append(wake)
         core.awaited[wake] = lambda _load: wake()
-        core.turns.attend()
+        core.poller.attend()
         return partial(core.awaited.pop, wake, None)
 
 

@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 class Groups:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._lock = core.turns.lock
+        self._lock = core.poller.lock
         self._watch = core.owner.groups
 
     def create(self, spec: GroupSpec) -> None:
         answers: list[Answer] = []
         with self._lock:
             self._watch.create(spec, answers.append)
-            self._core.turns.tend(urgent=False)
+            self._core.poller.tend(urgent=False)
         if spec.name or spec.detached:
             self._core.wait_for_head(answers.__len__)
             read_answer(answers[0], None)
@@ -35,7 +35,7 @@ class Groups:
     def remove(self, group_id: ObjectId) -> None:
         with self._lock:
             self._watch.remove(group_id)
-            self._core.turns.tend(urgent=False)
+            self._core.poller.tend(urgent=False)
 
     def wait(self, group_id: ObjectId, timeout_s: float | None) -> bool:
         with self._lock:
@@ -68,5 +68,5 @@ class Groups:
             entry = Entry(core.owner.new_id())
             references.entries[entry.id] = entry
             check()
-            core.turns.tend()
+            core.poller.tend()
             return ObjectRef(entry, core.objects)

@@ -55,7 +55,7 @@ def _report(core: Core, question: wire.Question) -> Slices[bytes]:
             return b""
         return encode((yield from _tasks(core, started, selection)))  # or the head would answer
     if question.topic == wire.REFERENCES:
-        from shoal.worker.holdings import describe_references
+        from shoal.worker.reference_report import describe_references
 
         return encode((yield from describe_references(core, decode(question.body, type=Selection))))
     if question.topic == wire.EXPLANATION:

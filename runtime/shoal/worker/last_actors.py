@@ -11,24 +11,24 @@ from time import monotonic
 from shoal.model.ids import ObjectId, owner_of
 from shoal.model.settings import ORPHAN_EXIT_GRACE_S
 from shoal.wire.messages.head import Answer, EndActors
+from shoal.worker.leader_followers import LeaderFollowers
 from shoal.worker.ownership.owner import Owner
-from shoal.worker.turns import Turns
 
 _PATIENCE_S = ORPHAN_EXIT_GRACE_S + 2.0
 
 
-def end_actors(owner: Owner, turns: Turns) -> None:
+def end_actors(owner: Owner, poller: LeaderFollowers) -> None:
     """What is left after the wait, the head ends once the driver has gone."""
     head, deadline = owner.head, monotonic() + _PATIENCE_S
     asked: set[ObjectId] = set()
     answers: list[Answer] = []
     while True:
-        with turns.lock:
+        with poller.lock:
             first = _not_lent(owner, asked)
             asked.update(first)
             answers.clear()
             head.request(EndActors(owner.id, first), answers.append)
-        turns.wait(lambda: answers or head.link is None, max(deadline - monotonic(), 0.0))
+        poller.wait(lambda: answers or head.link is None, max(deadline - monotonic(), 0.0))
         if not (first and answers):
             return
 

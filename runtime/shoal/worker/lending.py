@@ -24,7 +24,7 @@ def lend_cpu_meanwhile() -> None:
     if backend is None or backend.execution.actor or (task := backend.execution.running) is None:
         return
     core = cast("Core", backend)
-    with core.turns.lock:
+    with core.poller.lock:
         if not core.awaited or id(task) in _lenders:
             return
         _lenders.add(id(task))
@@ -38,7 +38,7 @@ def _lend(core: Core, task: object) -> None:
     with suppress(RayError):  # the connection has ended
         while True:
             core.block(is_over, None)
-            with core.turns.lock:
+            with core.poller.lock:
                 if is_over():
                     _lenders.remove(id(task))
                     return

@@ -44,7 +44,7 @@ _objects_of = attrgetter("_objects")
 class Objects:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._lock = core.turns.lock
+        self._lock = core.poller.lock
         self._owner = core.owner
         self._references = core.owner.references
         self._inline_bytes = core.membership.settings.max_direct_call_object_size
@@ -91,7 +91,7 @@ class Objects:
             )
 
     def export_ref(self, ref: ObjectRef[Any], in_band: bool) -> Any:
-        if not self._core.turns.running:
+        if not self._core.poller.running:
             raise ValueError(f"{ref} was made before shoal.shutdown(), and its object is gone.")
         entry = ref._entry
         entry.ref = weakref.ref(ref)
@@ -114,7 +114,7 @@ class Objects:
                 (entry,) = references.acquire([object_id])
                 if hint is not None and entry.value is None and entry.kind == BORROWED:
                     references.resolve(entry, hint if type(hint) is bytes else Stored(*hint))
-                self._core.turns.tend(urgent=False)
+                self._core.poller.tend(urgent=False)
             ref = ObjectRef(entry, self)
             entry.ref = weakref.ref(ref)
             return ref
@@ -135,7 +135,7 @@ class Objects:
         with self._lock:
             ref: ObjectRef[Any] = ObjectRef(self._owner.put(object_id, value), self)
             if type(value) is Stored:
-                self._core.turns.tend()
+                self._core.poller.tend()
             return ref
 
     def to_value(self, serialized: Serialized, key: bytes, inline_bytes: int) -> Value:
@@ -155,7 +155,7 @@ class Objects:
         except BaseException:
             with self._lock:
                 core.store.abort(key)
-                core.turns.tend()
+                core.poller.tend()
             raise
         with self._lock:
             core.store.seal(block)
@@ -185,7 +185,7 @@ class Objects:
         with self._lock:
             for ref in refs:
                 self._owner.free(ref._entry)
-            self._core.turns.tend()
+            self._core.poller.tend()
 
     # Reading
 
@@ -257,7 +257,7 @@ class Objects:
             del results  # a traceback would keep their pins
             with self._lock:
                 if self._core.loop.dirty:  # with word to its owner that the error has been read
-                    self._core.turns.tend()
+                    self._core.poller.tend()
             self.load(retrieval.error)
         return [self.load(*result) for result in results]  # type: ignore[misc]
 
@@ -304,7 +304,7 @@ class Objects:
             core.check_running()
             core.awaited[ref_and_callback] = callback
             retrieval = Retrieval(self._owner, core.store, [ref._entry], on_done)
-            core.turns.attend()
+            core.poller.attend()
         return cancel
 
     def wait(
@@ -341,7 +341,7 @@ class Objects:
             with self._lock:
                 look_again_at = 0
                 enough()
-                self._core.turns.tend()
+                self._core.poller.tend()
         return found
 
 

@@ -96,6 +96,6 @@ class Inlet:
 
     def _release_after_borrows(self) -> None:
         core, reader = self._core, self.reader
-        with core.turns.lock:
+        with core.poller.lock:
             core.owner.references.after_borrows(lambda: reader.release())  # keeps the ring mapped
-            core.turns.attend()
+            core.poller.attend()

@@ -13,11 +13,11 @@ from collections import OrderedDict, deque
 from functools import partial
 from time import monotonic
 
+from shoal.experimental.channel.endpoint import Endpoint, lost
 from shoal.experimental.channel.ends import Outlet
 from shoal.experimental.channel.line import Line
 from shoal.experimental.channel.ring import BROKEN, CLOSED, Ring
 from shoal.experimental.channel.spec import Attach, ChannelSpec, Close, Ended, Stream, Subscribe
-from shoal.experimental.channel.station import Station, lost
 from shoal.lifecycle import connected
 from shoal.model import ids
 from shoal.model.errors import RaySystemError
@@ -36,7 +36,7 @@ _ANSWER_TIMEOUT_S = 60.0
 class Hub:
     def __init__(self, core: Core) -> None:
         self.core = core
-        self.stations: dict[bytes, Station] = {}
+        self.endpoints: dict[bytes, Endpoint] = {}
         self.attaching = threading.RLock()
         node_id = core.membership.node.id
         tcp = sockets.listen_tcp(ids.ip_of(node_id))
@@ -46,19 +46,19 @@ class Hub:
         self._loop = Loop(self.id, core.loop.credentials)
         self._lock = threading.Lock()
         self._closed = False
-        self._endings: deque[tuple[float, Station, int, str]] = deque()
+        self._endings: deque[tuple[float, Endpoint, int, str]] = deque()
         self._ended: OrderedDict[bytes, str] = OrderedDict()
         self._visits = Visits("shoal-channel-sender", self._serve, MAX_UNPROVEN_THREADS)
         self._acceptors = [Acceptor(self._loop, sock, self._visits.start) for sock in (tcp, local)]
         threading.Thread(target=self._run, name="shoal-channels", daemon=True).start()
 
-    def create(self, spec: ChannelSpec) -> tuple[Station, Outlet]:
+    def create(self, spec: ChannelSpec) -> tuple[Endpoint, Outlet]:
         """A channel that this process writes."""
         seats = len(spec.seats_on(ids.node_of(self.id))) + len(spec.far_nodes())
-        station = Station(self, spec, Ring.create(seats, spec.depth, spec.buffer_bytes))
-        outlet = station.open_outlet()
-        self.stations[spec.id] = station
-        return station, outlet
+        endpoint = Endpoint(self, spec, Ring.create(seats, spec.depth, spec.buffer_bytes))
+        outlet = endpoint.open_outlet()
+        self.endpoints[spec.id] = endpoint
+        return endpoint, outlet
 
     def dial(self, peer: bytes, timeout_s: float) -> Line:
         """Raises OSError."""
@@ -83,43 +83,43 @@ class Hub:
         self._sockets.add(sock)
         return Line(sock, peer)
 
-    # For stations
+    # For endpoints
 
-    def watch(self, line: Line, station: Station) -> None:
+    def watch(self, line: Line, endpoint: Endpoint) -> None:
         line.sock.setblocking(False)
         with self._lock:
             if not self._closed:
-                self._loop.watch(line.sock.fileno(), partial(self._read, line, station))
+                self._loop.watch(line.sock.fileno(), partial(self._read, line, endpoint))
 
     def hang_up(self, line: Line) -> None:
         with self._lock:
             self._loop.unwatch(line.sock.fileno())
         line.close()
 
-    def end_soon(self, station: Station, reason: str, state: int = BROKEN) -> None:
+    def end_soon(self, endpoint: Endpoint, reason: str, state: int = BROKEN) -> None:
         """Takes no lock, so finalizers may call it. A line has time to bring a better reason."""
-        self._endings.append((monotonic() + _TICK_S, station, state, reason))
+        self._endings.append((monotonic() + _TICK_S, endpoint, state, reason))
 
-    def on_ended(self, station: Station, state: int, reason: str) -> None:
+    def on_ended(self, endpoint: Endpoint, state: int, reason: str) -> None:
         with self._lock:
-            self._ended[station.spec.id] = reason
+            self._ended[endpoint.spec.id] = reason
             while len(self._ended) > _REMEMBERED_ENDS:
                 self._ended.popitem(last=False)
-            self.stations.pop(station.spec.id, None)
-        if station.spec.graph:
-            self.end_graph(station.spec.graph, state, reason)
+            self.endpoints.pop(endpoint.spec.id, None)
+        if endpoint.spec.graph:
+            self.end_graph(endpoint.spec.graph, state, reason)
 
     def end_graph(self, graph: bytes, state: int, reason: str) -> None:
         with self._lock:  # out of the table first, or each would end the rest in turn
-            stations = [each for each in self.all_stations() if each.spec.graph == graph]
-            for station in stations:
-                self._ended[station.spec.id] = reason
-                self.stations.pop(station.spec.id, None)
-        for station in stations:
-            station.end(state, reason)
+            endpoints = [each for each in self.all_endpoints() if each.spec.graph == graph]
+            for endpoint in endpoints:
+                self._ended[endpoint.spec.id] = reason
+                self.endpoints.pop(endpoint.spec.id, None)
+        for endpoint in endpoints:
+            endpoint.end(state, reason)
 
-    def all_stations(self) -> list[Station]:
-        return list(self.stations.values())
+    def all_endpoints(self) -> list[Endpoint]:
+        return list(self.endpoints.values())
 
     def why_ended(self, channel: bytes) -> str | None:
         return self._ended.get(channel)
@@ -133,38 +133,38 @@ class Hub:
         finally:
             for acceptor in self._acceptors:
                 acceptor.close()
-            while self.stations:
-                self.stations.popitem()[1].end(BROKEN, "one of its processes left the cluster")
+            while self.endpoints:
+                self.endpoints.popitem()[1].end(BROKEN, "one of its processes left the cluster")
             self._endings.clear()
             with self._lock:
                 self._closed = True
                 self._loop.close()
 
-    def _read(self, line: Line, station: Station, _events: int) -> None:
+    def _read(self, line: Line, endpoint: Endpoint, _events: int) -> None:
         messages, is_open = line.poll()
         for message in messages:
-            station.on_message(line, message)
+            endpoint.on_message(line, message)
         if not is_open:
-            station.end(BROKEN, lost(line.peer))
+            endpoint.end(BROKEN, lost(line.peer))
 
     def _tick(self) -> None:
         self._loop.call_later(_TICK_S, self._tick)
-        if not self.core.turns.running:
+        if not self.core.poller.running:
             return self._loop.stop()
         now = monotonic()
         while self._endings and self._endings[0][0] <= now:
-            _, station, state, reason = self._endings.popleft()
-            station.end(state, reason)
+            _, endpoint, state, reason = self._endings.popleft()
+            endpoint.end(state, reason)
         # A node that is cut off, or loses power, closes no connection.
         if dead_nodes := self.core.owner.peers.dead_nodes:
-            for station in self.all_stations():
-                spec = station.spec
+            for endpoint in self.all_endpoints():
+                spec = endpoint.spec
                 for node_id in (ids.node_of(spec.hub), *spec.far_nodes()):
                     if why := dead_nodes.get(node_id):
-                        station.end(BROKEN, why)
-        for station in self.all_stations():
-            if station.is_wanted is not None and not station.is_wanted():
-                station.end(CLOSED, "no process holds it any more")
+                        endpoint.end(BROKEN, why)
+        for endpoint in self.all_endpoints():
+            if endpoint.is_wanted is not None and not endpoint.is_wanted():
+                endpoint.end(CLOSED, "no process holds it any more")
 
     def _serve(self, sock: socket.socket, breaker: Breaker) -> None:
         try:
@@ -183,14 +183,14 @@ class Hub:
         request, _ = line.receive()
         if not isinstance(request, (Attach, Subscribe, Stream, Close)):
             return line.close()
-        if (station := self.stations.get(request.channel)) is not None:
+        if (endpoint := self.endpoints.get(request.channel)) is not None:
             if isinstance(request, Attach):
-                return station.on_attach(line, request.actor_id)
+                return endpoint.on_attach(line, request.actor_id)
             if isinstance(request, Subscribe):
-                return station.on_subscribe(line)
+                return endpoint.on_subscribe(line)
             if isinstance(request, Stream):
-                return station.on_stream(line)
-            station.end(CLOSED, request.reason)
+                return endpoint.on_stream(line)
+            endpoint.end(CLOSED, request.reason)
         if not isinstance(request, Stream):
             line.send(Ended(CLOSED, self.why_ended(request.channel) or "it ended long ago"))
         line.close()
@@ -202,8 +202,8 @@ class Hub:
                 os.close(fd)
         self._closed = True
         self._loop.close()
-        for station in self.all_stations():
-            station.abandon()
+        for endpoint in self.all_endpoints():
+            endpoint.abandon()
 
 
 def _send_promptly(sock: socket.socket) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from time import monotonic
 
+from shoal.experimental.channel.endpoint import Endpoint, lost
 from shoal.experimental.channel.ends import Inlet
 from shoal.experimental.channel.extents import SharedFile
 from shoal.experimental.channel.hub import Hub
@@ -22,7 +23,6 @@ from shoal.experimental.channel.spec import (
     Stream,
     Subscribe,
 )
-from shoal.experimental.channel.station import Station, lost
 from shoal.model.errors import RayChannelTimeoutError, RaySystemError
 from shoal.model.ids import node_of
 
@@ -35,8 +35,8 @@ def own_actor_id(hub: Hub) -> bytes:
 
 def join(hub: Hub, spec: ChannelSpec, timeout_s: float | None) -> Inlet:
     """This process's one inlet, however many copies of the channel it has."""
-    if (station := hub.stations.get(spec.id)) is not None and station.inlet is not None:
-        return station.inlet
+    if (endpoint := hub.endpoints.get(spec.id)) is not None and endpoint.inlet is not None:
+        return endpoint.inlet
     actor_id, node_id = own_actor_id(hub), node_of(hub.id)
     if {actor_id, ANYONE}.isdisjoint(spec.seats_on(node_id)):
         who = f"Actor {actor_id.hex()}" if actor_id else "This process"
@@ -45,45 +45,45 @@ def join(hub: Hub, spec: ChannelSpec, timeout_s: float | None) -> Inlet:
             "reader, with its node, when the channel is made."
         )
     with hub.attaching:
-        if (station := hub.stations.get(spec.id)) is None:
+        if (endpoint := hub.endpoints.get(spec.id)) is None:
             if reason := hub.why_ended(spec.id):
                 raise closed_error(reason)
             try:
                 host = spec.hub
                 if node_of(host) != node_id:
-                    host, station = _subscribe(hub, spec, timeout_s)
-                if station is None:
+                    host, endpoint = _subscribe(hub, spec, timeout_s)
+                if endpoint is None:
                     return _attach(hub, spec, host, timeout_s)
             except RayChannelTimeoutError:
                 raise
             except OSError as error:
                 raise closed_error(f"{lost(spec.hub)} or out of reach ({error})") from None
-        return station.inlet or station.open_inlet(station.claim_seat(actor_id))
+        return endpoint.inlet or endpoint.open_inlet(endpoint.claim_seat(actor_id))
 
 
 def _subscribe(
     hub: Hub, spec: ChannelSpec, timeout_s: float | None
-) -> tuple[bytes, Station | None]:
-    """This node's relay, and its station if that is this process."""
+) -> tuple[bytes, Endpoint | None]:
+    """This node's relay, and its endpoint if that is this process."""
     line = _dial(hub, spec.hub, timeout_s)
     # Made before asking, since other readers are sent here as soon as this process is chosen.
     ring = Ring.create(len(spec.seats_on(node_of(hub.id))), spec.depth, spec.buffer_bytes)
-    station = hub.stations[spec.id] = Station(hub, spec, ring)
+    endpoint = hub.endpoints[spec.id] = Endpoint(hub, spec, ring)
     try:
         answer, _ = _ask(line, Subscribe(spec.id))
         assert isinstance(answer, Relay)
         if answer.hub != hub.id:
-            hub.stations.pop(spec.id, None)
+            hub.endpoints.pop(spec.id, None)
             line.close()
             return answer.hub, None
         stream = _dial(hub, spec.hub, None)
         stream.send(Stream(spec.id))
     except BaseException as error:
         line.close()
-        station.end(BROKEN, str(error).removeprefix("Channel closed: ").rstrip(".") or repr(error))
+        endpoint.end(BROKEN, str(error).removeprefix("Channel closed: ").rstrip(".") or repr(error))
         raise
-    station.start_relay(line, stream.sock)
-    return hub.id, station
+    endpoint.start_relay(line, stream.sock)
+    return hub.id, endpoint
 
 
 def _attach(hub: Hub, spec: ChannelSpec, host: bytes, timeout_s: float | None) -> Inlet:
@@ -93,13 +93,13 @@ def _attach(hub: Hub, spec: ChannelSpec, host: bytes, timeout_s: float | None) -
         assert isinstance(answer, Seated)
         if not fds:
             raise RaySystemError("This process has no file descriptor left for a channel.")
-        station = Station(hub, spec, Ring(SharedFile(fds[0]), answer.seats, spec.depth))
+        endpoint = Endpoint(hub, spec, Ring(SharedFile(fds[0]), answer.seats, spec.depth))
     except BaseException:
         line.close()
         raise
-    inlet = station.open_inlet(answer.seat)
-    hub.stations[spec.id] = station
-    station.add_line(line)
+    inlet = endpoint.open_inlet(answer.seat)
+    hub.endpoints[spec.id] = endpoint
+    endpoint.add_line(line)
     return inlet
 
 
@@ -129,8 +129,8 @@ def _ask(line: Line, request: Message) -> tuple[Message, list[int]]:
 
 
 def close(hub: Hub, spec: ChannelSpec, reason: str) -> None:
-    if (station := hub.stations.get(spec.id)) is not None:
-        station.end(CLOSED, reason)
+    if (endpoint := hub.endpoints.get(spec.id)) is not None:
+        endpoint.end(CLOSED, reason)
     elif not hub.why_ended(spec.id):
         try:
             line = _dial(hub, spec.hub, None)

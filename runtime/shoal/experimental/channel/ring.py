@@ -26,7 +26,7 @@ from shoal.experimental.channel.extents import Extents, HeldExtents, SharedFile
 from shoal.experimental.channel.semaphores import SEMAPHORE_BYTES, Semaphore, give_way
 from shoal.model.errors import RayChannelError, RayChannelTimeoutError
 from shoal.model.settings import KIB
-from shoal.wire.crowding import Crowding
+from shoal.wire.spin_backoff import SpinBackoff
 
 # A broken channel has lost a process, and what it holds can still be read. A closed one is over.
 OPEN, BROKEN, CLOSED = range(3)
@@ -40,7 +40,7 @@ _LONGEST_SLEEP_S = 0.25  # a ring that breaks wakes no one, so that every `ready
 
 _pack_slot, _unpack_slot, _SLOT_HEADER_BYTES = _SLOT.pack, _SLOT.unpack_from, _SLOT.size
 _INTERRUPTED = "an interrupt struck a process as it handed over a value"
-_crowding = Crowding(shortest_pause_s=0.001, longest_pause_s=0.1, soon_s=0.01)
+_backoff = SpinBackoff(shortest_pause_s=0.001, longest_pause_s=0.1, soon_s=0.01)
 
 
 def closed_error(reason: str) -> RayChannelError:
@@ -113,13 +113,13 @@ class _Side:
     def _wait(self, semaphore: Semaphore, timeout_s: float | None, for_what: str) -> None:
         began = now = monotonic()
         deadline = inf if timeout_s is None else began + timeout_s
-        if self._spinning and began > _crowding.until:
+        if self._spinning and began > _backoff.until:
             try_take, until = semaphore.try_take, began + _SPIN_S
             while now < until and now < deadline:
                 try:
                     give_way()
                     if (now := monotonic()) > until + _SPIN_S:
-                        _crowding.note(now)
+                        _backoff.note(now)
                 except BaseException:
                     self._harmless = True
                     raise

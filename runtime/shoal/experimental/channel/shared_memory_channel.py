@@ -13,12 +13,12 @@ from shoal import api
 from shoal.actor import ActorClass
 from shoal.actor_handle import ActorHandle
 from shoal.experimental.channel import joining
+from shoal.experimental.channel.endpoint import Endpoint
 from shoal.experimental.channel.ends import Inlet, Outlet, encode
 from shoal.experimental.channel.hub import current_hub
 from shoal.experimental.channel.interface import ChannelInterface, check_count, check_timeout
 from shoal.experimental.channel.ring import BROKEN, CLOSED, closed_error
 from shoal.experimental.channel.spec import ANYONE, ChannelSpec, Seat
-from shoal.experimental.channel.station import Station
 from shoal.model import ids
 from shoal.model.errors import ActorDiedError, RayActorError, RayChannelTimeoutError, RaySystemError
 from shoal.model.settings import MIB
@@ -90,11 +90,11 @@ class Channel(ChannelInterface):
         # Every copy holds this reference, so its count says when the channel can be freed.
         self._anchor = api.put(bytes(CARRIED_BYTES + 1))
         self._inlet: Inlet | None = None
-        station, outlet = hub.create(self._spec)
+        endpoint, outlet = hub.create(self._spec)
         self._outlet: Outlet | None = outlet
         entries = hub.core.owner.references.entries
-        station.is_wanted = partial(entries.__contains__, self._anchor.binary())
-        outlet.writer.on_idle = _ReaderProbe(station, reader_and_node_list)
+        endpoint.is_wanted = partial(entries.__contains__, self._anchor.binary())
+        outlet.writer.on_idle = _ReaderProbe(endpoint, reader_and_node_list)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_inlet": None, "_outlet": None}
@@ -110,9 +110,9 @@ class Channel(ChannelInterface):
             hub = current_hub()
             if hub.id != self._spec.hub:
                 raise RaySystemError("Only the process that made a channel can write to it.")
-            if (station := hub.stations.get(self._spec.id)) is None or station.outlet is None:
+            if (endpoint := hub.endpoints.get(self._spec.id)) is None or endpoint.outlet is None:
                 raise closed_error(hub.why_ended(self._spec.id) or "it ended long ago")
-            self._outlet = station.outlet
+            self._outlet = endpoint.outlet
         return self._outlet
 
     def _open_inlet(self, timeout_s: float | None) -> Inlet:
@@ -215,8 +215,8 @@ def _seats(readers: Readers) -> tuple[Seat, ...]:
 class _ReaderProbe:
     """A reader that dies before its first read has no line to show it, so a stuck writer asks."""
 
-    def __init__(self, station: Station, readers: Readers) -> None:
-        self._end = station.end
+    def __init__(self, endpoint: Endpoint, readers: Readers) -> None:
+        self._end = endpoint.end
         # Handles that do not count, or the hub would keep the readers alive.
         self._readers = [
             ActorHandle[Any](*reader._parts[:2], None)

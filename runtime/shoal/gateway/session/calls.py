@@ -41,7 +41,7 @@ def use_number(core: Core, number: int) -> None:
 class RelayedCalls:
     def __init__(self, core: Core, line: Line, replies: Replies, objects: RelayedObjects) -> None:
         self._core = core
-        self._lock = core.turns.lock
+        self._lock = core.poller.lock
         self._line = line
         self._replies = replies
         self._held = objects.held

@@ -53,7 +53,7 @@ class RelayedCluster:
 
     @handles(say.GroupReady)
     def on_group_ready(self, message: say.GroupReady) -> None:
-        with self._core.turns.lock:
+        with self._core.poller.lock:
             use_number(self._core, message.number)
             ref = self._groups.ready(message.id, _Opaque(message.data))
             self._objects.held[ref.binary()] = ref

@@ -13,7 +13,7 @@ from shoal.client.messages import Message
 from shoal.client.sequencing import Sequencer
 from shoal.gateway.session.orders import LENGTH, SessionOrders, socket_name
 from shoal.model.settings import MIB
-from shoal.store.doorway import Doorway
+from shoal.store.listener import Listener
 from shoal.wire import sockets
 from shoal.wire.host import Timer
 from shoal.wire.visits import Breaker
@@ -46,7 +46,7 @@ class Line:
         self._flushed_at = 0.0
         self._expiry: Timer = self._loop.call_later(_FIRST_CONNECTION_S, self._expire)
         listener = sockets.listen_local(socket_name(orders.session_id))
-        Doorway(self._loop, listener, self._admit, orders.session_id)
+        Listener(self._loop, listener, self._admit, orders.session_id)
 
     def send(self, message: Message) -> None:
         self.sequencer.send(message)

@@ -53,7 +53,7 @@ def _serve(orders: SessionOrders) -> None:
         lambda job_id: structs.replace(job, id=job_id, pid=os.getpid()),
         orders.quiet,
     )
-    with driver.turns.lock:
+    with driver.poller.lock:
         line = Line(driver, orders)
     sys.stdout, sys.stderr = _ToClient(driver, line, False), _ToClient(driver, line, True)
     reply = OpenReply(
@@ -99,7 +99,7 @@ def _relay(driver: Driver, line: Line, protocol: int) -> say.Close | None:
             if type(message) is say.Close:
                 return message
             handlers[type(message)](message)
-        with driver.turns.lock:
+        with driver.poller.lock:
             line.sequencer.acted_on(frame)
             if line.sequencer.has_work:
                 line.flush_soon()
@@ -109,7 +109,7 @@ class _ToClient(io.TextIOBase):
     """What a driver would print, its workers' output above all."""
 
     def __init__(self, driver: Driver, line: Line, is_stderr: bool) -> None:
-        self._lock = driver.turns.lock
+        self._lock = driver.poller.lock
         self._line = line
         self._is_stderr = is_stderr
         self._unsent_chars = 0

@@ -38,7 +38,7 @@ class RelayedObjects:
     def __init__(self, core: Core, line: Line, replies: Replies, protocol: int) -> None:
         self.held: dict[ObjectId, Any] = {}
         self._core = core
-        self._lock = core.turns.lock
+        self._lock = core.poller.lock
         self._references = core.owner.references
         self._unread = core.owner.unread
         self._hears_of_reads = protocol >= say.RAISED_SINCE_PROTOCOL

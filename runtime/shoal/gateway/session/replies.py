@@ -14,7 +14,7 @@ from shoal.worker.core import Core
 
 class Replies:
     def __init__(self, core: Core, line: Line) -> None:
-        self._turns = core.turns
+        self._poller = core.poller
         self._line = line
 
     def now(self, request: int, work: Callable[[], object]) -> None:
@@ -27,10 +27,10 @@ class Replies:
         except Exception as error:
             text = str(error).encode(errors="backslashreplace").decode()
             reply = Reply(request, error_class=type(error).__name__, error=text)
-        with self._turns.lock:
+        with self._poller.lock:
             self._line.send(reply)
-            if self._turns.running:
-                self._turns.tend()
+            if self._poller.running:
+                self._poller.tend()
 
     def later(self, request: int, work: Callable[[], object]) -> None:
         """For work that waits. The client's other threads must not wait with it."""

@@ -103,7 +103,7 @@ class LeaseEnded(Message, tag=40):
     started: int
 
 
-class Inquest(Message, tag=41):
+class AskWhyLost(Message, tag=41):
     """The link to this worker broke."""
 
     lease_id: int
@@ -111,7 +111,7 @@ class Inquest(Message, tag=41):
 
 
 class WorkerLost(Message, tag=42):
-    """Answers `Inquest`. Any `LeaseEnded` came before it."""
+    """Answers `AskWhyLost`. Any `LeaseEnded` came before it."""
 
     lease_id: int
     cause: Cause

@@ -84,19 +84,19 @@ class ActorRunner:
     def run(self) -> None:
         signal.signal(signal.SIGTERM, self._on_sigterm)
         signal.signal(signal.SIGINT, self._on_sigint)
-        guard_handlers(self.core.turns.lock)
+        guard_handlers(self.core.poller.lock)
         os.register_at_fork(after_in_child=self._forget_sigterm)
         error = self._construct()
         label = "" if error else _label_of(self.core.execution.instance)
-        with self.core.turns.lock:
+        with self.core.poller.lock:
             self.core.agent.send(Constructed(error, label))
-            self.core.turns.tend()
+            self.core.poller.tend()
         if not error:
             try:
                 self._serve()
             except SystemExit as request:  # from a signal's handler, between calls
                 self.on_system_exit(None, request)
-            if self.core.turns.running:  # a forked child that exits is not the actor
+            if self.core.poller.running:  # a forked child that exits is not the actor
                 self._wind_down()
                 self._let_go()
             if self._exit is not None:
@@ -125,15 +125,15 @@ class ActorRunner:
         return ""
 
     def _serve(self) -> None:
-        main_queue, turns, execution = self._main_queue, self.core.turns, self.core.execution
+        main_queue, poller, execution = self._main_queue, self.core.poller, self.core.execution
         run, begin = self.invoker.run, self.begin
 
         def has_work() -> object:
             return main_queue or self.stopping
 
-        while turns.running and not self.stopping:
+        while poller.running and not self.stopping:
             if not main_queue:
-                turns.wait(has_work, None, _FOREVER_S)
+                poller.wait(has_work, None, _FOREVER_S)
             elif begin(invocation := main_queue.popleft()):
                 execution.running = invocation
                 try:
@@ -144,7 +144,7 @@ class ActorRunner:
 
     def begin(self, invocation: Invocation) -> bool:
         """Whether to run it: it may have been cancelled, or the actor may be ending."""
-        with self.core.turns.lock:
+        with self.core.poller.lock:
             if invocation.cancelled or self.stopping:
                 return False
             if self._aside.calls and self._is_in_order(invocation):
@@ -170,7 +170,7 @@ class ActorRunner:
                 self._main_queue.extendleft(reversed(calls[1:]))
                 self._accept(invocation)
 
-        with self.core.turns.lock:
+        with self.core.poller.lock:
             if invocation.cancelled:
                 self.replies.cancelled(invocation)
                 return
@@ -240,11 +240,11 @@ class ActorRunner:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def _exit_actor(self) -> None:
-        with self.core.turns.lock:
+        with self.core.poller.lock:
             self.core.agent.send(ActorExiting())
             self.stopping, self._patience_s = True, ACTOR_EXIT_GRACE_S - 2 * _FAREWELL_S
             self._may_return = False
-            self.core.turns.tend()
+            self.core.poller.tend()
         if self._spec.is_async:
             import asyncio
 
@@ -256,14 +256,14 @@ class ActorRunner:
 
     def _leave_unanswered(self, invocation: Invocation | None) -> None:
         """Its caller learns of the actor's end."""
-        with self.core.turns.lock:
+        with self.core.poller.lock:
             if invocation is not None:
                 self._inbox.active.pop(invocation.call.task_id, None)
-            self.core.turns.tend()
+            self.core.poller.tend()
 
     def on_system_exit(self, invocation: Invocation | None, request: SystemExit) -> None:
         announce(self.core, request)
-        with self.core.turns.lock:
+        with self.core.poller.lock:
             self.stopping, self._exit = True, request.with_traceback(None)
             self._leave_unanswered(invocation)
 
@@ -289,26 +289,28 @@ class ActorRunner:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     def _wind_down(self) -> None:
-        turns, inbox = self.core.turns, self._inbox
+        poller, inbox = self.core.poller, self._inbox
 
         def nothing_runs() -> bool:
             return not any(each.started_at for each in inbox.active.values())
 
         announce(self.core)
-        turns.wait(nothing_runs, None if self._moving else self._patience_s)
+        poller.wait(nothing_runs, None if self._moving else self._patience_s)
         if self._moving and self._exit is None:  # a call that exited had started, unanswered
             loop, owner = self.core.loop, self.core.owner
-            with turns.lock:
+            with poller.lock:
                 loop.stop_listening()
                 inbox.accept = lambda invocation: invocation.link.send(Leaving())
                 for link in inbox.callers:
                     link.send(Leaving())
             # No limit but the drain's: a busy caller that missed this would lose its calls.
-            turns.wait(lambda: not inbox.callers and owner.peers.has_heard_on(loop.links_of(owner)))
+            poller.wait(
+                lambda: not inbox.callers and owner.peers.has_heard_on(loop.links_of(owner))
+            )
         else:
-            turns.wait(lambda: not any(link.backlog_bytes for link in inbox.callers), _FAREWELL_S)
+            poller.wait(lambda: not any(link.backlog_bytes for link in inbox.callers), _FAREWELL_S)
             if not self._may_return:
-                with turns.lock:
+                with poller.lock:
                     self.core.loop.call_later(SLOW_EXIT_S, self._hang_up)
 
     def _hang_up(self) -> None:

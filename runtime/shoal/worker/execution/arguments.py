@@ -29,7 +29,7 @@ def load_function(core: Core, inbox: Inbox, target: Target) -> Callable[..., Any
     if (function := functions.get(code_id)) is None:
         object_id = object_of_key(code.key) if type(code) is Stored else b""
         (function,) = _load_values(core, [(object_id, code)])
-        with core.turns.lock:
+        with core.poller.lock:
             if len(functions) >= _CACHED_FUNCTIONS:
                 del functions[next(iter(functions))]
             functions[code_id] = function
@@ -66,13 +66,13 @@ def _load_values(core: Core, values: list[tuple[ObjectId, Value]], wait: bool = 
     if not stored:
         return [objects.load(value) for _, value in values]
     views: dict[int, memoryview | Failure] = {}
-    with core.turns.lock:
+    with core.poller.lock:
         objects.sweep()
         fetch = core.store.fetch(stored, views.__setitem__)
     try:
         core.wait(lambda: len(views) == len(stored))
     finally:
-        with core.turns.lock:
+        with core.poller.lock:
             fetch.cancel()
     loaded, in_order = [], map(views.pop, range(len(stored)))
     for object_id, value in values:

@@ -56,8 +56,8 @@ def announce(core: Core, reason: BaseException | None = None) -> None:
         running, actor = core.execution.current(), core.execution.actor
         name = running.target.spec.name if running else actor.class_name if actor else "worker"
         words = describe(reason, name, ids.ip_of(core.process_id))[-_LAST_WORDS_CHARS:]
-    with core.turns.lock:
-        if core.turns.running:
+    with core.poller.lock:
+        if core.poller.running:
             core.agent.send(TidyingUp(words))
             core.loop.flush()
 

@@ -105,7 +105,7 @@ def _serve(core: Core, claim_fd: int) -> None:
     core.loop.file_shortage.listeners.append(partial(_make_way, core))
     core.agent.send(WorkerReady(core.process_id))
     core.loop.flush()
-    core.turns.start()
+    core.poller.start()
     if (order := tasks.run()) is not None:
         actor = ActorRunner(core, inbox, replies, order)
         core.owner.routes.update(routes(actor))
@@ -130,9 +130,9 @@ def _die_with_agent(core: Core, link: Link, _reason: str) -> None:
 
 
 def _hand_over(core: Core) -> None:
-    if core.turns.running:
-        with core.turns.lock:
+    if core.poller.running:
+        with core.poller.lock:
             core.owner.unread.report_all()
             core.hand_over()
             core.loop.flush()
-        core.turns.wait(lambda: not core.agent.backlog_bytes, _HAND_OVER_S)
+        core.poller.wait(lambda: not core.agent.backlog_bytes, _HAND_OVER_S)

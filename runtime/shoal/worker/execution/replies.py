@@ -54,8 +54,8 @@ class Replies:
         # References inside results, held until their caller has borrowed them.
         self.held: dict[Link, dict[ObjectId, list[object]]] = {}
         self._core = core
-        self._lock = core.turns.lock
-        self._tend = core.turns.tend
+        self._lock = core.poller.lock
+        self._tend = core.poller.tend
         self._active = inbox.active
         self._borrows = core.owner.references.unanswered_borrows
         self._inline_bytes = core.membership.settings.max_direct_call_object_size

@@ -68,13 +68,13 @@ class TaskRunner:
         inbox.interrupt = self._interrupt
         core.block = self._block  # type: ignore[method-assign]
         signal.signal(signal.SIGINT, self._on_sigint)
-        guard_handlers(core.turns.lock)
+        guard_handlers(core.poller.lock)
         self._leftovers: Leftovers | None = None  # an actor's worker needs none
 
     def run(self) -> Construct | None:
         """Returns when the worker is to become an actor, or with None to exit."""
-        queue, turns = self._queue, self._core.turns
-        while turns.running:
+        queue, poller = self._queue, self._core.poller
+        while poller.running:
             if not queue:
                 self._wait_for_work()
             elif type(item := queue.popleft()) is Invocation:
@@ -94,7 +94,7 @@ class TaskRunner:
         return None
 
     def _wait_for_work(self) -> None:
-        queue, wait = self._queue, self._core.turns.wait
+        queue, wait = self._queue, self._core.poller.wait
         if not self._lease_id:
             wait(queue.__len__, None, _FOREVER_S)
         elif self._hurried_lease_id == self._lease_id or not wait(
@@ -113,7 +113,7 @@ class TaskRunner:
             or invocation.lease_id <= self._inbox.ended_lease_id
             or os.lseek(self._claim_fd, 1, os.SEEK_CUR) >= RECALLED
         ):
-            with self._core.turns.lock:
+            with self._core.poller.lock:
                 if self._inbox.active.get(invocation.call.task_id) is invocation:
                     del self._inbox.active[invocation.call.task_id]
             return
@@ -157,16 +157,16 @@ class TaskRunner:
 
     def _is_needed(self) -> bool:
         core = self._core
-        with core.turns.lock:
+        with core.poller.lock:
             core.objects.sweep()
             if core.owner.is_needed or core.objects.pinned or any(self._replies.held.values()):
                 return True
             return any(link.backlog_bytes for link in self._inbox.callers)
 
     def _tell(self, message: object) -> None:
-        with self._core.turns.lock:
+        with self._core.poller.lock:
             self._core.agent.send(message)
-            self._core.turns.tend()
+            self._core.poller.tend()
 
     def _block(self, ready: Ready, timeout_s: float | None = None) -> bool:
         """Lend the CPU while waiting, or the tasks that are waited for might never get one."""
@@ -174,8 +174,8 @@ class TaskRunner:
         if running is None or timeout_s == 0:
             return core.wait(ready, timeout_s)
         began = monotonic()
-        with core.turns.lock:
-            core.turns.tend()
+        with core.poller.lock:
+            core.poller.tend()
         if not core.owner.leasing.requests:
             if core.wait(ready, min(_BRIEF_WAIT_S, timeout_s or _BRIEF_WAIT_S)):
                 return True
@@ -189,7 +189,7 @@ class TaskRunner:
             self._count_blocked(-1, code_id)
 
     def _count_blocked(self, change: int, code_id: bytes) -> None:
-        with self._core.turns.lock:
+        with self._core.poller.lock:
             self._blocked_threads += change
             if self._blocked_threads == max(change, 0):
                 self._tell(Blocked(change > 0, code_id))

@@ -409,7 +409,7 @@ class Leasing:
         assert lease.link is not None
         self._retire(lease)
         if lease.agent in self._joined:
-            lease.agent.send(wire.Inquest(lease.id, lease.link.peer))
+            lease.agent.send(wire.AskWhyLost(lease.id, lease.link.peer))
         else:
             node = node_of(lease.link.peer).hex()
             self._lose(lease, Cause.NODE_DIED, f"its node {node} is gone ({reason}).")

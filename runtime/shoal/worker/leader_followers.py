@@ -17,8 +17,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from shoal.wire.crowding import SLOW_TURN_S, Crowding
 from shoal.wire.loop import Loop
+from shoal.wire.spin_backoff import SLOW_TURN_S, SpinBackoff
 from shoal.worker.interrupts import guard_handlers, interruptible, sleep_on
 
 # The longest that a held message, or an unread one, waits for the background thread.
@@ -51,7 +51,7 @@ class _Follower:
         self.bell.acquire()
 
 
-class Turns:
+class LeaderFollowers:
     def __init__(self, loop: Loop) -> None:
         self.lock = threading.RLock()
         # True at a way in from the user's code only if that is a finalizer, run by the collector
@@ -65,7 +65,7 @@ class Turns:
         self._tended_at = 0.0
         self._poll_at = 0.0
         self._spinning = True
-        self._crowding = Crowding(shortest_pause_s=0.005, longest_pause_s=0.5, soon_s=0.02)
+        self._backoff = SpinBackoff(shortest_pause_s=0.005, longest_pause_s=0.5, soon_s=0.02)
         self._asleep = False  # the background thread is parked with no timeout
         self._bell = threading.Lock()
         self._bell.acquire()
@@ -202,7 +202,7 @@ class Turns:
     def _poll(self, sleep_s: float, began: float) -> list[tuple[int, int]]:
         poll = self._loop.poll
         try:
-            if self._spinning and sleep_s and began > self._crowding.until:
+            if self._spinning and sleep_s and began > self._backoff.until:
                 until, now = began + _SPIN_S, monotonic()
                 while now < until:
                     if events := poll(0, 16):
@@ -210,7 +210,7 @@ class Turns:
                     os.sched_yield()
                     before, now = now, monotonic()
                     if now - before > SLOW_TURN_S:
-                        self._crowding.note(now)
+                        self._backoff.note(now)
             return poll(sleep_s, 64)
         except (ValueError, OSError):  # closed by a shutdown on another thread, or in a handler
             return []

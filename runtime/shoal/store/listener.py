@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from shoal.wire.loop import Loop
 
 
-class Doorway:
+class Listener:
     def __init__(
         self,
         loop: Loop,

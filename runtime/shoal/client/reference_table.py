@@ -42,7 +42,7 @@ def known(contents: Contents | None) -> Known:
     return Inline(contents.data, []) if contents.has_references else contents.data
 
 
-class Holdings:
+class ReferenceTable:
     def __init__(self, conversation: Conversation, process_id: ids.ProcessId) -> None:
         self.entries: dict[ObjectId, Entry] = {}
         self.failures = 0  # a waiting thread looks for errors only when this has changed
@@ -100,14 +100,14 @@ class Holdings:
                 watcher()
 
 
-class Holding:
+class Hold:
     """Keeps something that is not an object, such as code, in the session."""
 
-    def __init__(self, holdings: Holdings) -> None:
-        self._holdings = holdings
-        self._entry = holdings.add(holdings.new_id())
+    def __init__(self, references: ReferenceTable) -> None:
+        self._references = references
+        self._entry = references.add(references.new_id())
         self.id = self._entry.id
 
     def __del__(self) -> None:
         if hasattr(self, "_entry"):
-            self._holdings.drop(self._entry)
+            self._references.drop(self._entry)

@@ -4,7 +4,7 @@
 SLOW_TURN_S = 0.0005
 
 
-class Crowding:
+class SpinBackoff:
     """On a busy machine, giving way costs a whole time slice, while a sleeper is woken at once.
 
     So spinning stops for a while after a slow turn, and for longer if the next is slow too.

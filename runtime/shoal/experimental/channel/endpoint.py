@@ -38,7 +38,7 @@ def lost(peer: bytes) -> str:
     return f"one of its processes, on node {node_of(peer).hex()} at {ip_of(peer)}, is gone"
 
 
-class Station:
+class Endpoint:
     def __init__(self, hub: Hub, spec: ChannelSpec, ring: Ring) -> None:
         self.spec = spec
         self.ring = ring
