@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from functools import partial
 from hashlib import blake2b
 from pickle import dumps
-from time import time
 from typing import TYPE_CHECKING, Any
 
 from shoal.model import ids
@@ -31,7 +30,7 @@ from shoal.worker.execution.context import running_here
 from shoal.worker.generator import ObjectRefGenerator
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.ownership.actor_calls import ActorChannel
-from shoal.worker.ownership.records import Callee, Dependencies, Entry, Route, Task
+from shoal.worker.ownership.records import Callee, Dependencies, Entry, Route
 from shoal.worker.serialization import PLAIN_TYPES, Serialized, serialize
 
 if TYPE_CHECKING:
@@ -119,13 +118,12 @@ class Calls:
         return submit if max_pending < 0 else partial(_limited, submit, channel, max_pending)
 
     def _bind(self, callee: Callee, route: Route) -> Submit:
-        core, owner, lock = self._core, self._owner, self._lock
+        core, lock = self._core, self._lock
         objects, execution, tend = core.objects, core.execution, core.poller.tend
-        entries, pending, add = owner.references.entries, owner.tasks.pending, route.add
-        new_id, retries = owner.new_id, callee.spec.max_retries
-        history, general = owner.tasks.history, partial(self._submit, callee, route)
+        general = partial(self._submit, callee, route)
         if callee.spec.num_returns != 1:
             return general
+        submit_plain = self._owner.bind_plain(callee, route)
 
         def submit(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             """The call path: what `_submit` does, for plain arguments and one result."""
@@ -137,15 +135,9 @@ class Calls:
             running = running_here() or execution.running
             parent = None if running is None else running.call.task_id
             with lock:
-                task_id = new_id()
-                task = pending[task_id] = Task(
-                    task_id, callee, route, data, retries, parent, time()
-                )
-                entry = entries[task_id] = Entry(task_id, task)
+                entry, urgent = submit_plain(data, parent)
                 ref: ObjectRef[Any] = ObjectRef(entry, objects)
-                if history.on_activity is not None:
-                    history.on_activity()
-                tend(add(task))
+                tend(urgent)
             return ref
 
         return submit
@@ -158,11 +150,9 @@ class Calls:
         running = running_here() or core.execution.running
         parent = None if running is None else running.call.task_id
         with self._lock:
-            task = Task(self._owner.new_id(), callee, route, data, spec.max_retries, parent, time())
-            if refs:
-                task.dependencies = dependencies or None
-                task.holds = self._hold(refs)
-            entries, urgent = self._owner.submit(task)
+            task, entries, urgent = self._owner.submit(
+                callee, route, data, parent, dependencies, self._hold(refs) if refs else None
+            )
             result: Any
             if spec.num_returns == STREAMING:
                 assert task.stream is not None

@@ -18,7 +18,7 @@ from shoal.wire.messages.head import DEAD, ActorRow, ActorUpdate, KillActor
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import Notice
 from shoal.worker.ownership.owner import Owner
-from shoal.worker.ownership.records import BORROWED, Callee, Task
+from shoal.worker.ownership.records import BORROWED, Callee
 from shoal.worker.retrieval import Prefetcher, Retrieval
 from shoal.worker.serialization import CARRIED_BYTES
 from simulator.store import StoreClient
@@ -208,13 +208,16 @@ class Client:
         else:
             route = owner.actors.channel(actor_id, self.oracle.actors[actor_id].in_order)
         callee = self._callees.setdefault(spec, Callee(spec, b"code" if spec.code_id else None))
-        now = self.process.wall_time()
-        task = Task(owner.new_id(), callee, route, args, spec.max_retries, parent, now)
-        task.dependencies, task.holds = dependencies or None, holds or None
-        self.oracle.on_submit(self, task, salt, [ref.id for ref in top], actor_id)
-        entries, _ = owner.submit(task)
+        if spec.num_returns == 1 and not holds:
+            entry, _ = owner.bind_plain(callee, route)(args, parent)
+            task_id, entries, stream = entry.id, [entry], None
+        else:
+            task, entries, _ = owner.submit(callee, route, args, parent, dependencies, holds)
+            task_id, stream = task.id, task.stream
+        top_ids = [ref.id for ref in top]
+        self.oracle.on_submit(task_id, spec, parent, salt, top_ids, actor_id, bool(holds))
         risky = bool(actor_id or spec.demand.group_id) or any(ref.risky for ref in top)
-        return [Ref(entry, risky) for entry in entries], task.stream
+        return [Ref(entry, risky) for entry in entries], stream
 
     def ask(self, request, kind=None):
         answers = []

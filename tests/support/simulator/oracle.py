@@ -28,12 +28,12 @@ def item_count(salt):
 
 
 class TaskRecord:
-    def __init__(self, task, digest, dependencies, actor_id, number):
-        self.id = task.id
-        self.spec = task.callee.spec
-        self.parent = task.parent
+    def __init__(self, task_id, spec, parent, digest, dependencies, actor_id, has_refs, number):
+        self.id = task_id
+        self.spec = spec
+        self.parent = parent
         self.digest = digest
-        self.is_plain = task.holds is None and actor_id is None
+        self.is_plain = not has_refs and actor_id is None
         self.dependencies = dependencies
         self.actor_id = actor_id
         self.number = number  # in order of submission
@@ -115,9 +115,11 @@ class Oracle:
         is_done = task is not None and task.is_plain and any(run.answered for run in task.runs)
         return (is_done or object_id in self._puts) and object_id not in self._branches
 
-    def on_submit(self, _client, task, salt, dependencies, actor_id):
+    def on_submit(self, task_id, spec, parent, salt, dependencies, actor_id, has_refs):
         digest = mix(salt, *map(self._expected, dependencies))
-        self.tasks[task.id] = TaskRecord(task, digest, dependencies, actor_id, len(self.tasks))
+        self.tasks[task_id] = TaskRecord(
+            task_id, spec, parent, digest, dependencies, actor_id, has_refs, len(self.tasks)
+        )
 
     def on_cancel(self, task, force):
         task.cancelled = True

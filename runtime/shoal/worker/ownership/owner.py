@@ -23,12 +23,23 @@ from shoal.worker.ownership.group_watch import GroupWatch
 from shoal.worker.ownership.leasing import Leasing
 from shoal.worker.ownership.lineage import Lineage
 from shoal.worker.ownership.overflow import Overflow, WriteToStore
-from shoal.worker.ownership.records import BORROWED, OWNED, SENT, Entry, Task
+from shoal.worker.ownership.records import (
+    BORROWED,
+    OWNED,
+    SENT,
+    Callee,
+    Dependencies,
+    Entry,
+    Route,
+    Task,
+)
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.streams import Stream
 from shoal.worker.ownership.tasks import Tasks
 from shoal.worker.ownership.unread_errors import UnreadErrors
 from shoal.worker.serialization import CARRIED_BYTES
+
+SubmitPlain = Callable[[bytes, ObjectId | None], tuple[Entry, bool]]
 
 _FETCH_ERRORS: dict[str, type[errors.RayError]] = {
     "TIMED_OUT": errors.ObjectFetchTimedOutError,
@@ -87,9 +98,25 @@ class Owner:
         self._last_number += 1
         return self._pack_id(self._last_number, index, self.id)
 
-    def submit(self, task: Task) -> tuple[list[Entry], bool]:
-        """Returns an entry for each result, or a generator's one, and what `Route.add` does."""
-        count = task.callee.spec.num_returns
+    def submit(
+        self,
+        callee: Callee,
+        route: Route,
+        args: Value,
+        parent: ObjectId | None,
+        dependencies: Dependencies | None = None,
+        holds: list[Entry] | None = None,
+        task_id: ObjectId | None = None,
+    ) -> tuple[Task, list[Entry], bool]:
+        """Returns the task, an entry for each result or a generator's one, and `Route.add`'s word.
+
+        The task takes over a count on each of `holds`. A `task_id` is one that a client has chosen.
+        """
+        spec, now = callee.spec, self._host.wall_time()
+        task = Task(task_id or self.new_id(), callee, route, args, spec.max_retries, parent, now)
+        if holds:
+            task.dependencies, task.holds = dependencies or None, holds
+        count = spec.num_returns
         task.outputs = count if count >= 0 else 1
         entries = [Entry(task.id, task)] if count else []
         for index in range(1, count):
@@ -98,7 +125,24 @@ class Owner:
             self.references.entries[entry.id] = entry
         if count < 0:
             task.stream = Stream(entries[0], task)
-        return entries, self.tasks.start(task)
+        return task, entries, self.tasks.start(task)
+
+    def bind_plain(self, callee: Callee, route: Route) -> SubmitPlain:
+        """The call path: what `submit` does, for one result and arguments with no references."""
+        entries, pending, history = self.references.entries, self.tasks.pending, self.tasks.history
+        own_id, pack_id, now = self.id, self._pack_id, self._host.wall_time
+        retries, add = callee.spec.max_retries, route.add
+
+        def submit(args: bytes, parent: ObjectId | None) -> tuple[Entry, bool]:
+            number = self._last_number = self._last_number + 1
+            task_id = pack_id(number, 0, own_id)
+            task = pending[task_id] = Task(task_id, callee, route, args, retries, parent, now())
+            entry = entries[task_id] = Entry(task_id, task)
+            if history.on_activity is not None:
+                history.on_activity()
+            return entry, add(task)
+
+        return submit
 
     def put(self, object_id: ObjectId, value: Value) -> Entry:
         entry = self.references.entries[object_id] = Entry(object_id, None, value)
