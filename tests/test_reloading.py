@@ -131,7 +131,9 @@ def test_a_task_s_own_reload_reads_the_file(project):
 def test_shutdown_leaves_the_import_system_as_it_was(disconnected):
     start()
     shoal.shutdown()
-    assert not [each for each in sys.meta_path if type(each).__module__ == "shoal.reloading"]
+    assert not [
+        each for each in sys.meta_path if type(each).__module__ == "shoal.connecting.reloading"
+    ]
 
 
 def test_a_notebook_s_autoreload_reaches_workers(tmp_path):

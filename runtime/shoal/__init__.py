@@ -3,7 +3,7 @@
 import atexit as _atexit
 import sys as _sys
 
-__version__ = "0.1.0"
+from shoal.model.version import VERSION as __version__  # noqa: F401
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

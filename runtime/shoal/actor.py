@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from shoal.actor_handle import ActorHandle, ActorMethod, Interface, MethodInfo
 from shoal.call_spec import Signature, is_generator, parameters_of
+from shoal.calling.options import ACTOR_OPTIONS, METHOD_OPTIONS, check_options, without_none
+from shoal.calling.placement import place
 from shoal.lifecycle import connected
 from shoal.model.errors import ActorAlreadyExistsError
 from shoal.model.ids import ACTOR_INDEX
 from shoal.model.specs import SYSTEM_GROUP, ActorSpec
-from shoal.options import ACTOR_OPTIONS, METHOD_OPTIONS, check_options, without_none
-from shoal.placement import place
 from shoal.remote_function import Exported
 from shoal.wire.frames import encode
 from shoal.wire.messages.head import ActorRow, FindActor

@@ -9,10 +9,10 @@ from typing import Any, Generic, NoReturn, TypeVar
 from msgspec import Struct, msgpack
 
 from shoal.call_spec import Parameters, Signature, result_fields
+from shoal.calling.options import METHOD_OPTIONS, check_options, without_none
 from shoal.lifecycle import connected
 from shoal.model.ids import ActorID
 from shoal.model.specs import TaskSpec
-from shoal.options import METHOD_OPTIONS, check_options, without_none
 from shoal.remote_function import UNBOUND
 from shoal.worker.backend import Backend, Submit
 from shoal.worker.object_ref import ObjectRef

@@ -7,8 +7,8 @@ from time import monotonic
 from typing import Any, Protocol, TypeVar, overload
 
 from shoal.actor import ActorClass, ActorHandle
+from shoal.calling.options import check_name
 from shoal.lifecycle import connected
-from shoal.options import check_name
 from shoal.remote_function import RemoteFunction
 from shoal.wire.messages.head import ActorRow, FindActor
 from shoal.worker.generator import ObjectRefGenerator

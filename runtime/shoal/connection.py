@@ -9,13 +9,18 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shoal import runtime_env
-from shoal.job_description import JOB_RUNTIME_ENV_VARIABLE, NODE_ID_VARIABLE, JobOptions, job_spec
+from shoal.calling.options import check_name
+from shoal.connecting.job_description import (
+    JOB_RUNTIME_ENV_VARIABLE,
+    NODE_ID_VARIABLE,
+    JobOptions,
+    job_spec,
+)
 from shoal.launch.addresses import CLIENT_SCHEMES
 from shoal.launch.spawn import NodeProcess
 from shoal.model.ids import ip_of
 from shoal.model.os_text import unescape
 from shoal.model.specs import Scope
-from shoal.options import check_name
 from shoal.wire.credentials import Credentials
 from shoal.wire.sockets import format_address
 from shoal.worker.session import session
@@ -45,7 +50,7 @@ class Context(dict[str, Any]):
 
     @property
     def ray_version(self) -> str:
-        from shoal.compat.names import RAY_VERSION
+        from shoal.model.version import RAY_VERSION
 
         return RAY_VERSION
 

@@ -14,8 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from shoal.connecting.reloading import ReloadWatch
     from shoal.connection import Context
-    from shoal.reloading import ReloadWatch
     from shoal.worker.backend import Backend
 
 # Options that describe a new node, under the names that `NodeOptions` has for them.
@@ -101,8 +101,8 @@ def init(
             token = os.environ.get("SHOAL_TOKEN", "")
             process = NodeProcess({**node, "started_by": "init", "token": token})
         try:
+            from shoal.connecting.job_description import JobOptions
             from shoal.connection import connect
-            from shoal.job_description import JobOptions
 
             job = JobOptions(namespace, runtime_env, log_to_driver is not False)
             job.quiet = configure_logging and _hides_warnings(logging_level)
@@ -111,7 +111,7 @@ def init(
             if process is not None:
                 process.stop()
             raise
-        from shoal.reloading import ReloadWatch
+        from shoal.connecting.reloading import ReloadWatch
 
         _embedded, _reloads = process, ReloadWatch()
         _reloads.start()

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Any, Generic, NoReturn, TypeVar
 
 from shoal.call_spec import Signature, is_generator, parameters_of, result_fields
+from shoal.calling.options import TASK_OPTIONS, check_options, without_none
+from shoal.calling.placement import place
 from shoal.lifecycle import connected
 from shoal.model.settings import DEFAULT_TASK_MAX_RETRIES
 from shoal.model.specs import Scope, TaskSpec
-from shoal.options import TASK_OPTIONS, check_options, without_none
-from shoal.placement import place
 from shoal.worker.backend import Backend, Code, Submit
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.session import session

@@ -2,6 +2,7 @@ import pytest
 
 from aliased import install_other_ray, output_of, run_python
 from shoal.compat import names
+from shoal.model.version import RAY_VERSION
 
 
 def test_each_module_under_ray_is_shoal_s_own_and_is_loaded_once(aliased):
@@ -18,7 +19,7 @@ def test_each_module_under_ray_is_shoal_s_own_and_is_loaded_once(aliased):
     """) == [
         "True True",
         "shoal.util.queue shoal.util.queue shoal.util.scheduling_strategies",
-        f"True True {names.RAY_VERSION}",
+        f"True True {RAY_VERSION}",
     ]
 
 
@@ -75,7 +76,7 @@ def test_a_name_that_shoal_lacks_says_so(aliased, use, error, name):
 def test_a_library_can_probe_for_what_is_there(aliased):
     assert aliased(f"""
         from importlib import metadata, util
-        print(metadata.version("ray") == {names.RAY_VERSION!r})
+        print(metadata.version("ray") == {RAY_VERSION!r})
         print([bool(util.find_spec(n)) for n in ("ray", "ray.tune", "ray.util.queue", "ray")])
     """) == ["True", "[True, False, True, True]"]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import shoal
+from shoal.environments.packages import Packages
 from shoal.experimental.internal_kv import _internal_kv_get, _internal_kv_put
 from shoal.lifecycle import connected
 from shoal.model.settings import KIB, MIB
-from shoal.runtime_env.packages import Packages
 from steering import eventually, head_process
 
 KEPT_MIB = 80

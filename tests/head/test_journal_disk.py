@@ -11,6 +11,7 @@ import pytest
 
 import shoal
 from shoal.cluster_utils import Cluster
+from shoal.environments.packages import Packages
 from shoal.exceptions import ActorUnschedulableError
 from shoal.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
 from shoal.head.journal_disk import RESERVE_NAME
@@ -18,7 +19,6 @@ from shoal.head.journal_file import JournalFile
 from shoal.job_submission import JobSubmissionClient
 from shoal.lifecycle import connected
 from shoal.model.settings import MIB
-from shoal.runtime_env.packages import Packages
 from shoal.store.disk_room import DiskRoom
 from small_disk import fill, free_bytes, on_small_disk
 from steering import PATIENCE_S, Gate, eventually, head_process

@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from manual_clock import ManualClock
+from shoal.environments.packages import Packages, Upload
 from shoal.head import packages as keeper
 from shoal.head.journal import Journal
 from shoal.head.journal_file import JournalFile
@@ -16,7 +17,6 @@ from shoal.head.key_values import KeyValues
 from shoal.head.package_shelf import Shelf
 from shoal.head.packages import ABANDONED_S, FRESH_S, STALLED_S, Users
 from shoal.head.value_files import FOLDER_NAME
-from shoal.runtime_env.packages import Packages, Upload
 from shoal.wire.head_session import read_answer
 from shoal.wire.messages.head import KvList, KvPut
 from shoal.wire.messages.packages import CHUNK_BYTES, SPARE_PREFIX, FinishPackage, Package

@@ -11,13 +11,13 @@ import pytest
 import shoal
 from archives import build_wheel, write_files, write_project, zipped
 from shoal.cluster_utils import Cluster
+from shoal.environments.packages import Packages
 from shoal.exceptions import RuntimeEnvSetupError
 from shoal.job_submission import JobSubmissionClient
 from shoal.lifecycle import connected
 from shoal.node import job_contents
 from shoal.node.environment_cache import Cache, Deadline
 from shoal.node.job_contents import ChangedError, JobContents, Made
-from shoal.runtime_env.packages import Packages
 from shoal.wire.messages.head import KvList
 from shoal.wire.messages.packages import SPARE_PREFIX
 from steering import eventually

@@ -11,10 +11,10 @@ import pytest
 from msgspec import msgpack
 
 from kernel_files import kernel_files
-from shoal.launch.guard_process import spawn_guard
-from shoal.launch.supervised import start_child
 from shoal.model.settings import GIB, MIB
 from shoal.node.memory_guard import pause_s
+from shoal.processes.guard_process import spawn_guard
+from shoal.processes.supervised import start_child
 from shoal.wire.messages.guard import GuardOrders, Killing, Rank, Roster, Shortage, Standing
 from steering import PATIENCE_S, eventually
 

@@ -6,7 +6,7 @@ import importlib
 
 import click
 
-from shoal import __version__
+from shoal.model.version import VERSION
 
 # Each command's module and its name there. A module is imported only when it is needed.
 _COMMANDS = {
@@ -49,6 +49,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="shoal")
+@click.version_option(VERSION, prog_name="shoal")
 def main() -> None:
     """Start Shoal clusters, run programs on them and look inside."""

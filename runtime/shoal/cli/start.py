@@ -96,7 +96,7 @@ def command(head: bool, block: bool, include_dashboard: bool, **flags: Any) -> N
         _prepare_to_join(options, block)
     options["started_by"] = "cli"
     if block:
-        from shoal.launch.node import run_node
+        from shoal.processes.node import run_node
 
         run_node(msgspec.convert(options, NodeOptions), _announce)
     process = NodeProcess({**options, "log_to_file": True}, tied=False)

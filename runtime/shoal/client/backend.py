@@ -14,7 +14,6 @@ from typing import Any
 import grpc
 from msgspec import Raw, msgpack, structs
 
-from shoal import __version__
 from shoal.client import messages as say
 from shoal.client.calls import ClientCalls
 from shoal.client.conversation import Conversation
@@ -28,6 +27,7 @@ from shoal.model.errors import RaySystemError
 from shoal.model.ids import ObjectId
 from shoal.model.settings import MAX_FRAME_BYTES
 from shoal.model.specs import JobSpec
+from shoal.model.version import VERSION
 from shoal.protocol.client_pb2 import OpenRequest
 from shoal.protocol.client_pb2_grpc import ClientStub
 from shoal.wire.frames import encode
@@ -54,7 +54,7 @@ class ClientBackend:
         request = OpenRequest(
             oldest_protocol=say.OLDEST_PROTOCOL,
             newest_protocol=say.NEWEST_PROTOCOL,
-            shoal_version=__version__,
+            shoal_version=VERSION,
             python=say.PYTHON,
             grace_seconds=grace_s,
             job=encode(job),

@@ -15,6 +15,7 @@ from types import ModuleType
 
 import shoal
 from shoal.compat import error_names, names
+from shoal.model.version import RAY_VERSION
 from shoal.worker.session import session
 
 TYPE_CHECKING = False
@@ -39,7 +40,7 @@ def install_alias() -> None:
         ray.__spec__ = ModuleSpec("ray", None, origin=__file__, is_package=True)
     vars(ray).update(
         __shoal_alias__=True,
-        __version__=names.RAY_VERSION,
+        __version__=RAY_VERSION,
         __doc__=shoal.__doc__,
         __file__=getattr(ray, "__file__", __file__),
         __package__="ray",

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from shoal.compat.names import RAY_VERSION
+from shoal.model.version import RAY_VERSION
 
 _MARK = "shoal.compat"
 _PACKAGE = f'''"""Written by {_MARK}: here, `ray` is Shoal."""

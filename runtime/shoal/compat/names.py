@@ -1,7 +1,5 @@
 """Where each of Ray's module names leads. Any name not listed here leads to Shoal's own."""
 
-RAY_VERSION = "2.61.0"  # the release whose API Shoal follows; libraries check it
-
 # Packages that Shoal has no use for, which only hold the modules below.
 PACKAGES = ("ray._common", "ray._private", "ray.rllib", "ray.rllib.utils")
 

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from shoal.actor import ActorClass
 from shoal.actor_handle import ActorMethod
+from shoal.calling.options import METHOD_OPTIONS, check_options, without_none
 from shoal.dag.dag_node import DAGNode, Run
-from shoal.options import METHOD_OPTIONS, check_options, without_none
 from shoal.remote_function import RemoteFunction
 
 

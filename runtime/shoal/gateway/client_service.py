@@ -16,13 +16,13 @@ from typing import Any
 import grpc
 import msgspec
 
-from shoal import __version__
 from shoal.client import messages
 from shoal.gateway.rpc import Context
 from shoal.gateway.services import Services
 from shoal.gateway.session.orders import LENGTH, SESSION_ID_BYTES, SessionOrders, socket_name
 from shoal.launch.spawn import python_command
 from shoal.model.settings import CONNECT_TIMEOUT_S, MIB
+from shoal.model.version import VERSION
 from shoal.protocol.client_pb2 import OpenReply, OpenRequest
 
 _BUFFER_BYTES = 4 * MIB
@@ -71,7 +71,7 @@ class ClientService:
             await context.abort(grpc.StatusCode.INTERNAL, problem)
         reply = OpenReply.FromString(answer)
         reply.protocol = orders.protocol
-        reply.shoal_version = __version__
+        reply.shoal_version = VERSION
         return reply.SerializeToString()
 
     async def _exchange(self, frames: AsyncIterator[bytes], context: Context) -> None:
@@ -134,7 +134,7 @@ def mismatch(request: OpenRequest) -> str:
     too_old = request.newest_protocol < messages.OLDEST_PROTOCOL
     if too_old or request.oldest_protocol > messages.NEWEST_PROTOCOL:
         return (
-            f"it runs Shoal {__version__}, which speaks client protocols "
+            f"it runs Shoal {VERSION}, which speaks client protocols "
             f"{messages.OLDEST_PROTOCOL} to {messages.NEWEST_PROTOCOL}, and this client is Shoal "
             f"{request.shoal_version[:40]}, which speaks {request.oldest_protocol} to "
             f"{request.newest_protocol}. Upgrade the {'client' if too_old else 'cluster'}."

@@ -13,9 +13,9 @@ from typing import NoReturn
 import msgspec
 
 from shoal.gateway.heap import keep_freed_memory
+from shoal.gateway.orders import FIRST_DASHBOARD_FD, LIFELINE_FD, READY, GatewayOrders
 from shoal.gateway.services import Services
 from shoal.launch import linux
-from shoal.launch.gateway_process import FIRST_DASHBOARD_FD, LIFELINE_FD, READY, GatewayOrders
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S, IDLE_CONNECTION_S, MAX_FRAME_BYTES, MIB
 from shoal.wire.credentials import Credentials
 from shoal.wire.sockets import LOOPBACK, parse_address

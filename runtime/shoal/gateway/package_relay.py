@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterable
 
-from shoal.runtime_env.packages import ASK_AGAIN_S, Ask, Packages, Upload, is_named_by_content
+from shoal.environments.packages import ASK_AGAIN_S, Ask, Packages, Upload, is_named_by_content
 from shoal.wire.messages.packages import CHUNK_BYTES
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 
+from shoal.environments.packages import Packages
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.package_relay import relay_package
 from shoal.gateway.rpc import Context, errors_as_status
 from shoal.protocol import client_pb2 as pb
 from shoal.protocol.client_pb2_grpc import PackagesServicer
-from shoal.runtime_env.packages import Packages
 
 
 class PackagesService(PackagesServicer):

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
+from shoal.calling.options import ACTOR_OPTIONS, check_options
 from shoal.job_submission.details import JobDetails, JobRequest, JobStatus
 from shoal.model import settings
 from shoal.model.resources import CPU, GPU, MEMORY
-from shoal.options import ACTOR_OPTIONS, check_options
 from shoal.runtime_env.uploads import upload
 from shoal.wire import sockets
 

@@ -1,1 +1,1 @@
-"""Starting, finding and stopping the processes of a node."""
+"""Starting, finding and stopping nodes and their processes."""

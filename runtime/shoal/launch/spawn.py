@@ -79,7 +79,7 @@ class NodeProcess:
         self._report, report_out = os.pipe()
         self._exited = False
         try:
-            command = python_command("shoal.launch.node", "shoal-node")
+            command = python_command("shoal.processes.node", "shoal-node")
             self.pid = spawn(command, {ORDERS_FD: orders_in, REPORT_FD: report_out})
         finally:
             os.close(orders_in)

@@ -18,6 +18,8 @@ from typing import IO, Any
 
 import msgspec
 
+from shoal.environments import fields
+from shoal.environments.packages import Ask, Packages, is_named_by_content
 from shoal.model.specs import JobSpec
 from shoal.node.downloading import download, without_secrets
 from shoal.node.environment_cache import Cache, Deadline, Hold
@@ -28,8 +30,6 @@ from shoal.node.search_path import Installed, arrange
 from shoal.node.spawning import Environment
 from shoal.node.unpacking import unpack
 from shoal.node.venvs import Venv
-from shoal.runtime_env import fields
-from shoal.runtime_env.packages import Ask, Packages, is_named_by_content
 from shoal.wire.messages.head import Request
 
 _HEAD_PAUSE_S = 0.5

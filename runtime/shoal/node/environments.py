@@ -11,11 +11,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+from shoal.environments.canonical import from_json
 from shoal.model.ids import ProcessId
 from shoal.model.specs import JobSpec
 from shoal.node.search_path import arrange
 from shoal.node.spawning import Environment
-from shoal.runtime_env.canonical import from_json
 from shoal.store.disk_room import DiskRoom
 from shoal.wire.host import Address
 from shoal.wire.loop import Loop

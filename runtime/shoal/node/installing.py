@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from shoal.environments.fields import INSTALL_OPTIONS
+from shoal.environments.requirements import lines_of_text
 from shoal.node.repacking import plain_name
 from shoal.node.search_path import node_folders, node_site_folders
-from shoal.runtime_env.fields import INSTALL_OPTIONS
-from shoal.runtime_env.requirements import lines_of_text
 from shoal.wire.credentials import TOKEN_VARIABLES
 
 WHEELS_VARIABLE = "${SHOAL_WHEELS}"  # in a resolved line, the URL of the folder of its wheels

@@ -20,10 +20,10 @@ from typing import IO, NamedTuple
 
 import msgspec
 
+from shoal.environments.packages import Ask, Packages, digest_of
 from shoal.model.ids import ProcessId
 from shoal.model.settings import MIB
 from shoal.node.environment_cache import MAX_CACHE_BYTES, Cache, Deadline
-from shoal.runtime_env.packages import Ask, Packages, digest_of
 from shoal.wire.messages.head import KvDelete, KvGet, KvList, KvPut, ListLiveFamilies
 from shoal.wire.messages.packages import SPARE_PREFIX
 

@@ -15,11 +15,11 @@ from msgspec.msgpack import decode
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.utils import floatToGoString
 
-from shoal import __version__
 from shoal.model.ids import ip_of
 from shoal.model.os_text import unescape
 from shoal.model.resources import UNIT
 from shoal.model.settings import MIB
+from shoal.model.version import VERSION
 from shoal.node.metrics_server import on_loop
 from shoal.wire.head_session import ask_head
 from shoal.wire.messages.inspection import CENSUS, Findings, Question, Survey
@@ -96,7 +96,7 @@ class Page:
         self._ip = ip_of(self._node.id)
         self._common = {
             "SessionName": f"session_{agent.membership.cluster_id}",
-            "Version": __version__,
+            "Version": VERSION,
         }
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)

@@ -22,21 +22,21 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from shoal.node.downloading import download
-from shoal.node.environment_cache import Cache, Deadline
-from shoal.node.installing import WHEELS_VARIABLE, Choices, Installer, Resolution
-from shoal.node.job_contents import MAX_SPARE_BYTES
-from shoal.node.repacking import plain_name, plain_wheel_name, repack
-from shoal.node.venvs import Venv
-from shoal.runtime_env.fields import ARCHIVE_SUFFIXES, WHEEL_SUFFIX
-from shoal.runtime_env.packages import digest_of
-from shoal.runtime_env.requirements import (
+from shoal.environments.fields import ARCHIVE_SUFFIXES, WHEEL_SUFFIX
+from shoal.environments.packages import digest_of
+from shoal.environments.requirements import (
     flatten,
     is_editable,
     is_include,
     is_setting,
     linked_places,
 )
+from shoal.node.downloading import download
+from shoal.node.environment_cache import Cache, Deadline
+from shoal.node.installing import WHEELS_VARIABLE, Choices, Installer, Resolution
+from shoal.node.job_contents import MAX_SPARE_BYTES
+from shoal.node.repacking import plain_name, plain_wheel_name, repack
+from shoal.node.venvs import Venv
 
 # Workers must run the node's own Shoal, and uv would not see that it is there.
 _SHOAL_ITSELF = re.compile(r"shoal(?![\w./-])", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""The agent's end of a template: the process that forks workers. `launch/template.py` is the other.
+"""The agent's end of a template, which forks workers. `processes/template.py` is the other.
 
 A packet is a kind, the worker's serial number and one more number.
 """

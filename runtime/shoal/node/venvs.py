@@ -18,12 +18,12 @@ from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from urllib.parse import unquote
 
+from shoal.environments.fields import WHEEL_SUFFIX, file_name
+from shoal.environments.requirements import is_setting
 from shoal.node.environment_cache import Deadline
 from shoal.node.installing import WHEELS_VARIABLE, Choices, Installer, Resolution, on_node
 from shoal.node.repacking import plain_wheel_name, wheel_name_of
 from shoal.node.search_path import node_folders, node_site_folders, yielding_to
-from shoal.runtime_env.fields import WHEEL_SUFFIX, file_name
-from shoal.runtime_env.requirements import is_setting
 
 _OUTPUT_TAIL_BYTES = 8000
 # Runs a command, and kills it with all that it started if standard input closes first, as it does

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from shoal.runtime_env.canonical import from_json, to_json
-from shoal.runtime_env.fields import DEFAULT_SETUP_TIMEOUT_S, INSTALLERS, names_files, normalize
+from shoal.environments.canonical import from_json, to_json
+from shoal.environments.fields import DEFAULT_SETUP_TIMEOUT_S, INSTALLERS, names_files, normalize
 
 if TYPE_CHECKING:
     from shoal.worker.backend import Backend

@@ -12,9 +12,9 @@ from typing import IO, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from shoal.environments.text_files import decode
 from shoal.model.os_text import is_utf8
 from shoal.model.settings import MAX_PACKAGE_BYTES, MIB
-from shoal.runtime_env.text_files import decode
 
 _IGNORE_FILES = (".gitignore", ".rayignore", ".shoalignore")
 _CLUTTER = (".git", "__pycache__")

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from shoal.runtime_env.fields import (
+from shoal.environments.fields import (
     ARCHIVE_SUFFIXES,
     INSTALLERS,
     WHEEL_SUFFIX,
@@ -18,7 +18,7 @@ from shoal.runtime_env.fields import (
     normalize,
     requirements_path,
 )
-from shoal.runtime_env.packages import Packages, check_size, digest_of
+from shoal.environments.packages import Packages, check_size, digest_of
 
 if TYPE_CHECKING:
     from shoal.worker.backend import Backend

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from shoal.calling.options import check_amount, check_name, check_resource_name
 from shoal.lifecycle import connected
 from shoal.model.ids import PlacementGroupID
 from shoal.model.resources import GPU, Demand, to_amounts, to_floats
 from shoal.model.specs import GroupSpec
-from shoal.options import check_amount, check_name, check_resource_name
 from shoal.scheduling.labels import check_selector
 from shoal.wire.messages.head import FindGroup, GroupRow, ListGroups
 from shoal.worker.object_ref import ObjectRef

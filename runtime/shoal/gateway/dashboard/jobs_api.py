@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from aiohttp import StreamReader, WSCloseCode, web
 
-from shoal import __version__
-from shoal.compat.names import RAY_VERSION
+from shoal.environments.packages import Packages, check_size, is_named_by_content
 from shoal.gateway.jobs.submissions import Job, UnknownJobError
 from shoal.gateway.jobs_service import message_of
 from shoal.gateway.package_relay import relay_package
@@ -21,7 +20,7 @@ from shoal.model import ids
 from shoal.model.json_text import read_json
 from shoal.model.resources import CPU, GPU, MEMORY
 from shoal.model.settings import MAX_PACKAGE_BYTES
-from shoal.runtime_env.packages import Packages, check_size, is_named_by_content
+from shoal.model.version import RAY_VERSION, VERSION
 from shoal.wire.job_records import status_of_driver
 from shoal.wire.messages.head import GetIdentity, Identity, JobRow, ListJobs
 
@@ -84,7 +83,7 @@ class JobsApi:
                 "ray_version": RAY_VERSION,
                 "ray_commit": "",
                 "session_name": f"session_{identity.cluster_id}",
-                "shoal_version": __version__,
+                "shoal_version": VERSION,
             }
         )
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from aiohttp import web
 
-from shoal import __version__
 from shoal.gateway.dashboard.failures import headline, list_failures
 from shoal.gateway.dashboard.history import INTERVAL_S, History, Shares, shares_of
 from shoal.gateway.dashboard.queries import EVERY_ROW, Queries
 from shoal.gateway.jobs.submissions import Job
 from shoal.gateway.jobs.supervisor import JobSupervisor
+from shoal.model.version import VERSION
 from shoal.util.state import StateClient
 from shoal.util.state.client import Result
 from shoal.util.state.waiting import PendingWork
@@ -79,7 +79,7 @@ class StateRoutes:
             for node in await self._queries.run(_nodes)
         ]
         address = format_address(*self._services.head_address)
-        cluster = {"now": time.time(), "address": address, "version": __version__, "nodes": nodes}
+        cluster = {"now": time.time(), "address": address, "version": VERSION, "nodes": nodes}
         return web.Response(body=msgspec.json.encode(cluster), content_type="application/json")
 
     async def _history_of(self, request: web.Request) -> web.Response:

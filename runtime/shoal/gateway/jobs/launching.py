@@ -14,14 +14,14 @@ from typing import Any
 import msgspec
 
 from shoal.actor_handle import Interface
+from shoal.calling.options import ACTOR_OPTIONS, check_name, check_options
+from shoal.environments.canonical import to_json
+from shoal.environments.fields import is_uri, normalize
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model import ids
 from shoal.model.resources import WORK_OPTION_FOR, Demand, to_amounts
 from shoal.model.settings import MAX_ENTRYPOINT_BYTES
 from shoal.model.specs import ActorSpec, Constructor, JobSpec, Scope
-from shoal.options import ACTOR_OPTIONS, check_name, check_options
-from shoal.runtime_env.canonical import to_json
-from shoal.runtime_env.fields import is_uri, normalize
 from shoal.scheduling.labels import check_selector
 from shoal.wire.job_records import SUPERVISORS_NAMESPACE, Submission
 from shoal.wire.messages.head import FindActor, LaunchActor, RegisterActor, Request

@@ -14,9 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from shoal.compat.folder import write_folder
-from shoal.gateway.jobs.entrypoint import Entrypoint
-from shoal.gateway.jobs.output import OutputPages
-from shoal.job_description import (
+from shoal.connecting.job_description import (
     GIVEN_PATH_VARIABLE,
     JOB_RUNTIME_ENV_VARIABLE,
     NODE_ID_VARIABLE,
@@ -24,6 +22,8 @@ from shoal.job_description import (
     SUBMISSION_ID_VARIABLE,
     WORKING_DIR_VARIABLE,
 )
+from shoal.gateway.jobs.entrypoint import Entrypoint
+from shoal.gateway.jobs.output import OutputPages
 from shoal.model import ids
 from shoal.model.os_text import unescape
 from shoal.runtime_env import parse

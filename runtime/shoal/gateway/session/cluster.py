@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from shoal import __version__
 from shoal.client import messages as say
 from shoal.gateway.session.calls import use_number
 from shoal.gateway.session.objects import RelayedObjects
 from shoal.gateway.session.replies import Replies
+from shoal.model.version import VERSION
 from shoal.wire.messages.head import Request
 from shoal.wire.routing import handles
 from shoal.worker.core import Core
@@ -76,7 +76,7 @@ def _kinds(parent: type[Request]) -> dict[str, type[Request]]:
 
 
 def read_request(ask: say.Ask) -> Request:
-    too_old = f"The cluster runs Shoal {__version__}, which is too old for this"
+    too_old = f"The cluster runs Shoal {VERSION}, which is too old for this"
     if (kind := _kinds(Request).get(ask.kind)) in (None, Request):
         raise ValueError(f"{too_old}: it has no request {ask.kind}.")
     assert kind is not None

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from shoal.runtime_env.text_files import decode
+from shoal.environments.text_files import decode
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _INCLUDE = re.compile(r"(-[rc]|--requirement[\s=]|--constraint[\s=])\s*(['\"]?)(.+)\2")

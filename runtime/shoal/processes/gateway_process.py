@@ -9,26 +9,15 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from shoal.launch.ports import and_loopback, bind_all
+from shoal.gateway.orders import LIFELINE_FD, READY, GatewayOrders
 from shoal.launch.spawn import python_command, spawn
-from shoal.launch.supervised import Supervised, start_child
 from shoal.model.settings import DEFAULT_DASHBOARD_PORT
+from shoal.processes.ports import and_loopback, bind_all
+from shoal.processes.supervised import Supervised, start_child
 from shoal.wire import sockets
-from shoal.wire.host import Address
 
 if TYPE_CHECKING:
-    from shoal.launch.agent_process import AgentProcess
-
-LIFELINE_FD, FIRST_DASHBOARD_FD = 3, 4
-READY = b"ready"
-
-
-class GatewayOrders(msgspec.Struct):
-    token: str
-    head_address: Address
-    node_id: bytes
-    grpc_addresses: list[str]
-    dashboard_sockets: int
+    from shoal.processes.agent_process import AgentProcess
 
 
 def start_gateway(process: AgentProcess) -> None:

@@ -14,14 +14,15 @@ from typing import NoReturn
 
 import msgspec
 
-from shoal.launch import guard_process, head_process, linux
-from shoal.launch.folders import Folders
+from shoal.launch import linux
 from shoal.launch.options import NodeOptions, Started, template_orders
 from shoal.launch.spawn import ORDERS_FD, REPORT_FD
-from shoal.launch.supervised import start_child
 from shoal.model.errors import AuthenticationError
 from shoal.model.os_text import escape
 from shoal.model.settings import DEFAULT_HEAD_PORT, load_settings
+from shoal.processes import guard_process, head_process
+from shoal.processes.folders import Folders
+from shoal.processes.supervised import start_child
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
 from shoal.wire.head_session import ask_head, check_python
@@ -103,7 +104,7 @@ def run_node(
         guard = start_child(partial(_fork, guard_process.serve, None), b"")
 
         # Only now, so that the children neither wait for these imports nor carry them.
-        from shoal.launch.agent_process import AgentProcess
+        from shoal.processes.agent_process import AgentProcess
 
         if head is None:
             identity = _join(address, credentials, options.join_timeout_s)
@@ -135,7 +136,7 @@ def _fork(serve: Callable[..., NoReturn], extra: socket.socket | None, sock: soc
 
 
 def _serve_template(sock: socket.socket) -> NoReturn:
-    from shoal.launch.template import serve
+    from shoal.processes.template import serve
 
     serve(sock)
 

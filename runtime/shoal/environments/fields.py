@@ -154,7 +154,7 @@ def _read_requirements(tool: str, path: str) -> tuple[list[str], list[str]]:
     """With the files that it includes. One that is not here may be the node's."""
     from pathlib import Path
 
-    from shoal.runtime_env.requirements import flatten, lines_of_file
+    from shoal.environments.requirements import flatten, lines_of_file
 
     def read(name: str) -> bytes | None:
         return Path(name).read_bytes() if os.path.isfile(name) else None

@@ -9,14 +9,15 @@ from typing import NoReturn
 
 from msgspec import msgpack
 
-from shoal.launch import linux, strays
+from shoal.launch import linux
 from shoal.launch.spawn import python_command, spawn
+from shoal.processes import strays
 
 LIFELINE_FD = 3
 
 
 def spawn_guard(lifeline: socket.socket) -> int:
-    command = python_command("shoal.launch.guard_process", "shoal-guard")
+    command = python_command("shoal.processes.guard_process", "shoal-guard")
     return spawn(command, {LIFELINE_FD: lifeline.fileno()})
 
 

@@ -16,15 +16,9 @@ from typing import NoReturn
 
 from msgspec import msgpack
 
-from shoal.launch import head_process, linux, registry
-from shoal.launch.folders import Folders, forget_dead_nodes
-from shoal.launch.gateway_process import start_gateway
-from shoal.launch.guard_process import spawn_guard
-from shoal.launch.observing import observe
+from shoal.launch import linux, registry
 from shoal.launch.options import NodeOptions, Started, template_orders
-from shoal.launch.ports import listen_for_metrics
 from shoal.launch.spawn import python_command, spawn
-from shoal.launch.supervised import Supervised, start_child
 from shoal.model import ids
 from shoal.model.os_text import escape
 from shoal.model.resources import HEAD_RESOURCE, NODE_ID_LABEL, UNIT, NodeInfo
@@ -38,6 +32,13 @@ from shoal.node.memory_monitor import MemoryMonitor
 from shoal.node.memory_usage import Gauge, memory_usage
 from shoal.node.processes import DEFAULT_TEMPLATE, Processes
 from shoal.node.templates import Template
+from shoal.processes import head_process
+from shoal.processes.folders import Folders, forget_dead_nodes
+from shoal.processes.gateway_process import start_gateway
+from shoal.processes.guard_process import spawn_guard
+from shoal.processes.observing import observe
+from shoal.processes.ports import listen_for_metrics
+from shoal.processes.supervised import Supervised, start_child
 from shoal.store.disk import Disk
 from shoal.store.disk_room import DiskRoom
 from shoal.store.service import StoreService
@@ -176,7 +177,7 @@ class AgentProcess:
         )
 
     def _template(self, python: str, env_vars: dict[str, str], stderr: int) -> Child:
-        command = python_command("shoal.launch.template", "shoal-template", python=python)
+        command = python_command("shoal.processes.template", "shoal-template", python=python)
         env = {**os.environ, **env_vars}
         return start_child(
             lambda sock: spawn(command, {2: stderr, 3: sock.fileno()}, env), self._template_orders
@@ -263,4 +264,4 @@ def _whole(size: float | None) -> int | None:
 
 def _spawn_head(listener: socket.socket, lifeline: socket.socket) -> int:
     fds = {head_process.LIFELINE_FD: lifeline.fileno(), head_process.LISTENER_FD: listener.fileno()}
-    return spawn(python_command("shoal.launch.head_process", "shoal-head"), fds)
+    return spawn(python_command("shoal.processes.head_process", "shoal-head"), fds)

@@ -15,9 +15,10 @@ from typing import NoReturn
 import msgspec
 
 from shoal.compat import install_alias
-from shoal.launch import linux, strays
+from shoal.launch import linux
 from shoal.launch.options import TemplateOrders
 from shoal.node import templates as packets
+from shoal.processes import strays
 from shoal.wire.credentials import Credentials
 from shoal.wire.messages.processes import WorkerSetup
 from shoal.worker.execution.main import run_worker

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from shoal.node.inspection import Inspection
 
 if TYPE_CHECKING:
-    from shoal.launch.agent_process import AgentProcess
+    from shoal.processes.agent_process import AgentProcess
 
 _RETRY_S = 1.0
 

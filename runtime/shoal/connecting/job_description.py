@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from shoal.environments.fields import is_uri
 from shoal.model.ids import ProcessId
 from shoal.model.os_text import escape
 from shoal.model.specs import JobSpec
-from shoal.runtime_env.fields import is_uri
 
 # A job that was submitted to the cluster is told of itself through these.
 SUBMISSION_ID_VARIABLE = "SHOAL_JOB_SUBMISSION_ID"

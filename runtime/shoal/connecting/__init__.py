@@ -1,0 +1,1 @@
+"""Becoming a driver or a client of a cluster."""

@@ -1,0 +1,1 @@
+"""The format of runtime environments and their packages, for callers and nodes alike."""

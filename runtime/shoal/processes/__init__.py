@@ -1,0 +1,1 @@
+"""The entry points of a node's processes, which put the engine's parts together."""
