@@ -104,7 +104,7 @@ class Driver(Core):
             _thread.start_new_thread(self.close, (outcome,))
             return
         self._announce(outcome)
-        self.deliver_last_calls()
+        self.teardown.deliver_last_calls()
         with self.poller.lock:
             if self.poller.running:
                 self.hand_over()

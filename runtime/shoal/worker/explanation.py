@@ -14,11 +14,15 @@ from shoal.worker.ownership.records import BORROWED, SENT, WAITING, Entry, Task
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from threading import RLock
 
     from shoal.wire.host import Link
+    from shoal.worker.head_requests import HeadRequests
     from shoal.worker.ownership.owner import Owner
+    from shoal.worker.waiting import Waiter
 
 _MAX_STEPS = 8
+_OWNER_PATIENCE_S = 5.0
 
 
 class Explainer:
@@ -96,6 +100,30 @@ class Explainer:
             return f"{name} keeps its place behind an earlier call to its actor.", blocker
         answer.actor_id = channel.id
         return f"{name} waits for its actor.", None
+
+
+class Explanations:
+    """The whole answer, for a thread that can wait: each owner's part, and then the head's."""
+
+    def __init__(
+        self, lock: RLock, waiter: Waiter, explainer: Explainer, head: HeadRequests
+    ) -> None:
+        self._lock = lock
+        self._waiter = waiter
+        self._explainer = explainer
+        self._head = head
+
+    def of(self, object_id: bytes) -> str:
+        answers: list[Explained] = []
+        with self._lock:
+            self._explainer.explain(object_id, answers.append)
+        if not self._waiter.wait(answers.__len__, _OWNER_PATIENCE_S):
+            return "Its owner does not answer: it is dead, or its code is holding the GIL."
+        (answer,) = answers
+        if answer.borrowed is not None:
+            return f"{answer.text}\n{self.of(answer.borrowed)}"
+        question = question_for_head(answer)
+        return f"{answer.text}\n{self._head.ask(question, str)}" if question else answer.text
 
 
 def question_for_head(answer: Explained) -> ExplainWait | None:

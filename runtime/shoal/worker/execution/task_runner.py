@@ -37,7 +37,8 @@ from shoal.worker.interrupts import frames_from, guard_handlers
 from shoal.worker.session import session
 
 if TYPE_CHECKING:
-    from shoal.worker.core import Core, Ready
+    from shoal.worker.core import Core
+    from shoal.worker.waiting import Ready
 
 # A wait shorter than this is not worth telling the agent about.
 _BRIEF_WAIT_S = 0.002
@@ -66,13 +67,16 @@ class TaskRunner:
         self._main_thread = threading.get_ident()
         inbox.accept = self._queue.append
         inbox.interrupt = self._interrupt
-        core.block = self._block  # type: ignore[method-assign]
         signal.signal(signal.SIGINT, self._on_sigint)
         guard_handlers(core.poller.lock)
         self._leftovers: Leftovers | None = None  # an actor's worker needs none
 
     def run(self) -> Construct | None:
         """Returns when the worker is to become an actor, or with None to exit."""
+        with self._core.waiter.lending_cpu(self._block):
+            return self._serve()
+
+    def _serve(self) -> Construct | None:
         queue, poller = self._queue, self._core.poller
         while poller.running:
             if not queue:
@@ -83,7 +87,6 @@ class TaskRunner:
                 self._inbox.ended_lease_id, self._lease_id = item.lease_id, 0
                 self._tell(LeaseDone(item.lease_id))
             elif type(item) is Construct:
-                del self._core.block
                 return item
             elif not item.forced and ((needed := self._is_needed()) or item.only_ask):
                 if item.vacate:
