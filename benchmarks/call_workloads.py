@@ -1,74 +1,21 @@
-"""The workloads of `side_by_side.py`, and the little that each engine needs to run them."""
+"""The workloads of `side_by_side.py`. As a program, it runs those named on one engine."""
 
-import importlib
 import json
 import re
+import subprocess
 import sys
 import sysconfig
 import time
 from collections import Counter
 from pathlib import Path
 
+import engines
 import numpy as np
 
-CPUS = 2
+MIB = 2**20
 WARM_UP_S, MEASURE_S = 0.5, 1.5
 WORKLOADS = {}
-
-
-class RayLike:
-    abilities = frozenset({"futures as arguments", "actors"})
-
-    def __init__(self, name):
-        self.ray = importlib.import_module(name)
-        self.ray.init("local", num_cpus=CPUS, include_dashboard=False)
-        self.gather, self.share, self.close = self.ray.get, self.ray.put, self.ray.shutdown
-
-    def task(self, function):
-        return self.ray.remote(function).remote
-
-    def method(self, cls, name):
-        return getattr(self.ray.remote(cls).remote(), name).remote
-
-
-class Dask:
-    abilities = frozenset({"futures as arguments", "actors"})
-
-    def __init__(self, _name):
-        from distributed import Client
-
-        self.client = Client(n_workers=CPUS, threads_per_worker=1, dashboard_address=None)
-        self.share, self.close = self.client.scatter, self.client.close
-
-    def task(self, function):
-        return lambda *args: self.client.submit(function, *args, pure=False)
-
-    def method(self, cls, name):
-        return getattr(self.client.submit(cls, actor=True).result(), name)
-
-    def gather(self, futures):
-        if hasattr(futures[0], "key"):
-            return self.client.gather(futures)
-        return [future.result() for future in futures]
-
-
-class Pool:
-    abilities = frozenset()
-
-    def __init__(self, _name):
-        from concurrent.futures import ProcessPoolExecutor
-
-        self.pool = ProcessPoolExecutor(CPUS)
-        self.close = self.pool.shutdown
-
-    def task(self, function):
-        return lambda *args: self.pool.submit(function, *args)
-
-    def share(self, value):
-        return value
-
-    def gather(self, futures):
-        return [future.result() for future in futures]
+APPLICATIONS = "word_count", "gradient_descent"
 
 
 def workload(units, needs=None):
@@ -115,6 +62,39 @@ def chain_of_tasks(engine):
     return step, [100]
 
 
+@workload(200, needs="Ray's API")
+def tasks_from_tasks(engine):
+    """Two tasks, each of which sums the results of a hundred."""
+    ray = engine.ray
+    leaf = ray.remote(successor)
+    branch = ray.remote(lambda: sum(ray.get([leaf.remote(n) for n in range(100)])))
+    return lambda: ray.get([branch.remote(), branch.remote()]), [5050, 5050]
+
+
+@workload(200, needs="Ray's API")
+def results_as_they_come(engine):
+    ray, call = engine.ray, engine.task(successor)
+
+    def step():
+        total, pending = 0, [call(n) for n in range(200)]
+        while pending:
+            (done,), pending = ray.wait(pending)
+            total += ray.get(done)
+        return total
+
+    return step, sum(range(1, 201))
+
+
+def count_to(limit):
+    yield from range(limit)
+
+
+@workload(1000, needs="Ray's API")
+def generator_items(engine):
+    call = engine.task(count_to)
+    return lambda: [engine.gather(item) for item in call(1000)], list(range(1000))
+
+
 @workload(1, needs="actors")
 def one_actor_call(engine):
     call = engine.method(Successor, "of")
@@ -127,6 +107,48 @@ def many_actor_calls(engine):
     return lambda: engine.gather([call(n) for n in range(1000)]), list(range(1, 1001))
 
 
+class AsyncSuccessor:
+    async def of(self, n):
+        return n + 1
+
+
+@workload(1000, needs="Ray's API")
+def many_async_calls(engine):
+    call = engine.method(AsyncSuccessor, "of")
+    return lambda: engine.gather([call(n) for n in range(1000)]), list(range(1, 1001))
+
+
+@workload(4, needs="Ray's API")
+def new_actors(engine):
+    """Each is started, called once and dropped."""
+    cls = engine.ray.remote(Successor)
+    return lambda: engine.gather([cls.remote().of.remote(n) for n in range(4)]), [1, 2, 3, 4]
+
+
+@workload(100, needs="Ray's API")
+def small_objects(engine):
+    records = [{"number": n} for n in range(100)]
+    return lambda: [engine.gather(engine.share(record)) for record in records], records
+
+
+@workload(64, needs="Ray's API")
+def large_objects(engine):
+    """MiB that are put and got, 64 at a time."""
+    array = np.arange(8 * MIB)
+    return lambda: int(engine.gather(engine.share(array))[-1]), 8 * MIB - 1
+
+
+def filled(value):
+    return np.full(MIB, value, np.uint8)
+
+
+@workload(20)
+def large_results(engine):
+    """Tasks that each return 1 MiB."""
+    call, values = engine.task(filled), list(range(20))
+    return lambda: [each[-1] for each in engine.gather([call(n) for n in values])], values
+
+
 def element(array, index):
     return int(array[index])
 
@@ -136,6 +158,31 @@ def shared_array(engine):
     """Tasks that each read the same 16 MB array."""
     call, array = engine.task(element), engine.share(np.arange(2_000_000))
     return lambda: engine.gather([call(array, n) for n in range(20)]), list(range(20))
+
+
+@workload(1, needs="Ray's API")
+def placement_groups(engine):
+    """Each is reserved, waited for and removed."""
+    util = engine.ray.util
+
+    def step():
+        group = util.placement_group([{"CPU": 0.5}] * 2)
+        reserved = group.wait(30)
+        util.remove_placement_group(group)
+        return reserved
+
+    return step, True
+
+
+@workload(1, needs="Ray's API")
+def whole_start(engine):
+    """A program that starts a cluster, runs one task and ends."""
+    program = (
+        f"import {engine.ray.__name__} as ray\n"
+        f"ray.init('local', num_cpus={engines.CPUS}, include_dashboard=False)\n"
+        "print(ray.get(ray.remote(lambda: 6 * 7).remote()))"
+    )
+    return lambda: subprocess.check_output([sys.executable, "-c", program]).split()[-1], b"42"
 
 
 def count_words(path):
@@ -188,7 +235,7 @@ def steps_a_second(step, expected, seconds):
 
 
 def main(name, *wanted):
-    engine, rates = {"dask": Dask, "pool": Pool}.get(name, RayLike)(name), {}
+    engine, rates = engines.start(name), {}
     for each in wanted:
         set_up, units, needs = WORKLOADS[each]
         if needs is None or needs in engine.abilities:

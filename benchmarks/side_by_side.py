@@ -14,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from call_workloads import WORKLOADS
+from call_workloads import APPLICATIONS, WORKLOADS
 
 
 def measure(python, engine, names):
@@ -45,6 +45,7 @@ def main():
     ]
     rivals = list(pythons)[1:]
     print(f"{'':22}{'shoal, a second':>16}" + "".join(f"{f'x {each}':>10}" for each in rivals))
+    over_ray = []
     for name in names:
         rates = {
             engine: statistics.median(run[engine][name] for run in runs)
@@ -53,6 +54,11 @@ def main():
         }
         ratios = [f"{rates['shoal'] / rates[r]:.2f}" if r in rates else "-" for r in rivals]
         print(f"{name:22}{rates['shoal']:16,.1f}" + "".join(f"{each:>10}" for each in ratios))
+        if "ray" in rates and name not in APPLICATIONS:
+            over_ray.append(rates["shoal"] / rates["ray"])
+    if over_ray:
+        mean = statistics.geometric_mean(over_ray)
+        print(f"Geometric mean of the {len(over_ray)} that are no application: {mean:.1f} x ray")
 
 
 if __name__ == "__main__":
