@@ -6,11 +6,11 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=igno
 RUN getent passwd 1000 >/dev/null || useradd --uid 1000 --create-home shoal
 
 # Dependencies first, so that a change to the code rebuilds in seconds.
-COPY pyproject.toml /src/
+COPY pyproject.toml constraints.txt /src/
 RUN python -c "import tomllib; p = tomllib.load(open('/src/pyproject.toml', 'rb'))['project']; \
 e = p['optional-dependencies']; print(*p['dependencies'], *e['operator'], *e['gpu'], sep='\n')" \
       >/src/requirements.txt \
-    && python -m pip install --quiet -r /src/requirements.txt
+    && python -m pip install --quiet -c /src/constraints.txt -r /src/requirements.txt
 
 COPY README.md LICENSE /src/
 COPY runtime /src/runtime

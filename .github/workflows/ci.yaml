@@ -22,8 +22,8 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: pip install --editable '.[dev]'
-      - run: ruff check && ruff format --check && mypy
+      - run: pip install --constraint constraints.txt --editable '.[dev]'
+      - run: ruff check && ruff format --check && mypy && lint-imports
       - run: pytest
 
   e2e:
@@ -41,7 +41,7 @@ jobs:
       - uses: helm/kind-action@v1
         with:
           install_only: true
-      - run: pip install --editable '.[dev]'
+      - run: pip install --constraint constraints.txt --editable '.[dev]'
       - run: .ci/e2e
         env:
           SHOAL_E2E_LIMIT_S: "1500"
