@@ -172,7 +172,7 @@ class ActorClass(Generic[T]):
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Any:
         """A node of a graph: see `shoal.dag`."""
-        from shoal.dag import ClassNode
+        from shoal.bound_calls.call_nodes import ClassNode
 
         return ClassNode(self, args, kwargs)
 

@@ -112,18 +112,21 @@ class ActorMethod:
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Any:
         """A node of a graph: see `shoal.dag`."""
-        from shoal.dag import ClassMethodNode
+        from shoal.bound_calls.call_nodes import ClassMethodNode
 
         return ClassMethodNode(self, args, kwargs)
 
     def _remote(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         return self.options(**options).remote(*(args or ()), **(kwargs or {}))
 
+    def _all_options(self) -> dict[str, Any]:
+        declared = self._interface.methods[self._method_name].options
+        return {**(pickle.loads(declared) if declared else {}), **self._options}
+
     def _bind(self) -> None:
         backend, interface = connected(), self._interface
         info = interface.methods[self._method_name]
-        declared = pickle.loads(info.options) if info.options else {}
-        options = {"enable_task_events": interface.record, **declared, **self._options}
+        options = {"enable_task_events": interface.record, **self._all_options()}
         spec = TaskSpec(
             options.get("name") or self._name,
             self._method_name,

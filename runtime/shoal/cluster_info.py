@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from shoal.actor import ActorHandle
+from shoal.calling.strategies import Group
 from shoal.lifecycle import connected
 from shoal.model import ids
 from shoal.model.resources import Capacity, to_floats
-from shoal.util.placement_group import PlacementGroup
 from shoal.wire.messages.head import ClusterState, ExplainWait, GetCluster, NodeRow
 from shoal.worker.generator import ObjectRefGenerator
 from shoal.worker.object_ref import ObjectRef
@@ -60,7 +60,7 @@ def available_resources() -> dict[str, float]:
 
 
 def explain(
-    waiting: ObjectRef[Any] | ObjectRefGenerator[Any] | ActorHandle[Any] | PlacementGroup,
+    waiting: ObjectRef[Any] | ObjectRefGenerator[Any] | ActorHandle[Any] | Group,
 ) -> str:
     """Why a task, an actor or a placement group is not running yet."""
     backend = connected()
@@ -68,7 +68,7 @@ def explain(
         waiting = waiting.completed()
     if isinstance(waiting, ObjectRef):
         return backend.explain(waiting)
-    if not isinstance(waiting, (ActorHandle, PlacementGroup)):
+    if not isinstance(waiting, (ActorHandle, Group)):
         raise TypeError(
             f"explain takes an ObjectRef, an actor or a placement group, not {type(waiting)}."
         )

@@ -1,40 +1,24 @@
-"""Becoming a driver of the cluster that `init` has chosen."""
+"""What `init` returns."""
 
 from __future__ import annotations
 
-import os
 import sys
-import warnings
-from functools import partial
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from shoal import runtime_env
-from shoal.calling.options import check_name
-from shoal.connecting.job_description import (
-    JOB_RUNTIME_ENV_VARIABLE,
-    NODE_ID_VARIABLE,
-    JobOptions,
-    job_spec,
-)
-from shoal.launch.addresses import CLIENT_SCHEMES
-from shoal.launch.spawn import NodeProcess
 from shoal.model.ids import ip_of
 from shoal.model.os_text import unescape
-from shoal.model.specs import Scope
-from shoal.wire.credentials import Credentials
+from shoal.model.version import RAY_VERSION
 from shoal.wire.sockets import format_address
-from shoal.worker.session import session
 
 if TYPE_CHECKING:
     from shoal.worker.backend import Backend
-    from shoal.worker.driver import Driver
-
-# A program that sets these expects a cluster of that size, which an existing one is not.
-_SIZES = ("num_cpus", "num_gpus", "resources", "labels", "object_store_memory", "system_config")
 
 
 class Context(dict[str, Any]):
     """What `init` returns. In a `with` block, it shuts down at the end."""
+
+    _shutdown: Callable[[], None]
 
     @property
     def address_info(self) -> dict[str, Any]:
@@ -50,14 +34,10 @@ class Context(dict[str, Any]):
 
     @property
     def ray_version(self) -> str:
-        from shoal.model.version import RAY_VERSION
-
         return RAY_VERSION
 
     def disconnect(self) -> None:
-        from shoal.lifecycle import shutdown
-
-        shutdown()
+        self._shutdown()
 
     def __enter__(self) -> Context:
         return self
@@ -66,9 +46,9 @@ class Context(dict[str, Any]):
         self.disconnect()
 
 
-def describe(backend: Backend, dashboard_url: str = "") -> Context:
+def describe(backend: Backend, shutdown: Callable[[], None], dashboard_url: str = "") -> Context:
     node, address = backend.membership.node, format_address(*backend.membership.head_address)
-    return Context(
+    context = Context(
         address=address,
         gcs_address=address,
         node_id=node.id.hex(),
@@ -77,83 +57,5 @@ def describe(backend: Backend, dashboard_url: str = "") -> Context:
         session_dir=unescape(node.temp_dir),
         webui_url=dashboard_url,
     )
-
-
-def connect(
-    address: str, process: NodeProcess | None, node_options: dict[str, Any], job: JobOptions
-) -> Context:
-    import shoal.api  # while the node starts
-
-    if not address.startswith(CLIENT_SCHEMES):
-        from shoal.launch.linux import raise_file_limit
-
-        raise_file_limit()  # a driver has a link to each actor and worker that it calls
-    if job.namespace is not None:
-        check_name("namespace", job.namespace)
-    runtime_env.check(job.runtime_env)
-    dashboard_url = ""
-    backend: Backend
-    if process is not None:
-        import shoal.worker.driver  # noqa: F401  # likewise; a client must not load it
-
-        started = process.wait_until_started()
-        for text in started.warnings:
-            warnings.warn(text, stacklevel=3)
-        credentials = Credentials(started.token, started.security)
-        dashboard_url = started.dashboard_url
-        backend = _attach(bytes.fromhex(started.node_id), credentials, job, cluster_is_own=True)
-    else:
-        _refuse_node_options(address, node_options)
-        if address.startswith(CLIENT_SCHEMES):
-            from shoal.client import connect_client
-
-            backend = connect_client(address, job)
-        else:
-            backend = _attach_to_cluster(address, job)
-    session.backend = backend
-    try:
-        inherited = os.environ.get(JOB_RUNTIME_ENV_VARIABLE, "")
-        session.scope = Scope(runtime_env.merge(inherited, job.runtime_env, backend))
-    except BaseException:
-        session.backend = None
-        backend.close()
-        raise
-    return describe(backend, dashboard_url)
-
-
-def _refuse_node_options(address: str, options: dict[str, Any]) -> None:
-    for name in options:
-        if name in _SIZES:
-            raise ValueError(
-                f"{name} describes a new cluster, and cannot be given when connecting to the one "
-                f'at {address}. Leave it out, or pass address="local".'
-            )
-        warnings.warn(f"{name} has no effect when connecting to a running cluster.", stacklevel=4)
-
-
-def _attach_to_cluster(address: str, job: JobOptions) -> Driver:
-    from shoal.launch.discovery import find_cluster
-    from shoal.launch.registry import is_here
-    from shoal.wire.head_session import ask_head, check_python
-    from shoal.wire.messages.head import ClusterState, GetCluster, GetIdentity, Identity
-
-    head, credentials = find_cluster(address)
-    check_python(ask_head(head, credentials, GetIdentity(), Identity))
-    cluster: ClusterState = ask_head(head, credentials, GetCluster(), ClusterState)
-    own = os.environ.get(NODE_ID_VARIABLE)
-    for row in sorted(cluster.nodes, key=lambda row: (row.info.id.hex() != own, row.load.draining)):
-        if row.alive and is_here(row.info.id):
-            return _attach(row.info.id, credentials, job, cluster_is_own=False)
-    where = format_address(*head)
-    raise ConnectionError(
-        f"The cluster at {where} has no node on this machine. Connect as a client, with "
-        f"shoal://{format_address(head[0], 10001)}, or run `shoal start --address {where}` here."
-    )
-
-
-def _attach(
-    node_id: bytes, credentials: Credentials, job: JobOptions, cluster_is_own: bool
-) -> Driver:
-    from shoal.worker.driver import Driver
-
-    return Driver(node_id, credentials, partial(job_spec, job), job.quiet, cluster_is_own)
+    context._shutdown = shutdown
+    return context

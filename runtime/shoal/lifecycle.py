@@ -92,7 +92,7 @@ def init(
                 )
             from shoal.connection import describe
 
-            return _context or describe(session.backend)
+            return _context or describe(session.backend, shutdown)
         address = _choose_address(address)
         process = None
         if address == "local":
@@ -101,12 +101,14 @@ def init(
             token = os.environ.get("SHOAL_TOKEN", "")
             process = NodeProcess({**node, "started_by": "init", "token": token})
         try:
+            from shoal.connecting.connect import connect
             from shoal.connecting.job_description import JobOptions
-            from shoal.connection import connect
+            from shoal.connection import describe
 
             job = JobOptions(namespace, runtime_env, log_to_driver is not False)
             job.quiet = configure_logging and _hides_warnings(logging_level)
-            _context = connect(address, process, node, job)
+            backend, dashboard_url = connect(address, process, node, job)
+            _context = describe(backend, shutdown, dashboard_url)
         except BaseException:
             if process is not None:
                 process.stop()

@@ -86,7 +86,7 @@ class RemoteFunction(Generic[R]):
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Any:
         """A node of a graph: see `shoal.dag`."""
-        from shoal.dag import FunctionNode
+        from shoal.bound_calls.call_nodes import FunctionNode
 
         return FunctionNode(self, args, kwargs)
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from shoal import runtime_env
+from shoal.calling.strategies import Group, Strategy
 from shoal.model.resources import CPU, GPU, OPTION_FOR, UNIT
 from shoal.model.settings import MAX_NAME_CHARS
 from shoal.scheduling.labels import check_selector
@@ -105,16 +106,12 @@ def _check_strategy(name: str, value: Any) -> None:
         if value not in ("DEFAULT", "SPREAD"):
             raise ValueError(f'{name} must be "DEFAULT", "SPREAD" or a strategy, not {value!r}.')
     else:
-        from shoal.util.scheduling_strategies import STRATEGIES
-
-        _check_type(STRATEGIES, "a string or a strategy", name, value)
+        _check_type(Strategy, "a string or a strategy", name, value)
 
 
 def _check_group(name: str, value: Any) -> None:
-    from shoal.util.placement_group import PlacementGroup
-
     if value != "default":
-        _check_type(PlacementGroup, "a PlacementGroup", name, value)
+        _check_type(Group, "a PlacementGroup", name, value)
 
 
 def _refuse(name: str, value: Any) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from shoal import runtime_env
+from shoal.calling.strategies import Group, GroupStrategy
 from shoal.model.resources import (
     ACCELERATOR_LABEL,
     CPU,
@@ -23,7 +24,6 @@ from shoal.model.specs import Scope
 from shoal.scheduling.labels import check_selector
 
 if TYPE_CHECKING:
-    from shoal.util.placement_group import PlacementGroup
     from shoal.worker.backend import Backend
 
 
@@ -47,9 +47,7 @@ def place(
     if group != "default" and (group is not None or strategy is None):
         if strategy is not None:
             raise ValueError("Give placement_group or scheduling_strategy, not both.")
-        from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-
-        strategy = PlacementGroupSchedulingStrategy(
+        strategy = GroupStrategy(
             group,
             options.get("placement_group_bundle_index", -1),
             options.get("placement_group_capture_child_tasks"),
@@ -77,7 +75,7 @@ def place(
     return demand, Scope(env, parent.depth + 1, captured_by, detached, parent.edition)
 
 
-def _check_fits(demand: Demand, group: PlacementGroup) -> None:
+def _check_fits(demand: Demand, group: Group) -> None:
     bundles = group.bundle_specs
     if not -1 <= demand.bundle_index < len(bundles):
         raise ValueError(

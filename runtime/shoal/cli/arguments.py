@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-import shoal
 from shoal.launch.addresses import CLIENT_SCHEMES, address_from_environment
+from shoal.lifecycle import init, shutdown
 from shoal.model.json_text import read_json
 
 
@@ -16,8 +16,8 @@ def _connect(ctx: click.Context, _param: object, address: str | None) -> str | N
     meant = address or address_from_environment()
     if not meant.startswith(CLIENT_SCHEMES):
         return address
-    shoal.init(meant, log_to_driver=False)
-    ctx.call_on_close(shoal.shutdown)
+    init(meant, log_to_driver=False)
+    ctx.call_on_close(shutdown)
     return None
 
 

@@ -6,9 +6,9 @@ import time
 
 import click
 
-import shoal
 from shoal.cli.arguments import address_option, json_option
 from shoal.cli.tables import echo_json
+from shoal.lifecycle import is_initialized
 from shoal.util.plain_text import printable
 from shoal.util.state.client import StateClient
 from shoal.util.state.source import Ask
@@ -39,7 +39,7 @@ def command(node: str, address: str | None, deadline_s: float, wait: bool, as_js
     if not as_json:
         click.echo(f"Node {node_id} is draining.")
     # A client is a driver on the head's node, which would wait for it in turn.
-    holds_it_up = row.info.is_head and shoal.is_initialized()
+    holds_it_up = row.info.is_head and is_initialized()
     reason = _wait_until_gone(ask, row) if wait and not holds_it_up else ""
     if as_json:
         state = "dead" if reason else "draining"

@@ -7,8 +7,8 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from shoal.bound_calls.node import DAGNode
 from shoal.dag.context import DAGContext
-from shoal.dag.dag_node import DAGNode
 from shoal.dag.deployment import STOP_PATIENCE_S, Deployment
 from shoal.dag.plan import Plan
 from shoal.dag.results import CompiledDAGFuture, CompiledDAGRef, Output

@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from shoal.dag.dag_node import DAGNode, Run
+from shoal.bound_calls.node import DAGNode, Run
+from shoal.dag.input_parts import DAGInputData, InputAttributeNode
 
-
-class DAGInputData:
-    """What an InputNode stands for when `execute` has anything but one positional argument."""
-
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        self._args = args
-        self._kwargs = kwargs
-
-    def __getitem__(self, key: int | str) -> Any:
-        return self._args[key] if isinstance(key, int) else self._kwargs[key]
+__all__ = ["DAGInputData", "InputAttributeNode", "InputNode"]
 
 
 class InputNode(DAGNode):
@@ -59,18 +51,7 @@ class InputNode(DAGNode):
     def _label(self) -> str:
         return "input"
 
+    def _compile(self, root: DAGNode, *options: Any) -> Any:
+        from shoal.dag.compiled_dag_node import CompiledDAG  # channels load only when they are used
 
-class InputAttributeNode(DAGNode):
-    def __init__(self, source: InputNode, key: int | str, is_attribute: bool) -> None:
-        super().__init__((), {}, [source])
-        self.key = key
-        self._is_attribute = is_attribute
-
-    def _submit(self, run: Run) -> Any:
-        whole = run.results[self._upstream[0]]
-        if self._is_attribute and not isinstance(whole, DAGInputData):
-            return getattr(whole, str(self.key))
-        return whole[self.key]
-
-    def _label(self) -> str:
-        return f"input.{self.key}" if self._is_attribute else f"input[{self.key!r}]"
+        return CompiledDAG(root, *options)

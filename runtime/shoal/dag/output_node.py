@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from shoal.dag.dag_node import DAGNode, Run
+from shoal.bound_calls.node import DAGNode, Run
 
 
 class MultiOutputNode(DAGNode):
@@ -21,3 +21,7 @@ class MultiOutputNode(DAGNode):
 
     def _label(self) -> str:
         return "output"
+
+    def _check_compilable(self) -> None:
+        if not self._args:
+            raise ValueError("The graph's MultiOutputNode is empty.")

@@ -12,10 +12,10 @@ import warnings
 from typing import Any, NamedTuple
 
 from shoal.actor_handle import ActorHandle, ActorMethod
-from shoal.dag.arguments import Nested
-from shoal.dag.call_nodes import ClassMethodNode, ClassNode, FunctionNode, ResultNode
-from shoal.dag.dag_node import DAGNode
-from shoal.dag.input_node import InputAttributeNode, InputNode
+from shoal.bound_calls.arguments import Nested
+from shoal.bound_calls.call_nodes import ClassMethodNode, ResultNode
+from shoal.bound_calls.node import DAGNode
+from shoal.dag.input_parts import InputAttributeNode
 from shoal.dag.output_node import MultiOutputNode
 
 Actor = ActorHandle[Any]
@@ -59,8 +59,6 @@ class Plan:
         for call in calls:
             self._add_step(call)
         self.outputs = [self._output(each) for each in (root._args if self.is_multiple else [root])]
-        if not self.outputs:
-            raise ValueError("The graph's MultiOutputNode is empty.")
         for call in calls:
             if _actor_of(call)._actor_id.binary() == own_actor_id:
                 raise ValueError(_describe_deadlock(call, nodes))
@@ -123,20 +121,13 @@ def _actor_of(call: ClassMethodNode) -> Actor:
 
 def _check(node: DAGNode, root: DAGNode) -> None:
     name = node._label()
-    if isinstance(node, FunctionNode):
-        raise NotImplementedError(f"A compiled graph runs actors' methods, and {name} is a task.")
-    if isinstance(node, ClassNode):
-        raise ValueError(
-            f"A compiled graph needs running actors. Use {name}.remote(), not .bind()."
-        )
+    node._check_compilable()
     if isinstance(node, MultiOutputNode) and node is not root:
         raise ValueError("A MultiOutputNode can only be the last node of a compiled graph.")
     if any(isinstance(each, Nested) for each in (*node._args, *node._kwargs.values())):
         raise ValueError(f"An argument of {name} has a node inside it. Pass each node by itself.")
     if not isinstance(node, ClassMethodNode):
         return
-    if not node._upstream:
-        raise ValueError(f"{name} takes neither the InputNode nor a node, so nothing would run it.")
     assert isinstance(node._method, ActorMethod)
     is_generator = node._method._interface.methods[node.get_method_name()].is_generator
     if is_generator or isinstance(node.num_returns, str) or node.num_returns < 1:
@@ -144,12 +135,13 @@ def _check(node: DAGNode, root: DAGNode) -> None:
     for option in _NO_EFFECT:
         if node.get_options().get(option):
             text = f"The option {option} of {name} has no effect in a compiled graph."
-            warnings.warn(text, stacklevel=5)
+            warnings.warn(text, stacklevel=6)
 
 
 def _check_inputs(calls: list[ClassMethodNode]) -> None:
     """The whole input and its first part would be given the same value."""
-    if {type(node) for call in calls for node in call._upstream} >= {InputNode, InputAttributeNode}:
+    used = [node for call in calls for node in call._upstream]
+    if any(node._is_input for node in used) and InputAttributeNode in map(type, used):
         raise ValueError(
             "A compiled graph uses either the InputNode or its parts, such as node[0], not both."
         )
@@ -160,7 +152,7 @@ def _describe_deadlock(call: ClassMethodNode, nodes: list[DAGNode]) -> str:
     for node in nodes:
         if chain[-1] in node._upstream:
             chain.append(node)
-    while not isinstance(chain[0], InputNode):
+    while not chain[0]._is_input:
         chain.insert(0, chain[0]._upstream[0])
     caller = f"the caller, {_actor_of(call)}"
     stages = [node._label() for node in chain if isinstance(node, ClassMethodNode)]

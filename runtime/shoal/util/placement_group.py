@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.calling.options import check_amount, check_name, check_resource_name
+from shoal.calling.strategies import Group
 from shoal.lifecycle import connected
 from shoal.model.ids import PlacementGroupID
 from shoal.model.resources import GPU, Demand, to_amounts, to_floats
@@ -17,7 +18,7 @@ from shoal.worker.session import session
 STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 
 
-class PlacementGroup:
+class PlacementGroup(Group):
     def __init__(
         self, id: PlacementGroupID, bundle_cache: list[dict[str, float]] | None = None
     ) -> None:
@@ -27,10 +28,6 @@ class PlacementGroup:
     @staticmethod
     def empty() -> PlacementGroup:
         return PlacementGroup(PlacementGroupID(b""))
-
-    @property
-    def is_empty(self) -> bool:
-        return self.id.is_nil()
 
     @property
     def bundle_specs(self) -> list[dict[str, float]]:

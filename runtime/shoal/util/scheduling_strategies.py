@@ -4,36 +4,16 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from shoal.calling.strategies import GroupStrategy, Strategy
 from shoal.model.resources import Demand, Selector
 from shoal.scheduling.labels import check_selector
-from shoal.util.placement_group import PlacementGroup
 
 
-class PlacementGroupSchedulingStrategy:
-    def __init__(
-        self,
-        placement_group: PlacementGroup | None,
-        placement_group_bundle_index: int = -1,
-        placement_group_capture_child_tasks: bool | None = None,
-    ) -> None:
-        if placement_group is not None and not isinstance(placement_group, PlacementGroup):
-            raise TypeError(f"placement_group must be a PlacementGroup, not {placement_group!r}.")
-        self.placement_group = placement_group
-        self.placement_group_bundle_index = placement_group_bundle_index
-        self.placement_group_capture_child_tasks = placement_group_capture_child_tasks
-
-    def apply(self, demand: Demand) -> Demand:
-        group, index = self.placement_group, self.placement_group_bundle_index
-        if not hasattr(index, "__index__"):
-            raise TypeError(f"placement_group_bundle_index must be an integer, not {index!r}.")
-        if group is None or group.is_empty:
-            if index != -1:
-                raise ValueError("placement_group_bundle_index needs a placement group.")
-            return demand
-        return replace(demand, group_id=group.id.binary(), bundle_index=int(index))
+class PlacementGroupSchedulingStrategy(GroupStrategy):
+    """In one bundle of a placement group, or with the index -1 in any."""
 
 
-class NodeAffinitySchedulingStrategy:
+class NodeAffinitySchedulingStrategy(Strategy):
     def __init__(
         self,
         node_id: str,
@@ -95,7 +75,7 @@ class DoesNotExist:
 Expressions = dict[str, In | Exists | DoesNotExist]
 
 
-class NodeLabelSchedulingStrategy:
+class NodeLabelSchedulingStrategy(Strategy):
     def __init__(self, hard: Expressions, *, soft: Expressions | None = None) -> None:
         if not hard and not soft:
             raise ValueError("NodeLabelSchedulingStrategy needs `hard` or `soft` expressions.")
@@ -112,11 +92,6 @@ def _selector(expressions: Expressions | None) -> Selector:
     return check_selector({key: str(value) for key, value in (expressions or {}).items()})
 
 
-STRATEGIES = (
-    PlacementGroupSchedulingStrategy,
-    NodeAffinitySchedulingStrategy,
-    NodeLabelSchedulingStrategy,
-)
 SchedulingStrategyT = (
     None
     | str

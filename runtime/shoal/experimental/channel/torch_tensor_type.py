@@ -7,10 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from shoal.bound_calls.node import check_transport
 from shoal.experimental.channel.shared_memory_channel import SharedMemoryType
 from shoal.util.serialization import register_serializer
-
-_TRANSPORTS = ("auto", "cpu", "shm")
 
 
 class TorchTensorType(SharedMemoryType):
@@ -23,13 +22,7 @@ class TorchTensorType(SharedMemoryType):
     ) -> None:
         """The last two are promises about the values, which shared memory has no need of."""
         super().__init__()
-        if transport not in (None, *_TRANSPORTS):
-            raise ValueError(
-                f"Shoal does not support transport={transport!r}. Tensors go through host memory: "
-                "use 'auto'."
-            )
-        if getattr(device, "value", device) != "default":
-            raise ValueError(f"Shoal does not support device={device!r}. Move it in the reader.")
+        check_transport(transport, device)
 
     def register_custom_serializer(self) -> None:
         """From now on this process sends a tensor's data alone, without its autograd state."""

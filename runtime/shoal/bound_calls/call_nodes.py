@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
-from shoal.actor import ActorClass
-from shoal.actor_handle import ActorMethod
+from shoal.bound_calls.node import DAGNode, Run
+from shoal.call_spec import Signature
 from shoal.calling.options import METHOD_OPTIONS, check_options, without_none
-from shoal.dag.dag_node import DAGNode, Run
-from shoal.remote_function import RemoteFunction
+
+
+class _Remote(Protocol):
+    def remote(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _Function(_Remote, Protocol):
+    _name: str
+    _default_options: dict[str, Any]
+
+
+class _Class(_Remote, Protocol):
+    __name__: str
+    _default_options: dict[str, Any]
+
+
+class _Method(_Remote, Protocol):
+    _name: str
+    _method_name: str
+    _signature: Signature
+
+    def _all_options(self) -> dict[str, Any]: ...
 
 
 class FunctionNode(DAGNode):
-    def __init__(
-        self, function: RemoteFunction[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
+    def __init__(self, function: _Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         super().__init__(args, kwargs)
         self._function = function
 
@@ -31,11 +48,15 @@ class FunctionNode(DAGNode):
     def _label(self) -> str:
         return self._function._name
 
+    def _check_compilable(self) -> None:
+        name = self._label()
+        raise NotImplementedError(f"A compiled graph runs actors' methods, and {name} is a task.")
+
 
 class ClassNode(DAGNode):
     """An actor that each execution starts anew. Its methods have `.bind` too."""
 
-    def __init__(self, cls: ActorClass[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, cls: _Class, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         super().__init__(args, kwargs)
         self._class = cls
         self._last_call: ClassMethodNode | None = None
@@ -56,6 +77,11 @@ class ClassNode(DAGNode):
 
     def _label(self) -> str:
         return self._class.__name__
+
+    def _check_compilable(self) -> None:
+        raise ValueError(
+            f"A compiled graph needs running actors. Use {self._label()}.remote(), not .bind()."
+        )
 
 
 class UnboundMethod:
@@ -79,12 +105,16 @@ class UnboundMethod:
     def remote(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         raise AttributeError(f"This actor is a node of a graph. Use {self._method_name}.bind().")
 
+    def _all_options(self) -> dict[str, Any]:
+        function = getattr(self._owner._class, self._method_name)
+        return {**getattr(function, "__shoal_method_options__", {}), **self._options}
+
 
 class ClassMethodNode(DAGNode):
     """With `num_returns` above 1 it unpacks into a node for each result."""
 
     def __init__(
-        self, method: ActorMethod | UnboundMethod, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, method: _Method | UnboundMethod, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         after: list[DAGNode] = []
         if isinstance(method, UnboundMethod):
@@ -98,12 +128,7 @@ class ClassMethodNode(DAGNode):
         return self._method._method_name
 
     def get_options(self) -> dict[str, Any]:
-        method = self._method
-        if isinstance(method, UnboundMethod):
-            function = getattr(method._owner._class, method._method_name)
-            return {**getattr(function, "__shoal_method_options__", {}), **method._options}
-        declared = method._interface.methods[method._method_name].options
-        return {**(pickle.loads(declared) if declared else {}), **method._options}
+        return self._method._all_options()
 
     @property
     def num_returns(self) -> Any:
@@ -131,6 +156,12 @@ class ClassMethodNode(DAGNode):
 
     def _label(self) -> str:
         return self._method._name
+
+    def _check_compilable(self) -> None:
+        if not self._upstream:
+            raise ValueError(
+                f"{self._label()} takes neither the InputNode nor a node, so nothing would run it."
+            )
 
 
 class ResultNode(DAGNode):
