@@ -13,6 +13,7 @@ from shoal.model.resources import Demand
 from shoal.node.leases import Lease, Leases
 from shoal.node.waiting import Ask, Waiting
 from shoal.wire.host import Host
+from shoal.wire.ticker import Ticker
 
 _SLICE_S = 0.1
 # Small tasks would take each CPU as it comes free, and a large one never find them free together.
@@ -40,7 +41,7 @@ class Sharing:
         self._leases = leases
         self._waiting = waiting
         self._claims: dict[object, Claim] = {}
-        self._ticking = False
+        self._ticker = Ticker(host, _SLICE_S, self._tick)
         self._hold_at = 0.0
         self._hold_pause_s = _HOLD_AFTER_S
         waiting.on_wait = self._on_wait
@@ -61,7 +62,7 @@ class Sharing:
         self._host.call_later(patience_s, partial(self._expire, key, claim))
         for lease in self._rivals(claim.demands):
             self._leases.recall(lease)
-        self._tick_later()
+        self._ticker.arm()
 
     def _expire(self, key: object, claim: Claim) -> None:
         if self._claims.get(key) is claim:
@@ -90,15 +91,10 @@ class Sharing:
         if ask.line not in self._leases.by_line:
             for lease in self._rivals([ask.request.demand]):
                 self._leases.hurry(lease)
-        self._tick_later()
-
-    def _tick_later(self) -> None:
-        if not self._ticking:
-            self._ticking = True
-            self._host.call_later(_SLICE_S, self._tick)
+        self._ticker.arm()
 
     def _tick(self) -> None:
-        self._ticking, now = False, self._host.now()
+        now = self._host.now()
         starving: Demand | None = None
         for claim in self._claims.values():
             for lease in self._rivals(claim.demands):
@@ -113,7 +109,7 @@ class Sharing:
         if starving is not None and now >= self._hold_at:
             self._hold(starving)
         if self._claims or self._waiting.shapes:
-            self._tick_later()
+            self._ticker.arm()
         else:
             self._hold_pause_s = _HOLD_AFTER_S
 

@@ -24,6 +24,7 @@ from shoal.wire.messages import leases as wire
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.nodes import Pending
 from shoal.wire.routing import handles
+from shoal.wire.ticker import Ticker
 
 if TYPE_CHECKING:
     from shoal.node.cluster import Cluster
@@ -97,7 +98,7 @@ class Waiting:
         self._jobs: dict[Link, JobSpec] = {}
         self._fetching: dict[Ask, None] = {}
         self._backoffs: dict[TaskClass, tuple[float, float]] = {}  # until when, and how long
-        self._ticking = False
+        self._ticker = Ticker(host, _TICK_S, self._tick)
 
     # From callers
 
@@ -183,7 +184,7 @@ class Waiting:
         if ask.request.args:
             self._fetching[ask] = None
             ask.pull = self._store.pull(ask.request.args, partial(self._on_fetched, ask))
-            self._tick_later()
+            self._ticker.arm()
         else:
             self._line_up(ask)
 
@@ -210,7 +211,7 @@ class Waiting:
             self._unpin(ask)
             self.infeasible[ask] = None
             self._cluster.report_soon()
-            self._tick_later()
+            self._ticker.arm()
         return False
 
     def _may_be_joining(self, ask: Ask) -> bool:
@@ -291,7 +292,7 @@ class Waiting:
 
     def _back_off(self, task_class: TaskClass, pause_s: float) -> None:
         self._backoffs[task_class] = self._host.now() + pause_s, pause_s
-        self._tick_later()
+        self._ticker.arm()
 
     def _try_elsewhere(self, ask: Ask) -> None:
         view, demand = self._cluster.view, ask.request.demand
@@ -337,13 +338,7 @@ class Waiting:
 
     # Time
 
-    def _tick_later(self) -> None:
-        if not self._ticking:
-            self._ticking = True
-            self._host.call_later(_TICK_S, self._tick)
-
     def _tick(self) -> None:
-        self._ticking = False
         for ask in list(self._fetching):
             if ask.pull and ask.pull.waiting_for_room and ask.request.hops < _MAX_HOPS_FOR_ROOM:
                 self._try_elsewhere(ask)
@@ -353,7 +348,7 @@ class Waiting:
         }
         self.serve()
         if self._fetching or self.infeasible or (self._backoffs and self.shapes):
-            self._tick_later()
+            self._ticker.arm()
 
     def _check_infeasible(self) -> None:
         now, timeout_s = self._host.now(), self._cluster.settings.infeasible_timeout_ms / 1000

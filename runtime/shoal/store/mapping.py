@@ -17,6 +17,7 @@ from ctypes import c_int, c_int64, c_size_t, c_ssize_t, c_void_p
 
 from shoal.model.settings import KIB
 from shoal.store.allocator import CHUNK_BYTES
+from shoal.store.raw_memory import Exporter, view_at
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
@@ -63,34 +64,13 @@ def _map(address: int | None, size_bytes: int, access: int, flags: int, fd: int,
     return mapped
 
 
-class _Exporter(ctypes.Array):  # type: ignore[type-arg]
-    """What a view's memory belongs to, as far as Python knows: it dies with the last slice.
-
-    One type of nominal length serves every size, since making a type costs more than a whole fetch.
-    """
-
-    _type_ = ctypes.c_ubyte
-    _length_ = 2**46
-    __slots__ = ("holds",)
-    holds: object
-
-    def __reduce__(self) -> str:
-        raise TypeError("A buffer of the object store cannot be pickled by itself")
-
-
-class _PinExporter(_Exporter):
+class _PinExporter(Exporter):
     __slots__ = ("slot", "on_release")
     slot: int
     on_release: Callable[[int], None]
 
     def __del__(self) -> None:
         self.on_release(self.slot)
-
-
-def _view(address: int, size_bytes: int, holds: object) -> memoryview:
-    exporter = _Exporter.from_address(address)
-    exporter.holds = holds
-    return memoryview(exporter).cast("B")[:size_bytes]
 
 
 class Mapping:
@@ -103,7 +83,7 @@ class Mapping:
         weakref.finalize(self, _libc.munmap, address, size_bytes).atexit = False
 
     def view(self, offset: int, size_bytes: int) -> memoryview:
-        return _view(self.address + offset, size_bytes, self)
+        return view_at(self.address + offset, size_bytes, self)
 
     def pinned_view(
         self, offset: int, size_bytes: int, slot: int, on_release: Callable[[int], None]
@@ -244,4 +224,4 @@ def copy_on_write(view: memoryview) -> memoryview | None:
         return None
     _private.add(private)
     # Pages that have not been written to are still the store's, so the pin must last.
-    return _view(mapped + lead, view.nbytes, (private, memoryview(view)))
+    return view_at(mapped + lead, view.nbytes, (private, memoryview(view)))

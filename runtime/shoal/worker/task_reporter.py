@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from shoal.model.ids import ProcessId
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.inspection import TaskNews
+from shoal.wire.ticker import Ticker
 from shoal.worker.ownership.records import Attempt
 from shoal.worker.ownership.tasks import Tasks
 
@@ -47,7 +48,7 @@ class TaskReporter:
         self._unsent_failures: deque[Attempt] = deque(maxlen=history.size)
         self._has_tasks = False
         self._anew = False
-        self._ticking = False
+        self._ticker = Ticker(host, _TICK_S, self._tick)
         self._ended_in_tick = 0
         self._hurries_left = _FAILURES_AT_ONCE
         self._reported_at = 0.0
@@ -69,7 +70,7 @@ class TaskReporter:
     def catch_up(self) -> None:
         """Before this process shows its tasks, so that what has been seen is not lost with it."""
         self._count()
-        if self._ticking and len(self._pending) <= _ROWS:
+        if self._ticker.is_armed and len(self._pending) <= _ROWS:
             self._send(_ROWS)
 
     def hand_over(self) -> None:
@@ -87,7 +88,7 @@ class TaskReporter:
         if not self._has_tasks:
             self._has_tasks = True
             self._agent.send(TaskNews(self._process_id))  # so that it is asked before it is killed
-        self._tick_later()
+        self._ticker.arm()
 
     def _on_failure(self, attempt: Attempt) -> None:
         self._uncounted_failures.append(attempt)
@@ -100,15 +101,9 @@ class TaskReporter:
             self._count()
             self._send(_ROWS_WHILE_BUSY)
 
-    def _tick_later(self) -> None:
-        if not self._ticking:
-            self._ticking = True
-            self._host.call_later(_TICK_S, self._tick)
-
     def _tick(self) -> None:
-        self._ticking = False
         if not _can_report():
-            self._tick_later()
+            self._ticker.arm()
             return
         self._count()
         busy, self._ended_in_tick = self._ended_in_tick > _BUSY_ABOVE, 0
@@ -118,12 +113,12 @@ class TaskReporter:
             busy * _PAUSE_WHILE_BUSY_S,
         )
         if self._host.now() < self._reported_at + pause_s:
-            self._tick_later()
+            self._ticker.arm()
             return
         self._hurries_left = _FAILURES_AT_ONCE
         self._send(_ROWS_WHILE_BUSY if busy else _ROWS)
         if busy or self._unsent_successes or self._unsent_failures:
-            self._tick_later()
+            self._ticker.arm()
         else:
             self._history.on_activity = self._on_activity
 

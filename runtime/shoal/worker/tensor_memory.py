@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from shoal.store.raw_memory import view_at
 from shoal.worker.writable import map_privately
 
 _WORD_BYTES = ctypes.sizeof(ctypes.c_void_p)
@@ -15,20 +16,11 @@ _HEAD_WORDS = 10  # of a `c10::StorageImpl`, which is longer in every release
 _SAMPLE_BYTES = 4321
 
 
-class _Exporter(ctypes.Array):  # type: ignore[type-arg]
-    """Of a nominal length, since making a type for each size is slow."""
-
-    _type_ = ctypes.c_ubyte
-    _length_ = 2**46
-
-
 def bytes_of(storage: Any) -> memoryview:
     """Keeps the storage alive. `Tensor.numpy` would stop it from ever being resized."""
     if not (size_bytes := storage.nbytes()):
         return memoryview(b"")
-    exporter = _Exporter.from_address(storage.data_ptr())
-    vars(exporter)["storage"] = storage
-    return memoryview(exporter).cast("B")[:size_bytes]
+    return view_at(storage.data_ptr(), size_bytes, storage)
 
 
 def storage_of(data: memoryview) -> Any:
