@@ -105,7 +105,7 @@ def test_an_actor_that_a_leaving_node_refused_is_placed_by_the_next_head():
 
     def driver(client):
         actor_id, handle = yield from world.create_actor(client)
-        yield from until(client, lambda: world.head.placement.asked)
+        yield from until(client, lambda: world.head.actors.queue.asked)
         world.drain(node, deadline_s=100)
         yield from client.process.sleep(3)
         assert node.left_in_order and not world.oracle.seen["actor"]

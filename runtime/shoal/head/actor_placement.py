@@ -2,78 +2,45 @@
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shoal.head.nodes import Nodes
+from shoal.head.actors import Actors
+from shoal.head.groups import Groups
+from shoal.head.nodes import PATIENCE_S, RETRY_PAUSE_S, Nodes
 from shoal.head.value_files import DamagedError
-from shoal.model.ids import NodeId, ObjectId
+from shoal.model.ids import NodeId
 from shoal.model.resources import Demand, matching_bundles
 from shoal.scheduling.labels import matches
 from shoal.scheduling.policy import Verdict, choose_node
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import nodes as wire
-from shoal.wire.messages.head import DEAD, REMOVED, ActorRow
+from shoal.wire.messages.head import REMOVED, ActorRow
 from shoal.wire.messages.leases import Cause
 from shoal.wire.routing import handles
 
-if TYPE_CHECKING:
-    from shoal.head.actors import Actors
-    from shoal.head.groups import Groups
-
-# How long a node may take to get room back from its tasks, before another is tried.
-PATIENCE_S = 1.0
-RETRY_PAUSE_S = 0.01
 _HASTY_ASKS = 4
 
 
 class ActorPlacement:
     def __init__(self, host: Host, nodes: Nodes, actors: Actors, groups: Groups) -> None:
-        self.pending: dict[Demand, OrderedDict[ObjectId, ActorRow]] = {}
-        self.asked: dict[NodeId, dict[ObjectId, ActorRow]] = {}  # and not answered yet
         self._host = host
         self._nodes = nodes
         self._actors = actors
         self._groups = groups
-        self._refusals: dict[ObjectId, int] = {}
+        self._queue = actors.queue
         self._due = False
 
-    def add(self, row: ActorRow) -> None:
-        if row.dormant:
-            self._take_off_its_node(row)
-        elif row.state != DEAD:
-            self._take_off_its_node(row)
-            self.pending.setdefault(row.spec.demand, OrderedDict())[row.spec.id] = row
-            self.place_soon()
-
-    def _take_off_its_node(self, row: ActorRow) -> None:
-        self.asked.get(row.node_id or b"", {}).pop(row.spec.id, None)
-        had_node, row.node_id, row.stopping = row.node_id is not None, None, False
-        if had_node:
-            self._actors.save(row)  # or a restarted head would wait for that node, even a dead one
-
-    def remove(self, row: ActorRow) -> None:
-        self._refusals.pop(row.spec.id, None)
-        self.asked.get(row.node_id or b"", {}).pop(row.spec.id, None)
-        self.unqueue(row)
-
-    def unqueue(self, row: ActorRow) -> None:
-        if (rows := self.pending.get(row.spec.demand)) is not None:
-            rows.pop(row.spec.id, None)
-            if not rows:
-                del self.pending[row.spec.demand]
-
     def place_soon(self) -> None:
-        if self.pending and not self._due:
+        if self._queue.pending and not self._due:
             self._due = True
             self._host.call_soon(self._place)
 
     def _place(self) -> None:
         self._due = False
-        for demand, rows in list(self.pending.items()):
+        for demand, rows in list(self._queue.pending.items()):
             place = self._place_freely if demand.group_id is None else self._place_in_group
             while rows and place(next(iter(rows.values()))):
                 pass
@@ -116,7 +83,7 @@ class ActorPlacement:
         # A bundle with a GPU is kept for the work that needs one, while plainer ones are free.
         indices.sort(key=lambda index: len(bundles[index].amounts))
         # Which of them tasks are using only their nodes know, so ask for each in turn.
-        refusals = self._refusals.get(row.spec.id, 0)
+        refusals = self._queue.refusals.get(row.spec.id, 0)
         row.bundle_index = indices[refusals % len(indices)]
         patient = refusals + 1 >= min(len(indices), _HASTY_ASKS)
         self._ask(row, group.placed[row.bundle_index], PATIENCE_S / 4 if patient else 0.0)
@@ -140,7 +107,7 @@ class ActorPlacement:
 
     def _ask(self, row: ActorRow, node_id: NodeId, patience_s: float) -> None:
         spec, recipe = row.spec, self._actors.recipes[row.spec.id]
-        self.unqueue(row)
+        self._queue.unqueue(row)
         try:
             code, constructor = self._actors.code_and_constructor(row)
         except DamagedError as error:
@@ -152,7 +119,7 @@ class ActorPlacement:
         row.node_id = node_id
         row.incarnation += 1
         self._actors.save(row)
-        self.asked.setdefault(node_id, {})[spec.id] = row
+        self._queue.asked.setdefault(node_id, {})[spec.id] = row
         if spec.demand.group_id is not None:
             spec = replace(spec, demand=replace(spec.demand, bundle_index=row.bundle_index))
         order = wire.StartActor(
@@ -163,29 +130,25 @@ class ActorPlacement:
     @handles(wire.ActorBooked)
     def on_booked(self, link: Link, message: wire.ActorBooked) -> None:
         row = self._actors.current(link, message.id, message.incarnation)
-        if row is None or self.asked.get(link.peer, {}).pop(message.id, None) is None:
+        if row is None or self._queue.asked.get(link.peer, {}).pop(message.id, None) is None:
             return
         if message.booked:
-            self._refusals.pop(message.id, None)
+            self._queue.refusals.pop(message.id, None)
         else:
-            self._take_off_its_node(row)
-            self._refusals[message.id] = self._refusals.get(message.id, 0) + 1
+            self._queue.take_off_its_node(row)
+            self._queue.refusals[message.id] = self._queue.refusals.get(message.id, 0) + 1
             self._host.call_later(RETRY_PAUSE_S, partial(self._try_again, row))
 
     def _try_again(self, row: ActorRow) -> None:
         if row.node_id is None:  # else it has been dormant and woken meanwhile
-            self.add(row)
+            self._queue.add(row)
 
     def on_load(self, node_id: NodeId) -> None:
         """The report has wiped out the debits, of which these still hold."""
-        for row in self.asked.get(node_id, {}).values():
+        for row in self._queue.asked.get(node_id, {}).values():
             if row.spec.demand.group_id is None:
                 self._nodes.view.debit(node_id, row.spec.demand, committed=True)
         self.place_soon()
-
-    def waiting(self) -> list[ActorRow]:
-        asked = [row for rows in self.asked.values() for row in rows.values()]
-        return [*(row for rows in self.pending.values() for row in rows.values()), *asked]
 
 
 class _HeadNodes:

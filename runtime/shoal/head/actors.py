@@ -14,10 +14,10 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from shoal.head.actor_queue import ActorQueue
 from shoal.head.answers import answers
 from shoal.head.ended import Ended
 from shoal.head.journal import Journal, NoRoomError
@@ -39,9 +39,6 @@ from shoal.wire.messages.head import (
 from shoal.wire.messages.leases import Cause
 from shoal.wire.routing import handles
 
-if TYPE_CHECKING:
-    from shoal.head.actor_placement import ActorPlacement
-
 _REMEMBERED_DEAD = 10_000
 _REMEMBERED_GONE = 10_000
 _FINAL = (Cause.EXITED, Cause.CONSTRUCTOR, Cause.RUNTIME_ENV, Cause.GROUP_REMOVED)
@@ -58,11 +55,12 @@ class _StoredRecipe(Recipe):
 
 
 class Actors:
-    placement: ActorPlacement
-
-    def __init__(self, host: Host, journal: Journal, nodes: Nodes) -> None:
+    def __init__(
+        self, host: Host, journal: Journal, nodes: Nodes, on_queued: Callable[[], object]
+    ) -> None:
         self.rows: dict[ObjectId, ActorRow] = journal.load("actor", ActorRow)
         self.recipes: dict[ObjectId, Recipe] = journal.load("recipe", Recipe)  # if not ended
+        self.queue = ActorQueue(self.save, on_queued)
         self.watchers = Watchers()
         self.exiting: dict[ProcessId, ProcessId] = {}  # workers of dead actors, and their jobs
         self.on_dead: Callable[[ObjectId], object] = lambda _: None
@@ -147,7 +145,7 @@ class Actors:
                 return
             row.state = api.PENDING_CREATION
             self.save(row)
-            self.placement.add(row)
+            self.queue.add(row)
 
     @answers(api.KillActor)
     def on_kill(self, _link: Link, request: api.KillActor) -> None:
@@ -169,7 +167,7 @@ class Actors:
             row.state, row.dormant, row.ended_at = RESTARTING, False, 0.0
             self._announce(row)
             if not row.stopping:
-                self.placement.add(row)
+                self.queue.add(row)
         elif row.state == DEPENDENCIES_UNREADY or not _may_restart(row):
             self.end(row, Cause.UNREFERENCED, api.UNREFERENCED_DETAIL)
         else:
@@ -179,7 +177,7 @@ class Actors:
             self._free_name(row)
             self._announce(row)
             self._send_stop(row)
-            self.placement.unqueue(row)
+            self.queue.unqueue(row)
 
     @answers(api.FindActor)
     def on_find(self, _link: Link, request: api.FindActor) -> ActorRow | None:
@@ -225,7 +223,7 @@ class Actors:
         if row.spec.id not in self.recipes:
             return
         if row.stopping and row.cause == Cause.UNREFERENCED:  # it is dormant, or was
-            self.placement.add(row)
+            self.queue.add(row)
             return
         if row.stopping and cause not in _FINAL:
             cause, detail = row.cause, row.detail
@@ -238,7 +236,7 @@ class Actors:
         row.state, row.cause, row.detail, row.stopping = RESTARTING, cause, detail, False
         row.node_id = row.worker_id = None
         self._announce(row)
-        self.placement.add(row)
+        self.queue.add(row)
 
     def _stop_for_restart(self, row: ActorRow, cause: Cause, detail: str) -> None:
         row.state, row.worker_id, row.stopping = RESTARTING, None, True
@@ -263,7 +261,7 @@ class Actors:
         row.dormant = False
         self._announce(row)
         self._send_stop(row, orphaned)
-        self.placement.remove(row)
+        self.queue.remove(row)
         self._forget_recipe(row)
         self._dead.add(spec.id, row.cause not in MEANT_ENDS)
         if (oldest := self._dead.take_surplus()) is not None:
@@ -304,7 +302,7 @@ class Actors:
                 if row.state == ALIVE or row.stopping:
                     self._incarnation_ended(row, Cause.NODE_DIED, detail)
                 else:  # no call can have reached it
-                    self.placement.add(row)
+                    self.queue.add(row)
         self._forget_exiting(node_id, set())
 
     def _forget_exiting(self, node_id: NodeId, living: set[ProcessId]) -> None:
@@ -342,7 +340,7 @@ class Actors:
             elif row.state == ALIVE:
                 self._incarnation_ended(row, Cause.CRASH, "its worker ended.")
             else:
-                self.placement.add(row)
+                self.queue.add(row)
         for key in hosted:
             self._nodes.send(node_id, wire.StopActor(*key, Cause.KILLED, "it has ended."))
         self._forget_exiting(node_id, processes)

@@ -1,13 +1,14 @@
-"""Saying why work waits, and warning of work that no node can ever fit."""
+"""Saying why work waits."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
+from shoal.head.actors import Actors
 from shoal.head.answers import answers
-from shoal.head.groups import unplaced
-from shoal.model.ids import NodeId, node_of
+from shoal.head.groups import Groups, unplaced
+from shoal.head.nodes import Nodes
+from shoal.model.ids import NodeId
 from shoal.model.resources import Amounts, Demand, matching_bundles, to_floats
 from shoal.scheduling.bundles import can_ever_place
 from shoal.scheduling.labels import matches
@@ -27,36 +28,26 @@ from shoal.wire.messages.head import (
     ActorRow,
     ExplainWait,
     GroupRow,
-    RefusedByBundles,
 )
-from shoal.wire.messages.leases import Cause
-from shoal.wire.messages.processes import Notice
-from shoal.wire.routing import handles
 
-if TYPE_CHECKING:
-    from shoal.head.head import Head
-
-_CHECK_S = 1.0
-_WARNING_S = 2.0
 _NODES_SHOWN = 4
 _HOLDERS_SHOWN = 5
 
 
 class Explanations:
-    def __init__(self, head: Head) -> None:
-        self._head = head
-        self._view = head.nodes.view
-        self._infeasible_since: dict[object, float] = {}
-        self._warned: set[object] = set()
-        head.host.call_later(_CHECK_S, self._check)
+    def __init__(self, nodes: Nodes, actors: Actors, groups: Groups) -> None:
+        self._nodes = nodes
+        self._actors = actors
+        self._groups = groups
+        self._view = nodes.view
 
     @answers(ExplainWait)
     def on_explain(self, _link: Link, request: ExplainWait) -> str | None:
         if request.demand is not None:
             return f"It {self._shortage(request.demand)}"
-        if (actor := self._head.actors.rows.get(request.id or b"")) is not None:
+        if (actor := self._actors.rows.get(request.id or b"")) is not None:
             return self.of_actor(actor)
-        if (group := self._head.groups.rows.get(request.id or b"")) is not None:
+        if (group := self._groups.rows.get(request.id or b"")) is not None:
             return self.of_group(group)
         return None
 
@@ -70,7 +61,7 @@ class Explanations:
             return f"{name} is running on node {self._node_name(row.node_id)}."
         if row.stopping:
             return f"{name} is about to restart: {row.detail}"
-        if row.node_id is None or row.spec.id in self._head.placement.asked.get(row.node_id, ()):
+        if row.node_id is None or row.spec.id in self._actors.queue.asked.get(row.node_id, ()):
             return f"{name} {self._shortage(row.spec.demand)}"
         return (
             f"{name} is starting on node {self._node_name(row.node_id)}: its constructor runs, or "
@@ -92,17 +83,17 @@ class Explanations:
         if demand.group_id is None:
             return describe_shortage(self._view, demand) + self._holders([demand])
         needs = f"needs {to_floats(demand.amounts)} in a placement group"
-        group = self._head.groups.rows.get(demand.group_id)
+        group = self._groups.rows.get(demand.group_id)
         if group is None or group.state == REMOVED:
             return f"{needs} that was removed."
         if group.state != CREATED:
             return f"{needs}. {self.of_group(group)}"
-        if fault := self._label_fault(demand):
+        if fault := self.label_fault(demand):
             return fault
         indices = [
             index
             for index in matching_bundles(demand, group.spec.bundles)
-            if matches(demand.selector, self._head.nodes.alive[group.placed[index]].row.info.labels)
+            if matches(demand.selector, self._nodes.alive[group.placed[index]].row.info.labels)
         ]
         names = [name for name, _ in demand.amounts]
         nodes = list(dict.fromkeys(group.placed[index] for index in indices))[:_NODES_SHOWN]
@@ -112,9 +103,9 @@ class Explanations:
             return f"{needs}, and the nodes of its bundles are not connected to the head."
         return f"{needs}, and the bundles that could hold it {indices} have room."
 
-    def _label_fault(self, demand: Demand) -> str:
+    def label_fault(self, demand: Demand) -> str:
         """Why work in a group that is placed can run in none of its bundles, if that is so."""
-        group = self._head.groups.rows.get(demand.group_id or b"")
+        group = self._groups.rows.get(demand.group_id or b"")
         if not demand.selector or group is None or group.state != CREATED:
             return ""
         indices = matching_bundles(demand, group.spec.bundles)
@@ -123,7 +114,7 @@ class Explanations:
 
     def infeasibility(self, demand: Demand) -> str:
         if demand.group_id is not None:
-            return self._label_fault(demand)
+            return self.label_fault(demand)
         if any(self._view.can_ever_fit(node_id, demand) for node_id in self._view.nodes):
             return ""
         return describe_shortage(self._view, demand)
@@ -145,7 +136,6 @@ class Explanations:
         return "".join(texts)
 
     def _holders_on(self, node_id: NodeId, names: list[str], group_id: bytes | None) -> str:
-        head = self._head
         counts: Counter[tuple[str, Amounts]] = Counter()
 
         def count(who: str, demand: Demand, times: int = 1) -> None:
@@ -153,13 +143,13 @@ class Explanations:
             if held and demand.group_id == group_id:
                 counts[who, held] += times
 
-        for task in head.nodes.alive[node_id].row.activity.running:
+        for task in self._nodes.alive[node_id].row.activity.running:
             count(f"task {task.name}", task.demand, task.count)
-        asked = head.placement.asked.get(node_id, ())
-        for actor in head.actors.living():
+        asked = self._actors.queue.asked.get(node_id, ())
+        for actor in self._actors.living():
             if actor.node_id == node_id and actor.spec.id not in asked:
                 count(f"actor {actor.spec.name or actor.spec.class_name}", actor.spec.demand)
-        for group in head.groups.living.values():
+        for group in self._groups.living.values():
             for index, place in group.placed.items():
                 if place == node_id:
                     who = f"placement group {group.spec.name or group.spec.id.hex()}"
@@ -175,51 +165,8 @@ class Explanations:
         )
 
     def _node_name(self, node_id: NodeId | None) -> str:
-        node = self._head.nodes.alive.get(node_id or b"")
+        node = self._nodes.alive.get(node_id or b"")
         return (node and node.row.info.name) or (node_id or b"").hex()
-
-    # Warnings
-
-    @handles(RefusedByBundles)
-    def on_refused(self, _link: Link, task: RefusedByBundles) -> None:
-        if fault := self._label_fault(task.demand):
-            self._warn((task.job_id, task.demand), f"Task {task.name} {fault}")
-
-    def _check(self) -> None:
-        head, before = self._head, self._infeasible_since
-        head.host.call_later(_CHECK_S, self._check)
-        self._infeasible_since = {}
-        if len(self._view.nodes) < len(head.nodes.alive):
-            return  # some are on their way back
-        for demand, rows in list(head.placement.pending.items()):
-            if why := self.infeasibility(demand):
-                for row in list(rows.values()):
-                    text = f"Actor {row.spec.class_name} {why}"
-                    if self._note(row.spec.id, before, (row.spec.job_id, demand), text):
-                        head.actors.end(row, Cause.UNSCHEDULABLE, text)
-        for group_id, group in list(head.groups.pending.items()):
-            if not self.can_ever_place(group):
-                topic = group.spec.job_id, tuple(group.spec.bundles)
-                if self._note(group_id, before, topic, self.of_group(group)):
-                    head.groups.remove(group)
-        if not self._infeasible_since:
-            self._warned.clear()
-
-    def _note(
-        self, key: bytes, before: dict[object, float], topic: tuple[bytes, object], text: str
-    ) -> bool:
-        """Returns whether its time is up."""
-        now, timeout_s = self._head.host.now(), self._head.settings.infeasible_timeout_ms / 1000
-        since = self._infeasible_since[key] = before.get(key, now)
-        expired = bool(timeout_s) and now - since >= timeout_s
-        if expired or now - since >= _WARNING_S - _CHECK_S / 2:
-            self._warn(topic, text)
-        return expired
-
-    def _warn(self, topic: tuple[bytes, object], text: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            self._head.nodes.send(node_of(topic[0]), Notice(topic[0], text))
 
 
 def _names(demands: list[Demand]) -> list[str]:

@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 
-from shoal.head.actor_placement import PATIENCE_S, RETRY_PAUSE_S
 from shoal.head.answers import Refusal, answers
 from shoal.head.journal import Journal
-from shoal.head.nodes import Nodes
+from shoal.head.nodes import PATIENCE_S, RETRY_PAUSE_S, Nodes
 from shoal.head.watchers import Watchers
 from shoal.model.ids import NodeId, ObjectId
 from shoal.model.resources import Demand

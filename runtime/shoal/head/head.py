@@ -11,6 +11,7 @@ from shoal.head.actors import Actors
 from shoal.head.answers import answers
 from shoal.head.explanations import Explanations
 from shoal.head.groups import Groups
+from shoal.head.infeasible import InfeasibleWork
 from shoal.head.job_ends import JobEnds
 from shoal.head.jobs import Jobs
 from shoal.head.journal import Journal, Storage
@@ -36,33 +37,36 @@ _UNHEARD = JobOutcome("The driver ended while the head was away, and how is not 
 class Head:
     def __init__(self, host: Host, storage: Storage, settings: Settings, rng: Random) -> None:
         self.host = host
-        self.settings = settings
         self.journal = journal = Journal(storage, host.call_soon)
         if (cluster_id := journal.load("cluster", str).get(b"id")) is None:
             journal.put("cluster", b"id", cluster_id := f"{rng.getrandbits(64):016x}")
         self.identity = api.Identity(cluster_id, settings)
-        self.nodes = Nodes(host, journal, self.identity, self, rng)
-        self.jobs = Jobs(host, journal)
-        self.groups = groups = Groups(host, journal, self.nodes)
-        self.actors = actors = Actors(host, journal, self.nodes)
-        self.placement = actors.placement = ActorPlacement(host, self.nodes, actors, groups)
-        self.surveys = surveys = Surveys(self)
-        explanations = Explanations(self)
-        Stalls(host, self.nodes, self.placement, groups, explanations)
+        self.nodes = nodes = Nodes(host, journal, self.identity, self, rng)
+        self.jobs = jobs = Jobs(host, journal)
+        self.groups = groups = Groups(host, journal, nodes)
+        self.actors = actors = Actors(host, journal, nodes, self._on_actor_queued)
+        self.placement = ActorPlacement(host, nodes, actors, groups)
+        self.surveys = surveys = Surveys(
+            host, nodes, jobs, actors, groups, settings.task_history_size
+        )
+        explanations = Explanations(nodes, actors, groups)
+        timeout_s = settings.infeasible_timeout_ms / 1000
+        infeasible = InfeasibleWork(host, nodes, actors, groups, explanations, timeout_s)
+        Stalls(host, nodes, actors.queue, groups, explanations)
         self._job_ends = JobEnds(actors)
         values = KeyValues(journal)
         self.packages = Packages(host, journal, Shelf(values), self._package_users)
         journal.make_room = self.packages.make_room
         self.routes = routes(
-            self, self.nodes, self.jobs, groups, actors, self.placement, self._job_ends,
-            values, self.packages, explanations, surveys, surveys.gatherer,
+            self, nodes, jobs, groups, actors, self.placement, self._job_ends,
+            values, self.packages, explanations, infeasible, surveys, surveys.gatherer,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten
         groups.on_change, groups.is_orphan = self._on_group_changed, self._is_orphan
         for row in actors.living():
             if row.state != api.DEPENDENCIES_UNREADY and row.node_id is None:
-                self.placement.add(row)
+                actors.queue.add(row)
 
     # Receiver
 
@@ -83,7 +87,8 @@ class Head:
 
     @answers(api.GetCluster)
     def on_get_cluster(self, _link: Link, _request: api.GetCluster) -> api.ClusterState:
-        counts = Counter((row.spec.demand, row.spec.class_name) for row in self.placement.waiting())
+        waiting = self.actors.queue.waiting()
+        counts = Counter((row.spec.demand, row.spec.class_name) for row in waiting)
         actors = [wire.Pending(demand, count, name) for (demand, name), count in counts.items()]
         groups = list(self.groups.pending.values())
         return api.ClusterState(self.nodes.rows(), actors, groups, self._requested)
@@ -124,7 +129,7 @@ class Head:
         self.placement.place_soon()
 
     def on_node_unlinked(self, node_id: NodeId) -> None:
-        self.placement.asked.pop(node_id, None)
+        self.actors.queue.asked.pop(node_id, None)
         self.groups.abort_rounds_on(node_id)
 
     def on_node_died(self, node_id: NodeId, reason: str) -> None:
@@ -164,6 +169,9 @@ class Head:
         self._job_ends.end_actors(job_id)
         self._remove_orphans()
         self.nodes.broadcast(wire.JobEnded(job_id))
+
+    def _on_actor_queued(self) -> None:
+        self.placement.place_soon()
 
     def _on_actor_dead(self, actor_id: ObjectId) -> None:
         if self.actors.rows[actor_id].spec.detached:

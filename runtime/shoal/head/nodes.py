@@ -25,6 +25,9 @@ from shoal.wire.messages.head import DrainNode, Identity, NodeRow
 from shoal.wire.messages.processes import NodeGone
 from shoal.wire.routing import handles
 
+# How long a node may take to get room back from its tasks, before another is tried.
+PATIENCE_S = 1.0
+RETRY_PAUSE_S = 0.01
 _REMEMBERED_DEAD = 1000
 # Up to this many nodes, all are sent all loads; beyond it, only those that ask.
 _SMALL_CLUSTER = 64

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from shoal.head.actor_placement import ActorPlacement
+from shoal.head.actor_queue import ActorQueue
 from shoal.head.explanations import Explanations
 from shoal.head.groups import Groups
 from shoal.head.nodes import Nodes
@@ -34,13 +34,13 @@ class Stalls:
         self,
         host: Host,
         nodes: Nodes,
-        placement: ActorPlacement,
+        actor_queue: ActorQueue,
         groups: Groups,
         explanations: Explanations,
     ) -> None:
         self._host = host
         self._nodes = nodes
-        self._placement = placement
+        self._actor_queue = actor_queue
         self._groups = groups
         self._explanations = explanations
         self._since: dict[object, float] = {}
@@ -61,7 +61,7 @@ class Stalls:
     def _waits(self) -> Iterator[_Wait]:
         """Without what no node can fit, which has been warned of already."""
         say = self._explanations
-        for actor in self._placement.waiting():
+        for actor in self._actor_queue.waiting():
             if not say.infeasibility((spec := actor.spec).demand):
                 yield _Wait(spec.job_id, spec.demand, spec.id, partial(say.of_actor, actor))
         for group_id, group in self._groups.pending.items():

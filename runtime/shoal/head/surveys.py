@@ -8,24 +8,40 @@ from typing import TYPE_CHECKING
 
 from msgspec.msgpack import decode, encode
 
+from shoal.head.actors import Actors
+from shoal.head.groups import Groups
+from shoal.head.jobs import Jobs
+from shoal.head.nodes import Nodes
 from shoal.model.ids import NodeId, ProcessId, node_of
 from shoal.wire.gathering import CUT_SHORT, Gatherer, Scan, Slices
-from shoal.wire.host import HEAD_ID, Link
+from shoal.wire.host import HEAD_ID, Host, Link
 from shoal.wire.messages.head import DEAD, ActorRow, Answer
 from shoal.wire.messages.inspection import CENSUS, TASKS, Findings, Question, Survey, TaskNews
 from shoal.wire.routing import handles
 
 if TYPE_CHECKING:
-    from shoal.head.head import Head
     from shoal.head.task_archive import TaskArchive
 
 _AGENT_GRACE_S = 1.0
 
 
 class Surveys:
-    def __init__(self, head: Head) -> None:
-        self.gatherer = Gatherer(head.host)
-        self._head = head
+    def __init__(
+        self,
+        host: Host,
+        nodes: Nodes,
+        jobs: Jobs,
+        actors: Actors,
+        groups: Groups,
+        task_history_size: int,
+    ) -> None:
+        self.gatherer = Gatherer(host)
+        self._host = host
+        self._nodes = nodes
+        self._jobs = jobs
+        self._actors = actors
+        self._groups = groups
+        self._task_history_size = task_history_size
         self._archive_in_use = False
 
     @cached_property
@@ -34,7 +50,7 @@ class Surveys:
         from shoal.head.task_archive import TaskArchive
 
         self._archive_in_use = True
-        return TaskArchive(self._head.host, self._head.settings.task_history_size)
+        return TaskArchive(self._host, self._task_history_size)
 
     @handles(TaskNews)
     def on_task_news(self, _link: Link, news: TaskNews) -> None:
@@ -52,7 +68,7 @@ class Surveys:
 
     @handles(Survey)
     def on_survey(self, link: Link, request: Survey) -> None:
-        question, nodes = request.question, self._head.nodes.alive
+        question, nodes = request.question, self._nodes.alive
         if question.topic == CENSUS:
             link.send(Answer(request.request_id, encode(Findings([(HEAD_ID, self._census())]))))
             return
@@ -63,7 +79,7 @@ class Surveys:
         self.gatherer.ask(links, question, wait_s, partial(self._finish, link, request, away))
 
     def _finish(self, link: Link, request: Survey, away: list[bytes], findings: Findings) -> None:
-        alive = self._head.nodes.alive
+        alive = self._nodes.alive
         findings.gaps += [(each, "is not connected to the head") for each in away if each in alive]
 
         def done(_: None, cut_short: bool) -> None:
@@ -74,7 +90,7 @@ class Surveys:
             link.send(Answer(request.request_id, b"", f"The question is malformed: {error!a}"))
 
         work = self._add_archive(request.question, findings)
-        Scan(self._head.host, work, request.question.patience_s, done, failed)
+        Scan(self._host, work, request.question.patience_s, done, failed)
 
     def _add_archive(self, question: Question, findings: Findings) -> Slices[None]:
         """For the owners that have not answered: they have ended, or are out of reach."""
@@ -93,8 +109,7 @@ class Surveys:
     def _census(self) -> bytes:
         from shoal.wire.reports import Census
 
-        head = self._head
-        actors = Counter((row.state, row.spec.class_name) for row in head.actors.rows.values())
+        actors = Counter((row.state, row.spec.class_name) for row in self._actors.rows.values())
         ended: Counter[tuple[str, str]] = Counter()
         for kind, count in self._archive.totals(lambda _: True):
             if kind.type == "ACTOR_CREATION_TASK":  # of an actor that has no row any more
@@ -104,9 +119,9 @@ class Surveys:
         return encode(
             Census(
                 [(*key, count) for key, count in actors.items()],
-                dict(Counter(row.state for row in head.groups.rows.values())),
-                len(head.jobs.running()),
-                len(head.nodes.alive),
+                dict(Counter(row.state for row in self._groups.rows.values())),
+                len(self._jobs.running()),
+                len(self._nodes.alive),
                 [(*key, count) for key, count in ended.items()],
             )
         )

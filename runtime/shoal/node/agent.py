@@ -14,6 +14,7 @@ from shoal.node.cluster import Cluster
 from shoal.node.directory import Directory
 from shoal.node.drain import Draining
 from shoal.node.driver_ends import DriverEnds
+from shoal.node.evacuation import Evacuation
 from shoal.node.hosting import Hosting
 from shoal.node.leases import Leases
 from shoal.node.sharing import Sharing
@@ -21,6 +22,7 @@ from shoal.node.spawning import Spawner
 from shoal.node.stopping import Stopping
 from shoal.node.task_relay import TaskRelay
 from shoal.node.waiting import Waiting
+from shoal.node.worker_history import WorkerHistory
 from shoal.node.worker_records import Worker
 from shoal.node.workers import WorkerPool
 from shoal.scheduling.ledger import NodeLedger
@@ -70,10 +72,15 @@ class Agent:
         self.waiting = waiting = Waiting(host, cluster, ledger, leases, store, self.notify)
         self.sharing = sharing = Sharing(host, leases, waiting)
         self.hosting = Hosting(host, cluster, ledger, pool, leases, waiting, sharing, self._on_room)
-        self.draining = Draining(self)
+        self._evacuation = Evacuation(cluster, peers, store, self.directory)
+        self.draining = Draining(
+            host, cluster, pool, leases, waiting, sharing, self.hosting, self._evacuation,
+            self._has_drivers, on_exit,
+        )  # fmt: skip
         self.driver_ends = DriverEnds(host, cluster.head.send)
         self.stopping = Stopping(host, pool, leases, self.hosting)
         self.task_relay = TaskRelay(host, cluster.head.send)
+        self.worker_history = WorkerHistory(host, pool.by_id)
         self.routes = routes(
             self,
             pool,
@@ -82,6 +89,7 @@ class Agent:
             self.directory,
             self.hosting,
             self.draining,
+            self._evacuation,
             self.driver_ends,
             self.task_relay,
         )
@@ -97,11 +105,19 @@ class Agent:
         self._nodes_changed = False
         self._idle_since: float | None = None
 
+    def add_parts(self, *parts: object) -> None:
+        """They get the messages that they handle, also those that another part got until now."""
+        self.routes.update(routes(*parts))
+        self.cluster.head.routes.update(routes(*parts))
+
     def local_links(self) -> list[Link]:
         return [*self.drivers, *(worker.process.link for worker in self.pool.by_id.values())]
 
     def _living(self) -> list[ProcessId]:
         return [*(link.peer for link in self.local_links()), *self.driver_ends.awaited]
+
+    def _has_drivers(self) -> bool:
+        return bool(self.drivers or self.driver_ends.awaited)
 
     def notify(self, job_id: ProcessId, text: str) -> None:
         self.peers.link(job_id).send(Notice(job_id, text))
@@ -125,7 +141,7 @@ class Agent:
         self.driver_ends.on_closed(link)
         if outgoing:
             self.directory.on_closed(link)
-            self.draining.on_closed(link)
+            self._evacuation.on_closed(link)
         if link in self.pool.by_link:
             self.pool.on_closed(link)
         elif (job := self.drivers.pop(link, None)) is not None:
@@ -152,6 +168,7 @@ class Agent:
             link.send(NodeGone(node_id, why.partition(" died: ")[2]))
 
     def _on_worker_gone(self, worker: Worker) -> None:
+        self.worker_history.on_gone(worker)
         self.cluster.head.send(wire.ProcessGone(worker.id))
         self.cluster.report_soon()
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate
 from math import inf
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import psutil
 from msgspec.msgpack import decode
@@ -20,15 +20,19 @@ from shoal.model.os_text import unescape
 from shoal.model.resources import UNIT
 from shoal.model.settings import MIB
 from shoal.model.version import VERSION
+from shoal.node.cluster import Cluster
+from shoal.node.inspection import Inspection
+from shoal.node.leases import Leases
 from shoal.node.metrics_server import on_loop
+from shoal.node.waiting import Waiting
+from shoal.node.workers import WorkerPool
+from shoal.scheduling.ledger import NodeLedger
+from shoal.store.service import StoreService
 from shoal.wire.head_session import ask_head
+from shoal.wire.loop import Loop
 from shoal.wire.messages.inspection import CENSUS, Findings, Question, Survey
+from shoal.wire.messages.processes import Membership
 from shoal.wire.reports import Census, Series
-
-if TYPE_CHECKING:
-    from shoal.node.agent import Agent
-    from shoal.node.inspection import Inspection
-    from shoal.wire.loop import Loop
 
 Labels = dict[str, str]
 
@@ -88,14 +92,21 @@ _HELP = {
 class Page:
     """Each scrape reads afresh. `collect` runs off the loop."""
 
-    def __init__(self, loop: Loop, agent: Agent, inspection: Inspection) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        membership: Membership,
+        inspection: Inspection,
+        read_node: Callable[[], list[Reading]],
+    ) -> None:
         self._loop = loop
-        self._agent = agent
+        self._head_address = membership.head_address
+        self._read_node = read_node
         self._inspection = inspection
-        self._node = agent.membership.node
+        self._node = membership.node
         self._ip = ip_of(self._node.id)
         self._common = {
-            "SessionName": f"session_{agent.membership.cluster_id}",
+            "SessionName": f"session_{membership.cluster_id}",
             "Version": VERSION,
         }
         self._registry = CollectorRegistry(auto_describe=False)
@@ -106,7 +117,7 @@ class Page:
 
     def collect(self) -> Iterator[Metric]:
         node, common = self._node, {**self._common, "NodeAddress": self._ip}
-        readings = on_loop(self._loop, lambda: [*_store(self._agent), *_work(self._agent)])
+        readings = on_loop(self._loop, self._read_node)
         readings = list(_labelled(readings, Component="raylet"))
         if node.is_head:  # in one go, since both have `ray_tasks`
             readings += _labelled(self._cluster(), Component="gcs_server")
@@ -125,7 +136,7 @@ class Page:
             yield from _application(snapshot, {**common, "Component": "core_worker"})
 
     def _cluster(self) -> Iterator[Reading]:
-        head, request = self._agent.membership.head_address, Survey(Question(CENSUS))
+        head, request = self._head_address, Survey(Question(CENSUS))
         try:
             findings = ask_head(head, self._loop.credentials, request, Findings, _HEAD_TIMEOUT_S)
         except ConnectionError:  # the node's own figures are still worth having
@@ -212,8 +223,20 @@ def _by(name: str, label: str, **values: float) -> Iterator[Reading]:
     return (Reading(name, value, {label: key}) for key, value in values.items())
 
 
-def _store(agent: Agent) -> Iterator[Reading]:
-    stats = agent.store.stats()
+def read_node(
+    store: StoreService,
+    cluster: Cluster,
+    ledger: NodeLedger,
+    pool: WorkerPool,
+    leases: Leases,
+    waiting: Waiting,
+) -> list[Reading]:
+    """On the agent's loop."""
+    return [*_store(store), *_work(cluster, ledger, pool, leases, waiting)]
+
+
+def _store(store: StoreService) -> Iterator[Reading]:
+    stats = store.stats()
     yield Reading("ray_object_store_used_memory", stats.used_bytes)
     yield Reading("ray_object_store_available_memory", stats.capacity_bytes - stats.used_bytes)
     yield Reading("ray_object_store_fallback_memory", stats.fallback_bytes)
@@ -239,14 +262,16 @@ def _store(agent: Agent) -> Iterator[Reading]:
     yield from _by("ray_pull_manager_requests", "Type", Queued=stats.queued_pulls)
 
 
-def _work(agent: Agent) -> Iterator[Reading]:
-    free, waiting = agent.ledger.load().free.amounts, agent.waiting
-    for name, total in agent.membership.node.total.amounts.items():
+def _work(
+    cluster: Cluster, ledger: NodeLedger, pool: WorkerPool, leases: Leases, waiting: Waiting
+) -> Iterator[Reading]:
+    free = ledger.load().free.amounts
+    for name, total in cluster.node.total.amounts.items():
         if not name.startswith("node:"):
             left = max(free.get(name, 0), 0)
             yield Reading("ray_resources", (total - left) / UNIT, {"Name": name, "State": "USED"})
             yield Reading("ray_resources", left / UNIT, {"Name": name, "State": "AVAILABLE"})
-    tasks = Counter(("RUNNING", lease.request.name) for lease in agent.leases.all if lease.worker)
+    tasks = Counter(("RUNNING", lease.request.name) for lease in leases.all if lease.worker)
     for pending in waiting.pending():
         tasks["PENDING_NODE_ASSIGNMENT", pending.name] += pending.count
     for (state, name), count in tasks.items():
@@ -256,13 +281,13 @@ def _work(agent: Agent) -> Iterator[Reading]:
     yield from _by(
         "ray_scheduler_unscheduleable_tasks", "Reason",
         Infeasible=infeasible, WaitingForResources=len(waiting.asks) - infeasible,
-        WaitingForWorkers=sum(lease.worker is None for lease in agent.leases.all),
+        WaitingForWorkers=sum(lease.worker is None for lease in leases.all),
     )  # fmt: skip
     uses = Counter(
         "idle" if worker.tenant is None else "actor" if worker.kind.for_actor else "task"
-        for worker in agent.pool.by_id.values()
+        for worker in pool.by_id.values()
     )
     yield from _by("shoal_node_workers", "Use", **{u: uses[u] for u in ("idle", "task", "actor")})
-    yield Reading("shoal_node_draining", agent.cluster.draining)
-    connected = agent.cluster.joined and agent.cluster.head.lost_at is None
+    yield Reading("shoal_node_draining", cluster.draining)
+    connected = cluster.joined and cluster.head.lost_at is None
     yield Reading("shoal_node_head_connected", connected)

@@ -16,15 +16,13 @@ from contextlib import closing, suppress
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from shoal.model.settings import KIB, MAX_METRICS_CONNECTIONS, MAX_METRICS_REQUEST_BYTES
+from shoal.node.cluster import Cluster
 from shoal.wire.accepting import Acceptor
 from shoal.wire.loop import Loop
 from shoal.wire.visits import Breaker, Visits
-
-if TYPE_CHECKING:
-    from shoal.node.agent import Agent
 
 _PEER_TIMEOUT_S = 10.0
 _LOOP_TIMEOUT_S = 3.0
@@ -59,9 +57,9 @@ def on_loop(loop: Loop, read: Callable[[], T]) -> T:
 
 
 class MetricsServer:
-    def __init__(self, loop: Loop, agent: Agent, render_metrics: Callable[[], bytes]) -> None:
+    def __init__(self, loop: Loop, cluster: Cluster, render_metrics: Callable[[], bytes]) -> None:
         self._loop = loop
-        self._agent = agent
+        self._cluster = cluster
         self._render_metrics = render_metrics
         self._scraping = threading.Lock()
 
@@ -105,10 +103,9 @@ class MetricsServer:
 
     def _why_not_ready(self) -> str:
         """A node stays ready while its head is away: its work goes on."""
-        cluster = self._agent.cluster
-        if cluster.draining:
+        if self._cluster.draining:
             return "The node is draining."
-        return "" if cluster.joined else "The node has not joined its cluster yet."
+        return "" if self._cluster.joined else "The node has not joined its cluster yet."
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -79,7 +79,7 @@ class AgentProcess:
             options.labels,
         )
         listener, transfers = sockets.listen_tcp(ip), sockets.listen_tcp(ip)
-        self.metrics_listeners = listen_for_metrics(ip, options.metrics_export_port)
+        metrics_listeners = listen_for_metrics(ip, options.metrics_export_port)
         node_id = ids.new_node_id(ip, listener.getsockname()[1])
         hardware.total.amounts[f"node:{ip}"] = UNIT
         if head is not None:
@@ -95,7 +95,7 @@ class AgentProcess:
             hardware.gpu_models,
             hardware.gpu_memory_bytes,
             transfers.getsockname()[1],
-            self.metrics_listeners[0].getsockname()[1],
+            metrics_listeners[0].getsockname()[1],
             os.getpid(),
             escape(folders.session),
             time.time(),
@@ -154,9 +154,9 @@ class AgentProcess:
             security=credentials.variables,
         )
         self._status, self._stopped = 1, False
-        observe(self)
+        observe(loop, agent, metrics_listeners, folders.logs)
         if head is not None:
-            start_gateway(self)
+            start_gateway(loop, options, self.started, self.helpers.append)
 
     def _tell_jobs(self, trouble: str) -> None:
         agent, node = self.agent, self.agent.membership.node

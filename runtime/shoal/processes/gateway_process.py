@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import os
 import socket
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from shoal.gateway.orders import LIFELINE_FD, READY, GatewayOrders
+from shoal.launch.options import NodeOptions, Started
 from shoal.launch.spawn import python_command, spawn
 from shoal.model.settings import DEFAULT_DASHBOARD_PORT
 from shoal.processes.ports import and_loopback, bind_all
 from shoal.processes.supervised import Supervised, start_child
 from shoal.wire import sockets
-
-if TYPE_CHECKING:
-    from shoal.processes.agent_process import AgentProcess
+from shoal.wire.loop import Loop
 
 
-def start_gateway(process: AgentProcess) -> None:
-    options, started, loop = process.options, process.started, process.loop
+def start_gateway(
+    loop: Loop, options: NodeOptions, started: Started, on_running: Callable[[Supervised], object]
+) -> None:
+    """Fills in the addresses of `started`. With only a dashboard, the first visit starts it."""
     hosts = and_loopback(started.node_ip_address)
     reserved: list[socket.socket] = []
     listeners: list[socket.socket] = []
@@ -46,14 +47,14 @@ def start_gateway(process: AgentProcess) -> None:
     def on_first_visit(_events: int) -> None:
         for listener in listeners:
             loop.unwatch(listener.fileno())
-        process.helpers.append(Supervised(loop, "gateway", start, orders))
+        on_running(Supervised(loop, "gateway", start, orders))
 
     if reserved:
         child = start_child(start, orders)
         if (answer := child[0].recv(2**16)) != READY:
             os.waitpid(child[1], 0)
             raise OSError(answer[1:].decode() or "The gateway ended as it started.")
-        process.helpers.append(Supervised(loop, "gateway", start, orders, child))
+        on_running(Supervised(loop, "gateway", start, orders, child))
     else:
         for listener in listeners:
             loop.watch(listener.fileno(), on_first_visit)

@@ -2,27 +2,48 @@
 
 from __future__ import annotations
 
+import socket
 import threading
-from typing import TYPE_CHECKING
+from functools import partial
 
+from shoal.node.agent import Agent
+from shoal.node.farewells import Farewells
 from shoal.node.inspection import Inspection
-
-if TYPE_CHECKING:
-    from shoal.processes.agent_process import AgentProcess
+from shoal.wire.gathering import Gatherer
+from shoal.wire.host import Link
+from shoal.wire.loop import Loop
 
 _RETRY_S = 1.0
 
 
-def observe(process: AgentProcess) -> None:
-    loop, agent, listeners = process.loop, process.agent, process.metrics_listeners
-    inspection = Inspection(loop, agent, process.folders.logs)
+def observe(loop: Loop, agent: Agent, listeners: list[socket.socket], log_dir: str) -> None:
+    gatherer = Gatherer(loop)
+    inspection = Inspection(
+        loop, agent.membership.node, agent.store, agent.worker_history, agent.task_relay, gatherer,
+        agent.local_links, log_dir,
+    )  # fmt: skip
+
+    def has_reported(link: Link) -> bool:
+        return link in agent.task_relay.owners or inspection.has_metrics_from(link)
+
+    farewells = Farewells(loop, agent.pool, agent.hosting, gatherer, has_reported)
+    agent.add_parts(gatherer, inspection, farewells)
 
     def serve() -> None:
         try:
-            from shoal.node.metrics import Page
+            from shoal.node.metrics import Page, read_node
             from shoal.node.metrics_server import MetricsServer
 
-            MetricsServer(loop, agent, Page(loop, agent, inspection).render).serve(listeners)
+            parts = (
+                agent.store,
+                agent.cluster,
+                agent.ledger,
+                agent.pool,
+                agent.leases,
+                agent.waiting,
+            )
+            page = Page(loop, agent.membership, inspection, partial(read_node, *parts))
+            MetricsServer(loop, agent.cluster, page.render).serve(listeners)
         finally:  # an import fails while descriptors are short, and probes must come back
             loop.call_from_thread(lambda: loop.call_later(_RETRY_S, watch))
 

@@ -69,7 +69,7 @@ def _of_head(world, drivers_have_ended):
     head = world.head
     yield "actors", {key: row.state for key, row in head.actors.rows.items() if row.state != DEAD}
     yield "recipes", list(head.actors.recipes) + head.journal.keys("class")
-    yield "actors to place", [row.spec.id for row in head.placement.waiting()]
+    yield "actors to place", [row.spec.id for row in head.actors.queue.waiting()]
     yield "groups", {key: row.state for key, row in head.groups.living.items()}
     live = {node.id for node in world.live_nodes()}
     yield "is wrong about", sorted(live.symmetric_difference(head.nodes.alive))
