@@ -1,5 +1,5 @@
 import shoal
-from shoal.experimental import get_object_locations
+from shoal.experimental import get_local_object_locations, get_object_locations
 
 
 def test_owners_and_borrowers_can_ask_where_objects_are(cluster, gate):
@@ -15,3 +15,13 @@ def test_owners_and_borrowers_can_ask_where_objects_are(cluster, gate):
     expected = [[other.node_id], [head.node_id], []]
     assert nodes(refs) == shoal.get(shoal.remote(nodes).remote(refs)) == expected
     assert get_object_locations(refs)[stored]["object_size"] > 10**6
+
+
+def test_local_locations_give_sizes_and_only_the_stores_that_hold_a_value(local, gate):
+    stored, small = shoal.put(bytes(10**6)), shoal.put(bytes(100))
+    late = shoal.remote(lambda: gate.wait()).remote()
+    found = get_local_object_locations([stored, small, late])
+    here = shoal.get_runtime_context().get_node_id()
+    assert [each["node_ids"] for each in found.values()] == [[here], [], []]
+    assert 10**6 < found[stored]["object_size"] < 10**6 + 100 and found[small]["object_size"] > 100
+    assert found[late]["object_size"] is None

@@ -177,3 +177,35 @@ def test_what_an_async_generator_yielded_before_an_error_stays_good():
     assert shoal.get(first) == 1
     with pytest.raises(KeyError, match="the second"):
         shoal.get(second)
+
+
+def test_polling_gives_nil_until_an_item_comes_and_the_error_after_the_last(gate):
+    def fail_at_two(item):
+        gate.wait()
+        assert item < 2
+
+    stream = each.remote([1, 2], fail_at_two)
+    assert stream._next_sync(0).is_nil() and stream._next_sync(0.01).is_nil()
+    gate.open()
+    shoal.wait([stream._generator_ref])
+    assert not stream._stream_exhausted()
+    assert shoal.get(stream._next_sync(0)) == 1
+    assert stream._stream_exhausted() and not stream.is_finished()
+    with pytest.raises(AssertionError):
+        shoal.get(stream._next_sync(0))
+    with pytest.raises(StopIteration):
+        stream._next_sync(0)
+
+
+def test_a_yield_gives_the_time_that_its_value_took_to_store():
+    def inner():
+        stats = yield np.ones(100_000)
+        yield stats.object_creation_dur_s > 0
+
+    @shoal.remote
+    def outer():
+        yield from [1, 2]  # which cannot be sent anything
+        yield from inner()
+
+    one, two, _, was_told = shoal.get(list(outer.remote()))
+    assert (one, two, was_told) == (1, 2, True)

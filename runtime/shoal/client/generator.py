@@ -95,8 +95,8 @@ class _ClientGenerator(ObjectRefGenerator[T]):
         self._conversation.tell(say.Take(self._stream.items[0].id))
         return ObjectRef(self._stream.items.popleft(), self._objects)
 
-    def _block(self) -> None:
-        self._conversation.wait(self._stream.is_ready)
+    def _block(self, timeout_s: float | None) -> bool:
+        return self._conversation.wait(self._stream.is_ready, timeout_s)
 
     def _watch(self, wake: Callable[[], object]) -> Callable[[], object]:
         self._conversation.check_running()

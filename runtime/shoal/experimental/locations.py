@@ -21,13 +21,29 @@ def get_object_locations(
 
     A small value is on its owner's node. A borrower may not know of the newest copies.
     """
-    backend = connected()
-    if not isinstance(backend, Core):
-        raise RuntimeError("get_object_locations is not available through a shoal:// address.")
+    backend = _core("get_object_locations")
     if borrowed := [ref for ref in set(obj_refs) if not _is_owned(ref, backend)]:
         timeout_s = _OWNERS_ANSWER_S if timeout_ms < 0 else timeout_ms / 1000
         wait(borrowed, num_returns=len(borrowed), timeout=timeout_s, fetch_local=False)
     return {ref: _locate(ref) for ref in obj_refs}
+
+
+def get_local_object_locations(
+    obj_refs: list[ObjectRef[Any]],
+) -> dict[ObjectRef[Any], dict[str, Any]]:
+    """The same, from what this process knows already. A small value is in no node's store."""
+    _core("get_local_object_locations")
+    locations = {ref: _locate(ref) for ref in obj_refs}
+    for ref, location in locations.items():
+        if type(ref._entry.value) is not Stored:
+            location["node_ids"] = []
+    return locations
+
+
+def _core(asked: str) -> Core:
+    if not isinstance(backend := connected(), Core):
+        raise RuntimeError(f"{asked} is not available through a shoal:// address.")
+    return backend
 
 
 def _is_owned(ref: ObjectRef[Any], core: Core) -> bool:
@@ -35,9 +51,11 @@ def _is_owned(ref: ObjectRef[Any], core: Core) -> bool:
 
 
 def _locate(ref: ObjectRef[Any]) -> dict[str, Any]:
-    if (value := ref._entry.value) is None:
-        return {"node_ids": [], "object_size": None}
+    value, nodes, size_bytes = ref._entry.value, [], None
     if type(value) is Stored:
-        return {"node_ids": [each.hex() for each in value.nodes], "object_size": value.size_bytes}
-    node_id = ids.node_of(ids.owner_of(ref.binary()))
-    return {"node_ids": [node_id.hex()], "object_size": len(getattr(value, "data", value))}
+        nodes, size_bytes = value.nodes, value.size_bytes
+    elif value is not None:
+        nodes = [ids.node_of(ids.owner_of(ref.binary()))]
+        size_bytes = len(getattr(value, "data", value))
+    # Stores do not tell owners what they spill, so that is never known.
+    return {"node_ids": [n.hex() for n in nodes], "object_size": size_bytes, "did_spill": None}

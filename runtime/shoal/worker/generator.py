@@ -58,8 +58,7 @@ class ObjectRefGenerator(Generic[T]):
             return self._stream.is_ready() and not self.is_finished()
 
     def is_finished(self) -> bool:
-        stream = self._stream
-        return stream.task is None and not stream.items and not self._error_due()
+        return self._stream_exhausted() and not self._error_due()
 
     def _error_due(self) -> bool:
         return type(self._stream.completion.value) is Failed and not self._error_given
@@ -81,8 +80,26 @@ class ObjectRefGenerator(Generic[T]):
         while (ref := self._take()) is None:
             if self.is_finished():
                 raise StopIteration
-            self._block()
+            self._block(None)
         return ref
+
+    # Ray Data polls its tasks with these three.
+
+    @property
+    def _generator_ref(self) -> ObjectRef[None]:
+        return self._completed
+
+    def _stream_exhausted(self) -> bool:
+        """The task has ended, and all that it yielded is taken. Its error may yet be due."""
+        return self._stream.task is None and not self._stream.items
+
+    def _next_sync(self, timeout_s: float | None = None) -> ObjectRef[T]:
+        """As `next`, but gives the nil reference when the time is up."""
+        if timeout_s is None or timeout_s < 0:
+            return next(self)
+        if self._stream.is_ready() or (timeout_s and self._block(timeout_s)):
+            return next(self)
+        return ObjectRef.nil()
 
     def __aiter__(self) -> ObjectRefGenerator[T]:
         return self
@@ -117,8 +134,8 @@ class ObjectRefGenerator(Generic[T]):
             self._core.poller.tend()
         return ref
 
-    def _block(self) -> None:
-        self._core.block(self._stream.is_ready, None)
+    def _block(self, timeout_s: float | None) -> bool:
+        return self._core.block(self._stream.is_ready, timeout_s)
 
     def _watch(self, wake: Callable[[], object]) -> Callable[[], object]:
         """With the lock. Returns a function that ends the watch."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from shoal.model import ids
 from shoal.worker import serialization
+from shoal.worker.ownership.records import Entry
 from shoal.worker.session import session
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class ObjectRef(Generic[T_co]):
     def __del__(self) -> None:
         try:
             self._objects.drop(self._entry)
-        except AttributeError:  # interrupted as it was made
+        except AttributeError:  # it is nil, or was interrupted as it was made
             pass
 
     def binary(self) -> bytes:
@@ -42,13 +43,20 @@ class ObjectRef(Generic[T_co]):
     def task_id(self) -> ids.TaskID:
         return ids.TaskID(ids.task_of(self.binary()))
 
+    @staticmethod
+    def nil() -> ObjectRef[Any]:
+        """The reference to no object."""
+        return _NIL
+
     def is_nil(self) -> bool:
-        return False
+        return self is _NIL
 
     def __repr__(self) -> str:
         return f"ObjectRef({self.hex()})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self is _NIL:
+            return ObjectRef.nil, ()
         collector = serialization.collector()
         hint = self._objects.export_ref(self, collector is not None)
         if collector is not None:
@@ -78,6 +86,9 @@ class ObjectRef(Generic[T_co]):
         """Call back with the value, or with the exception in its place."""
         self.future().add_done_callback(lambda done: callback(done.exception() or done.result()))
         return self
+
+
+_NIL: ObjectRef[Any] = ObjectRef(Entry(b""), None)  # type: ignore[arg-type]
 
 
 def load_ref(object_id: bytes, hint: Any) -> ObjectRef[Any]:

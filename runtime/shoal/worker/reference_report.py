@@ -70,6 +70,9 @@ class _Reasons:
             for kept in filter(None, map(attrgetter("lineage"), tasks)):
                 for entry in kept.values:
                     self._add(entry.id, "KEPT_FOR_LINEAGE")
+                for entry in kept.recipes:
+                    if entry.task is None and not ids.is_actor_id(entry.id):  # a small value
+                        self._add(entry.id, "KEPT_FOR_LINEAGE", 0)
             yield
         for object_id in list(core.objects.pinned):
             self._add(object_id, "PICKLED_OUT_OF_BAND")
@@ -107,7 +110,7 @@ def describe_references(core: Core, selection: Selection) -> Slices[References]:
                 rows = _largest(rows, selection.limit)
             if (yield):
                 break
-        if entry.count <= 0:
+        if entry.count <= 0 and entry.id not in reasons.first:
             continue
         row = _describe(entry, reasons.of(entry), finished)
         if not tests or all(accepts(read(row)) for read, accepts in tests):

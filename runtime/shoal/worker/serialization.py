@@ -42,6 +42,7 @@ _MARSHAL_WITHOUT_SHARING = 2  # the same code always gives the same bytes
 # A reference to a value this small carries it, and is no longer counted.
 CARRIED_BYTES = KIB
 _HINT_BUDGET_BYTES = 128 * KIB
+_ARRAY_MODULES = ("numpy", "pyarrow.lib", "torch", "torch.storage")
 _CONTAINERS = ("pandas.", "scipy.sparse.")
 
 custom_serializers: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
@@ -151,6 +152,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             from shoal.worker.tensors import reduce_torch
 
             return reduce_torch(obj)
+        if library == "pyarrow":
+            from shoal.worker.arrow import reduce_arrow
+
+            return reduce_arrow(obj)
         inside = self._container is not None and self._container.is_open
         if library == "numpy":
             if inside and type(obj).__name__ == "ndarray":
@@ -163,8 +168,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 @lru_cache(1024)
 def _library_of(module: str | None) -> str | None:
-    """For the modules whose classes may hold memory that has to arrive writable."""
-    if module in ("numpy", "torch", "torch.storage") or f"{module}.".startswith(_CONTAINERS):
+    """For the modules whose classes hold memory that has to arrive writable, or be trimmed."""
+    if module in _ARRAY_MODULES or f"{module}.".startswith(_CONTAINERS):
         return str(module).partition(".")[0]
     return None
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pickle import loads
+from time import perf_counter
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from shoal.worker.execution.arguments import ArgumentLost, load_arguments
 from shoal.worker.execution.inbox import Invocation, Target
 from shoal.worker.execution.replies import Replies
+from shoal.worker.execution.yield_stats import StreamingGeneratorStats, takes_stats
 from shoal.worker.serialization import PICKLE_MARK
 
 if TYPE_CHECKING:
@@ -96,9 +98,17 @@ class Invoker:
 
     def _stream(self, invocation: Invocation, items: Iterable[Any]) -> None:
         ready = partial(may_yield, invocation)
+        iterator: Any = iter(items)
+        stats = None
         try:
-            for item in items:
+            while True:
+                try:
+                    item = iterator.send(stats) if takes_stats(iterator) else next(iterator)
+                except StopIteration:
+                    return
+                began = perf_counter()
                 self._replies.send_item(invocation, item)
+                stats = StreamingGeneratorStats(perf_counter() - began)
                 del item
                 if not ready():
                     self._core.block(ready, None)

@@ -1,9 +1,10 @@
 """Finished tasks, kept so that their stored results can be rebuilt.
 
 A kept task holds its arguments in one of three ways. Of one that another task stored, only the
-recipe is kept and the value may go. An actor handle is not held at all, so that lineage keeps no
-actor alive. Anything else (a `put`, a small value, a borrowed object) could not be had again, and
-stays alive. A kept call keeps the recipe of its actor, if that is one of `revivable`.
+recipe is kept and the value may go; a small plain value is its own recipe. An actor handle is not
+held at all, so that lineage keeps no actor alive. Anything else (a stored `put`, a value with
+references, a borrowed object) could not be had again, and stays alive. A kept call keeps the recipe
+of its actor, if that is one of `revivable`.
 """
 
 from __future__ import annotations
@@ -72,9 +73,13 @@ class Lineage:
                 entry.lineage_count += 1
                 kept.recipes.append(entry)
             elif not is_actor_id(entry.id):
-                entry.count += 1
-                kept.values.append(entry)
                 kept.size_bytes += _size(entry.value)
+                if entry.kind == OWNED and type(entry.value) is bytes:
+                    entry.lineage_count += 1
+                    kept.recipes.append(entry)
+                else:
+                    entry.count += 1
+                    kept.values.append(entry)
         if (handle := self._actor_of(task)) is not None:
             handle.lineage_count += 1
             kept.recipes.append(handle)

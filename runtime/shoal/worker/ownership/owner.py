@@ -203,6 +203,8 @@ class Owner:
             self.creation.on_last_handle(entry)
             if entry.lineage_count:
                 return
+        elif entry.lineage_count and entry.task is None:
+            return  # a small value, which is its own recipe
         # A reference that carries its value is not counted, and may come back at any time.
         if type(entry.value) is not bytes or len(entry.value) > CARRIED_BYTES:
             entry.value = None

@@ -59,6 +59,7 @@ class References:
         self.borrowed: dict[Link, dict[ObjectId, Entry]] = {}
         self._awaited: set[ObjectId] = set()
         self._unreferenced: deque[Entry] = deque()
+        self._scope_watchers: dict[ObjectId, list[Callable[[], object]]] = {}
         self._releases: dict[Link, list[ObjectId]] = {}
         self._borrow_count = 0
         self.unanswered_borrows: dict[int, None] = {}
@@ -126,10 +127,17 @@ class References:
             self._drop(queue[0])
             queue.popleft()
 
+    def watch_scope(self, entry: Entry, watcher: Callable[[], object]) -> None:
+        """Call back, once, when the entry's last count has gone."""
+        self._scope_watchers.setdefault(entry.id, []).append(watcher)
+        entry.contained = entry.contained or []  # so that `release` takes no short cut
+
     def _drop(self, entry: Entry) -> None:
         if entry.count or self.entries.get(entry.id) is not entry:
             return
         contained, entry.contained = entry.contained, None
+        for watcher in self._scope_watchers.pop(entry.id, ()):
+            watcher()
         if entry.kind == OWNED:
             self._lifecycle.on_unreferenced(entry)
         else:
