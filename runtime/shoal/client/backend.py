@@ -35,8 +35,8 @@ from shoal.wire.messages.head import Request
 from shoal.wire.messages.processes import Membership
 from shoal.worker.execution.context import Execution
 from shoal.worker.interrupts import guard_handlers, restore_handlers
+from shoal.worker.job_outcome import outcome_so_far
 from shoal.worker.object_ref import ObjectRef
-from shoal.worker.parting import outcome_so_far
 from shoal.worker.printing import write_safely
 from shoal.worker.session import session
 
@@ -75,6 +75,7 @@ class ClientBackend:
         self.job = structs.replace(job, id=opened.process_id)
         self.membership = msgpack.decode(opened.membership, type=Membership)
         self.execution = Execution()
+        self.node_access = None
         self._link = Link(endpoint, opened.session_id, grace_s)
         self._conversation = conversation = Conversation(self._link, endpoint.target)
         self._references = references = ReferenceTable(conversation, opened.process_id)

@@ -83,7 +83,7 @@ class Deployment:
 
     def explain(self, error: RayChannelError) -> RayError:
         """The death of an actor, if that is why a channel has closed."""
-        if self._death is None and not self.is_stopped and self._hub.core.poller.running:
+        if self._death is None and not self.is_stopped and self._hub.node_access.is_connected:
             self._death = self._find_death()
         return error if self._death is None else self._death.with_traceback(None)
 
@@ -109,7 +109,7 @@ class Deployment:
         self.is_stopped = True
         self._hub.end_graph(self.id, CLOSED, reason)
         self.outlets, self.inlets = {}, {}
-        if not self._hub.core.poller.running:
+        if not self._hub.node_access.is_connected:
             return
         if kill_actors:
             for actor in self._actors:

@@ -101,7 +101,7 @@ class _Stage:
     def _method(self, instance: object, name: str) -> Callable[..., Any]:
         method: Callable[..., Any]
         method = partial(_apply, instance) if name == "__ray_call__" else getattr(instance, name)
-        actor = self._hub.core.execution.actor
+        actor = self._hub.execution.actor
         if actor is None or not actor.is_async:
             return method
         import asyncio
@@ -115,7 +115,7 @@ class _Stage:
         except RayChannelError as error:
             reason = str(error).removeprefix("Channel closed: ").rstrip(".")
         except (SystemExit, AsyncioActorExit):
-            exit_actor = self._hub.core.execution.exit_actor
+            exit_actor = self._hub.execution.exit_actor
             assert exit_actor is not None
             exit_actor()
         except BaseException as error:

@@ -8,7 +8,6 @@ from shoal.api import wait
 from shoal.lifecycle import connected
 from shoal.model import ids
 from shoal.model.values import Stored
-from shoal.worker.core import Core
 from shoal.worker.object_ref import ObjectRef
 
 _OWNERS_ANSWER_S = 0.1
@@ -21,8 +20,9 @@ def get_object_locations(
 
     A small value is on its owner's node. A borrower may not know of the newest copies.
     """
-    backend = _core("get_object_locations")
-    if borrowed := [ref for ref in set(obj_refs) if not _is_owned(ref, backend)]:
+    _refuse_in_client("get_object_locations")
+    own_id = connected().process_id
+    if borrowed := [ref for ref in set(obj_refs) if ids.owner_of(ref.binary()) != own_id]:
         timeout_s = _OWNERS_ANSWER_S if timeout_ms < 0 else timeout_ms / 1000
         wait(borrowed, num_returns=len(borrowed), timeout=timeout_s, fetch_local=False)
     return {ref: _locate(ref) for ref in obj_refs}
@@ -32,7 +32,7 @@ def get_local_object_locations(
     obj_refs: list[ObjectRef[Any]],
 ) -> dict[ObjectRef[Any], dict[str, Any]]:
     """The same, from what this process knows already. A small value is in no node's store."""
-    _core("get_local_object_locations")
+    _refuse_in_client("get_local_object_locations")
     locations = {ref: _locate(ref) for ref in obj_refs}
     for ref, location in locations.items():
         if type(ref._entry.value) is not Stored:
@@ -40,14 +40,9 @@ def get_local_object_locations(
     return locations
 
 
-def _core(asked: str) -> Core:
-    if not isinstance(backend := connected(), Core):
+def _refuse_in_client(asked: str) -> None:
+    if connected().node_access is None:
         raise RuntimeError(f"{asked} is not available through a shoal:// address.")
-    return backend
-
-
-def _is_owned(ref: ObjectRef[Any], core: Core) -> bool:
-    return ids.owner_of(ref.binary()) == core.process_id
 
 
 def _locate(ref: ObjectRef[Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Learning how this node's drivers end, which are not its children.
 
 A driver says so as it leaves, and one that says nothing was killed. But a program's exit status is
-known only after Python has gone, so it may follow on a link of its own: see `worker/parting.py`.
+known only after Python has gone, so it may follow on a link of its own (`worker/job_outcome.py`).
 The head is not told that the job has ended until that has come, or has taken too long.
 """
 

@@ -78,7 +78,7 @@ class Inspection:
         try:
             return wire.Findings([(self._loop.own_id, encode(read()))])
         except Exception as error:  # being looked at must not end the node
-            return wire.Findings([], [(self._loop.own_id, f"could not answer: {error!a}")])
+            return wire.unanswered(self._loop.own_id, error)
 
     def _in_thread(self, read: Callable[[], object], reply: Reply) -> None:
         def run() -> None:
@@ -87,7 +87,7 @@ class Inspection:
         try:
             threading.Thread(target=run, name="shoal-inspection", daemon=True).start()
         except RuntimeError as error:
-            reply(wire.Findings([], [(self._loop.own_id, f"could not answer: {error}")]))
+            reply(wire.unanswered(self._loop.own_id, error))
 
     def _read(self, question: wire.Question) -> object:
         if question.topic == wire.STORES:

@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
-from shoal.worker.core import Core
-from shoal.worker.recorder import Recorder, Shape
+from shoal.worker.recorder import Shape
 from shoal.worker.session import session
 
 __all__ = ["Counter", "Gauge", "Histogram", "Metric"]
@@ -84,16 +83,13 @@ class Metric:
             warnings.warn(f"Ignoring the tags {unknown}, which are not in tag_keys.", stacklevel=3)
         if not self._is_valid:
             return
-        if not isinstance(core := session.backend, Core):
+        if (backend := session.backend) is None or backend.node_access is None:
             text = (
                 "Metrics are recorded only after shoal.init(), and not by a client's own process."
             )
             warnings.warn(text, stacklevel=3)
             return
-        if core.recorder is None:
-            with core.poller.lock:
-                core.recorder = core.recorder or Recorder(core)
-        core.recorder.record(self._shape, pairs, value)
+        backend.node_access.metrics().record(self._shape, pairs, value)
 
 
 class Counter(Metric):

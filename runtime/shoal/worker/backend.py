@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shoal.wire.messages.head import ActorRow, Request
     from shoal.wire.messages.processes import Membership
     from shoal.worker.execution.context import Execution
+    from shoal.worker.node_access import NodeAccess
     from shoal.worker.object_ref import ObjectRef
 
 # Takes a call's arguments. Returns a reference, a list of them, a generator or None.
@@ -116,6 +117,10 @@ class Backend(Protocol):
 
     @property
     def execution(self) -> Execution: ...
+
+    @property
+    def node_access(self) -> NodeAccess | None:
+        """None in a client."""
 
     def new_id(self, index: int = 0) -> ObjectId: ...
 

@@ -19,7 +19,6 @@ from shoal.wire.credentials import Credentials
 from shoal.wire.host import Link
 from shoal.wire.loop import Loop
 from shoal.wire.messages.head import Request
-from shoal.wire.messages.inspection import FAREWELL, Findings, Found, Inquire
 from shoal.wire.messages.processes import Membership
 from shoal.wire.routing import routes
 from shoal.worker.calls import Calls
@@ -28,17 +27,21 @@ from shoal.worker.explanation import Explainer, Explanations
 from shoal.worker.groups import Groups
 from shoal.worker.head_requests import HeadRequests
 from shoal.worker.head_silence import HeadSilence
+from shoal.worker.inquiries import Inquiries
 from shoal.worker.leader_followers import LeaderFollowers
+from shoal.worker.lending import FutureLender
+from shoal.worker.node_access import NodeAccess
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
+from shoal.worker.reports import Reports
 from shoal.worker.session import session
 from shoal.worker.task_reporter import TaskReporter
 from shoal.worker.teardown import Teardown
 from shoal.worker.waiting import Wait, Waiter
 
 if TYPE_CHECKING:
-    from shoal.worker.recorder import Recorder
+    from shoal.worker.inspection import Inspector
 
 
 def listen(node_id: NodeId) -> tuple[ids.ProcessId, list[socket.socket]]:
@@ -90,7 +93,19 @@ class Core:
         self.explainer = Explainer(owner)
         self.explanations = Explanations(self.poller.lock, waiter, self.explainer, self.head)
         self.reporter = TaskReporter(self.loop, self.agent, process_id, job.id, owner.tasks)
-        self.recorder: Recorder | None = None  # of application metrics, from the first one
+        interval_s = membership.settings.metrics_report_interval_ms / 1000
+        self.reports = Reports(self.poller.lock, self.loop, self.agent, self.reporter, interval_s)
+        lender = FutureLender(self.poller.lock, waiter, self.execution)
+        self.node_access = NodeAccess(
+            credentials,
+            owner.peers.dead_nodes,
+            self.poller,
+            waiter,
+            owner.references,
+            self.reports,
+            lender.lend_meanwhile,
+        )
+        inquiries = Inquiries(process_id, self.reports.hand_over, self._make_inspector)
         # For parts that are still handed the whole. New code takes `waiter`, `head` or `teardown`.
         self.wait, self.wait_for_head = waiter.wait, waiter.wait_for_head
         self.awaited, self.check_running = waiter.awaited, waiter.check_running
@@ -98,12 +113,12 @@ class Core:
             self.head.end_dropped_actors,
             self.explanations.of,
         )
+        self.hand_over = self.reports.hand_over
         self.deliver_last_calls = self.teardown.deliver_last_calls
 
         owner.peers.outgoing[membership.node.id] = self.agent
-        owner.routes.update(routes(self.explainer))
+        owner.routes.update(routes(self.explainer, inquiries))
         owner.routes.update(dict.fromkeys(AGENT_MESSAGES, self._on_store_message))
-        owner.routes[Inquire] = self._on_inquire
         owner.on_head_replaced.append(self.reporter.start_anew)
         owner.on_link_closed.append(self.teardown.on_link_closed)
         for listener in listeners:
@@ -132,26 +147,18 @@ class Core:
     def explain(self, ref: ObjectRef[Any]) -> str:
         return self.explanations.of(ref.binary())
 
-    # Being looked at
+    def _make_inspector(self) -> Inspector:
+        from shoal.worker.inspection import Inspector
 
-    def _on_inquire(self, link: Link, inquiry: Inquire) -> None:
-        try:
-            if inquiry.question.topic == FAREWELL:
-                self.hand_over()
-                link.send(Found(inquiry.serial, Findings()))
-            else:
-                from shoal.worker.inspection import answer
-
-                answer(self, link, inquiry)
-        except Exception as error:  # being looked at must not end a job
-            gap = self.process_id, f"could not answer: {error!a}"
-            link.send(Found(inquiry.serial, Findings([], [gap])))
-
-    def hand_over(self) -> None:
-        """With the lock. Sends off the metrics and tasks that should outlive this process."""
-        if self.recorder is not None:
-            self.recorder.flush()
-        self.reporter.hand_over()
+        return Inspector(
+            self.loop,
+            self.job.id,
+            self.owner,
+            self.objects,
+            self.execution,
+            self.reporter,
+            self.explainer,
+        )
 
     def close(self) -> None:
         self.teardown.close()

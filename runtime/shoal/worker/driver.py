@@ -26,7 +26,7 @@ from shoal.wire.messages.processes import (
     Output,
 )
 from shoal.wire.routing import handles, routes
-from shoal.worker import parting
+from shoal.worker import job_outcome
 from shoal.worker.core import Core, listen
 from shoal.worker.interrupts import guard_handlers
 from shoal.worker.last_actors import end_actors
@@ -77,7 +77,7 @@ class Driver(Core):
         self.owner.on_messages(self.agent, others)
         guard_handlers(self.poller.lock)
         self.poller.start()
-        parting.before_bare_exit(lambda: self._announce(parting.outcome_so_far()))
+        job_outcome.before_bare_exit(lambda: self._announce(job_outcome.outcome_so_far()))
 
     @handles(Output)
     def on_output(self, _link: Link, output: Output) -> None:
@@ -107,7 +107,7 @@ class Driver(Core):
         self.teardown.deliver_last_calls()
         with self.poller.lock:
             if self.poller.running:
-                self.hand_over()
+                self.reports.hand_over()
         try:
             self._flush_output()
             self._report_unread()
@@ -124,9 +124,9 @@ class Driver(Core):
         self.poller.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
 
     def _own_outcome(self) -> JobOutcome:
-        outcome = parting.outcome_so_far()
-        if not (outcome.failure or self._cluster_is_own) and parting.is_exiting():
-            parting.send_status_at_exit(self.process_id, self.loop.credentials)
+        outcome = job_outcome.outcome_so_far()
+        if not (outcome.failure or self._cluster_is_own) and job_outcome.is_exiting():
+            job_outcome.send_status_at_exit(self.process_id, self.loop.credentials)
         return outcome
 
     def _announce(self, outcome: JobOutcome) -> None:

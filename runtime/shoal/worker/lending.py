@@ -7,38 +7,47 @@ from __future__ import annotations
 
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from shoal.model.errors import RayError
+from shoal.worker.execution.context import Execution
 from shoal.worker.session import session
 
 if TYPE_CHECKING:
-    from shoal.worker.core import Core
-
-_lenders: set[int] = set()  # the ids of the invocations that have such a thread
+    from shoal.worker.waiting import Waiter
 
 
 def lend_cpu_meanwhile() -> None:
-    """Call it after adding to `Core.awaited`."""
-    backend = session.backend
-    if backend is None or backend.execution.actor or (task := backend.execution.running) is None:
-        return
-    core = cast("Core", backend)
-    with core.poller.lock:
-        if not core.awaited or id(task) in _lenders:
+    """For a wait that no thread stands in. A client has no CPU to lend."""
+    if (backend := session.backend) is not None and backend.node_access is not None:
+        backend.node_access.lend_cpu_meanwhile()
+
+
+class FutureLender:
+    def __init__(self, lock: threading.RLock, waiter: Waiter, execution: Execution) -> None:
+        self._lock = lock
+        self._waiter = waiter
+        self._execution = execution
+        self._lending: set[int] = set()  # the ids of the invocations that have such a thread
+
+    def lend_meanwhile(self) -> None:
+        """Call it after adding to `Waiter.awaited`."""
+        if self._execution.actor or (task := self._execution.running) is None:
             return
-        _lenders.add(id(task))
-    threading.Thread(target=_lend, args=(core, task), name="shoal-lender", daemon=True).start()
+        with self._lock:
+            if not self._waiter.awaited or id(task) in self._lending:
+                return
+            self._lending.add(id(task))
+        threading.Thread(target=self._lend, args=(task,), name="shoal-lender", daemon=True).start()
 
+    def _lend(self, task: object) -> None:
+        def is_over() -> bool:
+            return not self._waiter.awaited or self._execution.running is not task
 
-def _lend(core: Core, task: object) -> None:
-    def is_over() -> bool:
-        return not core.awaited or core.execution.running is not task
-
-    with suppress(RayError):  # the connection has ended
-        while True:
-            core.block(is_over, None)
-            with core.poller.lock:
-                if is_over():
-                    _lenders.remove(id(task))
-                    return
+        with suppress(RayError):  # the connection has ended
+            while True:
+                self._waiter.block(is_over, None)
+                with self._lock:
+                    if is_over():
+                        self._lending.remove(id(task))
+                        return

@@ -5,15 +5,13 @@ from __future__ import annotations
 import threading
 from bisect import bisect_left
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec.msgpack import encode
 
+from shoal.wire.connection import Connection
+from shoal.wire.loop import Loop
 from shoal.wire.messages.inspection import Measured
 from shoal.wire.reports import Series
-
-if TYPE_CHECKING:
-    from shoal.worker.core import Core
 
 _MAX_UNSENT_SERIES = 50_000
 
@@ -23,15 +21,16 @@ Tags = tuple[tuple[str, str], ...]
 
 
 class Recorder:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, loop: Loop, agent: Connection, interval_s: float) -> None:
         """With the process's lock."""
-        self._core = core
-        self._interval_s = core.membership.settings.metrics_report_interval_ms / 1000
+        self._loop = loop
+        self._agent = agent
+        self._interval_s = interval_s
         self._lock = threading.RLock()  # a finalizer may record while this is held
         self._unsent: dict[tuple[Shape, Tags], Series] = {}
         # The agent then asks for the rest before it kills this process's actor.
-        core.agent.send(Measured(encode([])))
-        core.agent.flush()
+        agent.send(Measured(encode([])))
+        agent.flush()
 
     def record(self, shape: Shape, tags: Tags, value: float) -> None:
         """From any thread."""
@@ -51,7 +50,7 @@ class Recorder:
     def _begin(self, shape: Shape, tags: Tags) -> Series:
         kind, name, description, boundaries = shape
         if not self._unsent:
-            loop = self._core.loop
+            loop = self._loop
             loop.call_from_thread(partial(loop.call_later, self._interval_s, self.flush))
         clean = tuple((key, _encodable(text)) for key, text in tags)
         counts = [0] * (len(boundaries) + 1) if kind == "histogram" else []
@@ -64,7 +63,7 @@ class Recorder:
         with self._lock:
             unsent, self._unsent = self._unsent, {}
         if unsent:
-            self._core.agent.send(Measured(encode(list(unsent.values()))))
+            self._agent.send(Measured(encode(list(unsent.values()))))
 
 
 def _encodable(text: str) -> str:

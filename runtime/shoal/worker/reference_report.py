@@ -8,17 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from shoal.model import ids
 from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Stored, Value
 from shoal.wire.gathering import Slices
 from shoal.wire.reports import Reference, References, Selection
+from shoal.worker.ownership.owner import Owner
 from shoal.worker.ownership.records import FAILED, FINISHED, OWNED, Entry
-
-if TYPE_CHECKING:
-    from shoal.worker.core import Core
 
 T = TypeVar("T")
 
@@ -47,9 +45,8 @@ class _Reasons:
         self.others: Counter[ObjectId] = Counter()
         self.first: dict[ObjectId, str] = {}
 
-    def gather(self, core: Core) -> Iterator[None]:
+    def gather(self, owner: Owner, pinned: Iterable[ObjectId]) -> Iterator[None]:
         """Yields after each slice."""
-        owner = core.owner
         for tasks in _slices(owner.tasks.pending.values()):
             holds = chain.from_iterable(filter(None, map(attrgetter("holds"), tasks)))
             self.arguments.update(map(attrgetter("id"), holds))
@@ -74,7 +71,7 @@ class _Reasons:
                     if entry.task is None and not ids.is_actor_id(entry.id):  # a small value
                         self._add(entry.id, "KEPT_FOR_LINEAGE", 0)
             yield
-        for object_id in list(core.objects.pinned):
+        for object_id in list(pinned):
             self._add(object_id, "PICKLED_OUT_OF_BAND")
 
     def _add(self, object_id: ObjectId, reason: str, count: int = 1) -> None:
@@ -91,20 +88,21 @@ class _Reasons:
         return self.first[entry.id]
 
 
-def describe_references(core: Core, selection: Selection) -> Slices[References]:
+def describe_references(
+    owner: Owner, pinned: Iterable[ObjectId], is_driver: bool, selection: Selection
+) -> Slices[References]:
     """The largest that match, and totals of all that match."""
-    core.objects.sweep()
     reasons = _Reasons()
-    for _ in reasons.gather(core):
+    for _ in reasons.gather(owner, pinned):
         if (yield):
-            return References(os.getpid(), not core.execution.is_worker)
+            return References(os.getpid(), is_driver)
     # An entry lets go of its task once it has a small value, but the history may still know it.
-    attempts = reversed(list(core.owner.tasks.history.newest_first()))
+    attempts = reversed(list(owner.tasks.history.newest_first()))
     finished = {each[0]: (each[1].name, each[2]) for each in attempts}
     tests = [(_FIELDS[each.field], each.accepts) for each in selection.filters]
     rows: list[Reference] = []
     totals: dict[tuple[str, str, str, int], list[int]] = {}
-    for seen, entry in enumerate(_candidates(core.owner.references.entries, selection), 1):
+    for seen, entry in enumerate(_candidates(owner.references.entries, selection), 1):
         if not seen % _SLICE:
             if len(rows) > 2 * selection.limit:
                 rows = _largest(rows, selection.limit)
@@ -121,7 +119,7 @@ def describe_references(core: Core, selection: Selection) -> Slices[References]:
             total[1] += max(row.size_bytes, 0)
     return References(
         os.getpid(),
-        not core.execution.is_worker,
+        is_driver,
         _largest(rows, selection.limit),
         [(*key, count, size_bytes) for key, (count, size_bytes) in totals.items()],
     )

@@ -65,7 +65,7 @@ class Endpoint:
     def open_inlet(self, seat: int) -> Inlet:
         reader = RingReader(self.ring, seat)
         reader.end = self.end
-        self.inlet = inlet = Inlet(self._hub.core, reader)
+        self.inlet = inlet = Inlet(reader, self._hub.node_access.after_borrows)
         return inlet
 
     def claim_seat(self, actor_id: bytes) -> int:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from pickle import dumps, loads
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shoal.experimental.channel.extents import HEADER_BYTES
 from shoal.experimental.channel.relay import VALUE, Sender
@@ -13,9 +14,6 @@ from shoal.experimental.channel.ring import INLINE_BYTES, RingReader, RingWriter
 from shoal.model.errors import RaySystemError
 from shoal.model.settings import KIB
 from shoal.worker.serialization import PLAIN_TYPES, Serialized, deserialize, serialize
-
-if TYPE_CHECKING:
-    from shoal.worker.core import Core
 
 _PLAIN = VALUE | 2
 _HAS_REFS = 4
@@ -76,10 +74,12 @@ class Outlet:
 class Inlet:
     """For one thread at a time: those that share it take `lock`."""
 
-    def __init__(self, core: Core, reader: RingReader) -> None:
+    def __init__(
+        self, reader: RingReader, after_borrows: Callable[[Callable[[], object]], None]
+    ) -> None:
         self.reader = reader
         self.lock = threading.Lock()
-        self._core = core
+        self._after_borrows = after_borrows
 
     def read(self, timeout_s: float | None) -> Any:
         flags, data = self.reader.take(timeout_s, _HAS_REFS)
@@ -92,10 +92,5 @@ class Inlet:
             raise UnreadableValue(text) from error
         finally:
             if flags & _HAS_REFS:
-                self._release_after_borrows()
-
-    def _release_after_borrows(self) -> None:
-        core, reader = self._core, self.reader
-        with core.poller.lock:
-            core.owner.references.after_borrows(lambda: reader.release())  # keeps the ring mapped
-            core.poller.attend()
+                reader = self.reader
+                self._after_borrows(lambda: reader.release())  # keeps the ring mapped

@@ -26,7 +26,8 @@ from shoal.wire import sockets
 from shoal.wire.accepting import Acceptor
 from shoal.wire.loop import Loop
 from shoal.wire.visits import Breaker, Visits
-from shoal.worker.core import Core
+from shoal.worker.execution.context import Execution
+from shoal.worker.node_access import NodeAccess
 
 _TICK_S = 0.25
 _REMEMBERED_ENDS = 1000
@@ -34,16 +35,16 @@ _ANSWER_TIMEOUT_S = 60.0
 
 
 class Hub:
-    def __init__(self, core: Core) -> None:
-        self.core = core
+    def __init__(self, node_id: ids.NodeId, node_access: NodeAccess, execution: Execution) -> None:
+        self.node_access = node_access
+        self.execution = execution
         self.endpoints: dict[bytes, Endpoint] = {}
         self.attaching = threading.RLock()
-        node_id = core.membership.node.id
         tcp = sockets.listen_tcp(ids.ip_of(node_id))
         self.id = ids.new_process_id(node_id, tcp.getsockname()[1])
         local = sockets.listen_local(sockets.local_name(self.id, "channel"))
         self._sockets = weakref.WeakSet([tcp, local])
-        self._loop = Loop(self.id, core.loop.credentials)
+        self._loop = Loop(self.id, node_access.credentials)
         self._lock = threading.Lock()
         self._closed = False
         self._endings: deque[tuple[float, Endpoint, int, str]] = deque()
@@ -62,7 +63,7 @@ class Hub:
 
     def dial(self, peer: bytes, timeout_s: float) -> Line:
         """Raises OSError."""
-        if why := self.core.owner.peers.dead_nodes.get(ids.node_of(peer)):
+        if why := self.node_access.dead_nodes.get(ids.node_of(peer)):
             raise ConnectionError(why)
         near = ids.node_of(peer) == ids.node_of(self.id)
         ip = ids.ip_of(peer)
@@ -72,7 +73,7 @@ class Hub:
             sock.connect(sockets.local_name(peer, "channel") if near else (ip, ids.port_of(peer)))
             _send_promptly(sock)
             return self._line(
-                self.core.loop.credentials.connect_blocking(sock, self.id, peer), peer
+                self.node_access.credentials.connect_blocking(sock, self.id, peer), peer
             )
         except BaseException:
             sock.close()
@@ -149,14 +150,14 @@ class Hub:
 
     def _tick(self) -> None:
         self._loop.call_later(_TICK_S, self._tick)
-        if not self.core.poller.running:
+        if not self.node_access.is_connected:
             return self._loop.stop()
         now = monotonic()
         while self._endings and self._endings[0][0] <= now:
             _, endpoint, state, reason = self._endings.popleft()
             endpoint.end(state, reason)
         # A node that is cut off, or loses power, closes no connection.
-        if dead_nodes := self.core.owner.peers.dead_nodes:
+        if dead_nodes := self.node_access.dead_nodes:
             for endpoint in self.all_endpoints():
                 spec = endpoint.spec
                 for node_id in (ids.node_of(spec.hub), *spec.far_nodes()):
@@ -177,7 +178,7 @@ class Hub:
             sock.close()
 
     def _check(self, sock: socket.socket) -> Line:
-        return self._line(*self.core.loop.credentials.accept_blocking(sock, self.id))
+        return self._line(*self.node_access.credentials.accept_blocking(sock, self.id))
 
     def _answer(self, line: Line) -> None:
         request, _ = line.receive()
@@ -218,14 +219,14 @@ _starting = threading.Lock()
 def current_hub() -> Hub:
     global _hub
     backend = connected()
-    if not isinstance(backend, Core):
+    if (node_access := backend.node_access) is None:
         raise RaySystemError(
             "Channels and compiled graphs need shared memory with a node, which a program that is "
             "connected through the client lacks. Run it as a job, or inside a task or an actor."
         )
     with _starting:
-        if _hub is None or _hub.core is not backend:
-            _hub = Hub(backend)
+        if _hub is None or _hub.node_access is not node_access:
+            _hub = Hub(backend.membership.node.id, node_access, backend.execution)
         return _hub
 
 

@@ -30,7 +30,7 @@ _DIAL_S = 2.0
 
 
 def own_actor_id(hub: Hub) -> bytes:
-    return actor.id if (actor := hub.core.execution.actor) else ANYONE
+    return actor.id if (actor := hub.execution.actor) else ANYONE
 
 
 def join(hub: Hub, spec: ChannelSpec, timeout_s: float | None) -> Inlet:
@@ -110,7 +110,7 @@ def _dial(hub: Hub, peer: bytes, timeout_s: float | None) -> Line:
         try:
             return hub.dial(peer, _DIAL_S)
         except TimeoutError:
-            hub.core.check_running()
+            hub.node_access.check_running()
             if timeout_s is not None and monotonic() - began >= timeout_s:
                 text = (
                     f"Timed out after {timeout_s:g} s waiting for the channel's writer to answer."

@@ -92,8 +92,7 @@ class Channel(ChannelInterface):
         self._inlet: Inlet | None = None
         endpoint, outlet = hub.create(self._spec)
         self._outlet: Outlet | None = outlet
-        entries = hub.core.owner.references.entries
-        endpoint.is_wanted = partial(entries.__contains__, self._anchor.binary())
+        endpoint.is_wanted = partial(hub.node_access.is_referenced, self._anchor.binary())
         outlet.writer.on_idle = _ReaderProbe(endpoint, reader_and_node_list)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -34,7 +34,6 @@ from shoal.wire.messages.inspection import FAREWELL, Question, Survey
 from shoal.wire.messages.leases import Cause
 from shoal.wire.sockets import format_address
 from shoal.wire.tokens import TOKEN_VARIABLE
-from shoal.worker.core import Core
 from shoal.worker.session import session
 
 STOP_GRACE_VARIABLES = ("SHOAL_JOB_STOP_WAIT_TIME_S", "RAY_JOB_STOP_WAIT_TIME_S")
@@ -48,19 +47,21 @@ _QUOTED_LINES = 10
 class JobSupervisor:
     def __init__(self, record: bytes) -> None:
         submission = records.decode(Submission, record)
-        assert submission is not None and isinstance(session.backend, Core)
-        self._core = session.backend
+        backend = session.backend
+        assert submission is not None and backend is not None and backend.node_access is not None
+        self._backend = backend
+        self._credentials = backend.node_access.credentials
         self._submission = submission
         self._key = submission.actor_id
         self._output = OutputPages(records.log_space(self._key))
         threading.Thread(target=self._supervise, name="shoal-job", daemon=True).start()
 
     def _supervise(self) -> None:
-        ask = self._core.ask
+        ask = self._backend.ask
         try:
-            ask(records.write_once(self._key, Claim(self._core.process_id, time.time())))
+            ask(records.write_once(self._key, Claim(self._backend.process_id, time.time())))
             claim = records.decode(Claim, ask(records.read(Claim, self._key)))
-            if claim is not None and claim.worker_id == self._core.process_id:
+            if claim is not None and claim.worker_id == self._backend.process_id:
                 ask(records.write_once(self._key, self._run()))
             ask(KillActor(self._key, Cause.EXITED, "its job has ended."))
         except BaseException:
@@ -68,7 +69,7 @@ class JobSupervisor:
             os._exit(1)  # the gateway records the failure
 
     def _run(self) -> Ending:
-        scratch = unescape(self._core.membership.node.temp_dir)
+        scratch = unescape(self._backend.membership.node.temp_dir)
         try:
             with tempfile.TemporaryDirectory(prefix="job-", dir=scratch) as alias_dir:
                 grace_s = _stop_grace_s()
@@ -79,7 +80,7 @@ class JobSupervisor:
             message = f"The entrypoint could not be started: {error}"
             return Ending(records.FAILED, message, time.time())
         ended_at, code = time.time(), entrypoint.exit_code
-        refusal = self._output.send(self._core.ask)
+        refusal = self._output.send(self._backend.ask)
         if stopped:
             status, message = records.STOPPED, "It was stopped."
         elif code == 0:
@@ -95,8 +96,8 @@ class JobSupervisor:
     def _follow(self, entrypoint: Entrypoint, grace_s: float) -> bool:
         """Until it has ended. Returns whether it was stopped."""
         while not entrypoint.ended.wait(_REPORT_S):
-            self._output.send(self._core.ask)
-            asked = self._core.ask(KvGet(records.STOP_REQUESTS, self._key)) is not None
+            self._output.send(self._backend.ask)
+            asked = self._backend.ask(KvGet(records.STOP_REQUESTS, self._key)) is not None
             if asked and not entrypoint.ended.is_set():
                 self._let_driver_hand_over()
                 entrypoint.stop(grace_s)
@@ -104,12 +105,12 @@ class JobSupervisor:
         return False
 
     def _driver(self) -> JobRow | None:
-        return records.driver_of(self._submission, self._core.ask(ListJobs(), list[JobRow]))
+        return records.driver_of(self._submission, self._backend.ask(ListJobs(), list[JobRow]))
 
     def _let_driver_hand_over(self) -> None:
         """A signal ends it before it can, and its tasks are what people look for next."""
         if (driver := self._driver()) is not None:
-            self._core.ask(Survey(Question(FAREWELL, b"", _FAREWELL_S, [driver.spec.id])))
+            self._backend.ask(Survey(Question(FAREWELL, b"", _FAREWELL_S, [driver.spec.id])))
 
     def _on_output(self, data: bytes) -> None:
         self._output.write(data)
@@ -123,30 +124,30 @@ class JobSupervisor:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
         text = self._output.tail(records.LOG_PAGE_BYTES).decode(errors="replace")
         # Before the cut, which could leave a part of one that no reader would recognise.
-        for token in self._core.loop.credentials.tokens.accepted():
+        for token in self._credentials.tokens.accepted():
             text = text.replace(token, "[token]")
         quoted = "\n".join(text[-_QUOTED_CHARS:].splitlines()[-_QUOTED_LINES:])
         return f"The entrypoint {how}." + (f" Its output ended with:\n{quoted}" if quoted else "")
 
     def _environ(self, alias_dir: str) -> dict[str, str]:
-        core, submission = self._core, self._submission
-        node, env = core.membership.node, parse(submission.runtime_env_json)
+        backend, submission = self._backend, self._submission
+        node, env = backend.membership.node, parse(submission.runtime_env_json)
         environ = {
             **os.environ,
-            "SHOAL_ADDRESS": format_address(*core.membership.head_address),
-            **core.loop.credentials.variables,
-            TOKEN_VARIABLE: core.loop.credentials.token,
+            "SHOAL_ADDRESS": format_address(*backend.membership.head_address),
+            **self._credentials.variables,
+            TOKEN_VARIABLE: self._credentials.token,
             NODE_ID_VARIABLE: node.id.hex(),
             SUBMISSION_ID_VARIABLE: submission.id,
             JOB_RUNTIME_ENV_VARIABLE: submission.runtime_env_json,
-            PARENT_ID_VARIABLE: core.job.id.hex(),
+            PARENT_ID_VARIABLE: backend.job.id.hex(),
             WORKING_DIR_VARIABLE: os.getcwd() if env.has_working_dir() else "",
             GIVEN_PATH_VARIABLE: _joined(*sys.path),
         }
         environ.setdefault("PYTHONUNBUFFERED", "1")
         # `python` is the interpreter of the job's environment.
         environ["PATH"] = _joined(os.path.dirname(sys.executable), environ.get("PATH", os.defpath))
-        if not core.execution.gpu_ids and "CUDA_VISIBLE_DEVICES" not in env.env_vars():
+        if not backend.execution.gpu_ids and "CUDA_VISIBLE_DEVICES" not in env.env_vars():
             environ["CUDA_VISIBLE_DEVICES"] = ",".join(node.gpu_ids)  # as for any other driver
         if importlib.util.find_spec("ray") is None:
             write_folder(Path(alias_dir))

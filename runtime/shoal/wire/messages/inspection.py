@@ -41,6 +41,10 @@ class Findings(Struct, array_like=True):
     gaps: list[tuple[bytes, str]] = []  # who is missing, and why
 
 
+def unanswered(who: bytes, error: Exception) -> Findings:
+    return Findings([], [(who, f"could not answer: {error!a}")])
+
+
 class Survey(Request, tag=190):
     """Findings"""
 

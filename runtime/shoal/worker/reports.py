@@ -1,0 +1,42 @@
+"""What a process tells its node unasked: its tasks, and its application's metrics."""
+
+from __future__ import annotations
+
+from threading import RLock
+from typing import TYPE_CHECKING
+
+from shoal.wire.connection import Connection
+from shoal.wire.loop import Loop
+from shoal.worker.task_reporter import TaskReporter
+
+if TYPE_CHECKING:
+    from shoal.worker.recorder import Recorder
+
+
+class Reports:
+    def __init__(
+        self, lock: RLock, loop: Loop, agent: Connection, tasks: TaskReporter, interval_s: float
+    ) -> None:
+        self._lock = lock
+        self._loop = loop
+        self._agent = agent
+        self._tasks = tasks
+        self._interval_s = interval_s
+        self._recorder: Recorder | None = None
+
+    def metrics(self) -> Recorder:
+        """Made for the first metric, since most programs have none."""
+        if self._recorder is None:
+            from shoal.worker.recorder import Recorder
+
+            with self._lock:
+                self._recorder = self._recorder or Recorder(
+                    self._loop, self._agent, self._interval_s
+                )
+        return self._recorder
+
+    def hand_over(self) -> None:
+        """With the lock. Sends off the metrics and tasks that should outlive this process."""
+        if self._recorder is not None:
+            self._recorder.flush()
+        self._tasks.hand_over()
