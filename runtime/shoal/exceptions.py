@@ -19,6 +19,7 @@ from shoal.model.errors import (
     ObjectReconstructionFailedError,
     ObjectRefStreamEndOfStreamError,
     ObjectStoreFullError,
+    OufOfBandObjectRefSerializationException,
     OutOfDiskError,
     OutOfMemoryError,
     OwnerDiedError,
@@ -37,6 +38,7 @@ from shoal.model.errors import (
     TaskPlacementGroupRemoved,
     TaskUnschedulableError,
     UnserializableException,
+    UserCodeException,
     WorkerCrashedError,
 )
 
@@ -59,6 +61,7 @@ __all__ = [
     "ObjectReconstructionFailedError",
     "ObjectRefStreamEndOfStreamError",
     "ObjectStoreFullError",
+    "OufOfBandObjectRefSerializationException",
     "OutOfDiskError",
     "OutOfMemoryError",
     "OwnerDiedError",
@@ -77,5 +80,6 @@ __all__ = [
     "TaskPlacementGroupRemoved",
     "TaskUnschedulableError",
     "UnserializableException",
+    "UserCodeException",
     "WorkerCrashedError",
 ]

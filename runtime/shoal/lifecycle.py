@@ -117,6 +117,8 @@ def init(
 
         _embedded, _reloads = process, ReloadWatch()
         _reloads.start()
+        for hook in session.after_init:
+            hook()
         return _context
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from importlib import import_module
 from typing import Any
 
 from shoal import runtime_env
@@ -145,6 +146,11 @@ class RuntimeContext:
 
     def get_accelerator_ids(self) -> dict[str, list[str]]:
         return {"GPU": list(connected().execution.gpu_ids)}
+
+    @property
+    def worker(self) -> Any:
+        """Ray's private worker object, which its libraries reach this way."""
+        return import_module("shoal.compat.private.worker").global_worker
 
     def get(self) -> dict[str, Any]:
         names = "job_id", "node_id", "namespace", "task_id", "actor_id"

@@ -1,7 +1,6 @@
 import pytest
 
 from aliased import install_other_ray, output_of, run_python
-from shoal.compat import names
 from shoal.model.version import RAY_VERSION
 
 
@@ -26,12 +25,14 @@ def test_each_module_under_ray_is_shoal_s_own_and_is_loaded_once(aliased):
 def test_every_listed_name_resolves_after_a_bare_import(aliased):
     assert aliased("""
         import operator, ray
-        from shoal.compat.names import MODULES
+        from shoal.compat.origins import ORIGINS
+        from shoal.compat.sources import Own
 
-        for name, target in MODULES.items():
-            assert operator.attrgetter(name[4:])(ray).__name__ == target
-        print(len(MODULES))
-    """) == [str(len(names.MODULES))]
+        for name, (first, *_) in ORIGINS.items():
+            if name not in ("ray", "ray.util.placement_group") and isinstance(first, Own):
+                assert operator.attrgetter(name[4:])(ray).__name__ == first.module, name
+        print(ray._private.worker.__name__)
+    """) == ["shoal.compat.private.worker"]
 
 
 def test_importing_the_placement_group_module_leaves_the_function_in_place(aliased):
@@ -57,13 +58,13 @@ def test_importing_ray_loads_nothing_heavy(aliased):
         ("ray.train", "AttributeError", "ray.train"),
         ("ray.client()", "AttributeError", "ray.client"),
         ("from ray.rllib.algorithms import ppo", "ModuleNotFoundError", "ray.rllib.algorithms"),
-        ("import ray.util.collective", "ModuleNotFoundError", "ray.util.collective"),
+        ("import ray.util.spark", "ModuleNotFoundError", "ray.util.spark"),
         ("ray._private.gcs_utils", "AttributeError", "ray._private.gcs_utils"),
         ("ray.data.read_csv('a')", "NotImplementedError", "ray.data.read_csv"),
     ],
 )
-def test_a_name_that_shoal_lacks_says_so(aliased, use, error, name):
-    [line] = aliased(f"""
+def test_a_name_that_shoal_lacks_says_so(without_wheel, use, error, name):
+    [line] = without_wheel(f"""
         import ray
         try:
             {use}
@@ -73,16 +74,16 @@ def test_a_name_that_shoal_lacks_says_so(aliased, use, error, name):
     assert line.startswith(f"{error} Shoal has no {name}. ")
 
 
-def test_a_library_can_probe_for_what_is_there(aliased):
-    assert aliased(f"""
+def test_a_library_can_probe_for_what_is_there(without_wheel):
+    assert without_wheel(f"""
         from importlib import metadata, util
         print(metadata.version("ray") == {RAY_VERSION!r})
         print([bool(util.find_spec(n)) for n in ("ray", "ray.tune", "ray.util.queue", "ray")])
     """) == ["True", "[True, False, True, True]"]
 
 
-def test_ray_data_can_be_imported_from_and_named_in_types(aliased):
-    assert aliased("""
+def test_ray_data_can_be_imported_from_and_named_in_types(without_wheel):
+    assert without_wheel("""
         from ray.data import Dataset, from_pandas_refs
         from ray.data.block import Block
 

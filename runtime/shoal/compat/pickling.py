@@ -6,17 +6,20 @@ Its pickles may be kept, or read where there is no Shoal, so they name nothing o
 from __future__ import annotations
 
 import io
+import sys
 from collections.abc import Callable
 from typing import IO, Any
 
-import cloudpickle
+import cloudpickle as _cloudpickle
 
 from shoal.worker.serialization import custom_serializers, reduce_custom
 
-__all__ = cloudpickle.__all__
+__all__ = _cloudpickle.__all__
+
+cloudpickle = sys.modules[__name__]  # Ray's package holds a module with the same functions
 
 
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(_cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) in custom_serializers:
             return reduce_custom(obj)
@@ -43,5 +46,8 @@ def dumps(
     return file.getvalue()
 
 
+dumps_debug = dumps  # Ray's only rewords the error
+
+
 def __getattr__(name: str) -> Any:
-    return getattr(cloudpickle, name)
+    return getattr(_cloudpickle, name)

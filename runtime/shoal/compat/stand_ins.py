@@ -1,39 +1,31 @@
-"""Modules from which any name can be imported, and none can be used."""
+"""Names that can be imported, and not used."""
 
 from __future__ import annotations
 
-from types import ModuleType
 from typing import Any, NoReturn
-
-from shoal.compat.names import explain_missing
 
 
 class _StandIn(type):
     """A class, so that annotations and `isinstance` work with it."""
 
+    _reason: str
+
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         base = next(each for each in reversed(cls.__mro__) if isinstance(each, _StandIn))
-        raise NotImplementedError(explain_missing(f"{base.__module__}.{base.__qualname__}"))
+        name = f"{base.__module__}.{base.__qualname__}"
+        raise NotImplementedError(f"Shoal has no {name}. {cls._reason}")
 
     def __getattr__(cls, name: str) -> _StandIn:
         if name.startswith("_"):
             raise AttributeError(name)
-        stand_in = _make(cls.__module__, f"{cls.__qualname__}.{name}")
-        setattr(cls, name, stand_in)
-        return stand_in
+        member = stand_in(cls.__module__, f"{cls.__qualname__}.{name}", cls._reason)
+        setattr(cls, name, member)
+        return member
 
     def __getitem__(cls, parameters: object) -> _StandIn:
         return cls
 
 
-def _make(module: str, name: str) -> _StandIn:
-    return _StandIn(name.rpartition(".")[2], (), {"__module__": module, "__qualname__": name})
-
-
-def fill_module(module: ModuleType) -> None:
-    def find(name: str) -> object:
-        if name.startswith("__"):
-            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-        return vars(module).setdefault(name, _make(module.__name__, name))
-
-    vars(module)["__getattr__"] = find
+def stand_in(module: str, name: str, reason: str) -> _StandIn:
+    fields = {"__module__": module, "__qualname__": name, "_reason": reason}
+    return _StandIn(name.rpartition(".")[2], (), fields)

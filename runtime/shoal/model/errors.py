@@ -111,6 +111,14 @@ class UnserializableException(RayError):
     """Stands in for a cause that could not be carried from the worker."""
 
 
+class UserCodeException(RayError):
+    """A library raises this from an error in a function that its user gave it."""
+
+
+class OufOfBandObjectRefSerializationException(RayError):  # Ray's spelling
+    """A library raises this where a reference must not be pickled."""
+
+
 class TaskCancelledError(RayError):
     default_message = "The task was cancelled."
     intended = True
@@ -203,7 +211,9 @@ class AuthenticationError(RayError, ConnectionError):
 
 
 class RpcError(RayError):
-    pass
+    def __init__(self, message: str = "", rpc_code: int | None = None) -> None:
+        super().__init__(message)
+        self.rpc_code = rpc_code
 
 
 class ObjectStoreFullError(RayError):

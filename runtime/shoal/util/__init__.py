@@ -6,9 +6,12 @@ from types import ModuleType as _ModuleType
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from shoal.util.actor_pool import ActorPool as ActorPool
+    from shoal.util.annotations import PublicAPI as PublicAPI
     from shoal.util.check_serialize import inspect_serializability as inspect_serializability
     from shoal.util.completion import as_completed as as_completed
     from shoal.util.completion import map_unordered as map_unordered
+    from shoal.util.debug import disable_log_once_globally as disable_log_once_globally
+    from shoal.util.debug import enable_periodic_logging as enable_periodic_logging
     from shoal.util.debug import log_once as log_once
     from shoal.util.executor import Executor as Executor
     from shoal.util.lookups import get_node_ip_address as get_node_ip_address
@@ -26,9 +29,10 @@ if TYPE_CHECKING:
 # Names and submodules are imported on first use.
 _NAMES = {
     "actor_pool": "ActorPool",
+    "annotations": "PublicAPI",
     "check_serialize": "inspect_serializability",
     "completion": "as_completed map_unordered",
-    "debug": "log_once",
+    "debug": "disable_log_once_globally enable_periodic_logging log_once",
     "executor": "Executor",
     "lookups": "get_node_ip_address list_named_actors",
     "placement_group": "get_current_placement_group get_placement_group placement_group "

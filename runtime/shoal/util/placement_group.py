@@ -88,14 +88,13 @@ def _check_bundle(index: int, bundle: object) -> None:
         raise ValueError(f"bundles[{index}] is empty: a bundle must ask for some resource.")
 
 
-def placement_group(
+def check_group(
     bundles: list[dict[str, float]],
-    strategy: str = "PACK",
-    name: str = "",
-    lifetime: str | None = None,
-    bundle_label_selector: list[dict[str, str]] | None = None,
-) -> PlacementGroup:
-    """Ask for bundles to be reserved, all or none. This returns at once: see `ready` and `wait`."""
+    strategy: str,
+    lifetime: str | None,
+    bundle_label_selector: list[dict[str, str]] | None,
+) -> list[Demand]:
+    """What each bundle asks for. Raises ValueError for a group that is described wrongly."""
     if not isinstance(bundles, list) or not bundles:
         raise ValueError(f"bundles must be a list of one or more dicts, not {bundles!r}.")
     for index, bundle in enumerate(bundles):
@@ -104,15 +103,26 @@ def placement_group(
         raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}.")
     if lifetime not in (None, "detached"):
         raise ValueError(f'lifetime must be None or "detached", not {lifetime!r}.')
-    if name:
-        check_name("name", name)
     selectors = [check_selector(each) for each in bundle_label_selector or ()]
     if selectors and len(selectors) != len(bundles):
         raise ValueError("bundle_label_selector must have one selector for each bundle.")
-    demands = [
+    return [
         Demand(to_amounts(bundle), selectors[index] if selectors else ())
         for index, bundle in enumerate(bundles)
     ]
+
+
+def placement_group(
+    bundles: list[dict[str, float]],
+    strategy: str = "PACK",
+    name: str = "",
+    lifetime: str | None = None,
+    bundle_label_selector: list[dict[str, str]] | None = None,
+) -> PlacementGroup:
+    """Ask for bundles to be reserved, all or none. This returns at once: see `ready` and `wait`."""
+    demands = check_group(bundles, strategy, lifetime, bundle_label_selector)
+    if name:
+        check_name("name", name)
     backend = connected()
     job, actor = backend.job, backend.execution.actor
     creator = actor.id if actor is not None and actor.scope.detached else None

@@ -5,17 +5,20 @@ from __future__ import annotations
 TYPE_CHECKING = False  # `typing` is slow to import, and this is loaded first of all
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from shoal.model.specs import Scope
     from shoal.worker.backend import Backend
 
 
 class Session:
-    __slots__ = ("backend", "scope")
+    __slots__ = ("backend", "scope", "after_init")
 
     def __init__(self) -> None:
         self.backend: Backend | None = None
         # A new object for each connection, so that what was bound to an old one is bound again.
         self.scope: Scope | None = None
+        self.after_init: list[Callable[[], object]] = []  # each `init` calls these at its end
 
 
 session = Session()

@@ -2,11 +2,13 @@
 
 from shoal.model.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID, WorkerID
 from shoal.model.resources import NODE_ID_LABEL as RAY_NODE_ID_KEY
+from shoal.model.resources import UNIT as RESOURCE_UNIT_SCALING
 from shoal.worker.generator import DynamicObjectRefGenerator, ObjectRefGenerator
 from shoal.worker.object_ref import ObjectRef
 
 __all__ = [
     "RAY_NODE_ID_KEY",
+    "RESOURCE_UNIT_SCALING",
     "ActorID",
     "DynamicObjectRefGenerator",
     "JobID",
@@ -17,3 +19,6 @@ __all__ = [
     "TaskID",
     "WorkerID",
 ]
+
+GRPC_STATUS_CODE_RESOURCE_EXHAUSTED = 8  # as gRPC numbers it
+IMPLICIT_RESOURCE_PREFIX = "node:__internal_implicit_resource_"

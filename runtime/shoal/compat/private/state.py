@@ -1,14 +1,18 @@
 """`ray._private.state`."""
 
+from typing import Any
+
 from shoal.cluster_info import available_resources, cluster_resources, nodes, sum_resources
 from shoal.lifecycle import connected
-from shoal.wire.messages.head import ClusterState, GetCluster
+from shoal.wire.messages.head import ActorRow, ClusterState, GetCluster, ListActors
 
 __all__ = [
+    "actors",
     "available_resources",
     "available_resources_per_node",
     "cluster_resources",
     "nodes",
+    "state",
     "total_resources_per_node",
 ]
 
@@ -24,3 +28,34 @@ def available_resources_per_node() -> dict[str, dict[str, float]]:
         for row in cluster.nodes
         if row.alive
     }
+
+
+def actors() -> dict[str, dict[str, Any]]:
+    rows: list[ActorRow] = connected().ask(ListActors(), list[ActorRow])
+    return {
+        row.spec.id.hex(): {
+            "ActorID": row.spec.id.hex(),
+            "ActorClassName": row.spec.class_name,
+            "Name": row.spec.name or "",
+            "State": row.state,
+            "Pid": row.pid,
+            "NumRestarts": row.restarts,
+            "Address": {"NodeID": (row.node_id or b"").hex()},
+        }
+        for row in rows
+    }
+
+
+class GlobalState:
+    def get_draining_nodes(self) -> dict[str, int]:
+        """Each one's deadline in milliseconds since the epoch, or 0 where that is not known."""
+        return {node["NodeID"]: 0 for node in nodes() if node["Draining"]}
+
+    def get_cluster_config(self) -> None:
+        """The head does not know which worker groups there are: only the operator does."""
+
+    def get_max_resources_from_cluster_config(self) -> None:
+        """Not known, as above."""
+
+
+state = GlobalState()

@@ -1,0 +1,47 @@
+"""What Ray's core does for its libraries in every process, done here only where one is loaded."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+
+from shoal.compat import wheel
+
+
+class _Bundled:
+    """The wheel holds a copy of colorama, for where none is installed."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "colorama":
+            return None
+        return PathFinder.find_spec(name, [wheel.path_of("ray", "thirdparty_files")])
+
+
+def load_library(name: str, load: Callable[[], None]) -> None:
+    if _Bundled not in sys.meta_path:
+        sys.meta_path.append(_Bundled)
+    import_module("ray._private.log").generate_logging_config()
+    if name == "ray.data":
+        _prepare_data()
+    elif name == "ray.serve":
+        _prepare_serve()
+    load()
+
+
+def _prepare_data() -> None:
+    """Without its own serializer, a slice of an Arrow table is pickled with the whole table."""
+    from shoal.compat.private.serializing import SerializationContext
+
+    arrow = import_module("ray._private.arrow_serialization")
+    arrow._register_custom_datasets_serializers(SerializationContext())
+
+
+def _prepare_serve() -> None:
+    from shoal.compat.private.serializing import SerializationContext
+
+    context = SerializationContext()
+    import_module("ray._common.pydantic_compat").register_pydantic_serializers(context)
+    import_module("ray.util.serialization_addons").register_starlette_serializer(context)
