@@ -10,7 +10,7 @@ import shoal
 from shoal.cluster_utils import Cluster
 from shoal.model.settings import MAX_ERROR_BYTES, MAX_NAME_CHARS, MIB
 from shoal.util.memory import memory_summary
-from shoal.worker import calls
+from shoal.worker import packing
 from steering import eventually
 
 
@@ -53,7 +53,7 @@ def test_a_value_that_is_nested_too_deeply_is_refused_at_the_call():
 
 
 def test_an_actor_s_class_over_the_limit_is_refused_with_advice(monkeypatch):
-    monkeypatch.setattr(calls, "MAX_ACTOR_BYTES", MIB)
+    monkeypatch.setattr(packing, "MAX_ACTOR_BYTES", MIB)
     with pytest.raises(ValueError, match=r"over the limit.* as an argument"):
         shoal.remote(type("Heavy", (), {"weights": bytes(MIB)})).remote()
 

@@ -38,6 +38,7 @@ from shoal.worker.interrupts import guard_handlers, restore_handlers
 from shoal.worker.job_outcome import outcome_so_far
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.printing import write_safely
+from shoal.worker.reading import check_own
 from shoal.worker.session import session
 
 GRACE_VARIABLES = ("SHOAL_CLIENT_RECONNECT_GRACE_PERIOD", "RAY_CLIENT_RECONNECT_GRACE_PERIOD")
@@ -103,7 +104,7 @@ class ClientBackend:
         return self._conversation.ask(say.Ask, type(request).__name__, fields, kind=kind)
 
     def explain(self, ref: ObjectRef[Any]) -> str:
-        self.objects.check_own([ref])
+        check_own(self.objects, [ref])
         return str(self._conversation.ask(say.Explain, ref.binary()))
 
     def close(self) -> None:

@@ -1,30 +1,23 @@
-"""`.remote()` in a client: serialize the arguments, choose the ids and queue the call."""
+"""`.remote()` in a client: pack the arguments, choose the ids and queue the call."""
 
 from __future__ import annotations
 
-from pickle import dumps
 from typing import Any
 
 from shoal.client import messages as say
 from shoal.client.conversation import Conversation
-from shoal.client.generator import Generators
 from shoal.client.objects import ClientObjects
 from shoal.client.reference_table import Hold, ReferenceTable
+from shoal.client.streams import ClientStreams
 from shoal.model.ids import ObjectId
-from shoal.model.settings import (
-    MAX_ACTOR_BYTES,
-    MAX_INLINE_ARGS_BYTES,
-    MAX_INLINE_CODE_BYTES,
-    MAX_REFERENCE_ARGUMENTS,
-)
-from shoal.model.specs import ALL_ARGUMENTS, STREAMING, ActorSpec, TaskSpec
+from shoal.model.specs import STREAMING, ActorSpec, TaskSpec
+from shoal.model.values import Inline
 from shoal.wire.messages.head import ActorRow
 from shoal.worker.backend import Code, Submit
-from shoal.worker.calls import serialize_code, serialize_for, too_many_references
+from shoal.worker.generator import returned
 from shoal.worker.object_ref import ObjectRef
-from shoal.worker.serialization import PLAIN_TYPES
-
-_are_plain = PLAIN_TYPES.issuperset
+from shoal.worker.packing import Packed, pack, pack_code, pack_for_actor
+from shoal.worker.reading import check_own
 
 
 class ClientCalls:
@@ -34,19 +27,17 @@ class ClientCalls:
         self._conversation = conversation
         self._references = references
         self._objects = objects
-        self._generators = Generators(conversation, references, objects)
+        self._streams = ClientStreams(conversation, references, objects)
 
     def export(self, target: object, name: str, inline: bool = False) -> Code:
-        serialized, code_id = serialize_code(target, name, inline)
+        code = pack_code(self._objects, target, name, inline)
         hold = Hold(self._references)
-        message = say.DefineCode(hold.id, code_id, b"")
-        if inline or serialized.size_bytes <= MAX_INLINE_CODE_BYTES:
-            message.data, message.nested = serialized.to_bytes(), serialized.ref_ids()
+        if code.inline is None:
+            message = say.DefineCode(hold.id, code.id, b"", stored=code.refs[0].binary())
         else:
-            stored = self._objects.put_serialized(serialized, 0)
-            message.stored = stored.binary()
+            message = say.DefineCode(hold.id, code.id, code.inline.data, code.inline.refs)
         self._conversation.tell(message)
-        return Code(code_id, b"", hold)
+        return Code(code.id, b"", hold)
 
     def bind_task(self, spec: TaskSpec, code: Code) -> Submit:
         binding = Hold(self._references)
@@ -63,18 +54,19 @@ class ClientCalls:
     def _bind(self, binding: Hold, spec: TaskSpec, may_refuse: bool) -> Submit:
         conversation, references, objects = self._conversation, self._references, self._objects
         add, pack_id, owner = references.add, references.pack_id, references.process_id
+        name, num_returns, streams = spec.name, spec.num_returns, self._streams
 
         def submit(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            arguments, _held = self._pack(spec.name, args, kwargs, MAX_INLINE_ARGS_BYTES)
-            number = references.next_number()
+            packed = pack(objects, name, args, kwargs)  # holds references until the call is queued
+            arguments, number = _as_message(packed), references.next_number()
             result: Any
-            if spec.num_returns == STREAMING:
-                result = self._generators.start(add(pack_id(number, 0, owner)))
-            elif spec.num_returns == 1 or spec.num_returns < 0:
+            if num_returns == 1:
                 result = ObjectRef(add(pack_id(number, 0, owner)), objects)
             else:
-                entries = [add(pack_id(number, index, owner)) for index in range(spec.num_returns)]
-                result = [ObjectRef(entry, objects) for entry in entries] or None
+                indices = range(num_returns if num_returns >= 0 else 1)
+                entries = [add(pack_id(number, index, owner)) for index in indices]
+                stream = streams.start(entries[0]) if num_returns == STREAMING else None
+                result = returned([ObjectRef(each, objects) for each in entries], stream, streams)
             if may_refuse:
                 conversation.ask(lambda request: say.Call(binding.id, number, arguments, request))
             else:
@@ -82,30 +74,6 @@ class ClientCalls:
             return result
 
         return submit
-
-    def _pack(
-        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], inline_bytes: int
-    ) -> tuple[say.Arguments, object]:
-        """Also returns what must be kept until the call has been queued."""
-        if not kwargs and _are_plain(map(type, args)):
-            if sum(len(arg) for arg in args if type(arg) in (bytes, str)) <= inline_bytes:
-                if len(data := dumps(args, 5)) <= inline_bytes:
-                    return say.Arguments(data), None
-        places: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
-        places = [(place, arg) for place, arg in places if type(arg) is ObjectRef]
-        if len(places) > MAX_REFERENCE_ARGUMENTS:
-            raise too_many_references(name, len(places))
-        if places:
-            self._objects.check_own([ref for _, ref in places])
-            args = tuple([None if type(arg) is ObjectRef else arg for arg in args])
-            kwargs = {key: None if type(arg) is ObjectRef else arg for key, arg in kwargs.items()}
-        dependencies = [(place, ref.binary()) for place, ref in places]
-        serialized = serialize_for([args, kwargs] if kwargs else args, f"the arguments of {name}")
-        if serialized.size_bytes <= inline_bytes:
-            arguments = say.Arguments(serialized.to_bytes(), dependencies, serialized.ref_ids())
-            return arguments, serialized.refs
-        stored = self._objects.put_serialized(serialized, 0)
-        return say.Arguments(b"", [(ALL_ARGUMENTS, stored.binary()), *dependencies]), stored
 
     def create_actor(
         self,
@@ -115,11 +83,10 @@ class ClientCalls:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> ObjectRef[Any] | ActorRow | None:
-        inline_bytes = MAX_ACTOR_BYTES if spec.outlives_its_arguments else MAX_INLINE_ARGS_BYTES
-        arguments, _held = self._pack(spec.class_name, args, kwargs, inline_bytes)
+        packed = pack_for_actor(self._objects, spec, args, kwargs)
         entry = self._references.add(spec.id, unwatched=True)
         handle: ObjectRef[Any] = ObjectRef(entry, self._objects)
-        fields = spec, _id_of(code), in_order, arguments
+        fields = spec, _id_of(code), in_order, _as_message(packed)
         if not (spec.name or spec.detached):
             self._conversation.tell(say.CreateActor(0, *fields))
         elif holder := self._conversation.ask(say.CreateActor, *fields, kind=ActorRow | None):
@@ -130,11 +97,21 @@ class ClientCalls:
         self._conversation.ask(say.Kill, actor_id, bool(restart))
 
     def cancel(self, ref: ObjectRef[Any], force: bool, recursive: bool) -> None:
-        self._objects.check_own([ref])
+        check_own(self._objects, [ref])
         if force:  # refused for an actor's call
             self._conversation.ask(say.Cancel, ref.binary(), True, bool(recursive))
         else:
             self._conversation.tell(say.Cancel(0, ref.binary(), False, bool(recursive)))
+
+
+def _as_message(packed: Packed) -> say.Arguments:
+    value, dependencies, refs = packed
+    if not refs and type(value) is bytes:
+        return say.Arguments(value)
+    places = [(place, entry.id) for place, entry in dependencies]
+    if isinstance(value, Inline):
+        return say.Arguments(value.data, places, value.refs)
+    return say.Arguments(value, places)
 
 
 def _id_of(code: Code) -> ObjectId:

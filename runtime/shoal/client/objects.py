@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from functools import partial
-from itertools import compress, count, islice
 from operator import attrgetter
 from time import monotonic
 from typing import Any
@@ -14,23 +13,27 @@ from shoal.client import messages as say
 from shoal.client.conversation import Conversation
 from shoal.client.reference_table import IN_CLUSTER, Entry, Known, ReferenceTable
 from shoal.client.transfers import Download, Transfers
-from shoal.model.errors import GetTimeoutError, RayError, RaySystemError
+from shoal.model.errors import RayError
 from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Inline
 from shoal.worker.object_ref import ObjectRef
+from shoal.worker.reading import (
+    check_own,
+    entry_of,
+    first_ready,
+    outlived_its_connection,
+    read_value,
+    timed_out,
+)
 from shoal.worker.remote_errors import unpack_error
 from shoal.worker.serialization import (
     CARRIED_BYTES,
     Serialized,
-    deserialize,
     serialize,
 )
 
 # However short the timeout, a value that is ready has this long to be found in the cluster.
 _FINDING_S = 10.0
-_entry_of = attrgetter("_entry")
-_value_of = attrgetter("_entry.value")
-_objects_of = attrgetter("_objects")
 _is_unwatched = attrgetter("unwatched")
 
 
@@ -54,16 +57,9 @@ class ClientObjects:
     def drop(self, entry: Entry) -> None:
         self._references.drop(entry)
 
-    def check_own(self, refs: list[Any]) -> None:
-        if refs and set(map(_objects_of, refs)) != {self}:
-            raise ValueError(
-                "This ObjectRef was made before shoal.shutdown(), or by another connection, and "
-                "its object is gone."
-            )
-
     def export_ref(self, ref: ObjectRef[Any], in_band: bool) -> Any:
         if self._conversation.ended is not None:
-            raise ValueError(f"{ref} belongs to a connection that has ended. Its object is gone.")
+            raise outlived_its_connection(ref)
         entry = ref._entry
         entry.ref = weakref.ref(ref)
         if not in_band:
@@ -102,10 +98,10 @@ class ClientObjects:
         return ref
 
     def free(self, refs: list[ObjectRef[Any]]) -> None:
-        self.check_own(refs)
+        check_own(self, refs)
         self._conversation.ask(say.Free, [ref.binary() for ref in refs])
         with self._conversation.lock:
-            for entry in map(_entry_of, refs):
+            for entry in map(entry_of, refs):
                 if entry.value is not None:
                     entry.value, entry.unwatched = None, True
 
@@ -126,18 +122,18 @@ class ClientObjects:
         return self.get([ref], timeout_s)[0]
 
     def get(self, refs: list[ObjectRef[Any]], timeout_s: float | None) -> list[Any]:
-        self.check_own(refs)
-        began, entries = monotonic(), list(map(_entry_of, refs))
+        check_own(self, refs)
+        began, entries = monotonic(), list(map(entry_of, refs))
         self._watch(entries, catch_up=timeout_s is not None)
         if not self._wait_for_all_or_an_error(entries, timeout_s):
-            raise _timed_out(sum(entry.value is None for entry in entries), len(refs), timeout_s)
+            raise timed_out(sum(entry.value is None for entry in entries), len(refs), timeout_s)
         values = [entry.value for entry in entries]
         if not set(map(type, values)) <= {bytes}:
             for error in (value for value in values if type(value) is Failed):
                 raise self._read_error(error, entries)
             left_s = None if timeout_s is None else began + timeout_s - monotonic()
             if late := self._download(entries, values, left_s):
-                raise _timed_out(late, len(refs), timeout_s)
+                raise timed_out(late, len(refs), timeout_s)
         return list(map(_load, values))
 
     def _read_error(self, error: Failed, entries: list[Entry]) -> RayError:
@@ -207,13 +203,12 @@ class ClientObjects:
 
         def enough() -> bool:
             nonlocal found
-            # Iterators keep the scan in C: this runs once for each reference in a `wait` loop.
-            found = list(islice(compress(count(), map(_value_of, waitables)), wanted))
+            found = first_ready(waitables, wanted)
             return len(found) == wanted
 
         if not enough():
-            self.check_own(waitables)
-            self._watch(map(_entry_of, waitables), catch_up=timeout_s is not None)
+            check_own(self, waitables)
+            self._watch(map(entry_of, waitables), catch_up=timeout_s is not None)
             self._conversation.wait(enough, timeout_s)
         return found
 
@@ -264,14 +259,4 @@ class _Awaiting:
 
 
 def _load(value: Known | memoryview) -> Any:
-    try:
-        return deserialize(value.data if type(value) is Inline else value)  # type: ignore[arg-type]
-    except Exception as error:
-        raise RaySystemError(f"A value cannot be unpickled in this process: {error!r}") from error
-
-
-def _timed_out(late: int, total: int, timeout_s: float | None) -> GetTimeoutError:
-    return GetTimeoutError(
-        f"Get timed out: {late} of {total} objects were not ready after {timeout_s} s. "
-        "shoal.explain(ref) says what one is waiting for."
-    )
+    return read_value(value.data if type(value) is Inline else value)

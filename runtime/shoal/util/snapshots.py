@@ -8,8 +8,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shoal.worker.calls import serialize_for
 from shoal.worker.object_ref import ObjectRef
+from shoal.worker.packing import serialize_for
 
 _SHARED_FROM_BYTES = 4096
 

@@ -84,11 +84,20 @@ class Core:
             self.loop, self.poller, waiter, self.agent, self.store, owner.actors, say
         )
         self.execution = Execution()
-        self.objects = Objects(self)
+        self.objects = Objects(
+            self.loop,
+            self.poller,
+            waiter,
+            owner,
+            self.store,
+            membership.settings.max_direct_call_object_size,
+        )
         self.head = HeadRequests(
             self.poller.lock, waiter, owner.head, owner.actors, self.objects.sweep
         )
-        self.calls = Calls(self)
+        self.calls = Calls(
+            self.loop, self.poller, waiter, owner, self.head, self.objects, self.execution
+        )
         self.groups = Groups(self.poller, waiter, owner, self.objects)
         self.explainer = Explainer(owner)
         self.explanations = Explanations(self.poller.lock, waiter, self.explainer, self.head)

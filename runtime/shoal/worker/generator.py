@@ -4,36 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from shoal.model.values import Failed
+from shoal.worker.item_stream import ItemStream
 from shoal.worker.lending import lend_cpu_meanwhile
 from shoal.worker.object_ref import ObjectRef, load_ref
-from shoal.worker.ownership.records import Entry
-
-if TYPE_CHECKING:
-    from shoal.worker.backend import Objects
-    from shoal.worker.core import Core
-    from shoal.worker.ownership.streams import Stream
 
 T = TypeVar("T")
-_NOT_READY = Entry(b"")
+
+
+class Streams(Protocol):
+    """What a connection does for its generators. Each method takes one of its `ItemStream`s."""
+
+    @property
+    def lock(self) -> Any: ...
+
+    def take(self, stream: Any) -> ObjectRef[Any]:
+        """With the lock. The first of its items."""
+
+    def wait(self, stream: Any, timeout_s: float | None) -> bool:
+        """Until it is ready."""
+
+    def watch(self, stream: Any, wake: Callable[[], object]) -> Callable[[], object]:
+        """With the lock. Wakes when it is ready, or all ends. Returns what ends the watch."""
+
+    def abandon(self, stream: Any) -> None:
+        """Its generator is being finalized. This must take no lock."""
 
 
 class ObjectRefGenerator(Generic[T]):
     """Yields a reference for each value as it is made. An error is the last one's value."""
 
-    def __init__(self, stream: Stream, core: Core) -> None:
+    def __init__(
+        self, stream: ItemStream[Any, Any], completed: ObjectRef[None], streams: Streams
+    ) -> None:
         self._stream = stream
-        self._core = core
-        self._lock: Any = core.poller.lock
-        self._objects: Objects = core.objects
-        self._completed: ObjectRef[None] = ObjectRef(stream.completion, core.objects)
+        self._streams = streams
+        self._lock = streams.lock
+        self._objects = completed._objects
+        self._completed = completed
         self._error_given = False
 
     def __del__(self) -> None:
-        core = self._core
-        core.loop.call_from_thread(partial(core.owner.tasks.abandon, self._stream))
+        self._streams.abandon(self._stream)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -42,12 +56,9 @@ class ObjectRefGenerator(Generic[T]):
         )
 
     @property
-    def _entry(self) -> Entry:
+    def _entry(self) -> Any:
         """What `wait` looks at."""
-        stream = self._stream
-        if stream.items:
-            return stream.items[0]
-        return stream.completion if stream.task is None else _NOT_READY
+        return self._stream.items[0] if self._stream.items else self._stream.completion
 
     def completed(self) -> ObjectRef[None]:
         """Ready when the task has ended, and holds its error if it failed."""
@@ -67,7 +78,7 @@ class ObjectRefGenerator(Generic[T]):
         with self._lock:
             stream = self._stream
             if stream.items:
-                return self._pop()
+                return self._streams.take(stream)
             if stream.task is None and self._error_due():
                 self._error_given = True
                 return self._completed  # type: ignore[return-value]
@@ -80,7 +91,7 @@ class ObjectRefGenerator(Generic[T]):
         while (ref := self._take()) is None:
             if self.is_finished():
                 raise StopIteration
-            self._block(None)
+            self._streams.wait(self._stream, None)
         return ref
 
     # Ray Data polls its tasks with these three.
@@ -97,7 +108,7 @@ class ObjectRefGenerator(Generic[T]):
         """As `next`, but gives the nil reference when the time is up."""
         if timeout_s is None or timeout_s < 0:
             return next(self)
-        if self._stream.is_ready() or (timeout_s and self._block(timeout_s)):
+        if self._stream.is_ready() or (timeout_s and self._streams.wait(self._stream, timeout_s)):
             return next(self)
         return ObjectRef.nil()
 
@@ -117,7 +128,7 @@ class ObjectRefGenerator(Generic[T]):
             with self._lock:
                 if self._stream.is_ready():
                     continue
-                stop_watching = self._watch(wake)
+                stop_watching = self._streams.watch(self._stream, wake)
             try:
                 lend_cpu_meanwhile()
                 await arrived.wait()
@@ -125,26 +136,14 @@ class ObjectRefGenerator(Generic[T]):
                 stop_watching()
         return ref
 
-    # A client's generators do these three in their own way.
 
-    def _pop(self) -> ObjectRef[T]:
-        """With the lock."""
-        ref: ObjectRef[T] = ObjectRef(self._stream.take(), self._objects)
-        if self._core.loop.dirty:
-            self._core.poller.tend()
-        return ref
-
-    def _block(self, timeout_s: float | None) -> bool:
-        return self._core.block(self._stream.is_ready, timeout_s)
-
-    def _watch(self, wake: Callable[[], object]) -> Callable[[], object]:
-        """With the lock. Returns a function that ends the watch."""
-        core = self._core
-        core.check_running()
-        self._stream.watchers.append(wake)
-        core.awaited[wake] = lambda _load: wake()
-        core.poller.attend()
-        return partial(core.awaited.pop, wake, None)
+def returned(
+    refs: list[ObjectRef[Any]], stream: ItemStream[Any, Any] | None, streams: Streams
+) -> Any:
+    """What `.remote()` gives: a generator, one reference, a list of them, or None."""
+    if stream is not None:
+        return ObjectRefGenerator(stream, refs[0], streams)
+    return refs[0] if len(refs) == 1 else refs or None
 
 
 class DynamicObjectRefGenerator:

@@ -58,8 +58,14 @@ class Groups:
             self._waiter.wait_for_head(lambda: group.registered)
 
     def ready(self, group_id: ObjectId, value: object) -> ObjectRef[Any]:
-        references = self._references
         data = serialize(value).to_bytes()
+        with self._lock:
+            return self.resolve_when_placed(group_id, self._new_id(), data)
+
+    def resolve_when_placed(
+        self, group_id: ObjectId, object_id: ObjectId, data: bytes
+    ) -> ObjectRef[Any]:
+        references = self._references
 
         def check() -> None:
             if group.state == CREATED:
@@ -72,7 +78,7 @@ class Groups:
 
         with self._lock:
             group = self._watch.get(group_id)
-            entry = Entry(self._new_id())
+            entry = Entry(object_id)
             references.entries[entry.id] = entry
             check()
             self._tend()

@@ -6,21 +6,30 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import compress, count, islice
-from operator import attrgetter
 from pickle import dumps, loads
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shoal.model import ids
-from shoal.model.errors import GetTimeoutError, RayError, RaySystemError
+from shoal.model.errors import RayError
 from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Inline, Stored, Value
-from shoal.store.client import Block
+from shoal.store.client import Block, StoreClient
 from shoal.store.outcomes import Failure, Miss
+from shoal.wire.loop import Loop
+from shoal.worker.leader_followers import LeaderFollowers
 from shoal.worker.object_ref import ObjectRef
-from shoal.worker.ownership.owner import store_error
+from shoal.worker.ownership.owner import Owner, store_error
 from shoal.worker.ownership.records import BORROWED, Entry
+from shoal.worker.reading import (
+    check_own,
+    entry_of,
+    first_ready,
+    outlived_its_connection,
+    read_value,
+    timed_out,
+    unreadable,
+)
 from shoal.worker.remote_errors import unpack_error
 from shoal.worker.retrieval import Prefetcher, Retrieval
 from shoal.worker.serialization import (
@@ -28,30 +37,35 @@ from shoal.worker.serialization import (
     PICKLE_MARK,
     PLAIN_TYPES,
     Serialized,
-    deserialize,
     serialize,
 )
-
-if TYPE_CHECKING:
-    from shoal.worker.core import Core
+from shoal.worker.waiting import Waiter
 
 _SWEEP_S = 0.005
-_entry_of = attrgetter("_entry")
-_value_of = attrgetter("_entry.value")
-_objects_of = attrgetter("_objects")
 
 
 class Objects:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._lock = core.poller.lock
-        self._owner = core.owner
-        self._references = core.owner.references
-        self._inline_bytes = core.membership.settings.max_direct_call_object_size
-        self._prefetcher = Prefetcher(core.owner, core.store)
+    def __init__(
+        self,
+        loop: Loop,
+        poller: LeaderFollowers,
+        waiter: Waiter,
+        owner: Owner,
+        store: StoreClient,
+        inline_bytes: int,
+    ) -> None:
+        self._loop = loop
+        self._poller = poller
+        self._lock = poller.lock
+        self._waiter = waiter
+        self._owner = owner
+        self._references = owner.references
+        self._store = store
+        self._inline_bytes = inline_bytes
+        self._prefetcher = Prefetcher(owner, store)
         self._dropped: deque[Entry] = deque()
         self._sweep_due = False
-        self._set_sweep_timer = partial(core.loop.call_later, _SWEEP_S, self._sweep_on_time)
+        self._set_sweep_timer = partial(loop.call_later, _SWEEP_S, self._sweep_on_time)
         self.pinned: dict[ObjectId, ObjectRef[Any]] = {}
 
     # Garbage. Finalizers run anywhere, so they only leave word here.
@@ -65,7 +79,7 @@ class Objects:
         if not self._sweep_due:
             try:
                 self._sweep_due = True
-                self._core.loop.call_from_thread(self._set_sweep_timer)
+                self._loop.call_from_thread(self._set_sweep_timer)
             except BaseException:  # a finalizer can run with no stack left
                 self._sweep_due = False
                 raise
@@ -78,21 +92,14 @@ class Objects:
         """With the lock. Frees go out ahead of whatever is sent next."""
         if dropped := self._dropped:
             self._references.release([dropped.popleft() for _ in range(len(dropped))])
-            self._core.loop.flush()
-        self._core.store.flush_garbage()
+            self._loop.flush()
+        self._store.flush_garbage()
 
     # References
 
-    def check_own(self, refs: list[Any]) -> None:
-        if refs and set(map(_objects_of, refs)) != {self}:
-            raise ValueError(
-                "This ObjectRef was made before shoal.shutdown(), or by another connection, and "
-                "its object is gone."
-            )
-
     def export_ref(self, ref: ObjectRef[Any], in_band: bool) -> Any:
-        if not self._core.poller.running:
-            raise ValueError(f"{ref} was made before shoal.shutdown(), and its object is gone.")
+        if not self._poller.running:
+            raise outlived_its_connection(ref)
         entry = ref._entry
         entry.ref = weakref.ref(ref)
         if not in_band:
@@ -114,7 +121,7 @@ class Objects:
                 (entry,) = references.acquire([object_id])
                 if hint is not None and entry.value is None and entry.kind == BORROWED:
                     references.resolve(entry, hint if type(hint) is bytes else Stored(*hint))
-                self._core.poller.tend(urgent=False)
+                self._poller.tend(urgent=False)
             ref = ObjectRef(entry, self)
             entry.ref = weakref.ref(ref)
             return ref
@@ -130,40 +137,54 @@ class Objects:
         return self.put_serialized(serialize(value), self._inline_bytes)
 
     def put_serialized(self, serialized: Serialized, inline_bytes: int) -> ObjectRef[Any]:
-        object_id = self._core.new_id()
+        with self._lock:
+            object_id = self._owner.new_id()
         value = self.to_value(serialized, ids.store_key(object_id, 0), inline_bytes)
+        return self.put_value(object_id, value)
+
+    def put_value(self, object_id: ObjectId, value: Value) -> ObjectRef[Any]:
         with self._lock:
             ref: ObjectRef[Any] = ObjectRef(self._owner.put(object_id, value), self)
             if type(value) is Stored:
-                self._core.poller.tend()
+                self._poller.tend()
             return ref
 
     def to_value(self, serialized: Serialized, key: bytes, inline_bytes: int) -> Value:
         """Writes it to the store under `key`, if it is large."""
-        refs = serialized.ref_ids() if serialized.refs else []
         if serialized.size_bytes <= inline_bytes:
-            return Inline(serialized.to_bytes(), refs) if refs else serialized.to_bytes()
-        core, answers = self._core, list[Block | Failure]()
+            return serialized.to_inline() if serialized.refs else serialized.to_bytes()
         try:
-            with self._lock:
-                self.sweep()
-                core.store.create(key, serialized.size_bytes, answers.append)
-            core.wait(answers.__len__)
-            if isinstance(block := answers[0], Failure):
-                raise store_error(block.miss.name, block.detail)
+            block = self.reserve(key, serialized.size_bytes)
             block.write(serialized.parts)
         except BaseException:
-            with self._lock:
-                core.store.abort(key)
-                core.poller.tend()
+            self.abort(key)
             raise
+        return self.seal(block, key, serialized.size_bytes, serialized.ref_ids())
+
+    def reserve(self, key: bytes, size_bytes: int) -> Block:
+        """Room in the store. `seal` or `abort` must follow, the latter also if this raises."""
+        answers: list[Block | Failure] = []
         with self._lock:
-            core.store.seal(block)
-        return Stored(key, serialized.size_bytes, [self._owner.node_id], refs)
+            self.sweep()
+            self._store.create(key, size_bytes, answers.append)
+        self._waiter.wait(answers.__len__)
+        if isinstance(block := answers[0], Failure):
+            raise store_error(block.miss.name, block.detail)
+        return block
+
+    def seal(self, block: Block, key: bytes, size_bytes: int, refs: list[ObjectId]) -> Stored:
+        with self._lock:
+            self._store.seal(block)
+        return Stored(key, size_bytes, [self._owner.node_id], refs)
+
+    def abort(self, key: bytes) -> None:
+        with self._lock:
+            self._store.abort(key)
+            self._poller.tend()
 
     def write_later(self, key: bytes, data: bytes, done: Callable[[RayError | None], None]) -> None:
         """With the lock. Stores a small value from the loop, with no thread waiting for it."""
-        store = self._core.store
+        store = self._store
 
         def on_created(block: Block | Failure) -> None:
             if isinstance(block, Failure):
@@ -181,18 +202,18 @@ class Objects:
         store.create(key, len(data), on_created)
 
     def free(self, refs: list[ObjectRef[Any]]) -> None:
-        self.check_own(refs)
+        check_own(self, refs)
         with self._lock:
             for ref in refs:
                 self._owner.free(ref._entry)
-            self._core.poller.tend()
+            self._poller.tend()
 
     # Reading
 
     def load(self, value: Value, view: memoryview | None = None) -> Any:
         """The caller must be keeping the value's own object alive."""
         if type(value) is bytes:
-            return _deserialize(value)
+            return read_value(value)
         assert not isinstance(value, bytes)
         held: list[Entry] = []
         try:
@@ -201,7 +222,7 @@ class Objects:
                     held = self._references.acquire(value.refs)
             if isinstance(value, Failed):
                 raise unpack_error(value)
-            return _deserialize(value.data if isinstance(value, Inline) else view)
+            return read_value(value.data if isinstance(value, Inline) else view)
         finally:
             for entry in held:
                 self.drop(entry)
@@ -210,38 +231,34 @@ class Objects:
         entry = ref._entry
         if ref._objects is self:
             if entry.value is None and entry.task is not None and timeout_s is None:
-                self._core.block(lambda: entry.value is not None, None)
+                self._waiter.block(lambda: entry.value is not None, None)
             value = entry.value
             if type(value) is bytes and value[0] == PICKLE_MARK:
                 try:
                     return loads(value)
                 except Exception as error:
-                    raise _unreadable(error) from error
+                    raise unreadable(error) from error
         return self.get([ref], timeout_s)[0]
 
     def get(self, refs: list[ObjectRef[Any]], timeout_s: float | None) -> list[Any]:
-        self.check_own(refs)
+        check_own(self, refs)
         deadline = None if timeout_s is None else monotonic() + timeout_s
-        entries: list[Entry] = list(map(_entry_of, refs))
+        entries: list[Entry] = list(map(entry_of, refs))
         self._wait_for_small_values(entries, timeout_s)
         values = [entry.value for entry in entries]
         if set(map(type, values)) <= {bytes}:
-            return list(map(_deserialize, values))
+            return list(map(read_value, values))
         with self._lock:
             self.sweep()
-            retrieval = Retrieval(self._owner, self._core.store, entries)
+            retrieval = Retrieval(self._owner, self._store, entries)
         try:
             if not retrieval.is_done():
                 left_s = None if deadline is None else max(deadline - monotonic(), 0.0)
                 # Values that are on this node already are not subject to the timeout.
-                if not self._core.block(retrieval.is_done, left_s):
+                if not self._waiter.block(retrieval.is_done, left_s):
                     if not all(map(self._is_on_this_node, entries)):
-                        late = retrieval.results.count(None)
-                        raise GetTimeoutError(
-                            f"Get timed out: {late} of {len(refs)} objects were not ready after "
-                            f"{timeout_s} s. shoal.explain(ref) says what one is waiting for."
-                        )
-                    self._core.wait(retrieval.is_done)
+                        raise timed_out(retrieval.results.count(None), len(refs), timeout_s)
+                    self._waiter.wait(retrieval.is_done)
         finally:
             with self._lock:
                 retrieval.close()
@@ -256,8 +273,8 @@ class Objects:
         if retrieval.error is not None:
             del results  # a traceback would keep their pins
             with self._lock:
-                if self._core.loop.dirty:  # with word to its owner that the error has been read
-                    self._core.poller.tend()
+                if self._loop.dirty:  # with word to its owner that the error has been read
+                    self._poller.tend()
             self.load(retrieval.error)
         return [self.load(*result) for result in results]  # type: ignore[misc]
 
@@ -283,34 +300,34 @@ class Objects:
             return False
 
         if not settled():
-            self._core.block(settled, timeout_s)
+            self._waiter.block(settled, timeout_s)
 
     def when_ready(
         self, ref: ObjectRef[Any], callback: Callable[[Callable[[], Any]], object]
     ) -> Callable[[], None]:
-        core = self._core
+        waiter = self._waiter
 
         def on_done(retrieval: Retrieval) -> None:
-            core.awaited.pop(ref_and_callback, None)
+            waiter.awaited.pop(ref_and_callback, None)
             callback(lambda: ref and self._load_all(retrieval)[0])
 
         def cancel() -> None:
             with self._lock:
-                core.awaited.pop(ref_and_callback, None)
+                waiter.awaited.pop(ref_and_callback, None)
                 retrieval.close()
 
         ref_and_callback = ref, callback
         with self._lock:
-            core.check_running()
-            core.awaited[ref_and_callback] = callback
-            retrieval = Retrieval(self._owner, core.store, [ref._entry], on_done)
-            core.poller.attend()
+            waiter.check_running()
+            waiter.awaited[ref_and_callback] = callback
+            retrieval = Retrieval(self._owner, self._store, [ref._entry], on_done)
+            self._poller.attend()
         return cancel
 
     def wait(
         self, waitables: list[Any], wanted: int, timeout_s: float | None, fetch_local: bool
     ) -> list[int]:
-        references, is_local = self._references, self._prefetcher.is_local
+        references, is_local = self._references, self._prefetcher.is_local if fetch_local else None
         found: list[int] = []
         look_again_at = 0
 
@@ -318,11 +335,7 @@ class Objects:
             nonlocal found, look_again_at
             if references.resolutions < look_again_at:
                 return False
-            # Iterators keep the scan in C: this runs once for each reference in a `wait` loop.
-            positions: Any = compress(count(), map(_value_of, waitables))
-            if fetch_local:
-                positions = (each for each in positions if is_local(waitables[each]._entry))
-            found = list(islice(positions, wanted))
+            found = first_ready(waitables, wanted, is_local)
             if len(found) == wanted:
                 return True
             # Each resolution readies at most one, but a stored value must be fetched at once.
@@ -333,24 +346,13 @@ class Objects:
         with self._lock:
             if enough():
                 return found
-            self.check_own(waitables)
+            check_own(self, waitables)
             if references.borrowed:
                 for waitable in waitables:
                     references.want(waitable._entry)
-        if not self._core.block(enough, timeout_s):
+        if not self._waiter.block(enough, timeout_s):
             with self._lock:
                 look_again_at = 0
                 enough()
-                self._core.poller.tend()
+                self._poller.tend()
         return found
-
-
-def _deserialize(data: Any) -> Any:
-    try:
-        return deserialize(data)
-    except Exception as error:
-        raise _unreadable(error) from error
-
-
-def _unreadable(error: Exception) -> RayError:
-    return RaySystemError(f"A value cannot be unpickled in this process: {error!r}")

@@ -23,6 +23,7 @@ import cloudpickle
 
 from shoal.model.errors import RayTaskError, exception_state, rebuild_exception
 from shoal.model.settings import KIB
+from shoal.model.values import Inline
 from shoal.worker.classes import mend_reduction
 from shoal.worker.interrupts import interruptible
 from shoal.worker.writable import Container, reduce_array
@@ -108,6 +109,9 @@ class Serialized:
             pieces += bytes(offset - end), part
             end = offset + len(part)
         return b"".join(pieces)
+
+    def to_inline(self) -> bytes | Inline:
+        return Inline(self.to_bytes(), self.ref_ids()) if self.refs else self.to_bytes()
 
     def ref_ids(self) -> list[bytes]:
         return [ref.binary() for ref in self.refs]

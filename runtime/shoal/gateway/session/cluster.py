@@ -3,35 +3,36 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from threading import RLock
 
 import msgspec
 
 from shoal.client import messages as say
-from shoal.gateway.session.calls import use_number
 from shoal.gateway.session.objects import RelayedObjects
 from shoal.gateway.session.replies import Replies
 from shoal.model.version import VERSION
 from shoal.wire.messages.head import Request
 from shoal.wire.routing import handles
-from shoal.worker.core import Core
-from shoal.worker.serialization import deserialize
-
-
-class _Opaque:
-    """Unpickles as the value that `data` holds."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return deserialize, (self._data,)
+from shoal.worker.explanation import Explanations
+from shoal.worker.groups import Groups
+from shoal.worker.head_requests import HeadRequests
+from shoal.worker.reading import entry_of
 
 
 class RelayedCluster:
-    def __init__(self, core: Core, replies: Replies, objects: RelayedObjects) -> None:
-        self._core = core
-        self._groups = core.groups
+    def __init__(
+        self,
+        lock: RLock,
+        groups: Groups,
+        head: HeadRequests,
+        explanations: Explanations,
+        replies: Replies,
+        objects: RelayedObjects,
+    ) -> None:
+        self._lock = lock
+        self._groups = groups
+        self._head = head
+        self._explanations = explanations
         self._later = replies.later
         self._objects = objects
 
@@ -53,19 +54,19 @@ class RelayedCluster:
 
     @handles(say.GroupReady)
     def on_group_ready(self, message: say.GroupReady) -> None:
-        with self._core.poller.lock:
-            use_number(self._core, message.number)
-            ref = self._groups.ready(message.id, _Opaque(message.data))
-            self._objects.held[ref.binary()] = ref
-            self._objects.announce(ref._entry)
+        with self._lock:
+            object_id = self._objects.chosen_id(message.number)
+            ref = self._groups.resolve_when_placed(message.id, object_id, message.data)
+            self._objects.held[object_id] = ref
+            self._objects.announce(entry_of(ref))
 
     @handles(say.Ask)
     def on_ask(self, message: say.Ask) -> None:
-        self._later(message.request, lambda: self._core.ask(read_request(message), msgspec.Raw))
+        self._later(message.request, lambda: self._head.ask(read_request(message), msgspec.Raw))
 
     @handles(say.Explain)
     def on_explain(self, message: say.Explain) -> None:
-        self._later(message.request, partial(self._core.explain_id, message.id))
+        self._later(message.request, partial(self._explanations.of, message.id))
 
 
 def _kinds(parent: type[Request]) -> dict[str, type[Request]]:

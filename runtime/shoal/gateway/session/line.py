@@ -5,7 +5,7 @@ from __future__ import annotations
 import select
 import socket
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import suppress
 from functools import partial
 
@@ -16,8 +16,8 @@ from shoal.model.settings import MIB
 from shoal.store.listener import Listener
 from shoal.wire import sockets
 from shoal.wire.host import Timer
+from shoal.wire.loop import Loop
 from shoal.wire.visits import Breaker
-from shoal.worker.core import Core
 
 _FIRST_CONNECTION_S = 30.0
 _SEND_BUFFER_BYTES = 4 * MIB
@@ -30,12 +30,12 @@ _BATCH_ABOVE_TASKS = 32
 class Line:
     """Use it with the driver's lock."""
 
-    def __init__(self, core: Core, orders: SessionOrders) -> None:
+    def __init__(self, loop: Loop, pending_tasks: Sized, orders: SessionOrders) -> None:
         self.inbox: deque[memoryview] = deque()
         self.abandoned = False
         self.sequencer = Sequencer()
-        self._loop = core.loop
-        self._pending = core.owner.tasks.pending
+        self._loop = loop
+        self._pending_tasks = pending_tasks
         self._orders = orders
         self._sock: socket.socket | None = None
         self._header = bytearray(LENGTH.size)
@@ -61,7 +61,7 @@ class Line:
         if not self._flush_due:
             self._flush_due = True
             pause_s = self._flushed_at + _BATCH_S - self._loop.now()
-            if pause_s > 0 and len(self._pending) > _BATCH_ABOVE_TASKS:
+            if pause_s > 0 and len(self._pending_tasks) > _BATCH_ABOVE_TASKS:
                 self._loop.call_later(pause_s, self._flush)
             else:
                 self._loop.call_soon(self._flush)

@@ -8,6 +8,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from threading import RLock
 from typing import Any, NoReturn
 
 from msgspec import msgpack, structs
@@ -53,9 +54,10 @@ def _serve(orders: SessionOrders) -> None:
         lambda job_id: structs.replace(job, id=job_id, pid=os.getpid()),
         orders.quiet,
     )
-    with driver.poller.lock:
-        line = Line(driver, orders)
-    sys.stdout, sys.stderr = _ToClient(driver, line, False), _ToClient(driver, line, True)
+    lock = driver.poller.lock
+    with lock:
+        line = Line(driver.loop, driver.owner.tasks.pending, orders)
+    sys.stdout, sys.stderr = _ToClient(lock, line, False), _ToClient(lock, line, True)
     reply = OpenReply(
         session_id=orders.session_id,
         process_id=driver.process_id,
@@ -83,15 +85,15 @@ def _serve(orders: SessionOrders) -> None:
 
 def _relay(driver: Driver, line: Line, protocol: int) -> say.Close | None:
     """Until the client closes the session, or has been away for too long."""
-    replies = Replies(driver, line)
-    objects = RelayedObjects(driver, line, replies, protocol)
+    lock, owner, replies = driver.poller.lock, driver.owner, Replies(driver.poller, line)
+    objects = RelayedObjects(lock, owner, driver.store, driver.objects, line, replies, protocol)
     handlers: dict[type, Callable[..., Any]] = routes(
         objects,
-        RelayedCalls(driver, line, replies, objects),
-        RelayedCluster(driver, replies, objects),
+        RelayedCalls(driver.loop, lock, driver.calls, owner.references, line, replies, objects),
+        RelayedCluster(lock, driver.groups, driver.head, driver.explanations, replies, objects),
     )
     while True:
-        driver.wait(lambda: line.inbox or line.abandoned)
+        driver.waiter.wait(lambda: line.inbox or line.abandoned)
         if not line.inbox:
             return None
         frame = line.inbox.popleft()
@@ -99,7 +101,7 @@ def _relay(driver: Driver, line: Line, protocol: int) -> say.Close | None:
             if type(message) is say.Close:
                 return message
             handlers[type(message)](message)
-        with driver.poller.lock:
+        with lock:
             line.sequencer.acted_on(frame)
             if line.sequencer.has_work:
                 line.flush_soon()
@@ -108,8 +110,8 @@ def _relay(driver: Driver, line: Line, protocol: int) -> say.Close | None:
 class _ToClient(io.TextIOBase):
     """What a driver would print, its workers' output above all."""
 
-    def __init__(self, driver: Driver, line: Line, is_stderr: bool) -> None:
-        self._lock = driver.poller.lock
+    def __init__(self, lock: RLock, line: Line, is_stderr: bool) -> None:
+        self._lock = lock
         self._line = line
         self._is_stderr = is_stderr
         self._unsent_chars = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from threading import RLock
 from typing import Any
 
 from shoal.client import messages as say
@@ -11,16 +12,16 @@ from shoal.client.sequencing import chunks
 from shoal.gateway.session.line import Line
 from shoal.gateway.session.replies import Replies
 from shoal.model import ids
+from shoal.model.errors import RayError
 from shoal.model.ids import ObjectId
 from shoal.model.settings import KIB
-from shoal.model.values import Failed, Inline, Stored, Value
-from shoal.store.client import Block
-from shoal.store.outcomes import Failure
+from shoal.model.values import Failed, Inline, Stored
+from shoal.store.client import Block, StoreClient
 from shoal.wire.routing import handles
-from shoal.worker.core import Core
-from shoal.worker.object_ref import ObjectRef
-from shoal.worker.ownership.owner import store_error
+from shoal.worker.objects import Objects
+from shoal.worker.ownership.owner import Owner
 from shoal.worker.ownership.records import Entry
+from shoal.worker.reading import entry_of
 from shoal.worker.retrieval import Retrieval
 
 # Larger results wait to be asked for: the client may only be passing them on.
@@ -35,13 +36,25 @@ class _Upload:
 
 
 class RelayedObjects:
-    def __init__(self, core: Core, line: Line, replies: Replies, protocol: int) -> None:
+    def __init__(
+        self,
+        lock: RLock,
+        owner: Owner,
+        store: StoreClient,
+        objects: Objects,
+        line: Line,
+        replies: Replies,
+        protocol: int,
+    ) -> None:
         self.held: dict[ObjectId, Any] = {}
-        self._core = core
-        self._lock = core.poller.lock
-        self._references = core.owner.references
-        self._unread = core.owner.unread
+        self._lock = lock
+        self._owner = owner
+        self._store = store
+        self._objects = objects
+        self._references = owner.references
+        self._unread = owner.unread
         self._hears_of_reads = protocol >= say.RAISED_SINCE_PROTOCOL
+        self._pack_id = ids.object_id_format(owner.id).pack
         self._line = line
         self._replies = replies
         self._upload: _Upload | None = None
@@ -49,9 +62,13 @@ class RelayedObjects:
 
     # References
 
+    def chosen_id(self, number: int) -> ObjectId:
+        """The id that the client has made of this number."""
+        return self._pack_id(number, 0, self._owner.id)
+
     @handles(say.Hold)
     def on_hold(self, message: say.Hold) -> None:
-        self.held[message.id] = self._core.objects.import_ref(message.id, message.hint)
+        self.held[message.id] = self._objects.import_ref(message.id, message.hint)
 
     @handles(say.Release)
     def on_release(self, message: say.Release) -> None:
@@ -61,13 +78,13 @@ class RelayedObjects:
     @handles(say.Free)
     def on_free(self, message: say.Free) -> None:
         refs = [self.held[each] for each in message.ids]
-        self._replies.now(message.request, partial(self._core.objects.free, refs))
+        self._replies.now(message.request, partial(self._objects.free, refs))
 
     @handles(say.Watch)
     def on_watch(self, message: say.Watch) -> None:
         with self._lock:
             for each in message.ids:
-                self.announce(self.held[each]._entry)
+                self.announce(entry_of(self.held[each]))
         self._replies.now(message.request, lambda: None)
 
     def announce(self, entry: Entry) -> None:
@@ -90,24 +107,15 @@ class RelayedObjects:
     @handles(say.Put)
     def on_put(self, message: say.Put) -> None:
         value = Inline(message.data, message.nested) if message.nested else message.data
-        self._keep(message.id, value)
-
-    def _keep(self, object_id: ObjectId, value: Value) -> None:
-        with self._lock:
-            entry = self._core.owner.put(object_id, value)
-            self.held[object_id] = ObjectRef(entry, self._core.objects)
+        self.held[message.id] = self._objects.put_value(message.id, value)
 
     @handles(say.BeginUpload)
     def on_begin_upload(self, message: say.BeginUpload) -> None:
         upload = self._upload = _Upload(message)
-        answers: list[Block | Failure] = []
-        with self._lock:
-            self._core.objects.sweep()
-            self._core.store.create(upload.key, message.size_bytes, answers.append)
-        self._core.wait(answers.__len__)
-        answer = answers[0]
-        failed = isinstance(answer, Failure)
-        upload.place = store_error(answer.miss.name, answer.detail) if failed else answer  # type: ignore[union-attr,assignment]
+        try:
+            upload.place = self._objects.reserve(upload.key, message.size_bytes)
+        except RayError as error:  # the client hears of it when it has sent the rest
+            upload.place = error
 
     @handles(say.Chunk)
     def on_chunk(self, chunk: say.Chunk) -> None:
@@ -122,16 +130,14 @@ class RelayedObjects:
         self._replies.now(message.request, partial(self._end_upload, message.complete))
 
     def _end_upload(self, complete: bool) -> None:
-        upload, self._upload, core = self._upload, None, self._core
+        upload, self._upload, objects = self._upload, None, self._objects
         assert upload is not None
         order = upload.order
-        with self._lock:
-            if complete and isinstance(upload.place, Block):
-                core.store.seal(upload.place)
-                nodes = [core.owner.node_id]
-                self._keep(order.id, Stored(upload.key, order.size_bytes, nodes, order.nested))
-                return
-            core.store.abort(upload.key)
+        if complete and isinstance(upload.place, Block):
+            stored = objects.seal(upload.place, upload.key, order.size_bytes, order.nested)
+            self.held[order.id] = objects.put_value(order.id, stored)
+            return
+        objects.abort(upload.key)
         if isinstance(upload.place, Exception):
             raise upload.place
 
@@ -140,15 +146,15 @@ class RelayedObjects:
     @handles(say.Raised)
     def on_raised(self, message: say.Raised) -> None:
         with self._lock:
-            self._unread.on_read([self.held[each]._entry for each in message.ids])
+            self._unread.on_read([entry_of(self.held[each]) for each in message.ids])
 
     @handles(say.Download)
     def on_download(self, message: say.Download) -> None:
-        core, request = self._core, message.request
-        entry, on_done = self.held[message.id]._entry, partial(self._on_retrieved, request)
+        request = message.request
+        entry, on_done = entry_of(self.held[message.id]), partial(self._on_retrieved, request)
         with self._lock:
             self._downloads[request] = None
-            retrieval = Retrieval(core.owner, core.store, [entry], on_done)
+            retrieval = Retrieval(self._owner, self._store, [entry], on_done)
             if not retrieval.is_done():
                 self._downloads[request] = retrieval
 

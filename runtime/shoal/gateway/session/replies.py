@@ -9,12 +9,12 @@ import msgspec
 
 from shoal.client.messages import Reply
 from shoal.gateway.session.line import Line
-from shoal.worker.core import Core
+from shoal.worker.leader_followers import LeaderFollowers
 
 
 class Replies:
-    def __init__(self, core: Core, line: Line) -> None:
-        self._poller = core.poller
+    def __init__(self, poller: LeaderFollowers, line: Line) -> None:
+        self._poller = poller
         self._line = line
 
     def now(self, request: int, work: Callable[[], object]) -> None:

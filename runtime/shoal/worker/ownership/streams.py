@@ -2,36 +2,20 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable
-
 from shoal.wire.messages.calls import Consumed
+from shoal.worker.item_stream import ItemStream
 from shoal.worker.ownership.records import SENT, Entry, Task
 
 _ALL = 2**62
 
 
-class Stream:
-    """Item n has index n + 1. Index 0 is `completion`, which holds the error if there is one."""
-
-    __slots__ = ("completion", "task", "items", "received", "consumed", "abandoned", "watchers")
+class Stream(ItemStream[Entry, Task]):
+    __slots__ = ("consumed", "abandoned")
 
     def __init__(self, completion: Entry, task: Task) -> None:
-        self.completion = completion
-        self.task: Task | None = task  # until it has ended for the first time
-        self.items: deque[Entry] = deque()  # each with a count that the taker inherits
-        self.received = 0
+        super().__init__(completion, task)
         self.consumed = 0
         self.abandoned = False
-        self.watchers: list[Callable[[], object]] = []
-
-    def is_ready(self) -> bool:
-        """Whether the next item, or the end, has come."""
-        return bool(self.items) or self.task is None
-
-    def notify(self) -> None:
-        while self.watchers:
-            self.watchers.pop()()
 
     def take(self) -> Entry:
         self.consumed += 1

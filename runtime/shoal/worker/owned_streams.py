@@ -1,0 +1,49 @@
+"""Generators' items in a driver or a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from shoal.wire.loop import Loop
+from shoal.worker.leader_followers import LeaderFollowers
+from shoal.worker.object_ref import ObjectRef
+from shoal.worker.objects import Objects
+from shoal.worker.ownership.streams import Stream
+from shoal.worker.ownership.tasks import Tasks
+from shoal.worker.waiting import Waiter
+
+
+class OwnedStreams:
+    """The `Streams` of the process that owns the tasks."""
+
+    def __init__(
+        self, loop: Loop, poller: LeaderFollowers, waiter: Waiter, tasks: Tasks, objects: Objects
+    ) -> None:
+        self.lock = poller.lock
+        self._loop = loop
+        self._poller = poller
+        self._waiter = waiter
+        self._tasks = tasks
+        self._objects = objects
+
+    def take(self, stream: Stream) -> ObjectRef[Any]:
+        ref: ObjectRef[Any] = ObjectRef(stream.take(), self._objects)
+        if self._loop.dirty:
+            self._poller.tend()
+        return ref
+
+    def wait(self, stream: Stream, timeout_s: float | None) -> bool:
+        return self._waiter.block(stream.is_ready, timeout_s)
+
+    def watch(self, stream: Stream, wake: Callable[[], object]) -> Callable[[], object]:
+        waiter = self._waiter
+        waiter.check_running()
+        stream.watchers.append(wake)
+        waiter.awaited[wake] = lambda _load: wake()
+        self._poller.attend()
+        return partial(waiter.awaited.pop, wake, None)
+
+    def abandon(self, stream: Stream) -> None:
+        self._loop.call_from_thread(partial(self._tasks.abandon, stream))
