@@ -7,6 +7,7 @@ import pickle
 from typing import Any, Generic, NoReturn, TypeVar
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from shoal.call_spec import Parameters, Signature, result_fields
 from shoal.calling.options import METHOD_OPTIONS, check_options, without_none
@@ -72,6 +73,16 @@ class ActorHandle(Generic[T]):
 
     def __repr__(self) -> str:
         return f"Actor({_decode(self._parts[1]).class_name}, {self._actor_id.hex()})"
+
+
+def with_methods(handle: ActorHandle[T], *names: str) -> ActorHandle[T]:
+    """The same actor, with methods that its class has gained since the handle was made."""
+    actor_id, data, ref = handle._parts
+    interface = _decode(data)
+    if all(name in interface.methods for name in names):
+        return handle
+    methods = dict.fromkeys(names, MethodInfo()) | interface.methods
+    return ActorHandle(actor_id, msgpack.encode(replace(interface, methods=methods)), ref)
 
 
 class ActorMethod:

@@ -15,7 +15,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from shoal.actor_handle import ActorHandle
+from shoal.actor_handle import ActorHandle, with_methods
 from shoal.api import cancel, get, kill, remote, wait
 from shoal.exceptions import RayError
 from shoal.worker.object_ref import ObjectRef
@@ -89,10 +89,18 @@ class _QueueActor:
         self._readers.wake(len(items))
         return True
 
+    async def get(self, timeout_s: float | None) -> list[Any]:
+        """One item, or none. Handles and clients of the first release wait and take in one call."""
+        for left_s in _time_left(timeout_s):
+            await self._readers.wait(left_s)
+            if items := await self.get_batch(1):
+                return items
+        return []
+
     async def wait_for_item(self, timeout_s: float | None) -> None:
         await self._readers.wait(timeout_s)
 
-    async def take(self, count: int) -> list[Any]:
+    async def get_batch(self, count: int) -> list[Any]:
         """That many, or none."""
         if count > len(self._items):
             return []
@@ -116,6 +124,11 @@ class Queue:
         self.maxsize = maxsize
         actor = _REMOTE_QUEUE.options(**(actor_options or {})).remote(maxsize)
         self.actor: ActorHandle[Any] | None = actor
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.actor is not None:  # a stored handle may be older than these methods
+            self.actor = with_methods(self.actor, "wait_for_item", "give_back")
 
     @property
     def _open(self) -> ActorHandle[Any]:
@@ -169,7 +182,7 @@ class Queue:
     def _taking(self, count: int) -> Iterator[ObjectRef[list[Any]]]:
         """If the caller is interrupted, what was on its way goes back to the front."""
         actor = self._open
-        taken = actor.take.remote(count)
+        taken = actor.get_batch.remote(count)
         try:
             yield taken
         except BaseException as error:

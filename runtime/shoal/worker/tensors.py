@@ -7,6 +7,7 @@ would give, except that a slice leaves behind the bulk of a storage that it does
 
 from __future__ import annotations
 
+from math import prod
 from pickle import PickleBuffer
 from typing import Any
 
@@ -57,7 +58,14 @@ def _reduce_tensor(tensor: Any) -> Any:
     layout = shape, strides, (start - first) // item_bytes
     if span_bytes > _MOSTLY_GAPS * tensor.numel() * item_bytes + _SLACK_BYTES:
         return _load_scattered, (_elements(tensor).contiguous(), last - first, dtype, *layout)
-    return _load_tensor, (PickleBuffer(memory[first:last]), dtype, *layout)
+    data = PickleBuffer(memory[first:last])
+    if 0 < span_bytes == last - first and strides == _dense_strides(shape):
+        return _load_tensor, (data, dtype, shape)  # which a client of any release can load
+    return _load_tensor, (data, dtype, *layout)
+
+
+def _dense_strides(shape: Sizes) -> Sizes:
+    return tuple(prod(shape[index + 1 :]) for index in range(len(shape)))
 
 
 def _span(shape: Sizes, strides: Sizes) -> int:

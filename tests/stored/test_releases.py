@@ -1,0 +1,107 @@
+"""What users stored with a release, and what its client sends, loads and works."""
+
+import pickle
+import pkgutil
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import shoal
+from shoal.util.queue import Empty, Queue
+from shoal.worker.serialization import deserialize, serialize
+from steering import PATIENCE_S
+
+# `make.py` wrote each folder, with the Shoal of that release.
+RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/names.txt"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def load(release):
+    pickles = pickle.loads((release / "values.pickle").read_bytes())
+    return lambda name: deserialize(pickles[name])
+
+
+def test_every_name_is_where_programs_and_pickles_look_for_it(release):
+    for line in (release / "names.txt").read_text().splitlines():
+        try:
+            found = [pkgutil.resolve_name(name) for name in line.split()]
+        except ModuleNotFoundError as error:
+            assert error.name in ("torch", "joblib"), line  # which are optional
+        else:
+            assert found[0] is found[-1], line
+
+
+@pytest.mark.parametrize("name", ["function", "labelled", "near"])
+def test_a_remote_function_runs_with_its_options(local, load, name):
+    add = load(name)
+    assert shoal.get(add.remote(1, 2), timeout=PATIENCE_S) == 3
+    with pytest.raises(TypeError, match="add"):
+        add.remote(1)
+
+
+def test_an_actor_class_makes_actors(local, load):
+    actor = load("actor class").remote("aab")
+    assert shoal.get(actor.most_common.remote(1), timeout=PATIENCE_S) == [("a", 2)]
+
+
+def test_a_graph_runs(local, load):
+    nested, common = shoal.get(load("graph").execute(1, count=1), timeout=PATIENCE_S)
+    assert (shoal.get(nested[0], timeout=PATIENCE_S), nested[1], common) == (2, 0, [("a", 2)])
+
+
+def test_a_metric_records(local, load):
+    metric = load("metric")
+    metric.inc()
+    assert metric.info["default_tags"] == {"kind": "old"}
+
+
+def test_values_keep_what_they_held(load):
+    strategy, error = load("grouped"), load("error")
+    assert strategy.placement_group.bundle_specs == [{"CPU": 0.5}]
+    assert strategy.placement_group_bundle_index == 0
+    assert isinstance(error, KeyError) and isinstance(error, shoal.exceptions.RayTaskError)
+    assert load("context").address_info["node_ip_address"] == "127.0.0.1"
+    assert load("class").size == 3
+
+
+def test_a_dense_tensor_is_pickled_as_a_released_client_expects(load):
+    torch = pytest.importorskip("torch")
+    from shoal.worker.tensors import reduce_torch
+
+    tensor = load("tensor")
+    assert torch.equal(tensor, torch.arange(6).reshape(2, 3))
+    assert reduce_torch(tensor)[1][1:] == (torch.int64, (2, 3))
+    assert deserialize(serialize(tensor).to_bytes()).stride() == (3, 1)
+
+
+def test_a_detached_actor_that_calls_tasks_and_holds_handles_restarts(cluster, tmp_path, release):
+    journal = release / "journal-python{}.{}".format(*sys.version_info)
+    if not journal.exists():
+        pytest.skip("The actor's bytecode is that of another Python.")
+    shutil.copytree(journal, tmp_path, dirs_exist_ok=True)
+    cluster.add_node(num_cpus=2, journal_dir=tmp_path)
+    shoal.init(cluster.address, namespace="kept")
+    use = shoal.get_actor("keeper").use.options(max_task_retries=-1)
+    assert shoal.get(use.remote(), timeout=PATIENCE_S) == {
+        "task": 49,
+        "argument": 1,
+        "closure": 1,
+        "pool": [1, 0],
+        "queue": "queued",
+        "nodes": 1,
+    }
+    actor = shoal.get_actor("queue")  # its handle knows only the methods of that release
+    stored = object.__new__(Queue)
+    vars(stored).update(maxsize=0, actor=actor)
+    queue = pickle.loads(pickle.dumps(stored))
+    with pytest.raises(Empty):
+        queue.get(timeout=0.01)
+    queue.put(1)
+    assert shoal.get(actor.get.remote(None), timeout=PATIENCE_S) == [1]
