@@ -16,6 +16,7 @@ from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
 from shoal.wire.frames import encode_frames, read_frame
 from shoal.wire.host import Link
+from shoal.wire.messages.calls import Progress
 from shoal.wire.messages.processes import (
     Attach,
     Attached,
@@ -31,6 +32,7 @@ from shoal.worker.core import Core, listen
 from shoal.worker.interrupts import guard_handlers
 from shoal.worker.last_actors import end_actors
 from shoal.worker.printing import write_safely
+from shoal.worker.progress_bars import bars
 
 _FAREWELL_S = 2.0
 _UNREAD_IN_WORKERS_S = 1.0
@@ -74,6 +76,7 @@ class Driver(Core):
         self._cluster_is_own = cluster_is_own  # then no one is left to ask how this ended
         self._flushed = False
         self.owner.routes.update(routes(self))
+        self.owner.on_link_closed.append(lambda link, _reason: bars.forget(link))
         self.owner.on_messages(self.agent, others)
         guard_handlers(self.poller.lock)
         self.poller.start()
@@ -83,7 +86,12 @@ class Driver(Core):
     def on_output(self, _link: Link, output: Output) -> None:
         lines = output.text.decode(errors="replace").removesuffix("\n").split("\n")
         text = "".join(f"({output.label}) {line}\n" for line in lines)
-        write_safely(sys.stderr if output.is_stderr else sys.stdout, text)
+        with bars.hidden():
+            write_safely(sys.stderr if output.is_stderr else sys.stdout, text)
+
+    @handles(Progress)
+    def on_progress(self, link: Link, progress: Progress) -> None:
+        bars.show(link, progress)
 
     @handles(Notice)
     def on_notice(self, _link: Link, notice: Notice) -> None:

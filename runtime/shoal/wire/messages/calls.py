@@ -86,3 +86,15 @@ class Forget(Message, tag=12):
 
 class Leaving(Message, tag=11):
     """The actor is moving to another node. It has started no call that it has not answered."""
+
+
+class Progress(Message, tag=13):
+    """The state of a progress bar, for the driver of the worker's job."""
+
+    number: int
+    description: str
+    done: float
+    total: float | None
+    unit: str
+    position: int
+    closed: bool
