@@ -79,8 +79,22 @@ def test_a_job_is_described_alike_by_both_protocols_and_the_state_api(head):
     for name in ("start_time", "end_time", "status", "message", "job_id", "driver_node_id"):
         assert getattr(info, name) == row[name]
     assert 0 < grpc.get_job_info(waiting).start_time == http.get_job_info(waiting).start_time
+    eventually(lambda: grpc.get_job_info(waiting).message.startswith("Its entrypoint needs"))
+    row = state.get_job(waiting, head.address)
+    assert row.end_time is None and row.message.startswith("Its entrypoint needs")
     grpc.stop_job(waiting)
     assert finish(grpc, waiting) == http.get_job_info(waiting)
+
+
+def test_a_job_s_second_driver_does_not_pass_for_the_job(head):
+    http = JobSubmissionClient(f"http://{head.started.dashboard_url}")
+    twice = "import shoal; shoal.init(); shoal.shutdown(); shoal.init(); exit(3)"
+    info = finish(http, job := http.submit_job(entrypoint=f"python -c '{twice}'"))
+    row = state.get_job(job, head.address)
+    assert (row.type, row.job_id, row.driver_exit_code) == ("SUBMISSION", info.job_id, 3)
+    for jobs in (http.list_jobs(), state.list_jobs(head.address, detail=True)):
+        [second] = [each for each in jobs if each.metadata == {"job_submission_id": job}]
+        assert (second.type, second.submission_id) == ("DRIVER", None)
 
 
 def test_a_stopped_job_s_tasks_are_all_kept(client, head):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 
-from shoal.gateway.jobs.submissions import Job, Submissions
+from shoal.gateway.jobs.submissions import Submissions
 from shoal.gateway.rpc import Context, errors_as_status
+from shoal.job_submission.conversion import message_of
 from shoal.model.json_text import read_json
 from shoal.model.settings import MAX_SUBMISSION_BYTES
 from shoal.protocol import jobs_pb2 as pb
@@ -64,22 +65,3 @@ class JobsService(JobsServicer):
         async with errors_as_status(context):
             await self._jobs.delete(request.submission_id)
         return pb.DeleteJobReply()
-
-
-def message_of(job: Job) -> pb.Job:
-    return pb.Job(
-        submission_id=job.submission_id,
-        entrypoint=job.entrypoint,
-        status=pb.Job.Status.Value(job.status),
-        message=job.message,
-        runtime_env_json=job.runtime_env_json,
-        metadata=job.metadata,
-        entrypoint_resources=job.entrypoint_resources,
-        entrypoint_label_selector=job.entrypoint_label_selector,
-        start_time_ms=job.start_time_ms,
-        end_time_ms=job.end_time_ms,
-        exit_code=job.exit_code,
-        job_id=job.job_id,
-        node_id=job.node_id,
-        driver_pid=job.driver_pid,
-    )

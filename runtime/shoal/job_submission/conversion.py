@@ -1,13 +1,14 @@
-"""What users read of a submitted job. Both gRPC and the REST routes give it through this."""
+"""A job's summary and its output in the shapes of gRPC, and in those that users read."""
 
 from __future__ import annotations
 
 import codecs
-import json
 
-from shoal.job_submission.details import DriverInfo, JobDetails, JobStatus
-from shoal.model.ids import ip_of
+import msgspec
+
+from shoal.job_submission.details import JobDetails
 from shoal.protocol import jobs_pb2 as pb
+from shoal.wire.job_summaries import JobSummary
 
 
 class OutputText:
@@ -27,22 +28,43 @@ class OutputText:
         return self._decode(b"", True)
 
 
-def details_of(job: pb.Job) -> JobDetails:
-    return JobDetails(
-        JobStatus(pb.Job.Status.Name(job.status)),
-        job.entrypoint,
+def details_of(job: JobSummary) -> JobDetails:
+    return msgspec.convert(job.ray_fields(), JobDetails)
+
+
+def message_of(job: JobSummary) -> pb.Job:
+    return pb.Job(
         submission_id=job.submission_id,
-        job_id=job.job_id or None,
-        driver_info=_driver_info(job) if job.job_id else None,
+        entrypoint=job.entrypoint,
+        status=pb.Job.Status.Value(job.status),
         message=job.message,
-        start_time=job.start_time_ms or None,
-        end_time=job.end_time_ms or None,
-        metadata=dict(job.metadata),
-        runtime_env=json.loads(job.runtime_env_json or "{}"),
-        driver_node_id=job.node_id or None,
-        driver_exit_code=job.exit_code if job.HasField("exit_code") else None,
+        runtime_env_json=job.runtime_env_json,
+        metadata=job.metadata,
+        entrypoint_resources=job.entrypoint_resources,
+        entrypoint_label_selector=job.entrypoint_label_selector,
+        start_time_ms=job.start_time_ms,
+        end_time_ms=job.end_time_ms,
+        exit_code=job.exit_code,
+        job_id=job.job_id,
+        node_id=job.node_id,
+        driver_pid=job.driver_pid,
     )
 
 
-def _driver_info(job: pb.Job) -> DriverInfo:
-    return DriverInfo(job.job_id, ip_of(bytes.fromhex(job.node_id)), str(job.driver_pid or ""))
+def summary_of(job: pb.Job) -> JobSummary:
+    return JobSummary(
+        submission_id=job.submission_id,
+        entrypoint=job.entrypoint,
+        status=pb.Job.Status.Name(job.status),
+        message=job.message,
+        runtime_env_json=job.runtime_env_json,
+        metadata=dict(job.metadata),
+        entrypoint_resources=dict(job.entrypoint_resources),
+        entrypoint_label_selector=dict(job.entrypoint_label_selector),
+        start_time_ms=job.start_time_ms,
+        end_time_ms=job.end_time_ms,
+        exit_code=job.exit_code if job.HasField("exit_code") else None,
+        job_id=job.job_id,
+        node_id=job.node_id,
+        driver_pid=job.driver_pid,
+    )

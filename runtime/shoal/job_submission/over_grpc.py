@@ -15,7 +15,7 @@ import grpc
 
 from shoal.client.crowds import past_a_crowd
 from shoal.client.endpoint import Endpoint, is_unproved
-from shoal.job_submission.conversion import OutputText, details_of
+from shoal.job_submission.conversion import OutputText, details_of, summary_of
 from shoal.job_submission.details import JobDetails, JobRequest
 from shoal.model.settings import MIB
 from shoal.protocol import jobs_pb2 as pb
@@ -87,11 +87,12 @@ class GrpcJobs:
 
     def get(self, job: str) -> JobDetails:
         request = pb.GetJobRequest(submission_id=job)
-        return details_of(self._ask(lambda jobs: jobs.GetJob(request, timeout=_TIMEOUT_S)))
+        found = self._ask(lambda jobs: jobs.GetJob(request, timeout=_TIMEOUT_S))
+        return details_of(summary_of(found))
 
     def list_all(self) -> list[JobDetails]:
         reply = self._ask(lambda jobs: jobs.ListJobs(pb.ListJobsRequest(), timeout=_TIMEOUT_S))
-        return list(map(details_of, reply.jobs))
+        return [details_of(summary_of(job)) for job in reply.jobs]
 
     def stop(self, job: str) -> bool:
         request = pb.StopJobRequest(submission_id=job)

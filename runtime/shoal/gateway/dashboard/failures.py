@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct
 
 from shoal.gateway.dashboard.queries import EVERY_ROW
-from shoal.gateway.jobs.submissions import Job
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.util.state import StateClient
 from shoal.wire.job_records import FAILED
+from shoal.wire.job_summaries import SUBMITTED_AS, JobSummary
 from shoal.wire.messages.head import MEANT_ENDS
 
 _TASKS_READ = 2000
@@ -31,7 +31,7 @@ class Failure(Struct):
     count: int = 1
 
 
-def list_failures(state: StateClient, jobs: list[Job]) -> dict[str, Any]:
+def list_failures(state: StateClient, jobs: list[JobSummary]) -> dict[str, Any]:
     """Latest first."""
     filters = [
         ("state", "=", "FAILED"),
@@ -79,9 +79,11 @@ def _deaths(state: StateClient) -> Iterator[Failure]:
         if death["reason"] not in meant and actor.class_name != JobSupervisor.__name__:
             when, why = actor.end_time_ms or 0, death["error_message"]
             yield Failure("actors", actor.actor_id, actor.class_name, when, why, actor.node_id)
-    crashed = [("type", "=", "DRIVER"), ("status", "=", FAILED), ("submission_id", "=", None)]
+    crashed = [("type", "=", "DRIVER"), ("status", "=", FAILED)]
     for job in state.list("jobs", crashed, EVERY_ROW, detail=True).value:
-        yield Failure("jobs", job.job_id, job.job_id, job.end_time, job.message, job.driver_node_id)
+        if SUBMITTED_AS not in job.metadata:  # else its submitted job stands for it
+            name = job.job_id
+            yield Failure("jobs", name, name, job.end_time, job.message, job.driver_node_id)
     for node in state.list("nodes", dead, EVERY_ROW, detail=True).value:
         when, why = node.end_time_ms or 0, node.state_message or ""
         if not why.startswith(_MEANT_FOR_NODES):

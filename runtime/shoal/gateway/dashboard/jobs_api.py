@@ -11,17 +11,15 @@ import msgspec
 from aiohttp import StreamReader, WSCloseCode, web
 
 from shoal.environments.packages import Packages, check_size, is_named_by_content
-from shoal.gateway.jobs.submissions import Job, UnknownJobError
-from shoal.gateway.jobs_service import message_of
+from shoal.gateway.jobs.submissions import UnknownJobError
 from shoal.gateway.package_relay import relay_package
 from shoal.job_submission.conversion import OutputText, details_of
-from shoal.job_submission.details import DriverInfo, JobDetails, JobStatus, JobType
 from shoal.model import ids
 from shoal.model.json_text import read_json
 from shoal.model.resources import CPU, GPU, MEMORY
 from shoal.model.settings import MAX_PACKAGE_BYTES
 from shoal.model.version import RAY_VERSION, VERSION
-from shoal.wire.job_records import status_of_driver
+from shoal.wire.job_summaries import JobSummary, of_driver, with_other_drivers
 from shoal.wire.messages.head import GetIdentity, Identity, JobRow, ListJobs
 
 if TYPE_CHECKING:
@@ -110,16 +108,11 @@ class JobsApi:
         return web.json_response({"job_id": job.submission_id, "submission_id": job.submission_id})
 
     async def _list(self, _request: web.Request) -> web.Response:
-        jobs, drivers = await self._jobs.list_all(), await self._drivers()
-        for job in jobs:
-            drivers.pop(job.job_id, None)
-        return web.json_response([*map(_of_submission, jobs), *map(_of_driver, drivers.values())])
+        jobs = with_other_drivers(await self._jobs.list_all(), await self._drivers())
+        return web.json_response([details_of(job).model_dump() for job in jobs])
 
     async def _get(self, request: web.Request) -> web.Response:
-        found = await self._find(request)
-        if isinstance(found, JobRow):
-            return web.json_response(_of_driver(found))
-        return web.json_response(_of_submission(found))
+        return web.json_response(details_of(await self._find(request)).model_dump())
 
     async def _stop(self, request: web.Request) -> web.Response:
         return web.json_response(
@@ -190,43 +183,24 @@ class JobsApi:
         await _drain(body)
         return web.Response()
 
-    async def _drivers(self) -> dict[str, JobRow]:
-        rows = await self._head.request(ListJobs(), list[JobRow])
-        return {ids.job_name(row.spec.id): row for row in rows}
+    async def _drivers(self) -> list[JobRow]:
+        rows: list[JobRow] = await self._head.request(ListJobs(), list[JobRow])
+        return rows
 
-    async def _find(self, request: web.Request) -> Job | JobRow:
+    async def _find(self, request: web.Request) -> JobSummary:
         """By a submission's id, or else by a driver's."""
         try:
             return await self._jobs.get(request.match_info["id"])
         except UnknownJobError:
-            if (driver := (await self._drivers()).get(request.match_info["id"])) is None:
+            by_name = {ids.job_name(row.spec.id): row for row in await self._drivers()}
+            if (driver := by_name.get(request.match_info["id"])) is None:
                 raise
         with suppress(UnknownJobError):
             if driver.spec.submission_id:
                 return await self._jobs.get(driver.spec.submission_id)
-        return driver
+        return of_driver(driver)
 
     async def _submission(self, request: web.Request) -> str:
-        if isinstance(found := await self._find(request), JobRow):
+        if not (found := await self._find(request)).submission_id:
             raise ValueError("This job was not submitted, so only whoever started it controls it.")
         return found.submission_id
-
-
-def _of_driver(row: JobRow) -> dict[str, Any]:
-    name = ids.job_name(row.spec.id)
-    return JobDetails(
-        JobStatus(status_of_driver(row)),
-        row.spec.entrypoint,
-        JobType.DRIVER,
-        job_id=name,
-        driver_info=DriverInfo(name, ids.ip_of(row.spec.id), str(row.spec.pid)),
-        message=row.failure or None,
-        start_time=int(row.started_at * 1000),
-        end_time=int(row.ended_at * 1000),
-        driver_node_id=ids.node_of(row.spec.id).hex(),
-        driver_exit_code=row.exit_code,
-    ).model_dump()
-
-
-def _of_submission(job: Job) -> dict[str, Any]:
-    return details_of(message_of(job)).model_dump()

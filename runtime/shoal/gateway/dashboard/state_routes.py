@@ -15,13 +15,13 @@ from aiohttp import web
 from shoal.gateway.dashboard.failures import headline, list_failures
 from shoal.gateway.dashboard.history import INTERVAL_S, History, Shares, shares_of
 from shoal.gateway.dashboard.queries import EVERY_ROW, Queries
-from shoal.gateway.jobs.submissions import Job
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model.version import VERSION
 from shoal.util.state import StateClient
 from shoal.util.state.client import Result
 from shoal.util.state.waiting import PendingWork
 from shoal.wire.job_records import PENDING
+from shoal.wire.job_summaries import JobSummary
 from shoal.wire.sockets import format_address
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ def _sample(state: StateClient) -> tuple[dict[str, dict[str, Any]], dict[str, Sh
     return {}, {}
 
 
-def _as_work(job: Job) -> PendingWork:
+def _as_work(job: JobSummary) -> PendingWork:
     name = job.submission_id
     return PendingWork("job", name, 1, job.message, [job.entrypoint_resources], name)
 

@@ -13,16 +13,14 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, TypeVar
 
-from msgspec import Struct
-
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs import launching
-from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model import ids
 from shoal.model.settings import MIB
 from shoal.model.specs import JobSpec
 from shoal.wire import job_records as records
 from shoal.wire.job_records import Claim, Ending, Record, Submission
+from shoal.wire.job_summaries import JobSummary, of_submission, why_pending
 from shoal.wire.messages import head as api
 from shoal.wire.messages.leases import Cause
 
@@ -40,23 +38,6 @@ class UnknownJobError(LookupError):
 
 class JobStillActiveError(ValueError):
     pass
-
-
-class Job(Struct):
-    submission_id: str
-    entrypoint: str
-    status: str
-    message: str
-    runtime_env_json: str
-    metadata: dict[str, str]
-    entrypoint_resources: dict[str, float]
-    entrypoint_label_selector: dict[str, str]
-    start_time_ms: int  # as in Ray, when it was submitted
-    end_time_ms: int = 0
-    exit_code: int | None = None
-    job_id: str = ""
-    node_id: str = ""
-    driver_pid: int = 0
 
 
 class _Known:
@@ -85,7 +66,7 @@ class Submissions:
         metadata: Mapping[str, str] | None = None,
         resources: Mapping[str, float] | None = None,
         label_selector: Mapping[str, str] | None = None,
-    ) -> tuple[Job, bool]:
+    ) -> tuple[JobSummary, bool]:
         """Returns the job, and whether it is new. If not, nothing was started."""
         submission_id = submission_id or f"shoalsubmit_{os.urandom(8).hex()}"
         metadata, resources = metadata or {}, resources or {}
@@ -103,11 +84,11 @@ class Submissions:
         existed = await self._ask(records.write_once(submission_id.encode(), submission))
         return await self.get(submission_id), not existed
 
-    async def get(self, submission_id: str) -> Job:
+    async def get(self, submission_id: str) -> JobSummary:
         await self._find_drivers([known := await self._current(submission_id)])
         return await self._describe(known)
 
-    async def list_all(self, active_only: bool = False) -> list[Job]:
+    async def list_all(self, active_only: bool = False) -> list[JobSummary]:
         """Oldest first."""
         known = [each for each in await self._all() if not (active_only and each.ending)]
         await self._find_drivers(known)
@@ -230,31 +211,10 @@ class Submissions:
             known.driver = driver.spec if driver else None
             known.driver_is_final = bool(driver or ending)
 
-    async def _describe(self, known: _Known) -> Job:
-        submission, claim, ending = known.submission, known.claim, known.ending
-        job = Job(
-            submission.id,
-            submission.entrypoint,
-            records.PENDING,
-            "",
-            submission.runtime_env_json,
-            submission.metadata,
-            submission.resources,
-            submission.label_selector,
-            int(submission.submitted_at * 1000),
-        )
-        if claim is not None and claim.worker_id:
-            job.node_id = ids.node_of(claim.worker_id).hex()
-            if (driver := known.driver) is not None:
-                job.job_id, job.driver_pid = ids.job_name(driver.id), driver.pid
-        if ending is not None:
-            job.status, job.message, job.exit_code = ending.status, ending.message, ending.exit_code
-            job.end_time_ms, job.job_id = int(ending.at * 1000), ending.job_id or job.job_id
-        elif job.node_id:
-            job.status, job.message = records.RUNNING, "It is running."
-        else:
-            reason = await self._ask(api.ExplainWait(known.key)) or "It is starting."
-            job.message = reason.replace(f"Actor {JobSupervisor.__name__}", "Its entrypoint", 1)
+    async def _describe(self, known: _Known) -> JobSummary:
+        job = of_submission(known.submission, known.claim, known.ending, known.driver)
+        if job.status == records.PENDING:
+            job.message = why_pending(await self._ask(api.ExplainWait(known.key)))
         return job
 
     async def _prune(self, everything: list[_Known]) -> None:
