@@ -8,7 +8,7 @@ from shoal.model.errors import ActorDiedError
 from shoal.model.specs import TaskSpec
 from shoal.wire.messages.head import ActorRow, FindActor
 from simulator.client import LARGE
-from simulator.replies import Raised
+from simulator.invoker import Raised
 from simulator.scenario import Scenario, sleeps, until
 
 

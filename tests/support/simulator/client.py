@@ -65,7 +65,7 @@ class Client:
             process.id, process, node.membership, job, report, self._write_copy
         )
         self.references = owner.references
-        self.block = process.wait  # a worker lends its CPU meanwhile
+        self.pinned = {}  # references that user code has pickled for itself
         self._prefetcher = Prefetcher(owner, self.store)
         self._callees = {}
         self._dropped = []
@@ -92,7 +92,14 @@ class Client:
             # A caller whose link to an agent was reset gives up its links to the workers too.
             self.oracle.on_reset([self.process, link.other.process])
 
+    def block(self, ready, timeout_s=None):
+        """For other tasks. A worker lends its CPU meanwhile."""
+        return (yield from self.process.wait(ready, timeout_s))
+
     # References
+
+    def pin(self, ref):
+        self.pinned[ref.id] = self.copy(ref)
 
     def copy(self, ref):
         ref.entry.count += 1

@@ -74,7 +74,7 @@ class Child:
 
     def claim(self):
         self._claims += 1
-        return self._claims < RECALLED
+        return self._claims
 
     def reset_claims(self):
         self._claims = 0

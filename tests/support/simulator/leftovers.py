@@ -41,7 +41,7 @@ def _of_client(client):
     yield from _closed_links(owner)
     if client.is_worker:
         yield "calls", list(client.inbox.active)
-        yield "results held", [list(each) for each in client.replies.held.values() if each]
+        yield "results held", [list(each) for each in client.answers.held.values() if each]
 
 
 def _of_agent(node, drivers_have_ended):

@@ -29,8 +29,6 @@ class Machine:
 class Link:
     """One end of a connection."""
 
-    backlog_bytes = 0
-
     def __init__(self, process, peer, receiver, far_machine):
         self.process = process
         self.peer = peer
@@ -45,10 +43,16 @@ class Link:
         self._arrived = deque()
         self._last_arrival = 0.0
         self._broken = False
+        self._window = math.inf  # frames that the peer may leave unread
+        self._is_full = False
         process.links[self] = None
 
     def __repr__(self):
         return f"<link of {self.process.name} to {self.process.world.name_of(self.peer)}>"
+
+    @property
+    def backlog_bytes(self):
+        return len(self._outbox) if self._is_full and not self.closed else 0
 
     def send(self, message):
         if not self.closed:
@@ -58,9 +62,16 @@ class Link:
 
     def flush(self):
         if self._outbox and self.established and self.process.alive:
+            self._is_full = len(self._flying) + len(self.other._arrived) >= self._window
+            if self._is_full:
+                return
             outbox, self._outbox = self._outbox, []
             self._network.on_send(self, outbox)
             self.transmit(encode_frames(outbox))
+
+    def _write_backlog(self):
+        self.process.dirty.append(self)
+        self.process.wake()
 
     def close(self, reason="closed"):
         if self.closed:
@@ -98,6 +109,8 @@ class Link:
             frame = arrived.popleft()
             self._network.digest = zlib.crc32(frame, self._network.digest)
             decode_frames(memoryview(frame), messages)
+        if self.other is not None and self.other._is_full:
+            self._network.clock.after(0, self.other._write_backlog)
         if self.closed:
             return
         if messages:
@@ -109,6 +122,8 @@ class Link:
             self.established = True
             if self.receiver is None:  # the side that accepts
                 self.receiver = self.process.receiver
+                if self.process.name.startswith("w"):
+                    self._window = self._network.reply_window
                 self.transmit(_HELLO)
             self.flush()
         if arrived:
@@ -150,6 +165,7 @@ class Network:
         self.on_send = self.on_receive = lambda link, messages: None
         self.slow_share = rng.choice([0, 0.01, 0.05, 0.2])
         self.lag_share = rng.choice([0, 0.02, 0.1, 0.3])
+        self.reply_window = rng.choice([math.inf, math.inf, 1, 3])  # as when replies are large
         self._slow_s = rng.choice([0.002, 0.02, 0.3])
 
     def delay_s(self):

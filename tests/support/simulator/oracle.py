@@ -142,6 +142,11 @@ class Oracle:
     def on_group_removed(self, group_id):
         self._removed_groups.add(group_id)
 
+    def on_ending(self, worker):
+        if worker.ending.is_planned and worker.actor is None:
+            lost = [*worker.pinned, *(link for link in worker.inbox.callers if link.backlog_bytes)]
+            self.require(not lost, f"{worker.process.name} retired, and took along {lost}")
+
     def on_process_ended(self, client, how):
         self._ends[client.process.id] = how
         if how != "retired":
@@ -156,8 +161,8 @@ class Oracle:
 
     def expose(self, client, in_order=False):
         """An actor that was asked to end must first see the references in its results home."""
-        held = client.replies.held.values() if in_order else ()
-        returned = {ref.id for each in held for sent in each.values() for ref in sent[-1]}
+        held = client.answers.held.values() if in_order else ()
+        returned = {entry.id for each in held for sent in each.values() for entry in sent[-1]}
         self._exposed.update(
             object_id
             for object_id in client.references.entries

@@ -1,5 +1,6 @@
 """A cluster in which nothing happens but what a test does, for staging one exact race."""
 
+import math
 from random import Random
 
 from shoal.model import ids
@@ -18,6 +19,7 @@ class Scenario(World):
     def __init__(self, *cpus, trace=None, **settings):
         super().__init__(0, Settings(**settings), trace)
         self.network.slow_share = self.network.lag_share = 0
+        self.network.reply_window = math.inf
         self.workload = Workload(Random(0), [])
         self.workload.features, self.workload.longest_pause_s = set(), 0.001
         self.members = [self.add_node(count) for count in cpus]

@@ -13,8 +13,8 @@ from shoal.model.resources import CPU, GPU, Demand, to_amounts
 from shoal.model.specs import DYNAMIC, STREAMING, ActorSpec, GroupSpec, Scope, TaskSpec
 from shoal.wire.messages.head import ActorRow, FindActor, KvGet, KvPut
 from simulator.client import HUGE, LARGE, SMALL, TINY, Ref
+from simulator.invoker import Raised
 from simulator.oracle import item_count
-from simulator.replies import Raised
 
 SLOT = "slot"  # a custom resource of which every node has plenty
 

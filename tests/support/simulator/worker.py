@@ -1,23 +1,24 @@
-"""The worker's side of the lease and actor protocols, as `TaskRunner` and `ActorRunner` have it.
-
-Those two block real threads, so they cannot run here. A change to what they send belongs here too.
-"""
+"""A worker's threads, as generators. The classes that the real threads ask decide here too."""
 
 from collections import deque
 from functools import partial
 
-from shoal.wire.messages import processes as wire
-from shoal.wire.messages.calls import Leaving
-from shoal.wire.routing import handles, routes
-from shoal.worker.execution.inbox import Inbox, Invocation
-from shoal.worker.execution.set_aside import SetAside
+from shoal.wire.messages.processes import Construct, Constructed, EndLease, Retire, WorkerReady
+from shoal.wire.routing import routes
+from shoal.worker.execution.actor_ending import ActorEnding
+from shoal.worker.execution.actor_queue import ActorQueue
+from shoal.worker.execution.answers import Answers
+from shoal.worker.execution.ending import Ending
+from shoal.worker.execution.inbox import Inbox
+from shoal.worker.execution.worker_lease import WorkerLease
 from shoal.worker.retrieval import Retrieval
 from simulator.client import Client
-from simulator.replies import ArgumentLost, Interrupted, Raised, Replies, load_arguments
+from simulator.invoker import ArgumentLost, Interrupted, Invoker, Raised, load_arguments
 from simulator.script import ActorExit, Script
 
-_BRIEF_WAIT_S = 0.002
-_FAREWELL_S = 2.0
+
+class Dismissed(Exception):
+    """The signal that ends an orphan's last call."""
 
 
 class Worker(Client):
@@ -25,181 +26,143 @@ class Worker(Client):
 
     def __init__(self, process, node, agent_link, setup, claim):
         super().__init__(process, node, agent_link, setup.job)
+        owner, settings = self.owner, node.membership.settings
         self.gpu_ids = setup.gpu_ids
-        self.inbox = inbox = Inbox(self.owner.tasks)
-        self.replies = Replies(self, inbox)
+        self.inbox = inbox = Inbox(owner.tasks)
+        self.answers = answers = Answers(process, inbox, owner.references)
+        self.ending = Ending(agent_link, owner, inbox, answers, self.pinned, self.sweep)
         self.stash = []  # references that the actor keeps between calls
         self.has_lent = False  # the running task has lent its CPU at some time
-        self.block = self._block
-        self._claim = claim
-        self._queue = deque()
-        self._lease_id = self._hurried_lease_id = 0
-        self._calls = {}
-        self._aside = SetAside()
-        self._patience_s = _FAREWELL_S
-        self._spent = self._stopping = self._moving = self._exited = False
-        inbox.accept, inbox.interrupt = self._queue.append, self._interrupt_task
-        self.owner.routes.update(routes(inbox, self.replies, self))
-        for order in (wire.EndLease, wire.Retire, wire.Construct):
-            self.owner.routes[order] = lambda _link, message: self._queue.append(message)
-        self.owner.on_link_closed += [inbox.on_closed, self.replies.on_closed]
-        self._main = process.start_thread(self._run())
+        self._lease = WorkerLease(settings, inbox, owner.leasing.requests, claim, agent_link.send)
+        self._invoker = Invoker(self, answers)
+        self._is_in_a_call = False  # an actor's main thread
+        inbox.accept, inbox.interrupt = self._lease.queue.append, self._interrupt_task
+        owner.routes.update(routes(inbox, answers, self._lease))
+        owner.on_link_closed += [inbox.on_closed, answers.on_closed]
+        self._main = process.start_thread(self._live())
 
-    def _run(self):
-        queue = self._queue
-        self.agent.send(wire.WorkerReady(self.process.id))
-        while True:
-            if not queue:
-                yield from self._wait_for_work()
-            elif type(item := queue.popleft()) is Invocation:
-                yield from self._run_task(item)
-            elif type(item) is wire.EndLease:
-                self.inbox.ended_lease_id, self._lease_id = item.lease_id, 0
-                self.agent.send(wire.LeaseDone(item.lease_id))
-            elif type(item) is wire.Construct:
-                yield from self._be_actor(item)
-                self.agent.send(wire.TidyingUp())
-                self.process.exit_soon("ended as an actor")
-                return
-            elif not item.forced and ((needed := self._is_needed()) or item.only_ask):
-                self.agent.send(wire.Staying(needed, item.vacate))
-            else:
-                self.agent.send(wire.TidyingUp())
-                self.process.exit_soon("retired")
-                return
-            self.process.flush()
-
-    def _is_needed(self):
-        self.sweep()
-        return self.owner.is_needed or any(self.replies.held.values())
+    def _live(self):
+        self.agent.send(WorkerReady(self.process.id))
+        if (order := (yield from self._serve_tasks())) is not None:
+            yield from self._be_actor(order)
+        self.ending.announce()
+        self.oracle.on_ending(self)
+        self.process.exit_soon("retired" if order is None else "ended as an actor")
 
     # Tasks
 
-    def _wait_for_work(self):
-        def has_work_or_hurry():
-            return self._queue or self._hurried_lease_id == self._lease_id
+    def _serve_tasks(self):
+        lease, queue = self._lease, self._lease.queue
+        while True:
+            if not queue and not lease.id:
+                yield queue.__len__
+            elif not queue:
+                yield from self.process.wait(lease.has_work_or_hurry, lease.linger_s)
+                if not queue:
+                    lease.go_idle()
+            elif type(item := queue.popleft()) is Construct:
+                return item
+            elif type(item) is EndLease:
+                lease.end(item)
+            elif type(item) is Retire:
+                if (staying := self.ending.consider(item)) is None:
+                    return None
+                self.agent.send(staying)
+            elif not lease.begin(item):
+                self.inbox.discard(item)
+            else:
+                item.started_at = self.process.wall_time()
+                self.running, self.has_lent = item, False
+                yield from self._invoker.run(item, Script(self, item.target.spec.scope))
+                self.running = None
+            self.process.flush()
 
-        if not self._lease_id:
-            yield self._queue.__len__
-            return
-        linger_s = self.node.membership.settings.worker_lease_timeout_milliseconds / 1000
-        hurried = self._hurried_lease_id == self._lease_id
-        if hurried or not (yield from self.process.wait(has_work_or_hurry, linger_s)):
-            self.agent.send(wire.Idle(self._lease_id))
-            self._lease_id = 0
-
-    def _run_task(self, invocation):
-        inbox, spec, task_id = self.inbox, invocation.target.spec, invocation.call.task_id
-        if self._spent or invocation.lease_id <= inbox.ended_lease_id or not self._claim():
-            if inbox.active.get(task_id) is invocation:
-                del inbox.active[task_id]
-            return
-        self._lease_id = invocation.lease_id
-        if spec.max_calls:
-            self._calls[spec.code_id] = self._calls.get(spec.code_id, 0) + 1
-            if self._calls[spec.code_id] >= spec.max_calls:
-                self._spent = True
-                self.agent.send(wire.Spent())
-        self.running, self.has_lent = invocation, False
-        yield from self.replies.run(invocation, Script(self, spec.scope))
-        self.running = None
-
-    def _block(self, ready, timeout_s=None):
-        wait = self.process.wait
+    def block(self, ready, timeout_s=None):
+        wait, lease = self.process.wait, self._lease
         if self.running is None:
             return (yield from wait(ready, timeout_s))
         self.process.flush()
-        if not self.owner.leasing.requests and (yield from wait(ready, _BRIEF_WAIT_S)):
+        if (brief_s := lease.brief_wait_s()) and (yield from wait(ready, brief_s)):
             return True
         code_id, self.has_lent = self.running.target.spec.code_id, True
         try:
-            self.agent.send(wire.Blocked(True, code_id))
+            lease.count_blocked(+1, code_id)
             return (yield from wait(ready, timeout_s))
         finally:
-            self.agent.send(wire.Blocked(False, code_id))
+            lease.count_blocked(-1, code_id)
 
     def _interrupt_task(self, invocation):
-        if self.replies.interruptible is invocation:
+        if self._invoker.interruptible is invocation:
             self._main.interruption = Interrupted()
-
-    @handles(wire.Hurry)
-    def on_hurry(self, _link, message):
-        self._hurried_lease_id = message.lease_id
 
     # As an actor
 
     def _be_actor(self, order):
-        inbox, wait, calls = self.inbox, self.process.wait, deque()
-        self.actor, arguments = order.spec, []
-        inbox.accept, inbox.interrupt = calls.append, self._interrupt_call
+        process, inbox, spec, constructor = self.process, self.inbox, order.spec, order.constructor
+        self.actor, arguments = spec, []
+        self._calls = calls = ActorQueue(process, spec, self.answers, self.ending, self._open_lane)
+        self._actor_ending = ActorEnding(
+            process, self.agent, self.owner, inbox, self.ending, spec, self
+        )
+        inbox.accept, inbox.interrupt = calls.accept, calls.interrupt
+        self.owner.routes.update(routes(self._actor_ending))
         self.oracle.on_construct(self, order)
         try:
-            yield from load_arguments(
-                self, order.constructor.args, order.constructor.dependencies, arguments
-            )
-            yield from Script(self, order.spec.scope).construct(arguments)
+            yield from load_arguments(self, constructor.args, constructor.dependencies, arguments)
+            yield from Script(self, spec.scope).construct(arguments)
         except Raised:
-            self.oracle.actors[order.spec.id].may_die = True
-            self.agent.send(wire.Constructed("it raised"))
+            self.oracle.actors[spec.id].may_die = True
+            self.agent.send(Constructed("it raised"))
             return
         yield lambda: not self.references.unanswered_borrows
-        self.agent.send(wire.Constructed())
-        for _ in range(order.spec.max_concurrency):
-            self.process.start_thread(self._serve(calls))
-        yield lambda: self._stopping
-        self.agent.send(wire.TidyingUp())
+        self.agent.send(Constructed())
+        while not self.ending.is_decided:
+            if not calls.main:
+                yield lambda: calls.main or self.ending.is_decided
+            else:
+                self._is_in_a_call = True
+                yield from self._run_call(calls.main.popleft())
+                self._is_in_a_call = False
+                process.flush()
+        for pause in self._actor_ending.wind_down():
+            process.flush()
+            yield from process.wait(*pause)
 
-        def nothing_runs():
-            return not any(each.started_at for each in inbox.active.values())
+    def _open_lane(self, _group, limit):
+        def work():
+            while True:
+                yield calls.__len__
+                yield from self._run_call(calls.popleft())
 
-        yield from wait(nothing_runs, None if self._moving else self._patience_s)
-        if self._moving and not self._exited:
-            process, owner = self.process, self.owner
-            process.stop_listening()
-            inbox.accept = lambda invocation: invocation.link.send(Leaving())
-            for link in inbox.callers:
-                link.send(Leaving())
-            yield lambda: not inbox.callers and owner.peers.has_heard_on(process.links_of(owner))
+        calls = deque()
+        for _ in range(limit):
+            self.process.start_thread(work())
+        return calls.append
 
-    def _serve(self, calls):
-        while True:
-            yield lambda: calls and not self._stopping
-            if (invocation := calls.popleft()).cancelled or self._holds_back(invocation):
-                continue
-            try:
-                yield from self.replies.run(invocation, Script(self, self.actor.scope))
-            except ArgumentLost as lost:
-                self._set_aside(invocation, lost.args[0], calls)
-            except ActorExit:
-                self.agent.send(wire.ActorExiting())
-                self._stopping = self._exited = True
-                self.inbox.active.pop(invocation.call.task_id, None)
+    def _run_call(self, invocation):
+        if not self._calls.begin(invocation):
+            return
+        try:
+            yield from self._invoker.run(invocation, Script(self, self.actor.scope))
+        except ArgumentLost as lost:
+            if self._calls.set_aside(invocation):
+                self._when_rebuilt(*lost.args, partial(self._calls.resume, invocation, *lost.args))
+        except (ActorExit, Dismissed) as request:
+            if type(request) is ActorExit:
+                self._actor_ending.on_exit_actor()
+            self._actor_ending.on_system_exit(invocation, "")
 
-    def _holds_back(self, invocation):
-        return self.actor.max_concurrency == 1 and self._aside.holds_back(invocation)
-
-    def _set_aside(self, invocation, object_id, calls):
-        def resume(_retrieval):
-            invocation.call.dependencies = [
-                (place, each, ref.entry.value if each == object_id else old)
-                for place, each, old in invocation.call.dependencies
-            ]
-            calls.extendleft(reversed(self._aside.resume(invocation)))
+    def _when_rebuilt(self, object_id, callback):
+        def on_done(_retrieval):
+            callback(ref.entry.value)
             self.drop([ref])
 
-        if invocation.cancelled:
-            self.replies.cancelled(invocation)
-            return
-        self._aside.add(invocation)
         ref = self.import_ref(object_id)
-        Retrieval(self.owner, self.store, [ref.entry], resume)
+        Retrieval(self.owner, self.store, [ref.entry], on_done)
 
-    def _interrupt_call(self, invocation):
-        if not invocation.started_at:
-            self.process.call_soon(partial(self.replies.cancelled, invocation))
+    def has_exit_hook(self):
+        return self.process.world.rng.random() < 0.5
 
-    @handles(wire.EndActor)
-    def on_end_actor(self, _link, message):
-        self._stopping, self._moving = True, message.moving
-        if message.orphaned:
-            self._patience_s = 0
+    def interrupt_main_thread(self):
+        if self._is_in_a_call:
+            self._main.interruption = Dismissed()

@@ -11,25 +11,37 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from shoal.model.errors import AsyncioActorExit
 from shoal.model.values import Stored
-from shoal.worker.execution.arguments import load_arguments
+from shoal.wire.host import Host
+from shoal.worker.execution.arguments import Arguments
 from shoal.worker.execution.context import running_variable
-from shoal.worker.execution.inbox import Invocation
+from shoal.worker.execution.inbox import Invocation, Target
 from shoal.worker.execution.invoker import may_yield
-
-if TYPE_CHECKING:
-    from shoal.worker.execution.actor_runner import ActorRunner
+from shoal.worker.execution.replies import Replies
 
 # A generator that never awaits lets other calls run this often.
 _TURN_S = 0.002
 
 
+class Actor(Protocol):
+    def begin(self, invocation: Invocation) -> bool: ...
+
+    def resolve(self, target: Target) -> Callable[..., Any]: ...
+
+    def on_system_exit(self, invocation: Invocation | None, request: SystemExit) -> None: ...
+
+
 class AsyncLane:
-    def __init__(self, actor: ActorRunner, limit: int) -> None:
+    def __init__(
+        self, host: Host, actor: Actor, arguments: Arguments, replies: Replies, limit: int
+    ) -> None:
+        self._host = host
         self._actor = actor
+        self._arguments = arguments
+        self._replies = replies
         self._room = limit
         self._waiting: deque[Invocation] = deque()
         self._tasks: dict[Invocation, asyncio.Task[None]] = {}
@@ -77,7 +89,7 @@ class AsyncLane:
         self._waiting.append(invocation)
         if not self._start_due:  # one wake-up for a whole batch
             self._start_due = True
-            self._actor.core.loop.call_soon(partial(self._loop.call_soon_threadsafe, self._start))
+            self._host.call_soon(partial(self._loop.call_soon_threadsafe, self._start))
 
     def _start(self) -> None:
         self._start_due = False
@@ -93,7 +105,7 @@ class AsyncLane:
             task.cancel()
 
     async def _run(self, invocation: Invocation) -> None:
-        actor, replies = self._actor, self._actor.replies
+        actor, replies = self._actor, self._replies
         try:
             await asyncio.sleep(0)
             invocation.abort = partial(self._loop.call_soon_threadsafe, self._cancel, invocation)
@@ -121,13 +133,13 @@ class AsyncLane:
                 self._start()
 
     async def _call(self, invocation: Invocation) -> Any:
-        core, call = self._actor.core, invocation.call
+        call = invocation.call
         if call.dependencies and any(type(value) is Stored for _, _, value in call.dependencies):
             # A fetch may be slow, and other calls must go on meanwhile.
-            load = partial(load_arguments, core, call.args, call.dependencies)
+            load = partial(self._arguments.load, call.args, call.dependencies)
             args, kwargs = await self._loop.run_in_executor(self._fetchers, load)
         else:
-            args, kwargs = load_arguments(core, call.args, call.dependencies)
+            args, kwargs = self._arguments.load(call.args, call.dependencies)
         try:
             result = self._actor.resolve(invocation.target)(*args, **kwargs)
         except StopIteration as error:  # a coroutine may not raise this one
@@ -147,7 +159,7 @@ class AsyncLane:
         turn_ends_at = monotonic() + _TURN_S
         try:
             async for item in items:
-                self._actor.replies.send_item(invocation, item)
+                self._replies.send_item(invocation, item)
                 if monotonic() > turn_ends_at:
                     await asyncio.sleep(0)
                     turn_ends_at = monotonic() + _TURN_S

@@ -19,14 +19,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from shoal.model import ids
-from shoal.wire.messages.processes import TidyingUp
+from shoal.worker.execution.context import Execution
 from shoal.worker.remote_errors import describe
-
-if TYPE_CHECKING:
-    from shoal.worker.core import Core
 
 _JOIN_S = 1.0
 _LAST_WORDS_CHARS = 8000
@@ -49,17 +45,12 @@ class _OutOfPatience(BaseException):
     pass
 
 
-def announce(core: Core, reason: BaseException | None = None) -> None:
-    """The node then sets a deadline, and gives callers the first reason that it has heard."""
-    words = ""
-    if reason is not None and not isinstance(reason, Dismissed):
-        running, actor = core.execution.current(), core.execution.actor
-        name = running.target.spec.name if running else actor.class_name if actor else "worker"
-        words = describe(reason, name, ids.ip_of(core.process_id))[-_LAST_WORDS_CHARS:]
-    with core.poller.lock:
-        if core.poller.running:
-            core.agent.send(TidyingUp(words))
-            core.loop.flush()
+def last_words(reason: BaseException, execution: Execution, ip: str) -> str:
+    if isinstance(reason, Dismissed):
+        return ""
+    running, actor = execution.current(), execution.actor
+    name = running.target.spec.name if running else actor.class_name if actor else "worker"
+    return describe(reason, name, ip)[-_LAST_WORDS_CHARS:]
 
 
 def tidy_up(survivor: Callable[[], object]) -> None:

@@ -79,6 +79,11 @@ class Inbox:
             self.active[call.task_id] = invocation
             self.accept(invocation)
 
+    def discard(self, invocation: Invocation) -> None:
+        """It will get no answer. The same task may have come again meanwhile."""
+        if self.active.get(invocation.call.task_id) is invocation:
+            del self.active[invocation.call.task_id]
+
     @handles(Cancel)
     def on_cancel(self, _link: Link, message: Cancel) -> None:
         if (invocation := self.active.get(message.task_id)) is not None:

@@ -7,16 +7,14 @@ from functools import partial
 from pickle import loads
 from time import perf_counter
 from types import GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from shoal.worker.execution.arguments import ArgumentLost, load_arguments
+from shoal.worker.execution.arguments import ArgumentLost, Arguments
 from shoal.worker.execution.inbox import Invocation, Target
 from shoal.worker.execution.replies import Replies
 from shoal.worker.execution.yield_stats import StreamingGeneratorStats, takes_stats
 from shoal.worker.serialization import PICKLE_MARK
-
-if TYPE_CHECKING:
-    from shoal.worker.core import Core
+from shoal.worker.waiting import Waiter
 
 
 def may_yield(invocation: Invocation) -> bool:
@@ -28,12 +26,19 @@ def may_yield(invocation: Invocation) -> bool:
 
 class Invoker:
     def __init__(
-        self, core: Core, replies: Replies, resolve: Callable[[Target], Callable[..., Any]]
+        self,
+        waiter: Waiter,
+        arguments: Arguments,
+        replies: Replies,
+        resolve: Callable[[Target], Callable[..., Any]],
+        on_argument_lost: Callable[[Invocation, bytes], object] | None = None,
     ) -> None:
+        """Without `on_argument_lost`, a call waits until its argument has been rebuilt."""
         # The call whose own code is running, and may be interrupted.
         self.interruptible: Invocation | None = None
-        self.on_argument_lost: Callable[[Invocation, bytes], object] | None = None
-        self._core = core
+        self._on_argument_lost = on_argument_lost
+        self._waiter = waiter
+        self._arguments = arguments
         self._replies = replies
         self._resolve = resolve
 
@@ -53,8 +58,8 @@ class Invoker:
                         function(*args) if type(args) is tuple else function(*args[0], **args[1])
                     )
                 else:
-                    wait = self.on_argument_lost is None
-                    args, kwargs = load_arguments(self._core, data, call.dependencies, wait)
+                    wait = self._on_argument_lost is None
+                    args, kwargs = self._arguments.load(data, call.dependencies, wait)
                     result = function(*args, **kwargs)
                     del kwargs
                 del args  # their pins may be what stands between the result and the store
@@ -70,8 +75,8 @@ class Invoker:
             else:
                 replies.succeed(invocation, result)
         except ArgumentLost as lost:
-            assert self.on_argument_lost is not None
-            self.on_argument_lost(invocation, lost.object_id)
+            assert self._on_argument_lost is not None
+            self._on_argument_lost(invocation, lost.object_id)
         except SystemExit:
             raise
         except BaseException as error:
@@ -111,7 +116,7 @@ class Invoker:
                 stats = StreamingGeneratorStats(perf_counter() - began)
                 del item
                 if not ready():
-                    self._core.block(ready, None)
+                    self._waiter.block(ready, None)
                 if invocation.cancelled or invocation.link.closed:
                     return
         finally:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
+from shoal.model import ids
 from shoal.model.settings import WORKER_EXIT_GRACE_S
 from shoal.model.specs import Scope
 from shoal.wire.credentials import Credentials
@@ -21,14 +22,19 @@ from shoal.wire.routing import routes
 from shoal.worker.core import Core, listen
 from shoal.worker.execution import exiting
 from shoal.worker.execution.actor_runner import ActorRunner
+from shoal.worker.execution.answers import Answers
+from shoal.worker.execution.arguments import Arguments
+from shoal.worker.execution.ending import Ending
 from shoal.worker.execution.environment import enter_environment
 from shoal.worker.execution.inbox import Inbox
+from shoal.worker.execution.invoker import Invoker
 from shoal.worker.execution.leftovers import open_streams
 from shoal.worker.execution.replies import Replies
 from shoal.worker.execution.task_runner import TaskRunner
+from shoal.worker.execution.worker_lease import WorkerLease
 from shoal.worker.session import session
 
-_HAND_OVER_S = 1.0
+_REPORTS_S = 1.0
 
 
 def run_worker(
@@ -42,8 +48,8 @@ def run_worker(
     try:
         status = _serve_to_the_end(core, claim_fd)
         exiting.tidy_up(core.execution.survivor)
-        core.deliver_last_calls(WORKER_EXIT_GRACE_S - 2 * _HAND_OVER_S)
-        _hand_over(core)
+        core.teardown.deliver_last_calls(WORKER_EXIT_GRACE_S - 2 * _REPORTS_S)
+        _send_reports(core)
     finally:
         if status == -signal.SIGTERM:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -53,16 +59,27 @@ def run_worker(
 
 def _serve_to_the_end(core: Core, claim_fd: int) -> int:
     """Returns the exit status, or minus the signal to die of."""
+    inbox = core.execution.inbox = Inbox(core.owner.tasks)
+    answers = Answers(core.loop, inbox, core.owner.references)
+    ending = Ending(core.agent, core.owner, inbox, answers, core.objects.pinned, core.objects.sweep)
     try:
-        _serve(core, claim_fd)
+        _serve(core, inbox, answers, ending, claim_fd)
     except BaseException as reason:
-        exiting.announce(core, reason)
+        words = exiting.last_words(reason, core.execution, ids.ip_of(core.process_id))
+        _announce(core, ending, words)
         return _status_of(reason)
     else:
-        exiting.announce(core)
+        _announce(core, ending, "")
         return 0
     finally:
-        _hand_over(core)  # before the hooks too, which may never end
+        _send_reports(core)  # before the hooks too, which may never end
+
+
+def _announce(core: Core, ending: Ending, last_words: str) -> None:
+    with core.poller.lock:
+        if core.poller.running:
+            ending.announce(last_words)
+            core.loop.flush()
 
 
 def _status_of(reason: BaseException) -> int:
@@ -94,22 +111,34 @@ def _connect(setup: WorkerSetup, credentials: Credentials, agent_fd: int, arena_
     return core
 
 
-def _serve(core: Core, claim_fd: int) -> None:
-    inbox = core.execution.inbox = Inbox(core.owner.tasks)
-    replies = Replies(core, inbox)
-    tasks = TaskRunner(core, inbox, replies, claim_fd)
-    core.owner.routes.update(routes(inbox, replies, tasks))
-    core.owner.routes[Notice] = lambda _, notice: _say(notice.text)
-    core.owner.on_link_closed.insert(0, partial(_die_with_agent, core))
-    core.owner.on_link_closed += [inbox.on_closed, replies.on_closed]
-    core.loop.file_shortage.listeners.append(partial(_make_way, core))
+def _serve(core: Core, inbox: Inbox, answers: Answers, ending: Ending, claim_fd: int) -> None:
+    loop, poller, waiter, owner = core.loop, core.poller, core.waiter, core.owner
+    settings, execution = core.membership.settings, core.execution
+    claim = partial(os.lseek, claim_fd, 1, os.SEEK_CUR)
+    lease = WorkerLease(settings, inbox, owner.leasing.requests, claim, partial(_tell_agent, core))
+    arguments = Arguments(poller.lock, waiter, core.objects, core.store, inbox)
+    replies = Replies(settings, ids.ip_of(owner.id), poller, core.objects, answers)
+    invoker = Invoker(waiter, arguments, replies, arguments.load_function)
+    tasks = TaskRunner(loop, poller, waiter, execution, inbox, lease, ending, invoker)
+    owner.routes.update(routes(inbox, answers, lease))
+    owner.routes[Notice] = lambda _, notice: _say(notice.text)
+    owner.on_link_closed.insert(0, partial(_die_with_agent, core))
+    owner.on_link_closed += [inbox.on_closed, answers.on_closed, replies.on_closed]
+    loop.file_shortage.listeners.append(partial(_make_way, core))
     core.agent.send(WorkerReady(core.process_id))
-    core.loop.flush()
-    core.poller.start()
+    loop.flush()
+    poller.start()
     if (order := tasks.run()) is not None:
-        actor = ActorRunner(core, inbox, replies, order)
-        core.owner.routes.update(routes(actor))
-        actor.run()
+        ActorRunner(
+            order, loop, poller, waiter, core.agent, owner, execution,
+            inbox, answers, ending, arguments, replies,
+        ).run()  # fmt: skip
+
+
+def _tell_agent(core: Core, message: object) -> None:
+    with core.poller.lock:
+        core.agent.send(message)
+        core.poller.tend()
 
 
 def _say(text: str) -> None:
@@ -129,10 +158,10 @@ def _die_with_agent(core: Core, link: Link, _reason: str) -> None:
         os._exit(1)
 
 
-def _hand_over(core: Core) -> None:
+def _send_reports(core: Core) -> None:
     if core.poller.running:
         with core.poller.lock:
             core.owner.unread.report_all()
             core.hand_over()
             core.loop.flush()
-        core.poller.wait(lambda: not core.agent.backlog_bytes, _HAND_OVER_S)
+        core.poller.wait(lambda: not core.agent.backlog_bytes, _REPORTS_S)

@@ -1,39 +1,33 @@
-"""Answering a call. Each answer is written before the next call starts."""
+"""A call's result or exception, as its answer. Each is written before the next call starts."""
 
 from __future__ import annotations
 
 import pickle
 import select
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pickle import dumps
-from time import time
 from types import GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shoal.model import ids
-from shoal.model.errors import TaskCancelledError, as_value
 from shoal.model.ids import ObjectId
-from shoal.model.settings import ALWAYS_INLINE_BYTES
+from shoal.model.settings import ALWAYS_INLINE_BYTES, Settings
 from shoal.model.specs import DYNAMIC
 from shoal.model.values import Inline, Stored, Value
 from shoal.wire.host import Link
-from shoal.wire.messages.calls import ArgsDone, Outcome, Reply, ResultsDone, Yielded
-from shoal.wire.routing import handles
-from shoal.worker.execution.inbox import Inbox, Invocation
+from shoal.worker.execution.answers import Answers
+from shoal.worker.execution.inbox import Invocation
 from shoal.worker.generator import DynamicObjectRefGenerator
 from shoal.worker.interrupts import uninterrupted
+from shoal.worker.leader_followers import LeaderFollowers
+from shoal.worker.objects import Objects
 from shoal.worker.ownership.tasks import NONE
 from shoal.worker.remote_errors import describe, pack_error, root_cause
 from shoal.worker.serialization import serialize
 
-if TYPE_CHECKING:
-    from shoal.worker.core import Core
-
 _SCALARS = frozenset({type(None), bool, int, float})
 # How long a caller may take to make room for an answer, before the worker goes on without it.
 _SLOW_READER_S = 0.05
-_ERROR_TEXT_CHARS = 4000
 
 
 class _DynamicResult:
@@ -50,47 +44,56 @@ def _dynamic_result(task_id: ObjectId, count: int) -> Inline:
 
 
 class Replies:
-    def __init__(self, core: Core, inbox: Inbox) -> None:
-        # References inside results, held until their caller has borrowed them.
-        self.held: dict[Link, dict[ObjectId, list[object]]] = {}
-        self._core = core
-        self._lock = core.poller.lock
-        self._tend = core.poller.tend
-        self._active = inbox.active
-        self._borrows = core.owner.references.unanswered_borrows
-        self._inline_bytes = core.membership.settings.max_direct_call_object_size
-        self._room_bytes = core.membership.settings.task_rpc_inlined_bytes_limit
+    def __init__(
+        self,
+        settings: Settings,
+        ip: str,
+        poller: LeaderFollowers,
+        objects: Objects,
+        answers: Answers,
+    ) -> None:
+        self._ip = ip
+        self._lock = poller.lock
+        self._tend = poller.tend
+        self._objects = objects
+        self._answers = answers
+        self._inline_bytes = settings.max_direct_call_object_size
+        self._room_bytes = settings.task_rpc_inlined_bytes_limit
         self._slow_readers: set[Link] = set()
 
     def succeed(self, invocation: Invocation, result: Any) -> None:
         """Raises, with nothing sent, if the result is not what `num_returns` promised."""
+        if invocation.target.spec.num_returns != 1 or type(result) is GeneratorType:
+            self._send_several(invocation, result)
+            return
+        value: Value
+        if type(result) not in _SCALARS or len(value := dumps(result, 5)) > self._inline_bytes:
+            value = self._to_value(invocation, invocation.call.task_id, result, self._inline_bytes)
+        with self._lock:
+            self._answers.send_result(invocation, value)
+            self._tend()
+        if invocation.link.backlog_bytes or self._slow_readers:
+            self._see_off(invocation.link)
+
+    def _send_several(self, invocation: Invocation, results: Any) -> None:
         count = invocation.target.spec.num_returns
-        task_id = invocation.call.task_id
-        values: list[Value]
-        if count == 1 and type(result) is not GeneratorType:
-            if type(result) not in _SCALARS or len(data := dumps(result, 5)) > self._inline_bytes:
-                value = self._to_value(invocation, task_id, result, self._inline_bytes)
-            else:
-                value = data
-            if type(value) is bytes and not self._borrows:
-                self._send(invocation, Reply(task_id, value, invocation.started_at, time()))
-                return
-            values = [value]
-        elif count == DYNAMIC:
-            values = [_dynamic_result(task_id, invocation.yielded)]
+        values: list[Value] = []
+        if count == DYNAMIC:
+            values.append(_dynamic_result(invocation.call.task_id, invocation.yielded))
         elif count < 0:
-            values = [NONE]
-        else:
-            values = []
+            values.append(NONE)
+        elif count:
             try:
-                if count:
-                    self._add_values(invocation, result, values)
+                self._add_values(invocation, results, values)
             except Exception as error:
-                if type(result) is not GeneratorType or len(values) == count:
+                if type(results) is not GeneratorType or len(values) == count:
                     raise
                 self.fail(invocation, error, values)
                 return
-        self._send_outcome(invocation, Outcome(task_id, values, invocation.started_at, time()))
+        with self._lock:
+            self._answers.send_outcome(invocation, values)
+            self._tend()
+        self._see_off(invocation.link)
 
     def _add_values(
         self, invocation: Invocation, results: Iterable[Any], values: list[Value]
@@ -117,23 +120,19 @@ class Replies:
             return data
         serialized = serialize(result)
         key = ids.store_key(object_id, invocation.call.attempt)
-        value = self._core.objects.to_value(serialized, key, inline_bytes)
+        value = self._objects.to_value(serialized, key, inline_bytes)
         if serialized.refs:
-            self._hold(invocation.link, object_id, serialized.refs)
+            with self._lock:
+                inside = [ref._entry for ref in serialized.refs]
+                self._answers.hold(invocation.link, object_id, inside)
         return value
-
-    def _hold(self, link: Link, object_id: ObjectId, refs: list[Any]) -> None:
-        with self._lock:
-            if not link.closed:
-                self.held.setdefault(link, {}).setdefault(object_id, []).append(refs)
 
     @uninterrupted
     def send_item(self, invocation: Invocation, item: Any) -> None:
-        task_id, index = invocation.call.task_id, invocation.yielded + 1
-        value = self._to_value(invocation, ids.result_id(task_id, index), item, self._inline_bytes)
+        object_id = ids.result_id(invocation.call.task_id, invocation.yielded + 1)
+        value = self._to_value(invocation, object_id, item, self._inline_bytes)
         with self._lock:
-            invocation.yielded = index
-            invocation.link.send(Yielded(task_id, index, value))
+            self._answers.send_item(invocation, value)
             self._tend()
         if invocation.link.backlog_bytes:
             self._await_reader(invocation.link)
@@ -143,52 +142,27 @@ class Replies:
     ) -> None:
         """What a generator has `made` so far stays good."""
         spec, task_id = invocation.target.spec, invocation.call.task_id
-        with self._lock:  # results that were serialized and will never be sent
-            held = self.held.get(invocation.link, {})
-            for index in range(len(made), spec.num_returns):
-                held.pop(ids.result_id(task_id, index), None)
-        text = describe(error, spec.name, ids.ip_of(self._core.process_id))
+        text = describe(error, spec.name, self._ip)
         failed, cause = pack_error(error, spec.name, text)
-        if cause.refs:
-            self._hold(invocation.link, task_id, cause.refs)
         if spec.num_returns == DYNAMIC and invocation.yielded:  # the error is one more item
             made = [_dynamic_result(task_id, invocation.yielded + 1)]
-        outcome = Outcome(task_id, [*made, failed], invocation.started_at, time())
-        outcome.error = text[-_ERROR_TEXT_CHARS:]
-        outcome.retry = _is_retried(root_cause(error), spec.retry_exceptions)
-        self._send_outcome(invocation, outcome)
+        inside = [ref._entry for ref in cause.refs]
+        retry = _is_retried(root_cause(error), spec.retry_exceptions)
+        with self._lock:
+            self._answers.send_error(invocation, failed, inside, text, retry, made)
+            self._tend()
+        self._see_off(invocation.link)
 
     def cancelled(self, invocation: Invocation) -> None:
-        task_id = invocation.call.task_id
-        text = f"Task {invocation.target.spec.name} ({task_id.hex()}) was cancelled."
-        values: list[Value] = [as_value(TaskCancelledError(text))]
-        now = time()
-        error = f"TaskCancelledError: {text}"
-        self._send_outcome(
-            invocation, Outcome(task_id, values, invocation.started_at or now, now, error)
-        )
-
-    def _send_outcome(self, invocation: Invocation, outcome: Outcome) -> None:
-        call, link = invocation.call, invocation.link
-        outcome.yielded = invocation.yielded
         with self._lock:
-            if self._borrows and (type(call.args) is not bytes or call.dependencies):
-                outcome.keep_args = True
-                references = self._core.owner.references
-                references.after_borrows(partial(link.send, ArgsDone(call.task_id)))
-            link.send(outcome)  # ahead of that `ArgsDone`, which reading could set off
-        self._send(invocation, None)
-
-    def _send(self, invocation: Invocation, reply: Reply | None) -> None:
-        link = invocation.link
-        with self._lock:
-            self._active.pop(invocation.call.task_id, None)
-            if reply is not None:
-                link.send(reply)
+            self._answers.send_cancelled(invocation)
             self._tend()
+        self._see_off(invocation.link)
+
+    def _see_off(self, link: Link) -> None:
         if link.backlog_bytes:
             self._await_reader(link)
-        elif self._slow_readers:
+        else:
             self._slow_readers.discard(link)
 
     def _await_reader(self, link: Any) -> None:
@@ -206,16 +180,7 @@ class Replies:
             with self._lock:
                 link.write_backlog()
 
-    @handles(ResultsDone)
-    def on_results_done(self, link: Link, message: ResultsDone) -> None:
-        held = self.held.get(link, {})
-        if attempts := held.get(message.object_id):
-            del attempts[0]
-            if not attempts:
-                del held[message.object_id]
-
     def on_closed(self, link: Link, _reason: str) -> None:
-        self.held.pop(link, None)
         self._slow_readers.discard(link)
 
 

@@ -1,4 +1,4 @@
-"""Running a call and answering it, as `Invoker` and `Replies` in worker/execution do."""
+"""Running a script as a call: its arguments and results are digests. `Answers` sends them."""
 
 import pickle
 from functools import partial
@@ -6,12 +6,9 @@ from functools import partial
 from msgspec import msgpack
 
 from shoal.model import ids
-from shoal.model.errors import TaskCancelledError, as_value
 from shoal.model.specs import ALL_ARGUMENTS, DYNAMIC
 from shoal.model.values import Failed, Inline, Stored
 from shoal.store.outcomes import Failure
-from shoal.wire.messages.calls import ArgsDone, Outcome, Reply, ResultsDone, Yielded
-from shoal.wire.routing import handles
 from shoal.worker.execution.invoker import may_yield
 from shoal.worker.ownership.tasks import NONE
 from simulator.client import TINY, Content, Exported
@@ -69,18 +66,14 @@ def load_arguments(client, args, dependencies, held, wait=True):
     return digests[0], mix(*digests)
 
 
-class Replies:
-    def __init__(self, client, inbox):
-        self.held = {}  # references inside results, until their caller has borrowed them
+class Invoker:
+    def __init__(self, client, answers):
         self.interruptible = None
         self._client = client
-        self._active = inbox.active
-        self._borrows = client.references.unanswered_borrows
-        self._now = client.process.wall_time
+        self._answers = answers
 
     def run(self, invocation, script):
         client, call, spec = self._client, invocation.call, invocation.target.spec
-        invocation.started_at = self._now()
         run = client.oracle.on_start(client, invocation)
         try:
             try:
@@ -104,18 +97,20 @@ class Replies:
             raise
         except (Raised, Interrupted) as error:
             run.answered = run.raised = True
-            self.cancelled(invocation) if invocation.cancelled else self._fail(invocation, error)
+            if invocation.cancelled:
+                self._answers.send_cancelled(invocation)
+            else:
+                self._fail(invocation, error)
         finally:
             client.oracle.on_stop(run)
             script.close()
 
     def _stream(self, invocation, script, salt, digest):
-        task_id, ready = invocation.call.task_id, partial(may_yield, invocation)
+        ready = partial(may_yield, invocation)
         for index in range(1, item_count(salt) + 1):
             yield from script.pause()
             value = yield from self._to_value(invocation, script, digest, index)
-            invocation.yielded = index
-            invocation.link.send(Yielded(task_id, index, value))
+            self._answers.send_item(invocation, value)
             if not ready():
                 yield from self._client.block(ready, None)
             if invocation.cancelled or invocation.link.closed:
@@ -127,14 +122,12 @@ class Replies:
         data, counted = client.serialize(mix(digest, index), refs, size)
         key = ids.store_key(object_id, call.attempt)
         value = yield from client.to_value(key, data, counted, size)
-        self._hold(invocation.link, object_id, counted)
+        self._answers.hold(invocation.link, object_id, self._inside(object_id, counted))
         return value
 
-    def _hold(self, link, object_id, refs):
+    def _inside(self, object_id, refs):
         self._client.oracle.on_contains(object_id, [ref.id for ref in refs])
-        if refs and not link.closed:
-            copies = [self._client.copy(ref) for ref in refs]
-            self.held.setdefault(link, {}).setdefault(object_id, []).append(copies)
+        return [ref.entry for ref in refs]
 
     def _succeed(self, invocation, script, digest):
         count, task_id = invocation.target.spec.num_returns, invocation.call.task_id
@@ -148,44 +141,16 @@ class Replies:
             values = [NONE]
         for index in range(count):
             values.append((yield from self._to_value(invocation, script, digest, index)))
-        if count == 1 and type(values[0]) is bytes and not self._borrows:
-            self._active.pop(task_id, None)
-            invocation.link.send(Reply(task_id, values[0], invocation.started_at, self._now()))
+        if count == 1:
+            self._answers.send_result(invocation, values[0])
         else:
-            self._send(invocation, Outcome(task_id, values, invocation.started_at, self._now()))
+            self._answers.send_outcome(invocation, values)
 
     def _fail(self, invocation, error):
         task_id = invocation.call.task_id
         data, counted = self._client.serialize(mix(task_id), error.refs, TINY)
-        self._hold(invocation.link, task_id, counted)
         data = pickle.dumps((str(mix(task_id)), "it raised", data))
-        values = [Failed(data, [ref.id for ref in counted], from_task=True)]
+        failed = Failed(data, [ref.id for ref in counted], from_task=True)
         retry = bool(invocation.target.spec.retry_exceptions)
-        outcome = Outcome(task_id, values, invocation.started_at, self._now(), "raised", retry)
-        self._send(invocation, outcome)
-
-    def cancelled(self, invocation):
-        task_id, now = invocation.call.task_id, self._now()
-        values = [as_value(TaskCancelledError(f"Task ({task_id.hex()}) was cancelled."))]
-        self._send(invocation, Outcome(task_id, values, invocation.started_at or now, now, "stop"))
-
-    def _send(self, invocation, outcome):
-        call, link = invocation.call, invocation.link
-        outcome.yielded = invocation.yielded
-        if self._borrows and (type(call.args) is not bytes or call.dependencies):
-            outcome.keep_args = True
-            self._client.references.after_borrows(partial(link.send, ArgsDone(call.task_id)))
-        link.send(outcome)
-        self._active.pop(call.task_id, None)
-
-    @handles(ResultsDone)
-    def on_results_done(self, link, message):
-        held = self.held.get(link, {})
-        if attempts := held.get(message.object_id):
-            self._client.drop(attempts.pop(0))
-            if not attempts:
-                del held[message.object_id]
-
-    def on_closed(self, link, _reason):
-        for attempts in self.held.pop(link, {}).values():
-            self._client.drop([ref for refs in attempts for ref in refs])
+        inside = self._inside(task_id, counted)
+        self._answers.send_error(invocation, failed, inside, "raised", retry)

@@ -1,0 +1,95 @@
+"""When a worker may end, and which of its ends are by plan."""
+
+import pytest
+
+from shoal.wire.messages.processes import Retire
+from simulator.client import SMALL
+from simulator.scenario import Scenario, sleeps, until
+from simulator.script import ActorExit
+
+
+def test_a_worker_stays_for_a_reference_that_its_task_has_pickled():
+    world = Scenario(0, 1)
+    leaving, pickles = world.members[1], []
+
+    def pickle_a_reference(worker, refs):
+        refs.append((yield from worker.put(7, [], SMALL)))
+        worker.pin(refs[0])
+        pickles.append((worker, refs[0].id))
+
+    def driver(client):
+        done = yield from world.submit(client, pickle_a_reference)
+        yield from world.value(client, done)
+        world.drain(leaving, deadline_s=100)
+        yield from client.process.sleep(10)
+        ((worker, object_id),) = pickles
+        ref = client.import_ref(object_id)
+        yield from world.value(client, ref)
+        client.drop([done, ref])
+        worker.drop([worker.pinned.pop(object_id)])
+
+    world.drive(driver)
+
+
+def test_a_worker_stays_until_a_busy_caller_has_made_room_for_its_answer():
+    world = Scenario(0, 1)
+    world.network.reply_window = 1
+    asked = []
+
+    def on_receive(link, messages):
+        if Retire in map(type, messages):
+            worker = world.clients[link.process.id]
+            asked.append(any(caller.backlog_bytes for caller in worker.inbox.callers))
+
+    def driver(client):
+        refs = [(yield from world.submit(client, sleeps(0)))]
+        yield from world.value(client, refs[0])  # it is short, so the next ones are sent together
+        for _ in range(3):
+            refs.append((yield from world.submit(client, sleeps(0))))
+        client.process.flush()
+        world.clock.after(1, lambda: world.drain(world.members[1], deadline_s=100))
+        client.process.stall(10)
+        for ref in refs:
+            yield from world.value(client, ref)
+            assert world.starts(ref) == 1
+        client.drop(refs)
+
+    world.network.on_receive = on_receive
+    world.drive(driver)
+    assert any(asked)
+
+
+def exits(actor, _refs):
+    actor.oracle.on_actor_killed(actor.actor.id, restart=False)
+    yield from actor.process.sleep(0)
+    raise ActorExit
+
+
+@pytest.mark.parametrize(
+    ("end", "by_plan"),
+    [("last handle", True), ("exit_actor", True), ("drain", True), ("dead creator", False)],
+)
+def test_an_actor_knows_whether_it_ends_by_plan(end, by_plan):
+    world = Scenario(0, 1)
+    first = []
+
+    def driver(client):
+        actor_id, handle = yield from world.create_actor(client, max_restarts=1)
+        refs = [handle, (yield from world.submit(client, sleeps(0), actor_id=actor_id))]
+        yield from world.value(client, refs[1])
+        first.extend(world.oracle.actors[actor_id].incarnations)
+        if end == "last handle":
+            client.drop([refs.pop(0)])
+        elif end == "exit_actor":
+            refs.append((yield from world.submit(client, exits, actor_id=actor_id)))
+        elif end == "drain":
+            world.add_node(1)
+            world.drain(world.members[1], deadline_s=100)
+        else:
+            client.process.exit_soon("was killed")
+        yield from until(client, lambda: not first[0].process.alive)
+        client.drop(refs)
+
+    world.add_driver(world.head_node, driver)
+    world.run_until(lambda: first and not first[0].process.alive)
+    assert first[0].ending.is_planned is by_plan
