@@ -29,22 +29,22 @@ class Pacing:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._waiting: deque[tuple[Link, Serve]] = deque()
-        self._poller: list[_Turn] = []
+        self._turns: list[_Turn] = []
 
     def add(self, link: Link, serve: Serve) -> None:
         self._waiting.append((link, serve))
         if len(self._waiting) == 1:  # else a timer is set
-            self._start_polling()
+            self._start_turns()
 
-    def _start_polling(self) -> None:
-        self._poller = [turn for turn in self._poller if not self._is_over(turn)]
-        while self._waiting and len(self._poller) < AT_ONCE:
+    def _start_turns(self) -> None:
+        self._turns = [turn for turn in self._turns if not self._is_over(turn)]
+        while self._waiting and len(self._turns) < AT_ONCE:
             link, serve = self._waiting.popleft()
             if not link.closed:
-                self._poller.append(turn := _Turn(link))
+                self._turns.append(turn := _Turn(link))
                 serve(partial(self._on_sent, turn))
         if self._waiting:
-            self._host.call_later(_LOOK_S, self._start_polling)
+            self._host.call_later(_LOOK_S, self._start_turns)
 
     def _on_sent(self, turn: _Turn) -> None:
         turn.sent_at = self._host.now()

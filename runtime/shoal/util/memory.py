@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from shoal.model.settings import MIB
 from shoal.util.plain_text import printable, table
 from shoal.util.state.client import StateClient
-from shoal.util.state.objects import ReferenceTable, Total, survey_objects
+from shoal.util.state.objects import ObjectSurvey, Total, survey_objects
 from shoal.util.state.rows import ObjectState
 from shoal.util.state.source import Source
 from shoal.wire.messages.inspection import STORES
@@ -104,7 +104,7 @@ def _stores(stats: StoreStats) -> list[str]:
 
 
 def _references(
-    references: ReferenceTable, limit: int, group_by: str, sort_by: str, units: str, line_wrap: bool
+    references: ObjectSurvey, limit: int, group_by: str, sort_by: str, units: str, line_wrap: bool
 ) -> list[str]:
     field, title = GROUPS[group_by]
     groups: dict[str, tuple[list[Total], list[ObjectState]]] = {}

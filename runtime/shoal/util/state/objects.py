@@ -25,12 +25,12 @@ class Total(NamedTuple):
     size_bytes: int
 
 
-class ReferenceTable(NamedTuple):
+class ObjectSurvey(NamedTuple):
     largest: list[ObjectState]
     totals: list[Total]
 
 
-def survey_objects(source: Source, filters: list[Filter], limit: int) -> ReferenceTable:
+def survey_objects(source: Source, filters: list[Filter], limit: int) -> ObjectSurvey:
     outer = [each for each in filters if each.field in _OF_THE_PROCESS]
     selection = Selection([each for each in filters if each not in outer], limit + 1)
     reports: dict[bytes, References] = dict(source.survey(REFERENCES, References, selection))
@@ -57,7 +57,7 @@ def survey_objects(source: Source, filters: list[Filter], limit: int) -> Referen
             if matching([row], filters):
                 rows.append(row)
                 totals.append(Total(process_id, row, 1, size_bytes))
-    return ReferenceTable(sorted(rows, key=lambda row: -row.object_size), totals)
+    return ObjectSurvey(sorted(rows, key=lambda row: -row.object_size), totals)
 
 
 def _holder(process_id: bytes, report: References | None) -> tuple[str, int, str]:
