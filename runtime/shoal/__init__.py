@@ -74,6 +74,8 @@ def __getattr__(name: str) -> object:
     module = f"shoal.{_HOMES.get(name, name)}"
     __import__(module)
     value = getattr(_sys.modules[module], name) if name in _HOMES else _sys.modules[module]
+    if name == "init":  # the calls come next, so they load while the node starts
+        _sys.modules[module].while_starting.append(lambda: __getattr__("remote"))
     globals()[name] = value
     return value
 

@@ -12,6 +12,7 @@ from shoal.worker.session import session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from shoal.connecting.reloading import ReloadWatch
@@ -41,6 +42,9 @@ _NO_EFFECT = frozenset(
         "_skip_env_hook",
     ]
 )
+
+# Work of the layers above, for the time in which `init` would only wait for its node.
+while_starting: list[Callable[[], object]] = []
 
 _lock = _thread.RLock()
 _embedded: NodeProcess | None = None
@@ -105,6 +109,8 @@ def init(
             from shoal.connecting.job_description import JobOptions
             from shoal.connection import describe
 
+            for work in while_starting:
+                work()
             job = JobOptions(namespace, runtime_env, log_to_driver is not False)
             job.quiet = configure_logging and _hides_warnings(logging_level)
             backend, dashboard_url = connect(address, process, node, job)

@@ -15,9 +15,9 @@ import weakref
 from collections.abc import Callable
 from ctypes import c_int, c_int64, c_size_t, c_ssize_t, c_void_p
 
+from shoal.model.raw_memory import Exporter, view_at
 from shoal.model.settings import KIB
 from shoal.store.allocator import CHUNK_BYTES
-from shoal.store.raw_memory import Exporter, view_at
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000

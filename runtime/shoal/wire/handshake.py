@@ -22,14 +22,14 @@ import os
 import struct
 from collections.abc import Callable
 from hashlib import blake2b
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from shoal.wire.tokens import STRONG_TOKEN, as_bytes, is_strong
+from shoal.wire.tokens import STRONG_TOKEN, Tokens, as_bytes, is_strong
 
 if TYPE_CHECKING:
     import ssl
 
-    from shoal.wire.credentials import Credentials
+    from shoal.wire.certificates import Certificates
 
 MAGIC = b"SHOAL"
 WIRE_VERSION = 2
@@ -43,6 +43,20 @@ _PROOF_BYTES = 32
 _ACCEPTED, _WRONG_TOKEN, _WRONG_PEER = b"Y", b"T", b"P"
 
 WRONG_TOKEN = "the token is wrong"
+
+
+class Secrets(Protocol):
+    """What a handshake uses of its process's `Credentials`."""
+
+    encrypts: bool
+    tls_dir: str
+    tokens: Tokens
+
+    @property
+    def token(self) -> str: ...
+
+    @property
+    def certificates(self) -> Certificates: ...
 
 
 class HandshakeError(ConnectionError):
@@ -95,7 +109,7 @@ class Handshake:
 
 
 class ServerHandshake(Handshake):
-    def __init__(self, credentials: Credentials, own_id: bytes) -> None:
+    def __init__(self, credentials: Secrets, own_id: bytes) -> None:
         self._credentials = credentials
         self._own_id = own_id
         self._offer = 0
@@ -147,7 +161,7 @@ class ServerHandshake(Handshake):
 
 
 class ClientHandshake(Handshake):
-    def __init__(self, credentials: Credentials, own_id: bytes, peer: bytes) -> None:
+    def __init__(self, credentials: Secrets, own_id: bytes, peer: bytes) -> None:
         self._credentials = credentials
         self._claim = _CLAIM.pack(os.urandom(16), own_id, peer)
         self._token = ""

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from shoal.store.raw_memory import view_at
+from shoal.model.raw_memory import view_at
 from shoal.worker.writable import map_privately
 
 _WORD_BYTES = ctypes.sizeof(ctypes.c_void_p)

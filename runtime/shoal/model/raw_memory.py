@@ -1,4 +1,4 @@
-"""Memory at a known address, as a buffer. This needs no store, and works on any system."""
+"""Memory at a known address, as a buffer. It works on any system."""
 
 from __future__ import annotations
 
