@@ -125,9 +125,13 @@ def _fill(name: str, sources: list[Source], module: ModuleType) -> None:
     def find(attribute: str) -> object:
         if earlier is not None:
             try:
-                return earlier(attribute)
+                value = earlier(attribute)
             except AttributeError:
                 pass
+            else:
+                child = f"{name}.{attribute}"  # which may have more names than Shoal's own
+                is_listed = isinstance(value, ModuleType) and _is_listed(child)
+                return import_module(child) if is_listed else value
         value = vars(module)[attribute] = find_attribute(name, sources, attribute)
         return value
 
