@@ -58,7 +58,7 @@ class CompiledDAG:
         )
         buffer_bytes = check_count("_buffer_size_bytes", buffer_size_bytes)
         self._submit_timeout_s = check_timeout(submit_timeout)
-        self._get_timeout_s = check_timeout(defaults.get_timeout)
+        get_timeout_s = check_timeout(defaults.get_timeout)
         self._is_async = enable_asyncio
         self._turn: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
         self._hub = hub = current_hub()
@@ -70,7 +70,7 @@ class CompiledDAG:
         self._positions = 1 + max((key for key in plan.inputs if isinstance(key, int)), default=-1)
         self._keywords = {key for key in plan.inputs if isinstance(key, str)}
         unread = UnreadFailures()
-        self._outputs = [Output(deployment, number, unread) for number in plan.outputs]
+        self._outputs = [Output(deployment, each, unread, get_timeout_s) for each in plan.outputs]
         self._lock = threading.Lock()
         self._submitted = 0
         self._room_until = 0  # no need to count what is in flight before this execution

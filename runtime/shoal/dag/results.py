@@ -21,8 +21,6 @@ from shoal.worker.futures import call_on_loop
 if TYPE_CHECKING:
     import asyncio
 
-    from shoal.dag.compiled_dag_node import CompiledDAG
-
 _PENDING: Any = object()
 _TAKEN: Any = object()
 _TURN_S = 0.01  # how soon a thread notices that another has read its result
@@ -42,8 +40,11 @@ _FAILURES = (Failure, _Raise)
 class Output:
     """One channel to the caller. A result is kept only while its reference is."""
 
-    def __init__(self, deployment: Deployment, number: int, unread: UnreadFailures) -> None:
+    def __init__(
+        self, deployment: Deployment, number: int, unread: UnreadFailures, timeout_s: float | None
+    ) -> None:
         self.unread = unread
+        self.timeout_s = timeout_s  # of a `get` that gives none
         self.waiting: dict[int, weakref.ref[CompiledDAGRef]] = {}
         self.position = 0  # how many results have been read
         self.lock = threading.RLock()  # a hold that Ctrl-C leaks must not block its own thread
@@ -137,8 +138,8 @@ class CompiledDAGRef:
 
     __slots__ = ("_graph", "_output", "_index", "_value", "__weakref__")
 
-    def __init__(self, graph: CompiledDAG, output: Output, index: int) -> None:
-        self._graph = graph
+    def __init__(self, graph: object, output: Output, index: int) -> None:
+        self._graph = graph  # which is torn down once nothing holds it
         self._output = output
         self._index = index
         self._value = _PENDING
@@ -154,7 +155,7 @@ class CompiledDAGRef:
     def _shoal_get(self, timeout_s: float | None, use_default: bool = True) -> Any:
         if self._value is _PENDING:
             if timeout_s is None and use_default:
-                timeout_s = self._graph._get_timeout_s
+                timeout_s = self._output.timeout_s
             try:
                 self._output.read_through(self._index, timeout_s)
             except RayChannelTimeoutError:
@@ -186,7 +187,7 @@ class CompiledDAGFuture(CompiledDAGRef):
 
     __slots__ = ("_loop", "_arrived")
 
-    def __init__(self, graph: CompiledDAG, output: Output, index: int) -> None:
+    def __init__(self, graph: object, output: Output, index: int) -> None:
         import asyncio
 
         self._loop = asyncio.get_running_loop()

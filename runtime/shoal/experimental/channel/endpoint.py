@@ -11,7 +11,7 @@ import socket
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from shoal.experimental.channel import relay
 from shoal.experimental.channel.ends import Inlet, Outlet
@@ -29,17 +29,30 @@ from shoal.experimental.channel.spec import (
 )
 from shoal.model.errors import RayChannelError, RaySystemError
 from shoal.model.ids import NodeId, ip_of, node_of
-
-if TYPE_CHECKING:
-    from shoal.experimental.channel.hub import Hub
+from shoal.worker.node_access import NodeAccess
 
 
 def lost(peer: bytes) -> str:
     return f"one of its processes, on node {node_of(peer).hex()} at {ip_of(peer)}, is gone"
 
 
+class Watcher(Protocol):
+    """What an endpoint uses of its process's hub."""
+
+    id: bytes
+    node_access: NodeAccess
+
+    def watch(self, line: Line, endpoint: Endpoint) -> None: ...
+
+    def hang_up(self, line: Line) -> None: ...
+
+    def end_soon(self, endpoint: Endpoint, reason: str) -> None: ...
+
+    def on_ended(self, endpoint: Endpoint, state: int, reason: str) -> None: ...
+
+
 class Endpoint:
-    def __init__(self, hub: Hub, spec: ChannelSpec, ring: Ring) -> None:
+    def __init__(self, hub: Watcher, spec: ChannelSpec, ring: Ring) -> None:
         self.spec = spec
         self.ring = ring
         self.inlet: Inlet | None = None
