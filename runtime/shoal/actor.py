@@ -233,6 +233,7 @@ class ActorClass(Generic[T]):
             int(options.get("max_task_retries", 0)),
             int(options.get("max_pending_calls", -1)),
             options.get("enable_task_events", True),
+            options.get("_labels", {}),
         )
         spec = ActorSpec(
             backend.new_id(ACTOR_INDEX),

@@ -15,11 +15,13 @@ from shoal.lifecycle import connected
 from shoal.model.ids import ActorID
 from shoal.model.specs import TaskSpec
 from shoal.remote_function import UNBOUND
+from shoal.wire.messages.head import ALIVE, DEAD, RESTARTING
 from shoal.worker.backend import Backend, Submit
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.session import session
 
 T = TypeVar("T")
+_STATE_NUMBERS = {ALIVE: 2, RESTARTING: 3, DEAD: 4}
 
 
 class MethodInfo(Struct, array_like=True):
@@ -37,6 +39,7 @@ class Interface(Struct, array_like=True):
     max_task_retries: int
     max_pending_calls: int
     record: bool
+    labels: dict[str, str] = {}  # its calls have them too
 
 
 @functools.lru_cache(256)
@@ -58,6 +61,13 @@ class ActorHandle(Generic[T]):
             raise AttributeError(f"The actor class {interface.class_name} has no method {name!r}.")
         method = vars(self)[name] = ActorMethod(self._parts, name, {})
         return method
+
+    def _get_local_state(self) -> int | None:
+        """Ray's number for what this process has last heard of it. None until it has started."""
+        if (read := vars(self).get("_read_state")) is None:
+            actor_id, in_order = self._parts[0], _decode(self._parts[1]).in_order
+            read = vars(self)["_read_state"] = connected().calls.follow_actor(actor_id, in_order)
+        return _STATE_NUMBERS.get(read())
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *_decode(self._parts[1]).methods]
@@ -138,6 +148,8 @@ class ActorMethod:
         backend, interface = connected(), self._interface
         info = interface.methods[self._method_name]
         options = {"enable_task_events": interface.record, **self._all_options()}
+        if interface.labels:
+            options["_labels"] = interface.labels | options.get("_labels", {})
         spec = TaskSpec(
             options.get("name") or self._name,
             self._method_name,

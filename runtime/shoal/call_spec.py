@@ -81,4 +81,5 @@ def result_fields(options: dict[str, Any], generator: bool) -> dict[str, Any]:
         else cloudpickle.dumps((*retried,)),
         "backpressure": max(int(lead), 0) if count == "streaming" else 0,
         "record": options.get("enable_task_events", True),
+        "labels": tuple(options["_labels"].items()) if "_labels" in options else (),
     }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -119,8 +118,10 @@ def _refuse(name: str, value: Any) -> None:
         raise ValueError(f"Shoal does not support the option {name}.")
 
 
-def _ignore(name: str, _value: Any) -> None:
-    warnings.warn(f"The option {name} has no effect in Shoal.", stacklevel=5)
+def _check_labels(name: str, labels: Any) -> None:
+    _check_type(dict, "a dict", name, labels)
+    for text in (*labels, *labels.values()):
+        _check_type(str, "made of strings", name, text)
 
 
 _flag: Check = partial(_check_type, bool, "True or False")
@@ -139,7 +140,7 @@ _PLACEMENT: dict[str, Check] = {
     "runtime_env": lambda _, value: runtime_env.check(value),
     "fallback_strategy": _refuse,
 }
-_ANY: dict[str, Check] = {"name": check_name, "enable_task_events": _flag, "_labels": _ignore}
+_ANY: dict[str, Check] = {"name": check_name, "enable_task_events": _flag, "_labels": _check_labels}
 _CALL: dict[str, Check] = {
     "name": lambda name, value: check_name(name, "-" if value == "" else value),
     "num_returns": _check_num_returns,
@@ -166,6 +167,7 @@ ACTOR_OPTIONS: dict[str, Check] = {
     "max_pending_calls": _check_limit,
     "allow_out_of_order_execution": _flag,
     "enable_tensor_transport": _refuse,
+    "_actor_generator_backpressure_num_objects": lambda name, value: _refuse(name, value != -1),
 }
 METHOD_OPTIONS: dict[str, Check] = {
     **_ANY,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from shoal.client import messages as say
@@ -92,6 +93,9 @@ class ClientCalls:
         elif holder := self._conversation.ask(say.CreateActor, *fields, kind=ActorRow | None):
             return holder  # type: ignore[no-any-return]
         return None if spec.detached else handle
+
+    def follow_actor(self, actor_id: ObjectId, in_order: bool) -> Callable[[], str | None]:
+        return lambda: None  # only its session hears of actors
 
     def kill_actor(self, actor_id: ObjectId, restart: bool) -> None:
         self._conversation.ask(say.Kill, actor_id, bool(restart))

@@ -24,19 +24,9 @@ def load_library(name: str, load: Callable[[], None]) -> None:
     if _Bundled not in sys.meta_path:
         sys.meta_path.append(_Bundled)
     import_module("ray._private.log").generate_logging_config()
-    if name == "ray.data":
-        _prepare_data()
-    elif name == "ray.serve":
+    if name == "ray.serve":
         _prepare_serve()
     load()
-
-
-def _prepare_data() -> None:
-    """Without its own serializer, a slice of an Arrow table is pickled with the whole table."""
-    from shoal.compat.private.serializing import SerializationContext
-
-    arrow = import_module("ray._private.arrow_serialization")
-    arrow._register_custom_datasets_serializers(SerializationContext())
 
 
 def _prepare_serve() -> None:

@@ -10,7 +10,6 @@ from time import monotonic
 from typing import Any
 
 from shoal.wire.messages.calls import Progress
-from shoal.worker.core import Core
 from shoal.worker.progress_bars import bars
 from shoal.worker.session import session
 
@@ -75,15 +74,11 @@ class tqdm:
             self._report()
 
     def _report(self) -> None:
-        core = session.backend
-        if not (isinstance(core, Core) and core.execution.is_worker):
+        backend = session.backend
+        if backend is None or backend.node_access is None or not backend.execution.is_worker:
             bars.show(None, self._progress(""))
-        elif core.job.log_to_driver:
-            progress = self._progress(f"(pid={os.getpid()}) ")
-            with core.poller.lock:
-                if core.poller.running:
-                    core.owner.peers.link(core.job.id).send(progress)
-                    core.poller.tend()
+        elif backend.job.log_to_driver:
+            backend.node_access.tell_driver(self._progress(f"(pid={os.getpid()}) "))
 
     def _progress(self, prefix: str) -> Progress:
         return Progress(

@@ -58,6 +58,7 @@ class TaskSpec(Struct, frozen=True, array_like=True, cache_hash=True):
     backpressure: int = 0  # how far a generator may run ahead; 0 is no limit
     concurrency_group: str = ""
     record: bool = True
+    labels: tuple[tuple[str, str], ...] = ()  # by which its caller knows it, if it runs again
 
 
 # A top-level reference among the arguments: its position or keyword, its id and its value.

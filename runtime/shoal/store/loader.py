@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from shoal.model import ids
@@ -252,21 +253,23 @@ class Loader:
 
     def _restore(self, load: _Load, filling: Filling, extent: Extent) -> None:
         def read() -> None:
-            problem = None
+            problem, began = None, monotonic()
             try:
                 for _ in read_extent(extent, filling.buffers(STEP_BYTES)):
                     pass
             except (OSError, DamagedError, WriteError) as error:
                 problem = error
             filling.end(sound=problem is None)
-            self._space.from_thread(partial(self._on_restored, load, filling.slot, extent, problem))
+            outcome = filling.slot, extent, problem, monotonic() - began
+            self._space.from_thread(partial(self._on_restored, load, *outcome))
 
         self._space.io_threads.submit(read)
 
     def _on_restored(
-        self, load: _Load, slot: Slot, extent: Extent, problem: Exception | None
+        self, load: _Load, slot: Slot, extent: Extent, problem: Exception | None, took_s: float
     ) -> None:
         if problem is None:
+            self._space.totals.restoring_s += took_s
             self._space.totals.restored_objects += 1
             self._space.totals.restored_bytes += slot.size_bytes
         if not self._end_filling(load, slot, sound=problem is None):

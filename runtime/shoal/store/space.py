@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from shoal.model.settings import MIB, Settings
@@ -153,15 +154,18 @@ class Space:
         objects = [(slot, view(int(slot.place), slot.size_bytes)) for slot in slots]
 
         def write() -> None:
+            began = monotonic()
             try:
-                self.from_thread(partial(self._on_spilled, slots, self._disk.spill(objects)))
+                written = self._disk.spill(objects)
+                self.from_thread(partial(self._on_spilled, slots, written, monotonic() - began))
             except OSError as error:
                 self.from_thread(partial(self._on_spill_failed, slots, str(error)))
 
         self.io_threads.submit(write)
 
-    def _on_spilled(self, slots: list[Slot], written: dict[Slot, Extent]) -> None:
+    def _on_spilled(self, slots: list[Slot], written: dict[Slot, Extent], took_s: float) -> None:
         self._spill_failing = False
+        self.totals.spilling_s += took_s
         self.totals.spilled_objects += len(written)
         self.totals.spilled_bytes += sum(slot.size_bytes for slot in written)
         self.pressure.on_spilled(slots, written, self._loop.now())

@@ -53,7 +53,7 @@ def memory_summary(
     if not stats_only:
         references = survey_objects(source, [], limit)
         lines += _references(references, limit, group_by, sort_by, units, line_wrap)
-    lines += _stores(_store_totals(source))
+    lines += _stores(store_totals(source))
     lines += [f"Incomplete: {text}" for text in source.missing()]
     return "\n".join(lines) + "\n"
 
@@ -67,12 +67,12 @@ def memory_report(
     return {
         "references": [row.asdict() for row in rows[:limit]],
         "truncated": len(rows) > limit,
-        "store": asdict(_store_totals(source)),
+        "store": asdict(store_totals(source)),
         "missing": source.missing(),
     }
 
 
-def _store_totals(source: Source) -> StoreStats:
+def store_totals(source: Source) -> StoreStats:
     total: Counter[str] = Counter()
     for _, stats in source.survey(STORES, StoreStats):
         total.update(asdict(stats))

@@ -77,6 +77,9 @@ class Calls(Protocol):
     ) -> ObjectRef[Any] | ActorRow | None:
         """The reference that counts its handles, None if detached, or the holder of its name."""
 
+    def follow_actor(self, actor_id: ObjectId, in_order: bool) -> Callable[[], str | None]:
+        """A function that gives the actor's state as last heard here, and never waits."""
+
     def kill_actor(self, actor_id: ObjectId, restart: bool) -> None: ...
 
     def cancel(self, ref: ObjectRef[Any], force: bool, recursive: bool) -> None: ...

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import os
 import weakref
+from collections.abc import Callable
 from functools import partial
 from pickle import dumps
 from typing import Any, NamedTuple
@@ -208,6 +209,12 @@ class Calls:
             if (holder := read_answer(answers[0], ActorRow | None)) is not None:
                 return holder  # type: ignore[no-any-return]
         return None if spec.detached else handle
+
+    def follow_actor(self, actor_id: ObjectId, in_order: bool) -> Callable[[], str | None]:
+        with self._lock:
+            channel = self._owner.actors.channel(actor_id, in_order)
+            self._poller.tend(False)
+        return lambda: channel.latest.state
 
     def kill_actor(self, actor_id: ObjectId, restart: bool) -> None:
         if self._poller.is_held_here():

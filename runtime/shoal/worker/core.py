@@ -107,10 +107,10 @@ class Core:
         lender = FutureLender(self.poller.lock, waiter, self.execution)
         self.node_access = NodeAccess(
             credentials,
-            owner.peers.dead_nodes,
+            job.id,
             self.poller,
             waiter,
-            owner.references,
+            owner,
             self.reports,
             lender.lend_meanwhile,
         )

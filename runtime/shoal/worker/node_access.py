@@ -7,10 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from shoal.model.ids import NodeId, ObjectId
+from shoal.model.ids import NodeId, ObjectId, ProcessId
+from shoal.model.specs import TaskSpec
+from shoal.model.values import Inline
 from shoal.wire.credentials import Credentials
+from shoal.wire.messages.calls import Progress
 from shoal.worker.leader_followers import LeaderFollowers
-from shoal.worker.ownership.references import References
+from shoal.worker.ownership.owner import Owner
 from shoal.worker.reports import Reports
 from shoal.worker.waiting import Waiter
 
@@ -19,20 +22,22 @@ class NodeAccess:
     def __init__(
         self,
         credentials: Credentials,
-        dead_nodes: Mapping[NodeId, str],
+        job_id: ProcessId,
         poller: LeaderFollowers,
         waiter: Waiter,
-        references: References,
+        owner: Owner,
         reports: Reports,
         lend_cpu_meanwhile: Callable[[], None],
     ) -> None:
         self.credentials = credentials
-        self.dead_nodes = dead_nodes  # each with its reason, kept up to date
+        self.dead_nodes: Mapping[NodeId, str] = owner.peers.dead_nodes  # each with its reason
         self.check_running = waiter.check_running
         self.metrics = reports.metrics
         self.lend_cpu_meanwhile = lend_cpu_meanwhile
         self._poller = poller
-        self._references = references
+        self._job_id = job_id
+        self._owner = owner
+        self._references = owner.references
 
     @property
     def is_connected(self) -> bool:
@@ -41,6 +46,30 @@ class NodeAccess:
     def is_referenced(self, object_id: ObjectId) -> bool:
         """For one of this process's own objects: whether any process still holds it."""
         return object_id in self._references.entries
+
+    def when_unreferenced(self, object_id: ObjectId, callback: Callable[[], object]) -> None:
+        """For an own object that the caller holds: calls back, with the lock, once nothing does."""
+        with self._poller.lock:
+            self._references.watch_scope(self._references.entries[object_id], callback)
+
+    def small_values_bytes(self) -> int:
+        """The size of the values that lie in this process's heap, and not in a store."""
+        with self._poller.lock:
+            values = [entry.value for entry in self._references.entries.values()]
+        small = (value.data if type(value) is Inline else value for value in values)
+        return sum(len(data) for data in small if type(data) is bytes)
+
+    def rebuilding_tasks(self) -> list[tuple[TaskSpec, str]]:
+        """Own tasks that are running again because a result was lost, each with its state."""
+        with self._poller.lock:
+            tasks = self._owner.tasks.pending.values()
+            return [(task.callee.spec, task.state) for task in tasks if task.is_rebuild]
+
+    def tell_driver(self, progress: Progress) -> None:
+        with self._poller.lock:
+            if self._poller.running:
+                self._owner.peers.link(self._job_id).send(progress)
+                self._poller.tend()
 
     def after_borrows(self, callback: Callable[[], object]) -> None:
         """Calls back, with the lock, once their owners count the references unpickled so far."""

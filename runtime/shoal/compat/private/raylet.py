@@ -3,6 +3,7 @@
 from shoal.model.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID, WorkerID
 from shoal.model.resources import NODE_ID_LABEL as RAY_NODE_ID_KEY
 from shoal.model.resources import UNIT as RESOURCE_UNIT_SCALING
+from shoal.worker.execution.yield_stats import StreamingGeneratorStats
 from shoal.worker.generator import DynamicObjectRefGenerator, ObjectRefGenerator
 from shoal.worker.object_ref import ObjectRef
 
@@ -16,6 +17,7 @@ __all__ = [
     "ObjectRef",
     "ObjectRefGenerator",
     "PlacementGroupID",
+    "StreamingGeneratorStats",
     "TaskID",
     "WorkerID",
 ]

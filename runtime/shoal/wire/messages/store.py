@@ -23,6 +23,8 @@ class StoreStats(Struct):
     queued_pulls: int = 0
     sent_bytes: int = 0
     received_bytes: int = 0
+    spilling_s: float = 0.0  # summed over the threads, since the start
+    restoring_s: float = 0.0
 
 
 class ArenaMapped(Message, tag=100):
