@@ -33,6 +33,10 @@ class Node:
         return get_node_ip_address()
 
     @property
+    def cluster_id(self) -> str:
+        return connected().membership.cluster_id
+
+    @property
     def session_name(self) -> str:
         return get_runtime_context().get_session_name()
 
