@@ -32,8 +32,7 @@ from shoal.worker.objects import Objects
 from shoal.worker.owned_streams import OwnedStreams
 from shoal.worker.ownership.actor_calls import ActorChannel
 from shoal.worker.ownership.owner import Owner
-from shoal.worker.ownership.records import Callee, Entry, Route
-from shoal.worker.ownership.streams import Stream
+from shoal.worker.ownership.records import Callee, Entry, Route, Stream
 from shoal.worker.packing import Packed, PackedCode, pack, pack_code, pack_for_actor
 from shoal.worker.reading import check_own
 from shoal.worker.serialization import PLAIN_TYPES

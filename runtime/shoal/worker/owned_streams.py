@@ -10,7 +10,7 @@ from shoal.wire.loop import Loop
 from shoal.worker.leader_followers import LeaderFollowers
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.objects import Objects
-from shoal.worker.ownership.streams import Stream
+from shoal.worker.ownership.records import Stream
 from shoal.worker.ownership.tasks import Tasks
 from shoal.worker.waiting import Waiter
 

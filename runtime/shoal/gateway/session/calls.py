@@ -15,8 +15,8 @@ from shoal.wire.loop import Loop
 from shoal.wire.messages.head import ActorRow
 from shoal.wire.routing import handles
 from shoal.worker.calls import Calls
+from shoal.worker.ownership.records import Stream
 from shoal.worker.ownership.references import References
-from shoal.worker.ownership.streams import Stream
 from shoal.worker.packing import Packed, PackedCode
 from shoal.worker.reading import entry_of
 

@@ -23,7 +23,14 @@ from shoal.wire.peers import Peers
 from shoal.wire.routing import handles
 from shoal.worker.ownership.group_watch import Group, GroupWatch
 from shoal.worker.ownership.records import QUEUED, Task
-from shoal.worker.ownership.task_queue import PIPELINE_S, Family, Lease, TaskQueue, stored_args
+from shoal.worker.ownership.task_queue import (
+    PIPELINE_S,
+    Family,
+    Lease,
+    Request,
+    TaskQueue,
+    stored_args,
+)
 from shoal.worker.ownership.tasks import Tasks
 
 _STALL_CHECK_S = 0.015
@@ -54,17 +61,6 @@ class OnMiss(Protocol):
         """Note that a value could not be fetched. Returns an error if waiting will not help."""
 
 
-class Request:
-    __slots__ = ("queue", "task", "message", "agent", "refusals")
-
-    def __init__(self, queue: TaskQueue, task: Task | None, message: wire.RequestLease) -> None:
-        self.queue = queue
-        self.task = task
-        self.message = message
-        self.agent: Link | None = None
-        self.refusals = 0
-
-
 class Leasing:
     def __init__(
         self,
@@ -77,7 +73,7 @@ class Leasing:
         groups: GroupWatch,
         on_miss: OnMiss,
     ) -> None:
-        self.host = host
+        self._host = host
         self.requests: dict[int, Request] = {}
         self.leases: dict[tuple[Link, int], Lease] = {}
         self._settings = settings
@@ -104,7 +100,7 @@ class Leasing:
             family = self._families[spec.demand, spec.scope] = Family()
         if (queue := family.queues.get(spec.code_id)) is None:
             reuse = self._settings.worker_lease_timeout_milliseconds > 0 and not spec.demand.spread
-            queue = family.queues[spec.code_id] = TaskQueue(self, family, spec, reuse)
+            queue = family.queues[spec.code_id] = TaskQueue(self._host, self, family, spec, reuse)
         return queue
 
     def _forget_unused_queues(self) -> None:
@@ -221,7 +217,7 @@ class Leasing:
 
     def report_backlog_later(self, queue: TaskQueue) -> None:
         if not self._backlogs:
-            self.host.call_later(_BACKLOG_REPORT_S, self._report_backlogs)
+            self._host.call_later(_BACKLOG_REPORT_S, self._report_backlogs)
         self._backlogs[queue] = None
 
     def _report_backlogs(self) -> None:
@@ -264,7 +260,7 @@ class Leasing:
         asked = request.message
         if request.refusals == _REFUSALS_BEFORE_WARNING and asked.demand.selector:
             self._groups.report_refused(self._job.id, asked.name, asked.demand)
-        self.host.call_later(
+        self._host.call_later(
             _RESEND_PAUSE_S if message.detail else 0, partial(self._route, request)
         )
 
@@ -307,7 +303,7 @@ class Leasing:
 
     def check_later(self, lease: Lease) -> None:
         if not self._to_check:
-            self.host.call_later(_STALL_CHECK_S, self._check_pipelines)
+            self._host.call_later(_STALL_CHECK_S, self._check_pipelines)
         self._to_check[lease] = None
 
     def _check_pipelines(self) -> None:
@@ -383,7 +379,7 @@ class Leasing:
         for request in self.requests.values():
             if request.agent is link:
                 request.agent = None
-                self.host.call_later(_RESEND_PAUSE_S, partial(self._route, request))
+                self._host.call_later(_RESEND_PAUSE_S, partial(self._route, request))
         for lease in [lease for lease in self.leases.values() if lease.agent is link]:
             # Its worker is being ended too. Replies may still be on their way, and end with it.
             assert lease.link is not None
@@ -391,7 +387,7 @@ class Leasing:
             if lease.link not in self._slots or not lease.sent:
                 self._on_worker_closed(lease, reason)
             else:
-                self.host.call_later(_ORPHAN_WAIT_S, partial(self._end_orphan, lease, reason))
+                self._host.call_later(_ORPHAN_WAIT_S, partial(self._end_orphan, lease, reason))
 
     def _end_orphan(self, lease: Lease, reason: str) -> None:
         """After a mere reset the worker lives on, and has dropped the calls that it had queued."""
@@ -401,7 +397,7 @@ class Leasing:
     @handles(wire.Parting)
     def on_parting(self, agent: Link, message: wire.Parting) -> None:
         if any(lease.agent is agent for lease in self.leases.values()):
-            self.host.call_later(_RESEND_PAUSE_S, partial(self.on_parting, agent, message))
+            self._host.call_later(_RESEND_PAUSE_S, partial(self.on_parting, agent, message))
         else:
             agent.send(message)
 

@@ -31,10 +31,10 @@ from shoal.worker.ownership.records import (
     Dependencies,
     Entry,
     Route,
+    Stream,
     Task,
 )
 from shoal.worker.ownership.references import References
-from shoal.worker.ownership.streams import Stream
 from shoal.worker.ownership.tasks import Tasks
 from shoal.worker.ownership.unread_errors import UnreadErrors
 from shoal.worker.serialization import CARRIED_BYTES

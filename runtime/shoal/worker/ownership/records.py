@@ -6,7 +6,7 @@ There may be millions of them, so they are Structs that the cycle collector neve
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -14,10 +14,8 @@ from shoal.model.ids import ObjectId
 from shoal.model.specs import Dependency, TaskSpec
 from shoal.model.values import Value
 from shoal.wire.host import Link
-from shoal.wire.messages.calls import Call, Define
-
-if TYPE_CHECKING:
-    from shoal.worker.ownership.streams import Stream
+from shoal.wire.messages.calls import Call, Consumed, Define
+from shoal.worker.item_stream import ItemStream
 
 # How this process holds an object.
 OWNED = 0
@@ -32,6 +30,7 @@ FINISHED = "FINISHED"  # -> WAITING if a result is lost
 FAILED = "FAILED"
 
 _SLOTS_PER_LINK = 1024
+_ALL_ITEMS = 2**62
 
 
 class Entry(Struct, gc=False, eq=False):
@@ -109,6 +108,33 @@ class Task(Struct, gc=False, eq=False):
     unrecoverable: str = ""  # why it cannot run again
     is_rebuild: bool = False
     error_is_known: bool = False  # a `get` of its result has raised the error of a task like it
+
+
+class Stream(ItemStream[Entry, Task]):
+    """The owner's end of a generator task."""
+
+    __slots__ = ("consumed", "abandoned")
+
+    def __init__(self, completion: Entry, task: Task) -> None:
+        super().__init__(completion, task)
+        self.consumed = 0
+        self.abandoned = False
+
+    def take(self) -> Entry:
+        self.consumed += 1
+        self.report()
+        return self.items.popleft()
+
+    def lift_backpressure(self) -> None:
+        self.consumed = _ALL_ITEMS
+        self.report()
+
+    def report(self, task: Task | None = None) -> None:
+        task = task or self.task
+        if task is not None and task.callee.spec.backpressure and task.state == SENT:
+            assert task.line is not None
+            if task.line.link is not None:
+                task.line.link.send(Consumed(task.id, self.consumed))
 
 
 class Kept(Struct, gc=False):

@@ -8,18 +8,16 @@ request of its own, which names the arguments so that the agent can fetch them f
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from shoal.model.ids import NodeId, node_of
 from shoal.model.settings import MIB
 from shoal.model.specs import TaskSpec
 from shoal.model.values import Stored
-from shoal.wire.host import Link
+from shoal.wire.host import Host, Link
 from shoal.wire.messages.calls import UseLease
+from shoal.wire.messages.leases import RequestLease
 from shoal.worker.ownership.records import QUEUED, Task, send_call
-
-if TYPE_CHECKING:
-    from shoal.worker.ownership.leasing import Leasing, Request
 
 # A worker is sent about this much work ahead, in at most this many tasks.
 PIPELINE_S = 0.004
@@ -38,6 +36,37 @@ def _window(task: Task) -> int:
     if not task.retries_left or task.stream is not None or task.callee.spec.max_calls:
         return 1
     return min(int(PIPELINE_S / (task.callee.mean_s + 1e-9)), _PIPELINE_TASKS) or 1
+
+
+class LeaseSource(Protocol):
+    """What a queue asks of `Leasing`, which speaks to the agents."""
+
+    def can_request(self, queue: TaskQueue) -> bool: ...
+
+    def request(self, queue: TaskQueue, task: Task | None) -> None: ...
+
+    def cancel(self, request: Request) -> None: ...
+
+    def report_backlog_later(self, queue: TaskQueue) -> None: ...
+
+    def check_later(self, lease: Lease) -> None: ...
+
+    def recall(self, lease: Lease, kill_index: int = -1) -> None: ...
+
+    def give_back(self, lease: Lease) -> None: ...
+
+    def forget(self, lease: Lease) -> None: ...
+
+
+class Request:
+    __slots__ = ("queue", "task", "message", "agent", "refusals")
+
+    def __init__(self, queue: TaskQueue, task: Task | None, message: RequestLease) -> None:
+        self.queue = queue
+        self.task = task
+        self.message = message
+        self.agent: Link | None = None
+        self.refusals = 0
 
 
 class Lease:
@@ -106,7 +135,10 @@ class Family:
 
 
 class TaskQueue:
-    def __init__(self, leasing: Leasing, family: Family, spec: TaskSpec, reuse: bool) -> None:
+    def __init__(
+        self, host: Host, leasing: LeaseSource, family: Family, spec: TaskSpec, reuse: bool
+    ) -> None:
+        self._host = host
         self.leasing = leasing
         self.family = family
         self.spec = spec
@@ -230,7 +262,7 @@ class TaskQueue:
     def pump_soon(self) -> None:
         if not self._pump_due:
             self._pump_due = True
-            self.leasing.host.call_soon(self._pump)
+            self._host.call_soon(self._pump)
 
     def _pump(self) -> None:
         """Send what can be sent, and ask for as many leases as the rest could use."""

@@ -32,10 +32,10 @@ from shoal.worker.ownership.records import (
     WAITING,
     Dependencies,
     Entry,
+    Stream,
     Task,
 )
 from shoal.worker.ownership.references import References
-from shoal.worker.ownership.streams import Stream
 from shoal.worker.ownership.unread_errors import CRASH_LOOP_ATTEMPTS, Unread, UnreadErrors
 
 NONE = pickle.dumps(None, 5)
