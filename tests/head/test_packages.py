@@ -14,7 +14,7 @@ from shoal.head import packages as keeper
 from shoal.head.journal import Journal
 from shoal.head.journal_file import JournalFile
 from shoal.head.key_values import KeyValues
-from shoal.head.package_shelf import Shelf
+from shoal.head.package_storage import PackageStorage
 from shoal.head.packages import ABANDONED_S, FRESH_S, STALLED_S, Users
 from shoal.head.value_files import FOLDER_NAME
 from shoal.wire.head_session import read_answer
@@ -39,7 +39,7 @@ class Bench:
         self.storage = JournalFile(self.folder, False, self._due.put)
         self._journal = journal = Journal(self.storage, lambda _: None)
         values = KeyValues(journal)
-        packages = keeper.Packages(self.clock, journal, Shelf(values), lambda: self.users)
+        packages = keeper.Packages(self.clock, journal, PackageStorage(values), lambda: self.users)
         self._routes = routes(values, packages)
 
     def restart(self):

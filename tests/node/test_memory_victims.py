@@ -1,7 +1,7 @@
 from shoal.model.settings import MIB
-from shoal.node.census import Process
 from shoal.node.memory_usage import Footprint
 from shoal.node.memory_victims import Tally, choose_victim, is_crowded_out, users_of
+from shoal.node.process_table import Process
 from shoal.wire.messages.guard import Rank, Standing, User
 
 

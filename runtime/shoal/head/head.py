@@ -17,7 +17,7 @@ from shoal.head.jobs import Jobs
 from shoal.head.journal import Journal, Storage
 from shoal.head.key_values import KeyValues
 from shoal.head.nodes import Nodes
-from shoal.head.package_shelf import Shelf
+from shoal.head.package_storage import PackageStorage
 from shoal.head.packages import Packages, Users
 from shoal.head.stalls import Stalls
 from shoal.head.surveys import Surveys
@@ -55,7 +55,7 @@ class Head:
         Stalls(host, nodes, actors.queue, groups, explanations)
         self._job_ends = JobEnds(actors)
         values = KeyValues(journal)
-        self.packages = Packages(host, journal, Shelf(values), self._package_users)
+        self.packages = Packages(host, journal, PackageStorage(values), self._package_users)
         journal.make_room = self.packages.make_room
         self.routes = routes(
             self, nodes, jobs, groups, actors, self.placement, self._job_ends,

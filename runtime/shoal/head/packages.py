@@ -19,7 +19,7 @@ from msgspec import Struct
 from shoal.head.answers import Refusal, answers, reply
 from shoal.head.journal import Journal, NoRoomError, in_mib
 from shoal.head.pacing import Pacing
-from shoal.head.package_shelf import Batch, Shelf
+from shoal.head.package_storage import Batch, PackageStorage
 from shoal.head.value_files import DamagedError
 from shoal.model.settings import GIB, MAX_STORED_BYTES, MAX_STORED_PACKAGES
 from shoal.wire.host import Host, Link
@@ -68,11 +68,11 @@ def _check_name(name: str) -> None:
 
 class Packages:
     def __init__(
-        self, host: Host, journal: Journal, shelf: Shelf, users: Callable[[], Users]
+        self, host: Host, journal: Journal, storage: PackageStorage, users: Callable[[], Users]
     ) -> None:
         self._host = host
         self._journal = journal
-        self._shelf = shelf
+        self._storage = storage
         self._users = users
         self._uploads: dict[Batch, _Upload] = {}
         self._pacing = Pacing(host)
@@ -86,12 +86,12 @@ class Packages:
         if (package := self._whole(name)) is None:
             return None
         package.used_at = self._host.wall_time()
-        self._shelf.save(name, package)
+        self._storage.save(name, package)
         if request.job_id:
-            if len(holders := self._shelf.holders(name)) > _HOLDERS_BEFORE_PRUNING:
+            if len(holders := self._storage.holders(name)) > _HOLDERS_BEFORE_PRUNING:
                 for job in set(holders) - self._users().jobs:
-                    self._shelf.release(name, job)
-            self._shelf.hold(name, request.job_id.hex())
+                    self._storage.release(name, job)
+            self._storage.hold(name, request.job_id.hex())
         return package
 
     @handles(api.GetChunk)
@@ -110,17 +110,17 @@ class Packages:
                 text += " Upload it again."
             reply(link, request, Refusal(text))
 
-        if self._shelf.has_chunk(batch := (request.name, request.digest), request.index):
-            self._shelf.get_chunk(batch, request.index, answer)
+        if self._storage.has_chunk(batch := (request.name, request.digest), request.index):
+            self._storage.get_chunk(batch, request.index, answer)
         else:
             sent()
             reply(link, request, None)
 
     def _whole(self, name: str) -> Package | None:
-        if (package := self._shelf.about(name)) is None or not package.complete:
+        if (package := self._storage.about(name)) is None or not package.complete:
             return None
-        if not self._shelf.has_chunks((name, package.digest), package.chunks):
-            self._shelf.delete(name)
+        if not self._storage.has_chunks((name, package.digest), package.chunks):
+            self._storage.delete(name)
             return None
         return package
 
@@ -156,11 +156,11 @@ class Packages:
             if isinstance(packed, NoRoomError):
                 self._drop(batch)
                 reply(link, request, Refusal(f"The upload of {batch[0]} was refused. {packed}"))
-            elif index and not self._shelf.has_chunk(batch, index - 1):
+            elif index and not self._storage.has_chunk(batch, index - 1):
                 self._journal.discard(packed)
                 reply(link, request, _dropped(batch[0]))
             else:
-                self._shelf.put_chunk(batch, index, packed)
+                self._storage.put_chunk(batch, index, packed)
                 upload = self._uploads.setdefault(batch, _Upload(0.0))
                 upload.heard_at, upload.chunks = self._host.now(), index + 1
                 reply(link, request, None)
@@ -172,15 +172,15 @@ class Packages:
     def on_finish(self, _link: Link, request: api.FinishPackage) -> None:
         _check_name(name := request.name)
         package, batch, known = request.package, (name, request.upload_id), self._whole(name)
-        if self._shelf.has_chunks(batch, package.chunks):
+        if self._storage.has_chunks(batch, package.chunks):
             if known is not None:
-                self._shelf.delete_chunks((name, known.digest))
-            self._shelf.move_chunks(batch, (name, package.digest), package.chunks)
+                self._storage.delete_chunks((name, known.digest))
+            self._storage.move_chunks(batch, (name, package.digest), package.chunks)
         elif known is None or known.digest != package.digest:  # else it is a repeat
             raise _dropped(name)
         self._uploads.pop(batch, None)
         package.used_at, package.complete = self._host.wall_time(), True
-        self._shelf.save(name, package)
+        self._storage.save(name, package)
 
     @answers(api.AbandonPackage)
     def on_abandon(self, _link: Link, request: api.AbandonPackage) -> None:
@@ -191,8 +191,8 @@ class Packages:
         self._delete(request.name, request.digest)
 
     def _delete(self, name: str, digest: str) -> None:
-        if (package := self._shelf.about(name)) is not None and digest in ("", package.digest):
-            self._shelf.delete(name)
+        if (package := self._storage.about(name)) is not None and digest in ("", package.digest):
+            self._storage.delete(name)
 
     # Room
 
@@ -216,7 +216,7 @@ class Packages:
     def _dispensable(self, packages: dict[str, Package], spares_too: bool) -> dict[str, Package]:
         """In the order in which they go."""
         users, stale_before = self._users(), self._host.wall_time() - FRESH_S
-        held = {name for name, job in self._shelf.holds() if job in users.jobs}
+        held = {name for name, job in self._storage.holds() if job in users.jobs}
         envs = "\n".join(users.runtime_envs)
         oldest_first = sorted(packages, key=lambda name: packages[name].used_at)
         spares = [name for name in oldest_first if name.startswith(SPARE_PREFIX)]
@@ -234,7 +234,7 @@ class Packages:
         for name, package in victims.items():
             if short_bytes <= 0 and surplus <= 0:
                 break
-            self._shelf.delete(name)
+            self._storage.delete(name)
             short_bytes, surplus = short_bytes - package.size_bytes, surplus - 1
         self._journal.commit()  # only then do their files go
         return True
@@ -256,8 +256,8 @@ class Packages:
 
     def _survey(self) -> dict[str, Package]:
         """The complete packages. It also notes uploads that were begun without this head."""
-        counts, packages, now = self._shelf.chunk_counts(), {}, self._host.now()
-        for name, package in self._shelf.all().items():
+        counts, packages, now = self._storage.chunk_counts(), {}, self._host.now()
+        for name, package in self._storage.all().items():
             if package.complete:
                 packages[name] = package
                 del counts[name, package.digest]
@@ -281,9 +281,9 @@ class Packages:
 
     def _drop(self, batch: Batch) -> None:
         self._uploads.pop(batch, None)
-        self._shelf.delete_chunks(batch)
-        if (package := self._shelf.about(batch[0])) is not None and package.digest == batch[1]:
-            self._shelf.delete(batch[0])
+        self._storage.delete_chunks(batch)
+        if (package := self._storage.about(batch[0])) is not None and package.digest == batch[1]:
+            self._storage.delete(batch[0])
 
     def _sweep(self) -> None:
         self._survey()

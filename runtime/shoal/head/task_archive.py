@@ -1,7 +1,7 @@
 """What the head has heard of each process's tasks. It stands in for those that cannot answer.
 
 Rows stay packed until someone asks. Successes, failures and the tasks that an owner's end cut off
-each have a shelf, so that none pushes out another. Counts outlive the rows.
+each have a buffer, so that none pushes out another. Counts outlive the rows.
 """
 
 from __future__ import annotations
@@ -30,8 +30,8 @@ from shoal.wire.task_reports import (
 )
 from shoal.wire.task_totals import Kind, Totals, is_by_kind
 
-_SHELF_ROWS = 100_000
-_SHELF_BYTES = 32 * MIB
+_BUFFER_ROWS = 100_000
+_BUFFER_BYTES = 32 * MIB
 _FIRST_FAILURES = 100
 _BATCH_OVERHEAD_BYTES = 300
 # An owner may answer a question and end before the question does. Its counts stay its own for this
@@ -39,8 +39,8 @@ _BATCH_OVERHEAD_BYTES = 300
 _COUNTED_APART_S = 60.0
 
 
-class _Shelf:
-    """Each owner has its share. When the shelf is full, the oldest batch goes."""
+class _Buffer:
+    """Each owner has its share. When the buffer is full, the oldest batch goes."""
 
     def __init__(self, owner_rows: int, first_rows: int = 0) -> None:
         self._owner_rows = owner_rows
@@ -58,7 +58,7 @@ class _Shelf:
         self._by_owner.setdefault(owner, {})[number] = batch
         self._count(owner, batch, 1)
         self._trim(owner)
-        while self._rows > _SHELF_ROWS or self._size_bytes > _SHELF_BYTES:
+        while self._rows > _BUFFER_ROWS or self._size_bytes > _BUFFER_BYTES:
             self._remove(next(iter(self._all)))
 
     def _trim(self, owner: ProcessId) -> None:
@@ -99,9 +99,9 @@ class _Shelf:
 class TaskArchive:
     def __init__(self, host: Host, owner_rows: int) -> None:
         self._host = host
-        self._successes = _Shelf(owner_rows)
-        self._failures = _Shelf(owner_rows, min(_FIRST_FAILURES, owner_rows // 2))
-        self._abandoned = _Shelf(owner_rows)
+        self._successes = _Buffer(owner_rows)
+        self._failures = _Buffer(owner_rows, min(_FIRST_FAILURES, owner_rows // 2))
+        self._abandoned = _Buffer(owner_rows)
         self._living: dict[ProcessId, bytes] = {}  # their summaries
         self._just_ended: dict[ProcessId, list[tuple[Kind, int]]] = {}
         self._totals = Totals()  # of those that ended before
@@ -110,11 +110,11 @@ class TaskArchive:
         owner = news.process_id
         if owner in self._just_ended:
             return
-        for shelf, batches in ((self._successes, news.successes), (self._failures, news.failures)):
+        for buffer, batches in ((self._successes, news.successes), (self._failures, news.failures)):
             if news.anew:
-                shelf.remove_all(owner)
+                buffer.remove_all(owner)
             for batch in batches:
-                shelf.add(owner, batch)
+                buffer.add(owner, batch)
         if news.summary:
             self._living[owner] = news.summary
         if news.ended:
@@ -153,8 +153,8 @@ class TaskArchive:
         self, selection: Selection, wanted: Callable[[ProcessId], bool]
     ) -> Slices[list[TaskReport]]:
         """Unfinished tasks first, and then the newest. Each report is of one job."""
-        shelves = self._successes, self._failures, self._abandoned
-        batches = [batch for shelf in shelves for batch in shelf.batches(wanted)]
+        buffers = self._successes, self._failures, self._abandoned
+        batches = [batch for buffer in buffers for batch in buffer.batches(wanted)]
         batches.sort(key=lambda batch: -batch.ended_at)
         bodies = [summary for owner, summary in self._living.items() if wanted(owner)]
         bodies += [batch.body for batch in batches]

@@ -27,14 +27,6 @@ from contextlib import suppress
 from msgspec import msgpack
 
 from shoal.model.settings import GIB, MIB
-from shoal.node.census import (
-    Families,
-    find_families,
-    find_outsiders,
-    read_process,
-    send_signal,
-    thaw,
-)
 from shoal.node.memory_usage import Gauge, Reading
 from shoal.node.memory_victims import (
     LEAST_GROWTH_BYTES,
@@ -43,6 +35,14 @@ from shoal.node.memory_victims import (
     is_crowded_out,
     take_tally,
     users_of,
+)
+from shoal.node.process_table import (
+    Families,
+    find_families,
+    find_outsiders,
+    read_process,
+    send_signal,
+    thaw,
 )
 from shoal.wire.messages.guard import GuardOrders, Killing, Roster, Shortage, Standing, User
 

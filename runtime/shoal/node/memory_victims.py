@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from shoal.model.settings import MIB
-from shoal.node.census import Families
 from shoal.node.memory_usage import Footprint, footprint
+from shoal.node.process_table import Families
 from shoal.wire.messages.guard import Rank, Standing, User
 
 # Killing anything smaller would not help, unless it is what fills the node.

@@ -14,11 +14,11 @@ from shoal.model.values import Stored
 from shoal.store.arena import arena_socket_name
 from shoal.store.disk import Disk
 from shoal.store.events import StoreEvents
-from shoal.store.lender import Lender
 from shoal.store.listener import Listener
 from shoal.store.loader import Loader
 from shoal.store.outcomes import Failure
 from shoal.store.pulls import Pull, Pulls
+from shoal.store.sender import Sender
 from shoal.store.sessions import Creation, Session
 from shoal.store.space import Space
 from shoal.wire import sockets
@@ -64,7 +64,7 @@ class StoreService:
         self._table = space.table
         self._loader = Loader(loop, settings, space, events, is_unsealed)
         self._pulls = Pulls(loop, space, self._loader)
-        self._lender = Lender(loop, transfer_listener, space, self._loader, is_unsealed)
+        self._sender = Sender(loop, transfer_listener, space, self._loader, is_unsealed)
         self._arena_listener = Listener(
             loop,
             sockets.listen_local(arena_socket_name(loop.own_id)),
@@ -103,7 +103,7 @@ class StoreService:
 
     def on_node_died(self, node_id: bytes) -> None:
         self._loader.on_node_died(node_id)
-        self._lender.on_node_died(node_id)
+        self._sender.on_node_died(node_id)
 
     def pull(
         self,
@@ -153,6 +153,6 @@ class StoreService:
     def close(self) -> None:
         if not self._space.closed:
             self._arena_listener.close()
-            self._lender.close()
+            self._sender.close()
             self._loader.close()
             self._space.close()

@@ -302,7 +302,7 @@ def test_values_cross_to_a_node_once_for_all_its_readers(cluster):
     assert shoal.get(reads) == [values] * 3
     port = ids.port_of(current_hub().id)
     ours = [each for each in psutil.Process().net_connections("tcp") if each.laddr.port == port]
-    assert sum(each.status == "ESTABLISHED" for each in ours) == 2  # one line, and one stream
+    assert sum(each.status == "ESTABLISHED" for each in ours) == 2  # one link, and one stream
     rings = shoal.get([each.run.remote(ring_files) for each in readers])
     assert rings[0] == rings[1] == rings[2] and rings[0].isdisjoint(ring_files())
 

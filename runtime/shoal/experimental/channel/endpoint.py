@@ -1,6 +1,6 @@
-"""One process's part in one channel: its ring, and its lines to the other processes.
+"""One process's part in one channel: its ring, and its links to the other processes.
 
-The lines form a tree. The writer is its root, with the readers on its node and one relay for each
+The links form a tree. The writer is its root, with the readers on its node and one relay for each
 other node below it, and that node's other readers below the relay. An end, whether a close or a
 death, floods the tree.
 """
@@ -15,7 +15,7 @@ from typing import Protocol
 
 from shoal.experimental.channel import relay
 from shoal.experimental.channel.ends import Inlet, Outlet
-from shoal.experimental.channel.line import Line, interrupt
+from shoal.experimental.channel.link import ChannelLink, interrupt
 from shoal.experimental.channel.ring import BROKEN, CLOSED, Ring, RingReader, RingWriter
 from shoal.experimental.channel.spec import (
     ANYONE,
@@ -42,9 +42,9 @@ class Watcher(Protocol):
     id: bytes
     node_access: NodeAccess
 
-    def watch(self, line: Line, endpoint: Endpoint) -> None: ...
+    def watch(self, link: ChannelLink, endpoint: Endpoint) -> None: ...
 
-    def hang_up(self, line: Line) -> None: ...
+    def hang_up(self, link: ChannelLink) -> None: ...
 
     def end_soon(self, endpoint: Endpoint, reason: str) -> None: ...
 
@@ -60,7 +60,7 @@ class Endpoint:
         self.is_wanted: Callable[[], bool] | None = None
         self._hub = hub
         self._lock = threading.RLock()
-        self._lines: list[Line] = []
+        self._links: list[ChannelLink] = []
         self._ended = False
         self._vacant = dict(enumerate(spec.seats_on(node_of(hub.id))))
         self._senders: dict[NodeId, relay.Sender] = {}
@@ -90,61 +90,61 @@ class Endpoint:
                         return seat
         raise RaySystemError("The channel has more readers than were listed when it was made.")
 
-    def add_line(self, line: Line) -> None:
+    def add_link(self, link: ChannelLink) -> None:
         with self._lock:
-            self._lines.append(line)
-            self._hub.watch(line, self)
+            self._links.append(link)
+            self._hub.watch(link, self)
             if self._ended:
                 self._hang_up()
 
     # Requests, each on the thread that checked its connection
 
-    def on_attach(self, line: Line, actor_id: bytes) -> None:
+    def on_attach(self, link: ChannelLink, actor_id: bytes) -> None:
         with self._lock:
             try:
                 seat = self.claim_seat(actor_id)
             except RaySystemError as error:
-                line.send(Refused(str(error)))
-                return line.close()
-            self._admit(line, Seated(seat, len(self.ring.ready)), self.ring.file.mapping.fd)
+                link.send(Refused(str(error)))
+                return link.close()
+            self._admit(link, Seated(seat, len(self.ring.ready)), self.ring.file.mapping.fd)
 
-    def on_subscribe(self, line: Line) -> None:
+    def on_subscribe(self, link: ChannelLink) -> None:
         with self._lock:
-            if (sender := self._senders.get(node_of(line.peer))) is None:
-                line.send(Ended(CLOSED, self.ring.reason))
-                line.close()
+            if (sender := self._senders.get(node_of(link.peer))) is None:
+                link.send(Ended(CLOSED, self.ring.reason))
+                link.close()
             elif sender.relay is None:
-                sender.relay = line.peer
-                self._admit(line, Relay(line.peer))
+                sender.relay = link.peer
+                self._admit(link, Relay(link.peer))
             else:
-                line.send(Relay(sender.relay))
-                line.close()
+                link.send(Relay(sender.relay))
+                link.close()
 
-    def _admit(self, line: Line, answer: Message, fd: int | None = None) -> None:
+    def _admit(self, link: ChannelLink, answer: Message, fd: int | None = None) -> None:
         try:
-            line.send(answer, fd)
+            link.send(answer, fd)
         except OSError:
-            self.end(BROKEN, lost(line.peer))
+            self.end(BROKEN, lost(link.peer))
             raise
-        self.add_line(line)
+        self.add_link(link)
 
-    def on_stream(self, line: Line) -> None:
-        if (sender := self._senders.get(node_of(line.peer))) is None:
-            return line.close()
-        line.sock.settimeout(None)
+    def on_stream(self, link: ChannelLink) -> None:
+        if (sender := self._senders.get(node_of(link.peer))) is None:
+            return link.close()
+        link.sock.settimeout(None)
         try:
-            sender.run(line.sock)
+            sender.run(link.sock)
         except OSError:
-            self._hub.end_soon(self, lost(line.peer))
+            self._hub.end_soon(self, lost(link.peer))
 
     # As a relay
 
-    def start_relay(self, line: Line, stream: socket.socket) -> None:
+    def start_relay(self, link: ChannelLink, stream: socket.socket) -> None:
         self._writer = writer = RingWriter(self.ring)
         self._stream = stream
         stream.settimeout(None)
-        self.add_line(line)
-        on_placed = (lambda: None) if self.spec.graph else partial(line.send, Placed())
+        self.add_link(link)
+        on_placed = (lambda: None) if self.spec.graph else partial(link.send, Placed())
         arguments = stream, writer, on_placed
         threading.Thread(
             target=self._receive, args=arguments, name="shoal-channel-relay", daemon=True
@@ -162,8 +162,8 @@ class Endpoint:
 
     # Ending
 
-    def on_message(self, line: Line, message: Message) -> None:
-        if isinstance(message, Placed) and (sender := self._senders.get(node_of(line.peer))):
+    def on_message(self, link: ChannelLink, message: Message) -> None:
+        if isinstance(message, Placed) and (sender := self._senders.get(node_of(link.peer))):
             sender.on_placed()
         elif isinstance(message, Ended):
             self.end(message.state, message.reason)
@@ -185,13 +185,13 @@ class Endpoint:
         self._senders = {}
 
     def _hang_up(self) -> None:
-        while self._lines:
-            line = self._lines.pop()
+        while self._links:
+            link = self._links.pop()
             try:
-                line.send(Ended(self.ring.state[0], self.ring.reason))
+                link.send(Ended(self.ring.state[0], self.ring.reason))
             except OSError:
                 pass
-            self._hub.hang_up(line)
+            self._hub.hang_up(link)
         if self._stream is not None:
             interrupt(self._stream)
 

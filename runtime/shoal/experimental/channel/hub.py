@@ -1,4 +1,4 @@
-"""A process's listeners for channels, and the thread that watches its lines.
+"""A process's listeners for channels, and the thread that watches its links.
 
 It starts with the process's first channel, and ends with its connection to the cluster.
 """
@@ -15,7 +15,7 @@ from time import monotonic
 
 from shoal.experimental.channel.endpoint import Endpoint, lost
 from shoal.experimental.channel.ends import Outlet
-from shoal.experimental.channel.line import Line
+from shoal.experimental.channel.link import ChannelLink
 from shoal.experimental.channel.ring import BROKEN, CLOSED, Ring
 from shoal.experimental.channel.spec import Attach, ChannelSpec, Close, Ended, Stream, Subscribe
 from shoal.lifecycle import connected
@@ -61,7 +61,7 @@ class Hub:
         self.endpoints[spec.id] = endpoint
         return endpoint, outlet
 
-    def dial(self, peer: bytes, timeout_s: float) -> Line:
+    def dial(self, peer: bytes, timeout_s: float) -> ChannelLink:
         """Raises OSError."""
         if why := self.node_access.dead_nodes.get(ids.node_of(peer)):
             raise ConnectionError(why)
@@ -72,33 +72,33 @@ class Hub:
             sock.settimeout(timeout_s)
             sock.connect(sockets.local_name(peer, "channel") if near else (ip, ids.port_of(peer)))
             _send_promptly(sock)
-            return self._line(
+            return self._link(
                 self.node_access.credentials.connect_blocking(sock, self.id, peer), peer
             )
         except BaseException:
             sock.close()
             raise
 
-    def _line(self, sock: socket.socket, peer: bytes) -> Line:
+    def _link(self, sock: socket.socket, peer: bytes) -> ChannelLink:
         sock.settimeout(_ANSWER_TIMEOUT_S)
         self._sockets.add(sock)
-        return Line(sock, peer)
+        return ChannelLink(sock, peer)
 
     # For endpoints
 
-    def watch(self, line: Line, endpoint: Endpoint) -> None:
-        line.sock.setblocking(False)
+    def watch(self, link: ChannelLink, endpoint: Endpoint) -> None:
+        link.sock.setblocking(False)
         with self._lock:
             if not self._closed:
-                self._loop.watch(line.sock.fileno(), partial(self._read, line, endpoint))
+                self._loop.watch(link.sock.fileno(), partial(self._read, link, endpoint))
 
-    def hang_up(self, line: Line) -> None:
+    def hang_up(self, link: ChannelLink) -> None:
         with self._lock:
-            self._loop.unwatch(line.sock.fileno())
-        line.close()
+            self._loop.unwatch(link.sock.fileno())
+        link.close()
 
     def end_soon(self, endpoint: Endpoint, reason: str, state: int = BROKEN) -> None:
-        """Takes no lock, so finalizers may call it. A line has time to bring a better reason."""
+        """Takes no lock, so finalizers may call it. A link has time to bring a better reason."""
         self._endings.append((monotonic() + _TICK_S, endpoint, state, reason))
 
     def on_ended(self, endpoint: Endpoint, state: int, reason: str) -> None:
@@ -141,12 +141,12 @@ class Hub:
                 self._closed = True
                 self._loop.close()
 
-    def _read(self, line: Line, endpoint: Endpoint, _events: int) -> None:
-        messages, is_open = line.poll()
+    def _read(self, link: ChannelLink, endpoint: Endpoint, _events: int) -> None:
+        messages, is_open = link.poll()
         for message in messages:
-            endpoint.on_message(line, message)
+            endpoint.on_message(link, message)
         if not is_open:
-            endpoint.end(BROKEN, lost(line.peer))
+            endpoint.end(BROKEN, lost(link.peer))
 
     def _tick(self) -> None:
         self._loop.call_later(_TICK_S, self._tick)
@@ -169,35 +169,35 @@ class Hub:
 
     def _serve(self, sock: socket.socket, breaker: Breaker) -> None:
         try:
-            line = self._check(sock)
+            link = self._check(sock)
             self._visits.on_proven(breaker)
-            breaker.close()  # or its copy would keep the line open
-            sock = line.sock
-            self._answer(line)
+            breaker.close()  # or its copy would keep the link open
+            sock = link.sock
+            self._answer(link)
         except OSError:
             sock.close()
 
-    def _check(self, sock: socket.socket) -> Line:
-        return self._line(*self.node_access.credentials.accept_blocking(sock, self.id))
+    def _check(self, sock: socket.socket) -> ChannelLink:
+        return self._link(*self.node_access.credentials.accept_blocking(sock, self.id))
 
-    def _answer(self, line: Line) -> None:
-        request, _ = line.receive()
+    def _answer(self, link: ChannelLink) -> None:
+        request, _ = link.receive()
         if not isinstance(request, (Attach, Subscribe, Stream, Close)):
-            return line.close()
+            return link.close()
         if (endpoint := self.endpoints.get(request.channel)) is not None:
             if isinstance(request, Attach):
-                return endpoint.on_attach(line, request.actor_id)
+                return endpoint.on_attach(link, request.actor_id)
             if isinstance(request, Subscribe):
-                return endpoint.on_subscribe(line)
+                return endpoint.on_subscribe(link)
             if isinstance(request, Stream):
-                return endpoint.on_stream(line)
+                return endpoint.on_stream(link)
             endpoint.end(CLOSED, request.reason)
         if not isinstance(request, Stream):
-            line.send(Ended(CLOSED, self.why_ended(request.channel) or "it ended long ago"))
-        line.close()
+            link.send(Ended(CLOSED, self.why_ended(request.channel) or "it ended long ago"))
+        link.close()
 
     def abandon(self) -> None:
-        """In a forked child, which must not keep its parent's lines open."""
+        """In a forked child, which must not keep its parent's links open."""
         for sock in list(self._sockets):
             if (fd := sock.detach()) >= 0:
                 os.close(fd)

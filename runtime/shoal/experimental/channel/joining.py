@@ -8,7 +8,7 @@ from shoal.experimental.channel.endpoint import Endpoint, lost
 from shoal.experimental.channel.ends import Inlet
 from shoal.experimental.channel.extents import SharedFile
 from shoal.experimental.channel.hub import Hub
-from shoal.experimental.channel.line import Line
+from shoal.experimental.channel.link import ChannelLink
 from shoal.experimental.channel.ring import BROKEN, CLOSED, Ring, closed_error
 from shoal.experimental.channel.spec import (
     ANYONE,
@@ -65,45 +65,45 @@ def _subscribe(
     hub: Hub, spec: ChannelSpec, timeout_s: float | None
 ) -> tuple[bytes, Endpoint | None]:
     """This node's relay, and its endpoint if that is this process."""
-    line = _dial(hub, spec.hub, timeout_s)
+    link = _dial(hub, spec.hub, timeout_s)
     # Made before asking, since other readers are sent here as soon as this process is chosen.
     ring = Ring.create(len(spec.seats_on(node_of(hub.id))), spec.depth, spec.buffer_bytes)
     endpoint = hub.endpoints[spec.id] = Endpoint(hub, spec, ring)
     try:
-        answer, _ = _ask(line, Subscribe(spec.id))
+        answer, _ = _ask(link, Subscribe(spec.id))
         assert isinstance(answer, Relay)
         if answer.hub != hub.id:
             hub.endpoints.pop(spec.id, None)
-            line.close()
+            link.close()
             return answer.hub, None
         stream = _dial(hub, spec.hub, None)
         stream.send(Stream(spec.id))
     except BaseException as error:
-        line.close()
+        link.close()
         endpoint.end(BROKEN, str(error).removeprefix("Channel closed: ").rstrip(".") or repr(error))
         raise
-    endpoint.start_relay(line, stream.sock)
+    endpoint.start_relay(link, stream.sock)
     return hub.id, endpoint
 
 
 def _attach(hub: Hub, spec: ChannelSpec, host: bytes, timeout_s: float | None) -> Inlet:
-    line = _dial(hub, host, timeout_s)
+    link = _dial(hub, host, timeout_s)
     try:
-        answer, fds = _ask(line, Attach(spec.id, own_actor_id(hub)))
+        answer, fds = _ask(link, Attach(spec.id, own_actor_id(hub)))
         assert isinstance(answer, Seated)
         if not fds:
             raise RaySystemError("This process has no file descriptor left for a channel.")
         endpoint = Endpoint(hub, spec, Ring(SharedFile(fds[0]), answer.seats, spec.depth))
     except BaseException:
-        line.close()
+        link.close()
         raise
     inlet = endpoint.open_inlet(answer.seat)
     hub.endpoints[spec.id] = endpoint
-    endpoint.add_line(line)
+    endpoint.add_link(link)
     return inlet
 
 
-def _dial(hub: Hub, peer: bytes, timeout_s: float | None) -> Line:
+def _dial(hub: Hub, peer: bytes, timeout_s: float | None) -> ChannelLink:
     """A peer whose code holds the GIL is slow to answer, and not dead."""
     began = monotonic()
     while True:
@@ -118,9 +118,9 @@ def _dial(hub: Hub, peer: bytes, timeout_s: float | None) -> Line:
                 raise RayChannelTimeoutError(text) from None
 
 
-def _ask(line: Line, request: Message) -> tuple[Message, list[int]]:
-    line.send(request)
-    answer, fds = line.receive()
+def _ask(link: ChannelLink, request: Message) -> tuple[Message, list[int]]:
+    link.send(request)
+    answer, fds = link.receive()
     if isinstance(answer, Ended):
         raise closed_error(answer.reason)
     if isinstance(answer, Refused):
@@ -133,9 +133,9 @@ def close(hub: Hub, spec: ChannelSpec, reason: str) -> None:
         endpoint.end(CLOSED, reason)
     elif not hub.why_ended(spec.id):
         try:
-            line = _dial(hub, spec.hub, None)
-            with line.sock:
-                line.send(Close(spec.id, reason))
-                line.receive()
+            link = _dial(hub, spec.hub, None)
+            with link.sock:
+                link.send(Close(spec.id, reason))
+                link.receive()
         except OSError:  # the writer is gone, and the channel with it
             pass

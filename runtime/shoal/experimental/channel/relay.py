@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 
 from shoal.experimental.channel.extents import HEADER_BYTES
-from shoal.experimental.channel.line import interrupt
+from shoal.experimental.channel.link import interrupt
 from shoal.experimental.channel.ring import INLINE_BYTES, RingReader, RingWriter
 from shoal.model.errors import RayChannelError
 

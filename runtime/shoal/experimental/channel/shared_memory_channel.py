@@ -212,7 +212,7 @@ def _seats(readers: Readers) -> tuple[Seat, ...]:
 
 
 class _ReaderProbe:
-    """A reader that dies before its first read has no line to show it, so a stuck writer asks."""
+    """A reader that dies before its first read has no link to show it, so a stuck writer asks."""
 
     def __init__(self, endpoint: Endpoint, readers: Readers) -> None:
         self._end = endpoint.end

@@ -15,7 +15,7 @@ _LENGTH = struct.Struct(">I")
 _decode = msgpack.Decoder(Message).decode
 
 
-class Line:
+class ChannelLink:
     """Its peer has proved the token. It blocks for the opening exchange, and never after."""
 
     def __init__(self, sock: socket.socket, peer: bytes) -> None:

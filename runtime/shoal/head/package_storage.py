@@ -29,7 +29,7 @@ def _chunk_key(batch: Batch, index: int | str = "") -> bytes:
     return f"chunk/{batch[0]}/{batch[1]}/{index}".encode()
 
 
-class Shelf:
+class PackageStorage:
     def __init__(self, values: KeyValues) -> None:
         self._values = values
 
