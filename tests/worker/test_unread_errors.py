@@ -166,6 +166,19 @@ def test_what_the_program_asked_for_is_not_reported(run):
     """)
 
 
+def test_an_actor_whose_name_was_taken_is_not_reported_as_dead(run):
+    assert not run("""
+        named = shoal.remote(type("Named", (), {})).options(name="taken")
+        holder = named.remote()
+        try:
+            named.remote()
+        except ValueError:
+            shoal.get(call(shoal.get_actor("taken")))
+        else:
+            raise AssertionError
+    """)
+
+
 def test_the_report_can_be_turned_off(run):
     prelude = "\n    import os; os.environ['RAY_IGNORE_UNHANDLED_ERRORS'] = '1'" + PRELUDE
     assert not run('ended(task("dropped").remote())', prelude)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from shoal.model.errors import as_value
 from shoal.model.ids import ObjectId, is_actor_id
@@ -16,6 +17,7 @@ from shoal.model.settings import MAX_ACTOR_BYTES, Settings
 from shoal.model.specs import ActorSpec, Constructor, Dependency, JobSpec
 from shoal.model.values import Failed, Inline, Value
 from shoal.wire.head_client import HeadClient, OnAnswer
+from shoal.wire.head_session import read_answer
 from shoal.wire.messages.head import (
     ALIVE,
     DEAD,
@@ -54,6 +56,7 @@ class ActorCreation:
         unread: UnreadErrors,
     ) -> None:
         self.holds: dict[ObjectId, list[Entry]] = {}
+        self._refused: set[ObjectId] = set()  # their names were taken, which the caller is told
         self._room_bytes = settings.task_rpc_inlined_bytes_limit
         self._job = job
         self._head = head
@@ -70,6 +73,8 @@ class ActorCreation:
             self._revivable[spec.id] = handle
 
         def registered(answer: Answer) -> None:
+            if spec.name and not answer.error and read_answer(answer, Any) is not None:
+                self._refused.add(spec.id)
             self._references.resolve(handle, _REGISTERED)
             if on_answer is not None:
                 on_answer(answer)
@@ -123,7 +128,9 @@ class ActorCreation:
         latest = channel.latest
         if latest.is_final:
             channel.on_change = None
-            if not (error := death_error(latest)).intended:
+            if spec.id in self._refused:
+                self._refused.remove(spec.id)
+            elif not (error := death_error(latest)).intended:
                 death = self._unread.death_of(spec.id)
                 self._unread.add(death, spec.class_name, as_value(error), [])
         elif latest.state == RESTARTING and spec.max_restarts < 0:
