@@ -47,13 +47,17 @@ def _shutdown_after_module():
 
 
 @pytest.fixture
-def local(request, _shutdown_after_module):
-    """An embedded cluster of 4 CPUs, shared by a module's tests until one fails."""
-    if not shoal.is_initialized():
-        shoal.init("local", num_cpus=4, object_store_memory=STORE_BYTES, include_dashboard=False)
+def _shutdown_after_failure(request):
     yield
     if request.node.stash.get(_FAILED, False):
         shoal.shutdown()
+
+
+@pytest.fixture
+def local(_shutdown_after_module, _shutdown_after_failure):
+    """An embedded cluster of 4 CPUs, shared by a module's tests until one fails."""
+    if not shoal.is_initialized():
+        shoal.init("local", num_cpus=4, object_store_memory=STORE_BYTES, include_dashboard=False)
 
 
 @pytest.fixture

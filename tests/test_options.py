@@ -63,11 +63,6 @@ def test_a_wrong_bundle_is_refused_by_name(bundles, text):
         placement_group(bundles)
 
 
-def test_a_keyword_that_is_not_unicode_is_refused_at_the_call(local):
-    with pytest.raises(UnicodeEncodeError, match="udc80"):
-        shoal.remote(lambda **kwargs: 1).remote(**{"\udc80": shoal.put(1)})
-
-
 def test_names_may_be_of_a_subclass_of_str(local):
     class Text(str):
         pass

@@ -14,6 +14,7 @@ from shoal.model.resources import Capacity, to_floats
 from shoal.wire.messages.head import ClusterState, ExplainWait, GetCluster, NodeRow
 from shoal.worker.generator import ObjectRefGenerator
 from shoal.worker.object_ref import ObjectRef
+from shoal.worker.reading import check_own
 
 
 def _rows() -> list[NodeRow]:
@@ -67,6 +68,7 @@ def explain(
     if isinstance(waiting, ObjectRefGenerator):
         waiting = waiting.completed()
     if isinstance(waiting, ObjectRef):
+        check_own(backend.objects, [waiting])
         return backend.explain(waiting)
     if not isinstance(waiting, (ActorHandle, Group)):
         raise TypeError(

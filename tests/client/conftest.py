@@ -15,9 +15,3 @@ def head():
 @pytest.fixture
 def address(head, disconnected):
     return f"shoal://{head.started.client_address}"
-
-
-@pytest.fixture
-def client(head):
-    """One connection for a module's tests."""
-    shoal.init(f"shoal://{head.started.client_address}", ignore_reinit_error=True)

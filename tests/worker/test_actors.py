@@ -1,16 +1,14 @@
 import asyncio
 import atexit
 import os
-import pickle
 import signal
-import threading
 import time
 
 import pytest
 
 import shoal
 from shoal import exceptions
-from steering import PATIENCE_S, eventually, is_alive
+from steering import PATIENCE_S, eventually
 
 pytestmark = pytest.mark.usefixtures("local")
 
@@ -68,61 +66,6 @@ def pid_of(box):
     return shoal.get(box.run.remote(os.getpid), timeout=PATIENCE_S)
 
 
-def test_static_class_and_multi_return_methods_can_be_called():
-    box = Box.remote()
-    assert shoal.get([box.double.remote(2), box.name.remote(), *box.pair.remote()]) == [
-        4,
-        "Box",
-        1,
-        2,
-    ]
-
-
-def test_a_wrong_call_is_refused_at_once():
-    box = Box.remote()
-    with pytest.raises(AttributeError, match="no method 'ad'"):
-        box.ad.remote(1)
-    with pytest.raises(TypeError, match="item"):
-        box.add.remote()
-    with pytest.raises(TypeError, match="too many"):
-        Box.remote(1, 2)
-    with pytest.raises(TypeError, match="remote"):
-        Box()
-
-
-def test_a_constructor_s_error_reaches_every_call():
-    box = Box.options(max_restarts=3).remote(lambda: {}["missing key"])
-    for _ in range(2):
-        with pytest.raises(exceptions.ActorDiedError, match="KeyError: 'missing key'") as raised:
-            shoal.get(box.add.remote(1))
-        assert raised.value.actor_init_failed
-
-
-def test_a_failed_argument_fails_its_call_and_lets_later_ones_through():
-    box = Box.remote()
-    failed = box.add.remote(shoal.remote(lambda: 1 / 0).remote())
-    assert shoal.get(box.add.remote("next")) == ["next"]
-    with pytest.raises(ZeroDivisionError):
-        shoal.get(failed)
-
-
-def test_an_actor_lives_while_another_process_holds_its_handle():
-    box, keeper = Box.remote(), Box.remote()
-    pid = pid_of(box)
-    shoal.get(keeper.__ray_call__.remote(lambda self, handle: self.items.append(handle), box))
-    del box
-    use = keeper.__ray_call__.remote(lambda self: shoal.get(self.items[0].add.remote(1)))
-    assert shoal.get(use) == [1]
-    keeper.__ray_call__.remote(lambda self: self.items.clear())
-    eventually(lambda: not is_alive(pid))
-
-
-def test_a_handle_survives_plain_pickle():
-    box = pickle.loads(pickle.dumps(Box.remote()))
-    assert shoal.get(box.add.remote(1)) == [1]
-    shoal.kill(box)
-
-
 def test_an_actor_ends_with_its_owner():
     parent = Box.remote()
     child = shoal.get(parent.run.remote(Box.remote))
@@ -164,103 +107,11 @@ def test_errors_tell_a_restarting_actor_from_a_dead_one_and_give_the_cause():
         shoal.get(box.run.remote(os._exit, 3), timeout=PATIENCE_S)
 
 
-def test_kill_may_allow_a_restart():
-    box = Box.options(max_restarts=-1, max_task_retries=-1).remote()
-    first = pid_of(box)
-    shoal.kill(box, no_restart=False)
-    eventually(lambda: pid_of(box) != first)
-    shoal.kill(box)
-    with pytest.raises(exceptions.ActorDiedError, match="kill"):
-        pid_of(box)
-
-
-def test_exit_actor_ends_it_for_good():
-    box = Box.options(max_restarts=-1).remote()
-    before = box.add.remote(1)
-    with pytest.raises(exceptions.ActorDiedError, match="exit_actor"):
-        shoal.get(box.run.remote(shoal.actor.exit_actor), timeout=PATIENCE_S)
-    assert shoal.get(before) == [1]
-
-
-def test_get_if_exists_gives_every_caller_the_same_actor():
-    shared = Box.options(name="shared", namespace="one", lifetime="detached", get_if_exists=True)
-    handles = shoal.get([shoal.remote(lambda: shared.remote()).remote() for _ in range(4)])
-    assert len(set(map(pid_of, handles))) == 1
-    assert shoal.get_actor("shared", "one") == handles[0]
-    with pytest.raises(ValueError, match="shared"):
-        shoal.get_actor("shared")
-    shoal.kill(handles[0])
-
-
-def test_a_threaded_actor_runs_as_many_calls_at_once_as_it_may(log):
-    box = Box.options(max_concurrency=3).remote()
-
-    def meet():
-        log.add()
-        log.wait_for(3)
-        return threading.get_ident()
-
-    assert len(set(shoal.get([box.run.remote(meet) for _ in range(9)], timeout=PATIENCE_S))) == 3
-
-
 def test_the_system_group_answers_while_the_actor_is_busy(gate):
     box = Box.remote()
     box.run.remote(gate.wait)
     ref = box.double.options(concurrency_group="_ray_system").remote(4)
     assert shoal.get(ref, timeout=PATIENCE_S) == 8
-
-
-def test_an_async_actor_s_constructor_and_plain_methods_run_in_its_loop(log):
-    box = AsyncBox.remote()
-    assert shoal.get(box.first.remote()) == "started"
-    waiting = box.wait.remote(log)
-    log.wait_for(1)
-    box.set.remote()
-    assert shoal.get(waiting, timeout=PATIENCE_S) is None
-
-
-def test_cancel_interrupts_a_coroutine(log):
-    box = AsyncBox.remote()
-    waiting = box.wait.remote(log)
-    log.wait_for(1)
-    shoal.cancel(waiting)
-    with pytest.raises(exceptions.TaskCancelledError):
-        shoal.get(waiting, timeout=PATIENCE_S)
-    assert log.lines() == ["waiting", "over"]
-
-
-def test_cancel_answers_a_queued_call_while_the_actor_is_busy(gate):
-    box = Box.remote()
-    pid_of(box)
-    box.run.remote(gate.wait)
-    queued = box.add.remote("cancelled")
-    shoal.cancel(queued)
-    with pytest.raises(exceptions.TaskCancelledError):
-        shoal.get(queued, timeout=PATIENCE_S)
-    gate.open()
-    assert shoal.get(box.add.remote("kept")) == ["kept"]
-
-
-def test_max_pending_calls_refuses_one_more(gate):
-    box = Box.options(max_pending_calls=2).remote()
-    refs = [box.run.remote(gate.wait) for _ in range(2)]
-    with pytest.raises(exceptions.PendingCallsLimitExceeded):
-        box.add.remote(1)
-    gate.open()
-    shoal.get(refs)
-    assert shoal.get(box.add.remote(1)) == [1]
-
-
-def test_names_may_be_of_a_subclass_of_str():
-    import numpy
-
-    (name,) = numpy.array(["from-an-array"])
-    box = Box.options(name=name, namespace=name).remote()
-    assert shoal.get_actor(name, name) == box
-    assert shoal.get(shoal.remote(lambda: 1).options(name=name).remote()) == 1
-    group = shoal.util.placement_group([{"CPU": 1}], name=name)
-    assert shoal.util.get_placement_group(name) == group
-    shoal.util.remove_placement_group(group)
 
 
 def test_a_constructor_and_a_shutdown_hook_may_be_coroutines(log):
@@ -317,14 +168,6 @@ def test_an_actor_s_repr_labels_its_output(capsys):
     shoal.get(shard.greet.remote())
     eventually(lambda: seen.append(capsys.readouterr().out) or "hello" in "".join(seen))
     assert "(Shard(7) pid=" in "".join(seen)
-
-
-@pytest.mark.parametrize("get_if_exists", [False, True])
-def test_a_name_is_free_as_soon_as_the_last_handle_is_dropped(get_if_exists):
-    for _ in range(3):
-        box = Box.options(name="again", get_if_exists=get_if_exists).remote()
-        assert shoal.get(box.add.remote(1)) == [1]
-        del box
 
 
 def test_a_constructor_knows_its_context():

@@ -38,7 +38,6 @@ from shoal.worker.interrupts import guard_handlers, restore_handlers
 from shoal.worker.job_outcome import outcome_so_far
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.printing import write_safely
-from shoal.worker.reading import check_own
 from shoal.worker.session import session
 
 GRACE_VARIABLES = ("SHOAL_CLIENT_RECONNECT_GRACE_PERIOD", "RAY_CLIENT_RECONNECT_GRACE_PERIOD")
@@ -101,10 +100,10 @@ class ClientBackend:
         }
         if (size_bytes := sum(map(len, fields.values()))) > MAX_FRAME_BYTES:
             raise ValueError(f"A request of {size_bytes} bytes is over {MAX_FRAME_BYTES}.")
+        self._references.sweep()
         return self._conversation.ask(say.Ask, type(request).__name__, fields, kind=kind)
 
     def explain(self, ref: ObjectRef[Any]) -> str:
-        check_own(self.objects, [ref])
         return str(self._conversation.ask(say.Explain, ref.binary()))
 
     def close(self) -> None:

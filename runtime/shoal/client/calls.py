@@ -88,6 +88,8 @@ class ClientCalls:
         entry = self._references.add(spec.id, unwatched=True)
         handle: ObjectRef[Any] = ObjectRef(entry, self._objects)
         fields = spec, _id_of(code), in_order, _as_message(packed)
+        if spec.name:
+            self._references.sweep()
         if not (spec.name or spec.detached):
             self._conversation.tell(say.CreateActor(0, *fields))
         elif holder := self._conversation.ask(say.CreateActor, *fields, kind=ActorRow | None):

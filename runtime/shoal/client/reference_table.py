@@ -54,7 +54,7 @@ class ReferenceTable:
         self._dropped: deque[Entry] = deque()
         self._chores: deque[Callable[[], object]] = deque()
         conversation.handlers[Ready] = self._on_ready
-        conversation.link.before_sending = self._sweep
+        conversation.link.before_sending = self._sweep_if_due
 
     def new_id(self, index: int = 0) -> ObjectId:
         return self.pack_id(self.next_number(), index, self.process_id)
@@ -75,20 +75,24 @@ class ReferenceTable:
             self._chores.append(chore)
             self._link.wake()
 
-    def _sweep(self) -> None:
-        if (dropped := self._dropped) or self._chores:
-            with self._conversation.lock:
-                while self._chores:
-                    self._chores.popleft()()
-                released = []
-                for _ in range(len(dropped)):
-                    entry = dropped.popleft()
-                    entry.count -= 1
-                    if not entry.count:
-                        self.entries.pop(entry.id, None)
-                        released.append(entry.id)
-                if released:
-                    self._link.send(Release(released))
+    def _sweep_if_due(self) -> None:
+        if self._dropped or self._chores:
+            self.sweep()
+
+    def sweep(self) -> None:
+        """What was dropped is released ahead of the next message, so its actors' names are free."""
+        with self._conversation.lock:
+            while self._chores:
+                self._chores.popleft()()
+            released = []
+            for _ in range(len(self._dropped)):
+                entry = self._dropped.popleft()
+                entry.count -= 1
+                if not entry.count:
+                    self.entries.pop(entry.id, None)
+                    released.append(entry.id)
+            if released:
+                self._link.send(Release(released))
 
     def _on_ready(self, message: Ready) -> None:
         if (entry := self.entries.get(message.id)) is not None:

@@ -84,8 +84,9 @@ def pack(
                 f"{name} was given {len(refs)} references as arguments, over the limit of "
                 f"{MAX_REFERENCE_ARGUMENTS}. Pass them in a list, and get them there."
             )
+        own: object = objects
         for ref in refs:
-            if ref._objects is not objects:
+            if ref._objects is not own:
                 check_own(objects, refs)
     whole = [args, kwargs] if kwargs else args
     if _are_plain_and_short((*args, *kwargs.values()) if kwargs else args, inline_bytes):

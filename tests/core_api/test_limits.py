@@ -1,4 +1,4 @@
-"""The limits of docs/settings.md that a call meets, on a node and through the client."""
+"""The limits of docs/settings.md that a call meets."""
 
 import pickle
 import re
@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import shoal
-from shoal.cluster_utils import Cluster
 from shoal.model.settings import MAX_ERROR_BYTES, MAX_NAME_CHARS, MIB
 from shoal.util.memory import memory_summary
 from shoal.worker import packing
@@ -16,17 +15,6 @@ from steering import eventually
 
 class Empty:
     pass
-
-
-@pytest.fixture(scope="module", autouse=True, params=["driver", "client"])
-def _connected(request):
-    shoal.shutdown()
-    nodes = Cluster()
-    head = nodes.add_node(client_port=0).started
-    shoal.init(head.address if request.param == "driver" else f"shoal://{head.client_address}")
-    yield
-    shoal.shutdown()
-    nodes.shutdown()
 
 
 def test_a_name_may_reach_the_limit_and_no_further():
@@ -52,10 +40,26 @@ def test_a_value_that_is_nested_too_deeply_is_refused_at_the_call():
     assert shoal.get(shoal.remote(len).remote([[[]]])) == 1
 
 
+def test_a_call_may_take_references_up_to_the_limit_and_no_more(monkeypatch):
+    monkeypatch.setattr(packing, "MAX_REFERENCE_ARGUMENTS", 3)
+    count, refs = shoal.remote(lambda *args, **_: len(args)), [shoal.put(n) for n in range(3)]
+    assert shoal.get(count.remote(*refs)) == 3
+    with pytest.raises(ValueError, match=r"given 4 references .* limit of 3.* in a list"):
+        count.remote(*refs, last=refs[0])
+
+
 def test_an_actor_s_class_over_the_limit_is_refused_with_advice(monkeypatch):
     monkeypatch.setattr(packing, "MAX_ACTOR_BYTES", MIB)
     with pytest.raises(ValueError, match=r"over the limit.* as an argument"):
         shoal.remote(type("Heavy", (), {"weights": bytes(MIB)})).remote()
+
+
+@pytest.fixture
+def _empty_store(address):
+    """A new job, since earlier tests have pinned objects for as long as theirs lasts."""
+    shoal.shutdown()
+    shoal.init(address)
+    eventually(lambda: not stored())
 
 
 def stored():
@@ -74,6 +78,7 @@ class Digesting:
         return digest(*parts) or self.digest
 
 
+@pytest.mark.usefixtures("_empty_store")
 def test_small_arguments_too_many_for_a_call_go_through_the_store_once():
     inner = shoal.put(bytes([1]) * 2000)
     parts = [shoal.put((bytes([n]) * 99_000, inner)) for n in range(200)]

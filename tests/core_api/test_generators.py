@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import os
+import pickle
 import signal
 import time
 
@@ -10,8 +11,6 @@ import pytest
 import shoal
 from shoal import exceptions
 from steering import PATIENCE_S
-
-pytestmark = pytest.mark.usefixtures("local")
 
 
 @shoal.remote
@@ -209,3 +208,42 @@ def test_a_yield_gives_the_time_that_its_value_took_to_store():
 
     one, two, _, was_told = shoal.get(list(outer.remote()))
     assert (one, two, was_told) == (1, 2, True)
+
+
+def test_hundreds_of_items_arrive_and_then_a_wait_sees_the_end():
+    stream = each.remote(range(300))
+    assert shoal.wait([stream])[0] == [stream] and stream.next_ready()
+    assert [shoal.get(ref) for ref in stream] == list(range(300))
+    assert shoal.wait([stream], timeout=0)[0] == [stream] and not stream.next_ready()
+    assert type(stream) is shoal.ObjectRefGenerator
+    with pytest.raises(TypeError, match="cannot be passed to another process"):
+        pickle.dumps(stream)
+
+
+def test_a_wait_does_not_see_a_generator_until_it_has_an_item(gate):
+    stream = each.remote([1], lambda _: gate.wait())
+    assert shoal.wait([stream], timeout=0.01) == ([], [stream])
+    gate.open()
+    assert shoal.wait([stream], timeout=PATIENCE_S) == ([stream], [])
+
+
+def test_a_generator_stays_finished_when_its_end_is_freed():
+    stream = each.remote([1])
+    assert len(list(stream)) == 1
+    shoal.internal.free(stream.completed())
+    assert shoal.wait([stream], timeout=PATIENCE_S)[0] == [stream]
+    list(stream)
+    assert stream.is_finished()
+
+
+def test_a_generator_is_held_back_until_it_is_dropped(log):
+    stream = each.options(_generator_backpressure_num_objects=2).remote(range(50), log.add)
+    log.wait_for(2)
+    assert shoal.get(next(stream)) == 0
+    log.wait_for(3)
+    completed = stream.completed()
+    assert not shoal.wait([completed], timeout=0.2)[0]
+    assert len(log.lines()) == 3
+    del stream
+    shoal.get(completed)
+    assert len(log.lines()) == 50
