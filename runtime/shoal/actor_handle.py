@@ -85,6 +85,12 @@ class ActorHandle(Generic[T]):
         return f"Actor({_decode(self._parts[1]).class_name}, {self._actor_id.hex()})"
 
 
+def uncounted(handle: ActorHandle[T]) -> ActorHandle[T]:
+    """The same actor, by a handle that does not keep it alive."""
+    actor_id, interface, _ = handle._parts
+    return ActorHandle(actor_id, interface, None)
+
+
 def with_methods(handle: ActorHandle[T], *names: str) -> ActorHandle[T]:
     """The same actor, with methods that its class has gained since the handle was made."""
     actor_id, data, ref = handle._parts
@@ -105,14 +111,18 @@ class ActorMethod:
         self._method_name = name
         self._options = options
         self._interface = _decode(parts[1])
-        self._name = f"{self._interface.class_name}.{name}"
-        self._signature = Signature(self._name, self._interface.methods[name].parameters)
+        self.name = f"{self._interface.class_name}.{name}"
+        self._signature = Signature(self.name, self._interface.methods[name].parameters)
         self._backend: Backend = UNBOUND
         self._submit: Submit = UNBOUND
 
     @property
-    def _actor(self) -> ActorHandle[Any]:
+    def actor(self) -> ActorHandle[Any]:
         return ActorHandle(*self._parts)
+
+    @property
+    def is_generator(self) -> bool:
+        return self._interface.methods[self._method_name].is_generator
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
@@ -135,23 +145,24 @@ class ActorMethod:
         """A node of a graph: see `shoal.dag`."""
         from shoal.bound_calls.call_nodes import ClassMethodNode
 
+        self._signature.check(args, kwargs)
         return ClassMethodNode(self, args, kwargs)
 
     def _remote(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         return self.options(**options).remote(*(args or ()), **(kwargs or {}))
 
-    def _all_options(self) -> dict[str, Any]:
+    def all_options(self) -> dict[str, Any]:
         declared = self._interface.methods[self._method_name].options
         return {**(pickle.loads(declared) if declared else {}), **self._options}
 
     def _bind(self) -> None:
         backend, interface = connected(), self._interface
         info = interface.methods[self._method_name]
-        options = {"enable_task_events": interface.record, **self._all_options()}
+        options = {"enable_task_events": interface.record, **self.all_options()}
         if interface.labels:
             options["_labels"] = interface.labels | options.get("_labels", {})
         spec = TaskSpec(
-            options.get("name") or self._name,
+            options.get("name") or self.name,
             self._method_name,
             max_retries=int(options.get("max_task_retries", interface.max_task_retries)),
             concurrency_group=options.get("concurrency_group", ""),

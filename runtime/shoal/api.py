@@ -91,8 +91,8 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
 def _get_other(item: Any, timeout: float | None, in_list: bool) -> Any:
     if isinstance(item, ObjectRef):
         return get(item, timeout=timeout)
-    if hasattr(type(item), "_shoal_get"):  # the result of a compiled graph
-        return item._shoal_get(timeout)
+    if hasattr(type(item), "__shoal_get__"):  # the result of a compiled graph
+        return item.__shoal_get__(timeout)
     if in_list:
         raise TypeError(f"get takes a list of ObjectRefs, but the list holds {item!r:.80}.")
     if isinstance(item, ObjectRefGenerator):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NoReturn, Protocol
 
 from shoal.bound_calls.node import DAGNode, Run
-from shoal.call_spec import Signature
 from shoal.calling.options import METHOD_OPTIONS, check_options, without_none
 
 
@@ -26,11 +25,10 @@ class _Class(_Remote, Protocol):
 
 
 class _Method(_Remote, Protocol):
-    _name: str
+    name: str
     _method_name: str
-    _signature: Signature
 
-    def _all_options(self) -> dict[str, Any]: ...
+    def all_options(self) -> dict[str, Any]: ...
 
 
 class FunctionNode(DAGNode):
@@ -93,19 +91,29 @@ class UnboundMethod:
         self._name = f"{owner._label()}.{name}"
         self._options = options
 
+    @property
+    def name(self) -> str:
+        return self._name
+
     def options(self, **options: Any) -> UnboundMethod:
         checked = without_none(check_options(options, METHOD_OPTIONS, "actor methods"))
         return UnboundMethod(self._owner, self._method_name, self._options | checked)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> ClassMethodNode:
         """It runs after every call that was bound on this actor before it, used or not."""
-        node = self._owner._last_call = ClassMethodNode(self, args, kwargs)
+        owner = self._owner
+        after = [each for each in (owner, owner._last_call) if each is not None]
+        node = owner._last_call = ClassMethodNode(self, args, kwargs, after)
         return node
+
+    def in_run(self, run: Run) -> Any:
+        """This method of the actor that the execution has started."""
+        return getattr(run.results[self._owner], self._method_name).options(**self._options)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         raise AttributeError(f"This actor is a node of a graph. Use {self._method_name}.bind().")
 
-    def _all_options(self) -> dict[str, Any]:
+    def all_options(self) -> dict[str, Any]:
         function = getattr(self._owner._class, self._method_name)
         return {**getattr(function, "__shoal_method_options__", {}), **self._options}
 
@@ -114,21 +122,24 @@ class ClassMethodNode(DAGNode):
     """With `num_returns` above 1 it unpacks into a node for each result."""
 
     def __init__(
-        self, method: _Method | UnboundMethod, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        method: _Method | UnboundMethod,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        after: Iterable[DAGNode] = (),
     ) -> None:
-        after: list[DAGNode] = []
-        if isinstance(method, UnboundMethod):
-            after = [each for each in (method._owner, method._owner._last_call) if each is not None]
-        else:
-            method._signature.check(args, kwargs)
         super().__init__(args, kwargs, after)
         self._method = method
+
+    @property
+    def method(self) -> _Method | UnboundMethod:
+        return self._method
 
     def get_method_name(self) -> str:
         return self._method._method_name
 
     def get_options(self) -> dict[str, Any]:
-        return self._method._all_options()
+        return self._method.all_options()
 
     @property
     def num_returns(self) -> Any:
@@ -149,13 +160,12 @@ class ClassMethodNode(DAGNode):
     def _submit(self, run: Run) -> Any:
         method = self._method
         if isinstance(method, UnboundMethod):
-            actor = run.results[method._owner]
-            method = getattr(actor, method._method_name).options(**method._options)
+            method = method.in_run(run)
         args, kwargs = self._resolved(run)
         return method.remote(*args, **kwargs)
 
     def _label(self) -> str:
-        return self._method._name
+        return self._method.name
 
     def _check_compilable(self) -> None:
         if not self._upstream:

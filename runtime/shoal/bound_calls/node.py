@@ -34,10 +34,22 @@ class Run(NamedTuple):
     results: dict[DAGNode, Any]
 
 
+class Outline(NamedTuple):
+    """What compiling reads of a node."""
+
+    label: str
+    args: list[Any]  # as `capture` left them
+    kwargs: dict[str, Any]
+    upstream: list[DAGNode]
+    is_input: bool
+
+
 class DAGNode(Placeholder):
     """A node never changes, and is numbered after all that it depends on.
 
     So the order of binding is an order in which the graph can run, and each actor follows it.
+    Plain names on a node are the user's (an input's parts, an actor's methods), so nodes call one
+    another by underscored ones. All else reads a graph through `outline_for_compiling`.
     """
 
     def __init__(
@@ -133,3 +145,14 @@ class DAGNode(Placeholder):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._label()})"
+
+
+def outline_for_compiling(root: DAGNode) -> dict[DAGNode, Outline]:
+    """In the order of binding. Raises if a compiled graph cannot hold one of the nodes."""
+    nodes = root._graph()
+    for node in nodes:
+        node._check_compilable()
+    return {
+        node: Outline(node._label(), node._args, node._kwargs, node._upstream, node._is_input)
+        for node in nodes
+    }

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 from shoal.actor_handle import ActorHandle, ActorMethod
 from shoal.bound_calls.arguments import Nested
 from shoal.bound_calls.call_nodes import ClassMethodNode, ResultNode
-from shoal.bound_calls.node import DAGNode
+from shoal.bound_calls.node import DAGNode, Outline, outline_for_compiling
 from shoal.dag.input_parts import InputAttributeNode
 from shoal.dag.output_node import MultiOutputNode
 
 Actor = ActorHandle[Any]
 Party = Actor | None  # None is the caller
+Graph = dict[DAGNode, Outline]
 
 _NO_EFFECT = ("concurrency_group", "max_task_retries", "retry_exceptions")
 
@@ -51,25 +52,27 @@ class Plan:
         self.inputs: dict[int | str, int] = {}  # by position or keyword
         self.is_multiple = isinstance(root, MultiOutputNode)
         self._numbers: dict[DAGNode, list[int]] = {}
-        nodes = root._graph()
-        for node in nodes:
-            _check(node, root)
-        calls = [node for node in nodes if isinstance(node, ClassMethodNode)]
-        _check_inputs(calls)
+        self._graph = graph = outline_for_compiling(root)
+        for node, outline in graph.items():
+            _check(node, outline, root)
+        calls = [node for node in graph if isinstance(node, ClassMethodNode)]
+        _check_inputs(calls, graph)
         for call in calls:
             self._add_step(call)
-        self.outputs = [self._output(each) for each in (root._args if self.is_multiple else [root])]
+        outputs = graph[root].args if self.is_multiple else [root]
+        self.outputs = [self._output(each) for each in outputs]
         for call in calls:
-            if _actor_of(call)._actor_id.binary() == own_actor_id:
-                raise ValueError(_describe_deadlock(call, nodes))
-        self._numbers.clear()  # nodes keep their actors alive
+            if _method_of(call).actor._actor_id.binary() == own_actor_id:
+                raise ValueError(_describe_deadlock(call, graph))
+        self._numbers, self._graph = {}, {}  # nodes keep their actors alive
 
     def _new_value(self, label: str, writer: Party) -> int:
         self.values.append(Value(label, writer, []))
         return len(self.values) - 1
 
     def _add_step(self, call: ClassMethodNode) -> None:
-        actor, name = _actor_of(call), call._label()
+        actor, outline = _method_of(call).actor, self._graph[call]
+        name = outline.label
         program = self.programs.setdefault(actor, Program([], {}))
         reads: list[int] = []
 
@@ -84,24 +87,26 @@ class Plan:
                 reads.append(number)
             return number
 
-        args = [use(each) for each in call._args]
-        kwargs = {keyword: use(each) for keyword, each in call._kwargs.items()}
-        labels = [name] if call.num_returns == 1 else [each._label() for each in call]
+        args = [use(each) for each in outline.args]
+        kwargs = {keyword: use(each) for keyword, each in outline.kwargs.items()}
+        count = call.num_returns
+        labels = [name] if count == 1 else [f"{name}[{index}]" for index in range(count)]
         results = self._numbers[call] = [self._new_value(label, actor) for label in labels]
         program.steps.append(Step(name, call.get_method_name(), args, kwargs, results, reads))
 
     def _value_of(self, node: DAGNode) -> int:
+        label = self._graph[node].label
         if isinstance(node, ResultNode):
-            return self._numbers[node._call][node.output_idx]
+            return self._numbers[self._graph[node].upstream[0]][node.output_idx]
         if isinstance(node, ClassMethodNode):
             if node.num_returns != 1:
-                raise ValueError(f"{node._label()} has several results. Unpack it, and use each.")
+                raise ValueError(f"{label} has several results. Unpack it, and use each.")
             return self._numbers[node][0]
         key = node.key if isinstance(node, InputAttributeNode) else 0
         if isinstance(key, int) and key < 0:
-            raise ValueError(f"A compiled graph counts its inputs from 0: {node._label()}.")
+            raise ValueError(f"A compiled graph counts its inputs from 0: {label}.")
         if key not in self.inputs:
-            self.inputs[key] = self._new_value(node._label(), None)
+            self.inputs[key] = self._new_value(label, None)
         return self.inputs[key]
 
     def _output(self, node: Any) -> int:
@@ -109,27 +114,25 @@ class Plan:
             raise ValueError(f"A compiled graph's outputs are calls of methods, not {node!r:.80}.")
         readers = self.values[number := self._value_of(node)].readers
         if None in readers:
-            raise ValueError(f"{node._label()} is in the MultiOutputNode twice.")
+            raise ValueError(f"{self._graph[node].label} is in the MultiOutputNode twice.")
         readers.append(None)
         return number
 
 
-def _actor_of(call: ClassMethodNode) -> Actor:
-    assert isinstance(call._method, ActorMethod)
-    return call._method._actor
+def _method_of(call: ClassMethodNode) -> ActorMethod:
+    assert isinstance(call.method, ActorMethod)
+    return call.method
 
 
-def _check(node: DAGNode, root: DAGNode) -> None:
-    name = node._label()
-    node._check_compilable()
+def _check(node: DAGNode, outline: Outline, root: DAGNode) -> None:
+    name = outline.label
     if isinstance(node, MultiOutputNode) and node is not root:
         raise ValueError("A MultiOutputNode can only be the last node of a compiled graph.")
-    if any(isinstance(each, Nested) for each in (*node._args, *node._kwargs.values())):
+    if any(isinstance(each, Nested) for each in (*outline.args, *outline.kwargs.values())):
         raise ValueError(f"An argument of {name} has a node inside it. Pass each node by itself.")
     if not isinstance(node, ClassMethodNode):
         return
-    assert isinstance(node._method, ActorMethod)
-    is_generator = node._method._interface.methods[node.get_method_name()].is_generator
+    is_generator = _method_of(node).is_generator
     if is_generator or isinstance(node.num_returns, str) or node.num_returns < 1:
         raise ValueError(f"{name} must return a fixed number of results in a compiled graph.")
     for option in _NO_EFFECT:
@@ -138,25 +141,25 @@ def _check(node: DAGNode, root: DAGNode) -> None:
             warnings.warn(text, stacklevel=6)
 
 
-def _check_inputs(calls: list[ClassMethodNode]) -> None:
+def _check_inputs(calls: list[ClassMethodNode], graph: Graph) -> None:
     """The whole input and its first part would be given the same value."""
-    used = [node for call in calls for node in call._upstream]
-    if any(node._is_input for node in used) and InputAttributeNode in map(type, used):
+    used = [node for call in calls for node in graph[call].upstream]
+    if any(graph[node].is_input for node in used) and InputAttributeNode in map(type, used):
         raise ValueError(
             "A compiled graph uses either the InputNode or its parts, such as node[0], not both."
         )
 
 
-def _describe_deadlock(call: ClassMethodNode, nodes: list[DAGNode]) -> str:
+def _describe_deadlock(call: ClassMethodNode, graph: Graph) -> str:
     chain: list[DAGNode] = [call]
-    for node in nodes:
-        if chain[-1] in node._upstream:
+    for node in graph:
+        if chain[-1] in graph[node].upstream:
             chain.append(node)
-    while not chain[0]._is_input:
-        chain.insert(0, chain[0]._upstream[0])
-    caller = f"the caller, {_actor_of(call)}"
-    stages = [node._label() for node in chain if isinstance(node, ClassMethodNode)]
+    while not graph[chain[0]].is_input:
+        chain.insert(0, graph[chain[0]].upstream[0])
+    name, caller = graph[call].label, f"the caller, {_method_of(call).actor}"
+    stages = [graph[node].label for node in chain if isinstance(node, ClassMethodNode)]
     return (
         f"The graph would deadlock, in the cycle {' -> '.join([caller, *stages, 'the caller'])}: "
-        f"that actor cannot run {call._label()} while it waits for the graph. Compile it elsewhere."
+        f"that actor cannot run {name} while it waits for the graph. Compile it elsewhere."
     )

@@ -76,7 +76,7 @@ class Output:
         if type(value) is Failure:
             self.unread.watch(value)
         if (weak := self.waiting.pop(index, None)) and (ref := weak()) is not None:
-            ref._set(value)
+            ref.on_result(value)
 
     def read_through(self, index: int, timeout_s: float | None) -> None:
         deadline = None if timeout_s is None else monotonic() + timeout_s
@@ -145,14 +145,14 @@ class CompiledDAGRef:
         self._value = _PENDING
         output.waiting[index] = weakref.ref(self)
 
-    def _set(self, value: Any) -> None:
+    def on_result(self, value: Any) -> None:
         self._value = value
 
     def get(self, timeout: float | None = None) -> Any:
         """After a timeout, the result can be asked for again."""
-        return self._shoal_get(check_timeout(timeout), timeout is None)
+        return self.__shoal_get__(check_timeout(timeout), timeout is None)
 
-    def _shoal_get(self, timeout_s: float | None, use_default: bool = True) -> Any:
+    def __shoal_get__(self, timeout_s: float | None, use_default: bool = True) -> Any:
         if self._value is _PENDING:
             if timeout_s is None and use_default:
                 timeout_s = self._output.timeout_s
@@ -194,11 +194,11 @@ class CompiledDAGFuture(CompiledDAGRef):
         self._arrived: asyncio.Event = asyncio.Event()
         super().__init__(graph, output, index)
 
-    def _set(self, value: Any) -> None:
+    def on_result(self, value: Any) -> None:
         self._value = value
         call_on_loop(self._loop, self._arrived.set)
 
-    def _shoal_get(self, timeout_s: float | None, use_default: bool = True) -> NoReturn:
+    def __shoal_get__(self, timeout_s: float | None, use_default: bool = True) -> NoReturn:
         raise ValueError("The result of execute_async is awaited, and not passed to get.")
 
     def __await__(self) -> Generator[Any, None, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from shoal import api
 from shoal.actor import ActorClass
-from shoal.actor_handle import ActorHandle
+from shoal.actor_handle import ActorHandle, uncounted
 from shoal.experimental.channel import joining
 from shoal.experimental.channel.endpoint import Endpoint
 from shoal.experimental.channel.ends import Inlet, Outlet, encode
@@ -216,9 +216,9 @@ class _ReaderProbe:
 
     def __init__(self, endpoint: Endpoint, readers: Readers) -> None:
         self._end = endpoint.end
-        # Handles that do not count, or the hub would keep the readers alive.
+        # The hub must not keep the readers alive.
         self._readers = [
-            ActorHandle[Any](*reader._parts[:2], None)
+            uncounted(reader)
             for reader, _ in readers
             if reader is not None and not hasattr(reader, "__shoal_stands_for_driver__")
         ]
