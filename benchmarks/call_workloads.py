@@ -86,7 +86,8 @@ def results_as_they_come(engine):
 
 
 def count_to(limit):
-    yield from range(limit)
+    for n in range(limit):  # noqa: UP028  # Ray sends into it
+        yield n
 
 
 @workload(1000, needs="Ray's API")
