@@ -43,9 +43,10 @@ class ClientStreams:
         return self._conversation.wait(stream.is_ready, timeout_s)
 
     def watch(self, stream: _Stream, wake: Callable[[], object]) -> Callable[[], object]:
-        self._conversation.check_running()
-        stream.watchers.append(wake)
-        self._conversation.awaited.add(wake)
+        with self.lock:
+            self._conversation.check_running()
+            stream.watchers.append(wake)
+            self._conversation.awaited.add(wake)
         return partial(self._conversation.awaited.discard, wake)
 
     def abandon(self, stream: _Stream) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
-from shoal.worker.recorder import Shape
+from shoal.worker.metrics_recorder import Shape
 from shoal.worker.session import session
 
 __all__ = ["Counter", "Gauge", "Histogram", "Metric"]

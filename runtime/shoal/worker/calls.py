@@ -81,9 +81,10 @@ class Calls:
         owner: Owner,
         head: HeadRequests,
         objects: Objects,
+        streams: OwnedStreams,
         execution: Execution,
     ) -> None:
-        self.streams = OwnedStreams(loop, poller, waiter, owner.tasks, objects)
+        self.streams = streams
         self._loop = loop
         self._poller = poller
         self._lock = poller.lock

@@ -1,4 +1,8 @@
-"""A driver's or a worker's place in a cluster. This only wires the parts together."""
+"""A driver's or a worker's place in a cluster. This only wires the parts together.
+
+No part is handed the whole: only `driver.py` and `execution/main.py`, which go on with the wiring,
+import this. Code outside `worker/` sees a `Backend`.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +14,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shoal.model import ids
-from shoal.model.errors import RayError
 from shoal.model.ids import NodeId, ObjectId
 from shoal.model.specs import JobSpec
 from shoal.store.client import AGENT_MESSAGES, StoreClient
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
-from shoal.wire.host import Link
 from shoal.wire.loop import Loop
 from shoal.wire.messages.head import Request
 from shoal.wire.messages.processes import Membership
@@ -33,12 +35,13 @@ from shoal.worker.lending import FutureLender
 from shoal.worker.node_access import NodeAccess
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.objects import Objects
+from shoal.worker.owned_streams import OwnedStreams
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.reports import Reports
 from shoal.worker.session import session
 from shoal.worker.task_reporter import TaskReporter
 from shoal.worker.teardown import Teardown
-from shoal.worker.waiting import Wait, Waiter
+from shoal.worker.waiting import Waiter
 
 if TYPE_CHECKING:
     from shoal.worker.inspection import Inspector
@@ -63,111 +66,73 @@ class Core:
         open_arena: Callable[[], int],
         say: Callable[[str], object],
     ) -> None:
+        settings, node_id = membership.settings, membership.node.id
         self.process_id = process_id
         self.membership = membership
         self.job = job
-        self.loop = Loop(process_id, credentials, lambda *fault: self.teardown.on_fault(*fault))
-        self.poller = LeaderFollowers(self.loop)
-        self.owner = owner = Owner(
-            process_id, self.loop, membership, job, say, self._write_to_store
-        )
-        self.agent = self.loop.adopt(agent_socket, membership.node.id, owner)
-        self.store = StoreClient(self.agent, open_arena, lambda: self.objects.sweep_soon())
-        self.waiter = waiter = Waiter(
-            self.poller,
-            owner.head,
-            membership.settings.head_reconnect_timeout_ms / 1000,
-            HeadSilence(owner.head, owner.actors, say),
-            self.loop.file_shortage.check,
-        )
-        self.teardown: Teardown = Teardown(
-            self.loop, self.poller, waiter, self.agent, self.store, owner.actors, say
-        )
-        self.execution = Execution()
-        self.objects = Objects(
-            self.loop,
-            self.poller,
-            waiter,
-            owner,
-            self.store,
-            membership.settings.max_direct_call_object_size,
-        )
-        self.head = HeadRequests(
-            self.poller.lock, waiter, owner.head, owner.actors, self.objects.sweep
-        )
-        self.calls = Calls(
-            self.loop, self.poller, waiter, owner, self.head, self.objects, self.execution
-        )
-        self.groups = Groups(self.poller, waiter, owner, self.objects)
-        self.explainer = Explainer(owner)
-        self.explanations = Explanations(self.poller.lock, waiter, self.explainer, self.head)
-        self.reporter = TaskReporter(self.loop, self.agent, process_id, job.id, owner.tasks)
-        interval_s = membership.settings.metrics_report_interval_ms / 1000
-        self.reports = Reports(self.poller.lock, self.loop, self.agent, self.reporter, interval_s)
-        lender = FutureLender(self.poller.lock, waiter, self.execution)
-        self.node_access = NodeAccess(
-            credentials,
-            job.id,
-            self.poller,
-            waiter,
-            owner,
-            self.reports,
-            lender.lend_meanwhile,
-        )
-        inquiries = Inquiries(process_id, self.reports.hand_over, self._make_inspector)
-        # For parts that are still handed the whole. New code takes `waiter`, `head` or `teardown`.
-        self.wait, self.wait_for_head = waiter.wait, waiter.wait_for_head
-        self.awaited, self.check_running = waiter.awaited, waiter.check_running
-        self.end_dropped_actors, self.explain_id = (
-            self.head.end_dropped_actors,
-            self.explanations.of,
-        )
-        self.hand_over = self.reports.hand_over
-        self.deliver_last_calls = self.teardown.deliver_last_calls
+        self.execution = execution = Execution()
 
-        owner.peers.outgoing[membership.node.id] = self.agent
-        owner.routes.update(routes(self.explainer, inquiries))
-        owner.routes.update(dict.fromkeys(AGENT_MESSAGES, self._on_store_message))
-        owner.on_head_replaced.append(self.reporter.start_anew)
-        owner.on_link_closed.append(self.teardown.on_link_closed)
+        # The links and their state. Each lambda calls a part that is made later, from this one.
+        self.loop = loop = Loop(process_id, credentials, lambda *fault: teardown.on_fault(*fault))
+        self.poller = poller = LeaderFollowers(loop)
+        self.owner = owner = Owner(
+            process_id, loop, membership, job, say, lambda *write: objects.write_later(*write)
+        )
+        self.agent = agent = loop.adopt(agent_socket, node_id, owner)
+        self.store = store = StoreClient(agent, open_arena, lambda: objects.sweep_soon())
+
+        # Waiting, and its end
+        lock, silence = poller.lock, HeadSilence(owner.head, owner.actors, say)
+        patience_s = settings.head_reconnect_timeout_ms / 1000
+        waiter = Waiter(poller, owner.head, patience_s, silence, loop.file_shortage.check)
+        lender = FutureLender(lock, waiter, execution)
+        teardown: Teardown = Teardown(loop, poller, waiter, agent, store, owner.actors, say)
+        self.waiter, self.teardown = waiter, teardown
+
+        # What the API calls
+        inline_bytes = settings.max_direct_call_object_size
+        objects: Objects = Objects(loop, poller, waiter, owner, store, lender, inline_bytes)
+        streams = OwnedStreams(loop, poller, waiter, owner.tasks, objects, lender)
+        self.objects = objects
+        self.head = HeadRequests(lock, waiter, owner.head, owner.actors, objects.sweep)
+        self.calls = Calls(loop, poller, waiter, owner, self.head, objects, streams, execution)
+        self.groups = Groups(poller, waiter, owner, objects)
+
+        # Being looked at
+        explainer = Explainer(owner)
+        reporter = TaskReporter(loop, agent, process_id, job.id, owner.tasks)
+        interval_s = settings.metrics_report_interval_ms / 1000
+        self.explanations = Explanations(lock, waiter, explainer, self.head)
+        self.reports = Reports(lock, loop, agent, reporter, interval_s)
+        self.node_access = NodeAccess(credentials, job.id, poller, waiter, owner, self.reports)
+        self.hand_over = self.reports.hand_over
+
+        def make_inspector() -> Inspector:
+            from shoal.worker.inspection import Inspector
+
+            return Inspector(loop, job.id, owner, objects, execution, reporter, explainer)
+
+        inquiries = Inquiries(process_id, self.reports.hand_over, make_inspector)
+        owner.peers.outgoing[node_id] = agent
+        owner.routes.update(routes(explainer, inquiries))
+        owner.routes.update(dict.fromkeys(AGENT_MESSAGES, lambda _, each: store.on_message(each)))
+        owner.on_head_replaced.append(reporter.start_anew)
+        owner.on_link_closed.append(teardown.on_link_closed)
         for listener in listeners:
-            self.loop.serve(listener, owner)
+            loop.serve(listener, owner)
         os.register_at_fork(after_in_child=partial(_leave_in_child, weakref.ref(self)))
+
+    # The rest of `Backend`
 
     def new_id(self, index: int = 0) -> ObjectId:
         with self.poller.lock:
             return self.owner.new_id(index)
-
-    def _write_to_store(
-        self, key: bytes, data: bytes, done: Callable[[RayError | None], None]
-    ) -> None:
-        self.objects.write_later(key, data, done)
-
-    def _on_store_message(self, _link: Link, message: Any) -> None:
-        self.store.on_message(message)
-
-    @property
-    def block(self) -> Wait:
-        return self.waiter.block
 
     def ask(self, request: Request, kind: Any = Any) -> Any:
         return self.head.ask(request, kind)
 
     def explain(self, ref: ObjectRef[Any]) -> str:
         return self.explanations.of(ref.binary())
-
-    def _make_inspector(self) -> Inspector:
-        from shoal.worker.inspection import Inspector
-
-        return Inspector(
-            self.loop,
-            self.job.id,
-            self.owner,
-            self.objects,
-            self.execution,
-            self.reporter,
-            self.explainer,
-        )
 
     def close(self) -> None:
         self.teardown.close()

@@ -1,10 +1,9 @@
-"""Joining a node as a driver."""
+"""Joining a node as a driver, and the order in which a driver leaves."""
 
 from __future__ import annotations
 
 import _thread
 import socket
-import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -15,24 +14,13 @@ from shoal.store.arena import request_arena
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
 from shoal.wire.frames import encode_frames, read_frame
-from shoal.wire.host import Link
-from shoal.wire.messages.calls import Progress
-from shoal.wire.messages.processes import (
-    Attach,
-    Attached,
-    FlushOutput,
-    JobOutcome,
-    Leaving,
-    Notice,
-    Output,
-)
-from shoal.wire.routing import handles, routes
+from shoal.wire.messages.processes import Attach, Attached, JobOutcome, Leaving
+from shoal.wire.routing import routes
 from shoal.worker import job_outcome
 from shoal.worker.core import Core, listen
+from shoal.worker.driver_output import DriverOutput
 from shoal.worker.interrupts import guard_handlers
 from shoal.worker.last_actors import end_actors
-from shoal.worker.printing import write_safely
-from shoal.worker.progress_bars import bars
 
 _FAREWELL_S = 2.0
 _UNREAD_IN_WORKERS_S = 1.0
@@ -69,41 +57,17 @@ class Driver(Core):
                 ) from None
             raise
         arena = partial(request_arena, credentials, process_id, node_id)
+        self._output = output = DriverOutput(quiet)
         super().__init__(
-            process_id, listeners, sock, credentials, first.membership, job, arena, self.say
+            process_id, listeners, sock, credentials, first.membership, job, arena, output.say
         )
-        self._quiet = quiet
         self._cluster_is_own = cluster_is_own  # then no one is left to ask how this ended
-        self._flushed = False
-        self.owner.routes.update(routes(self))
-        self.owner.on_link_closed.append(lambda link, _reason: bars.forget(link))
+        self.owner.routes.update(routes(output))
+        self.owner.on_link_closed.append(output.on_link_closed)
         self.owner.on_messages(self.agent, others)
         guard_handlers(self.poller.lock)
         self.poller.start()
         job_outcome.before_bare_exit(lambda: self._announce(job_outcome.outcome_so_far()))
-
-    @handles(Output)
-    def on_output(self, _link: Link, output: Output) -> None:
-        lines = output.text.decode(errors="replace").removesuffix("\n").split("\n")
-        text = "".join(f"({output.label}) {line}\n" for line in lines)
-        with bars.hidden():
-            write_safely(sys.stderr if output.is_stderr else sys.stdout, text)
-
-    @handles(Progress)
-    def on_progress(self, link: Link, progress: Progress) -> None:
-        bars.show(link, progress)
-
-    @handles(Notice)
-    def on_notice(self, _link: Link, notice: Notice) -> None:
-        self.say(notice.text)
-
-    def say(self, text: str) -> None:
-        if not self._quiet:
-            write_safely(sys.stderr, f"shoal: {text}\n")
-
-    @handles(FlushOutput)
-    def on_output_flushed(self, _link: Link, _message: FlushOutput) -> None:
-        self._flushed = True
 
     def close(self, outcome: JobOutcome | None = None) -> None:
         """Waits for its actors' hooks, for what workers have printed, and for the head."""
@@ -126,10 +90,10 @@ class Driver(Core):
             super().close()
 
     def _flush_output(self) -> None:
+        output = self._output
         with self.poller.lock:
-            self._flushed = False
-            self.agent.send(FlushOutput())
-        self.poller.wait(lambda: self._flushed and not self.owner.head.unanswered, _FAREWELL_S)
+            output.flush(self.agent)
+        self.poller.wait(lambda: output.is_flushed and not self.owner.head.unanswered, _FAREWELL_S)
 
     def _own_outcome(self) -> JobOutcome:
         outcome = job_outcome.outcome_so_far()

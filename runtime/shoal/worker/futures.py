@@ -7,17 +7,14 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from shoal.worker.lending import lend_cpu_meanwhile
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import asyncio
 
-    from shoal.worker.object_ref import ObjectRef
-
-T = TypeVar("T")
 _Load = Callable[[], Any]
+# `Objects.when_ready`, for one reference.
+_WhenReady = Callable[[Callable[[_Load], object]], Callable[[], None]]
 
 _completions: queue.SimpleQueue[tuple[concurrent.futures.Future[Any], _Load]] = queue.SimpleQueue()
 _completing_in_pid = 0
@@ -32,25 +29,23 @@ def call_on_loop(
         pass
 
 
-def as_asyncio_future(ref: ObjectRef[T]) -> asyncio.Future[T]:
+def as_asyncio_future(when_ready: _WhenReady) -> asyncio.Future[Any]:
     import asyncio
 
     loop = asyncio.get_event_loop()
-    future: asyncio.Future[T] = loop.create_future()
-    cancel = ref._objects.when_ready(ref, lambda load: call_on_loop(loop, _settle, future, load))
+    future: asyncio.Future[Any] = loop.create_future()
+    cancel = when_ready(lambda load: call_on_loop(loop, _settle, future, load))
     future.add_done_callback(lambda done: cancel() if done.cancelled() else None)
-    lend_cpu_meanwhile()
     return future
 
 
-def as_concurrent_future(ref: ObjectRef[T]) -> concurrent.futures.Future[T]:
+def as_concurrent_future(when_ready: _WhenReady) -> concurrent.futures.Future[Any]:
     global _completing_in_pid
     if _completing_in_pid != os.getpid():
         _completing_in_pid = os.getpid()
         threading.Thread(target=_complete, name="shoal-futures", daemon=True).start()
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
-    ref._objects.when_ready(ref, lambda load: _completions.put((future, load)))
-    lend_cpu_meanwhile()
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    when_ready(lambda load: _completions.put((future, load)))
     return future
 
 

@@ -8,7 +8,6 @@ from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from shoal.model.values import Failed
 from shoal.worker.item_stream import ItemStream
-from shoal.worker.lending import lend_cpu_meanwhile
 from shoal.worker.object_ref import ObjectRef, load_ref
 
 T = TypeVar("T")
@@ -27,7 +26,7 @@ class Streams(Protocol):
         """Until it is ready."""
 
     def watch(self, stream: Any, wake: Callable[[], object]) -> Callable[[], object]:
-        """With the lock. Wakes when it is ready, or all ends. Returns what ends the watch."""
+        """Wakes when next it is ready, or all ends. Returns what ends the watch."""
 
     def abandon(self, stream: Any) -> None:
         """Its generator is being finalized. This must take no lock."""
@@ -125,13 +124,10 @@ class ObjectRefGenerator(Generic[T]):
                 raise StopAsyncIteration
             arrived = asyncio.Event()
             wake = partial(call_on_loop, asyncio.get_running_loop(), arrived.set)
-            with self._lock:
-                if self._stream.is_ready():
-                    continue
-                stop_watching = self._streams.watch(self._stream, wake)
+            stop_watching = self._streams.watch(self._stream, wake)
             try:
-                lend_cpu_meanwhile()
-                await arrived.wait()
+                if not self._stream.is_ready():  # or it came before the watch began
+                    await arrived.wait()
             finally:
                 stop_watching()
         return ref

@@ -7,20 +7,10 @@ from __future__ import annotations
 
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from shoal.model.errors import RayError
 from shoal.worker.execution.context import Execution
-from shoal.worker.session import session
-
-if TYPE_CHECKING:
-    from shoal.worker.waiting import Waiter
-
-
-def lend_cpu_meanwhile() -> None:
-    """For a wait that no thread stands in. A client has no CPU to lend."""
-    if (backend := session.backend) is not None and backend.node_access is not None:
-        backend.node_access.lend_cpu_meanwhile()
+from shoal.worker.waiting import Waiter
 
 
 class FutureLender:
@@ -31,7 +21,7 @@ class FutureLender:
         self._lending: set[int] = set()  # the ids of the invocations that have such a thread
 
     def lend_meanwhile(self) -> None:
-        """Call it after adding to `Waiter.awaited`."""
+        """Without the lock, after adding to `Waiter.awaited`."""
         if self._execution.actor or (task := self._execution.running) is None:
             return
         with self._lock:

@@ -27,13 +27,11 @@ class NodeAccess:
         waiter: Waiter,
         owner: Owner,
         reports: Reports,
-        lend_cpu_meanwhile: Callable[[], None],
     ) -> None:
         self.credentials = credentials
         self.dead_nodes: Mapping[NodeId, str] = owner.peers.dead_nodes  # each with its reason
         self.check_running = waiter.check_running
         self.metrics = reports.metrics
-        self.lend_cpu_meanwhile = lend_cpu_meanwhile
         self._poller = poller
         self._job_id = job_id
         self._owner = owner

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from shoal.model import ids
@@ -72,12 +73,12 @@ class ObjectRef(Generic[T_co]):
     def future(self) -> concurrent.futures.Future[T_co]:
         from shoal.worker.futures import as_concurrent_future
 
-        return as_concurrent_future(self)
+        return as_concurrent_future(partial(self._objects.when_ready, self))
 
     def as_future(self) -> asyncio.Future[T_co]:
         from shoal.worker.futures import as_asyncio_future
 
-        return as_asyncio_future(self)
+        return as_asyncio_future(partial(self._objects.when_ready, self))
 
     def __await__(self) -> Generator[Any, None, T_co]:
         return self.as_future().__await__()

@@ -18,6 +18,7 @@ from shoal.store.client import Block, StoreClient
 from shoal.store.outcomes import Failure, Miss
 from shoal.wire.loop import Loop
 from shoal.worker.leader_followers import LeaderFollowers
+from shoal.worker.lending import FutureLender
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.ownership.owner import Owner, store_error
 from shoal.worker.ownership.records import BORROWED, Entry
@@ -52,6 +53,7 @@ class Objects:
         waiter: Waiter,
         owner: Owner,
         store: StoreClient,
+        lender: FutureLender,
         inline_bytes: int,
     ) -> None:
         self._loop = loop
@@ -61,6 +63,7 @@ class Objects:
         self._owner = owner
         self._references = owner.references
         self._store = store
+        self._lender = lender
         self._inline_bytes = inline_bytes
         self._prefetcher = Prefetcher(owner, store)
         self._dropped: deque[Entry] = deque()
@@ -322,6 +325,7 @@ class Objects:
             waiter.awaited[ref_and_callback] = callback
             retrieval = Retrieval(self._owner, self._store, [ref._entry], on_done)
             self._poller.attend()
+        self._lender.lend_meanwhile()
         return cancel
 
     def wait(

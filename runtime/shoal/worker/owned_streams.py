@@ -8,6 +8,7 @@ from typing import Any
 
 from shoal.wire.loop import Loop
 from shoal.worker.leader_followers import LeaderFollowers
+from shoal.worker.lending import FutureLender
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.objects import Objects
 from shoal.worker.ownership.records import Stream
@@ -19,7 +20,13 @@ class OwnedStreams:
     """The `Streams` of the process that owns the tasks."""
 
     def __init__(
-        self, loop: Loop, poller: LeaderFollowers, waiter: Waiter, tasks: Tasks, objects: Objects
+        self,
+        loop: Loop,
+        poller: LeaderFollowers,
+        waiter: Waiter,
+        tasks: Tasks,
+        objects: Objects,
+        lender: FutureLender,
     ) -> None:
         self.lock = poller.lock
         self._loop = loop
@@ -27,6 +34,7 @@ class OwnedStreams:
         self._waiter = waiter
         self._tasks = tasks
         self._objects = objects
+        self._lender = lender
 
     def take(self, stream: Stream) -> ObjectRef[Any]:
         ref: ObjectRef[Any] = ObjectRef(stream.take(), self._objects)
@@ -39,10 +47,12 @@ class OwnedStreams:
 
     def watch(self, stream: Stream, wake: Callable[[], object]) -> Callable[[], object]:
         waiter = self._waiter
-        waiter.check_running()
-        stream.watchers.append(wake)
-        waiter.awaited[wake] = lambda _load: wake()
-        self._poller.attend()
+        with self.lock:
+            waiter.check_running()
+            stream.watchers.append(wake)
+            waiter.awaited[wake] = lambda _load: wake()
+            self._poller.attend()
+        self._lender.lend_meanwhile()
         return partial(waiter.awaited.pop, wake, None)
 
     def abandon(self, stream: Stream) -> None:

@@ -10,7 +10,7 @@ from shoal.wire.loop import Loop
 from shoal.worker.task_reporter import TaskReporter
 
 if TYPE_CHECKING:
-    from shoal.worker.recorder import Recorder
+    from shoal.worker.metrics_recorder import MetricsRecorder
 
 
 class Reports:
@@ -22,17 +22,16 @@ class Reports:
         self._agent = agent
         self._tasks = tasks
         self._interval_s = interval_s
-        self._recorder: Recorder | None = None
+        self._recorder: MetricsRecorder | None = None
 
-    def metrics(self) -> Recorder:
+    def metrics(self) -> MetricsRecorder:
         """Made for the first metric, since most programs have none."""
         if self._recorder is None:
-            from shoal.worker.recorder import Recorder
+            from shoal.worker.metrics_recorder import MetricsRecorder
 
             with self._lock:
-                self._recorder = self._recorder or Recorder(
-                    self._loop, self._agent, self._interval_s
-                )
+                if self._recorder is None:
+                    self._recorder = MetricsRecorder(self._loop, self._agent, self._interval_s)
         return self._recorder
 
     def hand_over(self) -> None:

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from copyreg import dispatch_table
 from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 
@@ -27,9 +27,6 @@ from shoal.model.values import Inline
 from shoal.worker.classes import mend_reduction
 from shoal.worker.interrupts import interruptible
 from shoal.worker.writable import Container, reduce_array
-
-if TYPE_CHECKING:
-    from shoal.worker.object_ref import ObjectRef
 
 # Plain pickle is safe for exactly these. It would take a class of `__main__` by name.
 PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes})
@@ -68,12 +65,12 @@ class Serialized:
         self.chunks: list[Any] = []
         self.write = self.chunks.append  # large bytes arrive here without a copy
         self.buffers: list[pickle.PickleBuffer] = []
-        self.refs: list[ObjectRef[Any]] = []
+        self.refs: list[Any] = []  # the ObjectRefs inside it
         self.parts: list[tuple[int, bytes | memoryview]] = []
         self.size_bytes = 0
         self._hint_bytes = 0
 
-    def add(self, ref: ObjectRef[Any], hint: Any) -> Any:
+    def add(self, ref: object, hint: Any) -> Any:
         """Note a reference inside the value. Returns the hint that it is to carry."""
         if type(hint) is not bytes:
             self.refs.append(ref)

@@ -20,7 +20,7 @@ Shape = tuple[str, str, str, tuple[float, ...]]
 Tags = tuple[tuple[str, str], ...]
 
 
-class Recorder:
+class MetricsRecorder:
     def __init__(self, loop: Loop, agent: Connection, interval_s: float) -> None:
         """With the process's lock."""
         self._loop = loop
