@@ -225,7 +225,7 @@ class ActorClass(Generic[T]):
         # As in Ray: an actor that asks for nothing holds nothing, and any other holds a CPU.
         asks = any(key in options for key in ("num_cpus", "num_gpus", "accelerator_type"))
         asks = asks or bool(options.get("resources"))
-        demand, scope = place(options, int(asks), session.scope, backend)
+        demand, scope = place(self.__ray_actor_class__, options, int(asks), session.scope, backend)
         interface = Interface(
             self.__name__,
             description.methods,

@@ -97,7 +97,7 @@ class RemoteFunction(Generic[R]):
         backend, options = connected(), without_none(self._default_options)
         parent = session.scope
         assert parent is not None
-        demand, scope = place(options, 1, parent, backend)
+        demand, scope = place(self._function, options, 1, parent, backend)
         retries = options.get("max_retries")
         code = self._exported.code(backend, scope.edition)
         spec = TaskSpec(

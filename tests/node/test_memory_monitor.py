@@ -15,7 +15,7 @@ from shoal import exceptions
 from shoal.job_submission import JobSubmissionClient
 from shoal.lifecycle import connected
 from shoal.node.memory_monitor import MemoryMonitor
-from shoal.wire.messages.guard import Killing, User
+from shoal.wire.messages.guard import Killing, Rank, Roster, Shortage, User
 from steering import PATIENCE_S, eventually
 
 
@@ -88,7 +88,16 @@ def test_a_job_whose_entrypoint_is_killed_says_why(disconnected):
 def test_no_worker_starts_while_files_fill_the_memory(monkeypatch, files, used, refused):
     monkeypatch.setattr("shoal.node.memory_monitor.memory_usage", lambda: (used, 1000))
     pool, store = SimpleNamespace(by_link={}), SimpleNamespace(memory_bytes=lambda: 0)
-    monitor = MemoryMonitor(SimpleNamespace(name="node"), pool, store)
+    monitor = MemoryMonitor(SimpleNamespace(name="node"), pool, store, list)
     killing = Killing(User(1, "writer", 0, 0, 0), False, [], 970, 950, 1000, files)
     monitor.on_packet(msgpack.encode(killing), print)
     assert ("/dev/shm" in pool.memory_refusal()) == refused
+
+
+def test_a_preloader_goes_before_any_work_does():
+    pool, store = SimpleNamespace(by_link={}), SimpleNamespace(give_back_memory=int)
+    replies = []
+    MemoryMonitor(None, pool, store, lambda: [7]).on_packet(
+        msgpack.encode(Shortage(1)), replies.append
+    )
+    assert msgpack.decode(replies[0], type=Roster).workers[7].rank == Rank.IDLE

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from shoal import runtime_env
+from shoal.calling.preloading import modules_for
 from shoal.calling.strategies import Group, GroupStrategy
 from shoal.model.resources import (
     ACCELERATOR_LABEL,
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def place(
-    options: dict[str, Any], default_cpus: float, parent: Scope, backend: Backend
+    target: object, options: dict[str, Any], default_cpus: float, parent: Scope, backend: Backend
 ) -> tuple[Demand, Scope]:
     """`options` have been checked, and hold no None but that of `placement_group`."""
     resources = {
@@ -72,7 +73,8 @@ def place(
                 captured_by = demand.group_id
     env = runtime_env.merge(parent.runtime_env, options.get("runtime_env"), backend)
     detached = parent.detached or options.get("lifetime") == "detached"
-    return demand, Scope(env, parent.depth + 1, captured_by, detached, parent.edition)
+    preload = modules_for(target)
+    return demand, Scope(env, parent.depth + 1, captured_by, detached, parent.edition, preload)
 
 
 def _check_fits(demand: Demand, group: Group) -> None:

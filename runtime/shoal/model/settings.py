@@ -110,6 +110,8 @@ class Settings(Struct, frozen=True):
     task_history_size: _Count = 10_000
     # How often application metrics are sent to the node.
     metrics_report_interval_ms: _Positive = 5000
+    # How long workers of Ray's libraries wait for a shared import. With 0, each does its own.
+    preload_timeout_ms: _Count = 60_000
 
 
 def unknown_settings(overrides: Mapping[str, Any]) -> list[str]:

@@ -41,6 +41,7 @@ class Scope(Struct, frozen=True, array_like=True, cache_hash=True):
     group_id: bytes | None = None  # the placement group that captures them
     detached: bool = False  # they descend from a detached actor, and so may outlive the job
     edition: int = 0  # of the driver's modules: it changes with each reload
+    preload: tuple[str, ...] = ()  # modules that its worker will import; this is not handed down
 
 
 class TaskSpec(Struct, frozen=True, array_like=True, cache_hash=True):

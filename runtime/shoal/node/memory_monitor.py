@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from msgspec import msgpack
@@ -26,10 +26,17 @@ _FILES = "shared memory, such as files in /dev/shm, which outlive their writer"
 
 
 class MemoryMonitor:
-    def __init__(self, node: NodeInfo, pool: WorkerPool, store: StoreService) -> None:
+    def __init__(
+        self,
+        node: NodeInfo,
+        pool: WorkerPool,
+        store: StoreService,
+        preloader_pids: Callable[[], Iterable[int]],
+    ) -> None:
         self._node = node
         self._pool = pool
         self._store = store
+        self._preloader_pids = preloader_pids
         self._file_killing: Killing | None = None  # the last, if files in memory were to blame
         pool.memory_refusal = self._refusal
 
@@ -55,6 +62,7 @@ class MemoryMonitor:
         if isinstance(message, Shortage):
             self._store.give_back_memory()
             standings = {pid: _standing(worker) for pid, worker in workers.items()}
+            standings.update(dict.fromkeys(self._preloader_pids(), Standing(Rank.IDLE)))
             reply(msgpack.encode(Roster(message.number, standings)))
             return
         many_files = 10 * self._file_bytes(message) > message.used_bytes

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 
-import msgspec
-
 from shoal.model import ids
 from shoal.model.claims import RECALLED
 from shoal.model.settings import MIB
@@ -18,9 +16,9 @@ from shoal.node.console import Console, JobEcho
 from shoal.node.environments import Environments
 from shoal.node.log_writer import LogWriter
 from shoal.node.output import OutputPipe
+from shoal.node.preloaders import Preloaders
 from shoal.node.spawning import Environment
-from shoal.node.templates import Template
-from shoal.store.arena import create_memory_file
+from shoal.node.templates import Template, setup_file
 from shoal.wire.host import Link, Receiver
 from shoal.wire.job_records import SUPERVISORS_NAMESPACE
 from shoal.wire.loop import Loop
@@ -101,6 +99,7 @@ class Processes:
         self._environments = environments
         self._start_template = start_template
         self._console = console
+        self._preloaders = Preloaders(loop, partial(logs.write, "templates.err"))
 
     def prepare(
         self, runtime_env: str, job: JobSpec, done: Callable[[Environment | str], object]
@@ -120,14 +119,17 @@ class Processes:
 
             ours, theirs = own(*(sock.detach() for sock in socket.socketpair()))
             out, err = own(*os.pipe()), own(*os.pipe())
-            (claim_fd,) = own(create_memory_file("shoal-worker"))
             # Only this file's position counts claims, so its content can carry the set-up.
-            os.pwrite(claim_fd, msgspec.msgpack.encode(setup), 0)
+            (claim_fd,) = own(setup_file(setup))
             passed = [theirs, *own(os.dup(claim_fd)), out[1], err[1], *own(os.dup(self.arena_fd))]
             undo.pop_all()
         process = WorkerProcess(template, claim_fd, on_exit)
         process.link = self._loop.adopt(socket.socket(fileno=ours), b"", receiver)
-        process.serial = template.fork(process, passed)
+        process.serial = template.hold(process, passed)
+        if setup.preload:
+            self._preloaders.start_worker(template, process.serial, setup)
+        else:
+            template.release(process.serial)
         if self._console is not None and setup.job.namespace == SUPERVISORS_NAMESPACE:
             tokens = self._loop.credentials.tokens
             process.echo = JobEcho(self._console, setup.job.submission_id, tokens.accepted)
@@ -136,6 +138,12 @@ class Processes:
             forward = partial(self._forward, process, setup.job, suffix == "err")
             process.pipes.append(OutputPipe(self._loop, fd, log, forward))
         return process
+
+    def end_job(self, job_id: bytes) -> None:
+        self._preloaders.end_job(job_id)
+
+    def preloader_pids(self) -> Iterator[int]:
+        return self._preloaders.pids()
 
     def _template_for(self, python: str, env_vars: dict[bytes, bytes]) -> Template:
         named = ((os.fsdecode(name), os.fsdecode(value)) for name, value in env_vars.items())
@@ -189,8 +197,8 @@ class Processes:
     def _children(self) -> Iterator[WorkerProcess]:
         for template in self.templates.values():
             for process in template.children.values():
-                assert isinstance(process, WorkerProcess)
-                yield process
+                if isinstance(process, WorkerProcess):
+                    yield process
 
     def close(self) -> None:
         for process in self._children():

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from shoal.model.ids import ProcessId
 from shoal.model.specs import JobSpec
 from shoal.wire.host import Link, Receiver
 from shoal.wire.messages.processes import WorkerSetup
@@ -47,5 +48,8 @@ class Spawner(Protocol):
         self, setup: WorkerSetup, python: str, receiver: Receiver, on_exit: Callable[[str], object]
     ) -> Process:
         """`on_exit` is told how it ended. Its claims can be counted even then. Raises OSError."""
+
+    def end_job(self, job_id: ProcessId) -> None:
+        """What was kept to start its workers quickly can go."""
 
     def flush_output(self) -> None: ...

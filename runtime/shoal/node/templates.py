@@ -14,14 +14,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
+from msgspec import msgpack
+
 from shoal.node.output import OutputPipe
+from shoal.store.arena import create_memory_file
 from shoal.wire.loop import Loop
+from shoal.wire.messages.processes import WorkerSetup
 
 PACKET = struct.Struct("<cqq")
 FORK, KILL = b"f", b"k"  # to the template
+PRELOAD, ADOPT = b"l", b"a"  # likewise: fork a preloader; make the spare with this pid a worker
 FORKED, FAILED, EXITED = b"p", b"e", b"x"  # from it, with a pid, an errno and an exit status
-# In the order in which they are passed: the link, the claims, stdout, stderr and the arena.
-FD_COUNT = 5
+# In the order in which they are passed: the link, the claims, stdout, stderr, the arena, and any
+# spare's socket. A preloader has its socket, its set-up and its output.
+MOST_FDS = 6
 
 _FORKS_IN_FLIGHT = 8
 
@@ -31,6 +37,17 @@ class Child(Protocol):
 
     def on_exit(self, how: str) -> None:
         """Any lines after the first are the last words of the process that is to blame."""
+
+
+def setup_file(setup: WorkerSetup) -> int:
+    """Its position is 0."""
+    fd = create_memory_file("shoal-worker")
+    try:
+        os.pwrite(fd, msgpack.encode(setup), 0)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
 
 
 class Template:
@@ -47,21 +64,40 @@ class Template:
         self._has_answered = False
         self._exit_code = 0
         self._serial = 0
-        self._queued: deque[tuple[int, list[int]]] = deque()
+        self._queued: deque[tuple[bytes, list[int]]] = deque()
+        self._held: dict[int, list[int]] = {}
         self._doomed: set[int] = set()
         self._in_flight = 0
         sock.setblocking(False)
         loop.watch(sock.fileno(), self._on_readable)
 
-    def fork(self, child: Child, fds: list[int]) -> int:
-        """Closes `fds`. Returns the serial number."""
+    def hold(self, child: Child, fds: list[int]) -> int:
+        """It starts at `release`. Closes `fds` then. Returns the serial number."""
         self._serial += 1
-        self.children[self._serial] = child
-        self._queued.append((self._serial, fds))
-        self._send_forks()
+        self.children[self._serial], self._held[self._serial] = child, fds
         return self._serial
 
+    def release(self, serial: int, spare: tuple[int, int] | None = None) -> None:
+        """The worker is forked, or made of a spare: a pid, and a socket which this closes."""
+        if serial not in self._held:  # it has been killed
+            if spare is not None:
+                os.close(spare[1])
+        elif spare is None:
+            self._queue(PACKET.pack(FORK, serial, 0), self._held.pop(serial))
+        else:
+            self._queue(PACKET.pack(ADOPT, serial, spare[0]), [*self._held.pop(serial), spare[1]])
+
+    def fork_preloader(self, child: Child, fds: list[int]) -> int:
+        serial = self.hold(child, fds)
+        self._queue(PACKET.pack(PRELOAD, serial, 0), self._held.pop(serial))
+        return serial
+
+    def _queue(self, packet: bytes, fds: list[int]) -> None:
+        self._queued.append((packet, fds))
+        self._send_forks()
+
     def kill(self, serial: int) -> None:
+        self.release(serial)  # so that its end is told like any other
         child = self.children.get(serial)
         if child is not None and not self._has_answered:
             self._kill_if_starting()
@@ -77,9 +113,8 @@ class Template:
 
     def _send_forks(self) -> None:
         while self._queued and self._in_flight < _FORKS_IN_FLIGHT:
-            serial, fds = self._queued.popleft()
             self._in_flight += 1
-            self._send(PACKET.pack(FORK, serial, 0), fds)
+            self._send(*self._queued.popleft())
 
     def _send(self, packet: bytes, fds: list[int]) -> None:
         try:
@@ -143,9 +178,11 @@ class Template:
         self.closed = True
         self._loop.unwatch(self._sock.fileno())
         self._sock.close()
-        while self._queued:
-            for fd in self._queued.popleft()[1]:
+        for fds in [*(fds for _, fds in self._queued), *self._held.values()]:
+            for fd in fds:
                 os.close(fd)
+        self._queued.clear()
+        self._held.clear()
         self._exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         if self._stderr is not None:
             self._stderr.close()

@@ -20,6 +20,7 @@ class Kind(NamedTuple):
     gpus: tuple[int, ...]
     variables: tuple[tuple[str, str], ...]
     for_actor: bool
+    preload: tuple[str, ...] = ()
 
 
 class Failure(NamedTuple):

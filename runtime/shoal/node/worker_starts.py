@@ -79,6 +79,7 @@ class WorkerStarts:
             list(map(os.fsencode, environment.sys_path)),
             list(map(os.fsencode, environment.later_path)),
             os.fsencode(environment.cwd),
+            kind.preload if self._membership.settings.preload_timeout_ms else (),
         )
 
 

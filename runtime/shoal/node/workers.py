@@ -77,6 +77,7 @@ class WorkerPool:
             self._on_spawned,
             self._on_exit,
         )
+        self._spawner = spawner
         self._notify = notify
         self._vacating = Vacating()
         self._closed_because = ""
@@ -96,7 +97,8 @@ class WorkerPool:
         on_worker: OnWorker,
     ) -> None:
         variables = tuple(thread_variables(demand).items())
-        kind = Kind(job.id, scope.runtime_env, scope.edition, gpus, variables, for_actor)
+        env, edition = scope.runtime_env, scope.edition
+        kind = Kind(job.id, env, edition, gpus, variables, for_actor, scope.preload)
         if gpus:
             self._vacating.after(gpus, partial(self._acquire, kind, job, on_worker))
         else:
@@ -168,6 +170,7 @@ class WorkerPool:
 
     def end_job(self, job_id: ProcessId) -> None:
         """Its busy workers end with whoever uses them. A detached actor may go on using some."""
+        self._spawner.end_job(job_id)
         self._ended_jobs[job_id] = None
         if len(self._ended_jobs) > _REMEMBERED_DEATHS:
             self._ended_jobs.popitem(last=False)

@@ -171,7 +171,8 @@ class AgentProcess:
             GuardOrders(os.getpid(), agent.store.arena_fd, threshold, pause_ms / 1000)
         )
         guard[0].send(orders)
-        monitor = MemoryMonitor(agent.membership.node, agent.pool, agent.store)
+        node, preloader_pids = agent.membership.node, self._processes.preloader_pids
+        monitor = MemoryMonitor(node, agent.pool, agent.store, preloader_pids)
         self.helpers.append(
             Supervised(self.loop, "memory guard", spawn_guard, orders, guard, monitor.on_packet)
         )

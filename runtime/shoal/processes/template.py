@@ -9,7 +9,9 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import msgspec
@@ -21,6 +23,8 @@ from shoal.node import templates as packets
 from shoal.processes import strays
 from shoal.wire.credentials import Credentials
 from shoal.wire.messages.processes import WorkerSetup
+from shoal.worker.execution.environment import enter_environment
+from shoal.worker.execution.leftovers import open_streams
 from shoal.worker.execution.main import run_worker
 
 SOCKET_FD = 3
@@ -57,6 +61,7 @@ class _Template:
         self._sock = sock
         self._encrypts = encrypts
         self._credentials = credentials
+        self._pid = os.getpid()
         self._decode = msgspec.msgpack.Decoder(WorkerSetup).decode
         self._pids: dict[int, int] = {}
         self._serials: dict[int, int] = {}
@@ -79,20 +84,28 @@ class _Template:
                     os.read(fd, 4096)
                     self._reap()
                     continue
-                packet, fds, _, _ = socket.recv_fds(self._sock, 64, packets.FD_COUNT)
+                packet, fds, _, _ = socket.recv_fds(self._sock, 64, packets.MOST_FDS)
                 if not packet:
                     return
-                kind, serial, _ = packets.PACKET.unpack(packet)
-                if kind == packets.FORK:
-                    self._fork(serial, fds)
-                elif serial in self._pids:
-                    os.kill(self._pids[serial], signal.SIGKILL)
+                kind, serial, number = packets.PACKET.unpack(packet)
+                self._obey(kind, serial, number, fds)
+                for passed in fds:
+                    os.close(passed)
+
+    def _obey(self, kind: bytes, serial: int, number: int, fds: list[int]) -> None:
+        if kind == packets.FORK:
+            self._fork(serial, partial(self._be_worker, fds))
+        elif kind == packets.PRELOAD:
+            self._fork(serial, partial(self._be_preloader, *fds))
+        elif kind == packets.ADOPT:
+            self._adopt(serial, number, fds)
+        elif serial in self._pids:
+            os.kill(self._pids[serial], signal.SIGKILL)
 
     def _tell(self, kind: bytes, serial: int, number: int) -> None:
         self._sock.send(packets.PACKET.pack(kind, serial, number))
 
-    def _fork(self, serial: int, fds: list[int]) -> None:
-        parent = os.getpid()
+    def _fork(self, serial: int, live: Callable[[], NoReturn]) -> None:
         self._prepare_tls()
         try:
             pid = os.fork()
@@ -100,11 +113,25 @@ class _Template:
             self._tell(packets.FAILED, serial, error.errno or 0)
         else:
             if not pid:
-                self._become_worker(parent, fds)
-            self._pids[serial], self._serials[pid] = pid, serial
-            self._tell(packets.FORKED, serial, pid)
-        for fd in fds:
-            os.close(fd)
+                _to_the_end(self._leave_template, live)
+            self._add_child(serial, pid)
+
+    def _adopt(self, serial: int, pid: int, fds: list[int]) -> None:
+        with socket.socket(fileno=fds.pop()) as spare:
+            try:
+                socket.send_fds(spare, [packets.ADOPT], fds, socket.MSG_NOSIGNAL)
+            except OSError:  # it has ended with its preloader
+                pid = 0
+        if pid:
+            with suppress(OSError):
+                os.setpgid(pid, pid)  # at once, or the end of its preloader would take it along
+            self._add_child(serial, pid)
+        else:
+            self._fork(serial, partial(self._be_worker, fds))
+
+    def _add_child(self, serial: int, pid: int) -> None:
+        self._pids[serial], self._serials[pid] = pid, serial
+        self._tell(packets.FORKED, serial, pid)
 
     def _prepare_tls(self) -> None:
         if self._encrypts:
@@ -113,32 +140,61 @@ class _Template:
             except OSError:  # a worker that needs TLS will try for itself
                 pass
 
-    def _become_worker(self, parent: int, fds: list[int]) -> NoReturn:
-        try:
-            link_fd, claim_fd, out_fd, err_fd, arena_fd = fds
-            os.setpgid(0, 0)
-            strays.mark_descendants()
-            linux.die_with_parent(parent)
-            linux.set_name("shoal-worker")
-            linux.prefer_for_oom_kill()
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            os.dup2(out_fd, 1)
-            os.dup2(err_fd, 2)
-            self._sock.close()
-            for fd in (out_fd, err_fd, self._signals, self._signals_in):
-                os.close(fd)
-            for fd in (link_fd, claim_fd, arena_fd):
-                os.set_inheritable(fd, False)
-            setup = self._decode(os.pread(claim_fd, os.fstat(claim_fd).st_size, 0))
-            sys.argv = ["shoal-worker"]
-            if setup.job.ray_alias:
-                install_alias()
-            run_worker(setup, self._credentials, link_fd, claim_fd, arena_fd)
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
-        finally:
-            os._exit(1)
+    # In the children
+
+    def _leave_template(self) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._sock.close()
+        os.close(self._signals)
+        os.close(self._signals_in)
+
+    def _settle(self, name: str, out_fd: int, err_fd: int, setup_fd: int) -> WorkerSetup:
+        os.setpgid(0, 0)
+        strays.mark_descendants()
+        linux.die_with_parent(self._pid)
+        linux.set_name(name)
+        linux.prefer_for_oom_kill()
+        os.dup2(out_fd, 1)
+        os.dup2(err_fd, 2)
+        for fd in {out_fd, err_fd}:
+            os.close(fd)
+        setup = self._decode(os.pread(setup_fd, os.fstat(setup_fd).st_size, 0))
+        sys.argv = ["shoal-worker"]
+        if setup.job.ray_alias:
+            install_alias()
+        return setup
+
+    def _be_worker(self, fds: list[int], entered: WorkerSetup | None = None) -> NoReturn:
+        """A spare has `entered` most of its environment, which imports may since have changed."""
+        link_fd, claim_fd, out_fd, err_fd, arena_fd = fds
+        for fd in (link_fd, claim_fd, arena_fd):
+            os.set_inheritable(fd, False)
+        setup = self._settle("shoal-worker", out_fd, err_fd, claim_fd)
+        if entered is not None:
+            variables = {k: v for k, v in setup.env_vars.items() if k not in entered.env_vars}
+            setup = msgspec.structs.replace(setup, env_vars=variables, sys_path=[], later_path=[])
+        run_worker(setup, self._credentials, link_fd, claim_fd, arena_fd)
+
+    def _be_preloader(self, sock_fd: int, setup_fd: int, output_fd: int) -> NoReturn:
+        from shoal.processes import preloader
+
+        os.set_inheritable(sock_fd, False)
+        setup = self._settle("shoal-preloader", output_fd, output_fd, setup_fd)
+        os.close(setup_fd)
+        enter_environment(setup)
+        open_streams()  # logging's handlers keep those that they find
+        folders = map(os.fsdecode, [*setup.sys_path, *setup.later_path])
+        preloader.serve(socket.socket(fileno=sock_fd), folders, partial(self._be_spare, setup))
+
+    def _be_spare(self, entered: WorkerSetup, sock: socket.socket) -> NoReturn:
+        with sock:
+            _, fds, _, _ = socket.recv_fds(sock, 1, packets.MOST_FDS)
+        if not fds:  # no worker was wanted after all
+            os._exit(0)
+        _to_the_end(partial(self._be_worker, fds, entered))
+
+    # Ending
 
     def _reap(self) -> None:
         """A worker's end is told only when all that it started has ended, and let go of its GPU."""
@@ -167,6 +223,17 @@ class _Template:
                 if not os.waitpid(-1, os.WNOHANG)[0]:
                     strays.kill_strays(())
                     time.sleep(0.0005)
+
+
+def _to_the_end(*steps: Callable[[], object]) -> NoReturn:
+    """A child never returns into its parent's loop."""
+    try:
+        for step in steps:
+            step()
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(1)
 
 
 def _an_ended_child() -> int:

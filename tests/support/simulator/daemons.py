@@ -153,5 +153,8 @@ class Node:
         process.on_exit.append(report)
         return child
 
+    def end_job(self, _job_id):
+        """Nothing is preloaded for simulated workers."""
+
     def flush_output(self):
         """Simulated workers print nothing."""

@@ -29,6 +29,7 @@ class WorkerSetup(Struct):
     sys_path: list[bytes]  # ahead of the interpreter's own
     later_path: list[bytes]
     cwd: bytes
+    preload: tuple[str, ...] = ()
 
 
 class Attach(Message, tag=130):

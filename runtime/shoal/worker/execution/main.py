@@ -100,6 +100,8 @@ def _renew_process_state() -> None:
     faulthandler.enable(2)  # a crash in native code says where
     if numpy_random := sys.modules.get("numpy.random"):  # `random` reseeds itself after a fork
         numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()  # those of GPUs are made when CUDA starts
 
 
 def _connect(setup: WorkerSetup, credentials: Credentials, agent_fd: int, arena_fd: int) -> Core:
