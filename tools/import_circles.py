@@ -14,8 +14,6 @@ FOR_TYPES = {
     # it. A stand-in for ObjectRef there would check less, and lose the type of its value.
     ("shoal.worker.object_ref", "shoal.worker.backend"),
     ("shoal.worker.session", "shoal.worker.backend"),
-    ("shoal.worker.futures", "shoal.worker.object_ref"),
-    ("shoal.worker.serialization", "shoal.worker.object_ref"),
 }
 
 
