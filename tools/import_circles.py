@@ -10,10 +10,8 @@ PACKAGES = ("shoal", "shoal_operator")
 FOR_TYPES = {
     # The loop owns connections, and each asks it to be watched and flushed: one mechanism.
     ("shoal.wire.connection", "shoal.wire.loop"),
-    # A reference can be awaited, pickled and dropped, so it calls the code whose signatures name
-    # it. A stand-in for ObjectRef there would check less, and lose the type of its value.
-    ("shoal.worker.object_ref", "shoal.worker.backend"),
-    ("shoal.worker.session", "shoal.worker.backend"),
+    # A backend makes references, and each calls its backend to be dropped, awaited or pickled.
+    ("shoal.worker.backend", "shoal.worker.object_ref"),
 }
 
 

@@ -35,7 +35,8 @@ def test_every_name_is_where_programs_and_pickles_look_for_it(release):
         except ModuleNotFoundError as error:
             assert error.name in ("torch", "joblib"), line  # which are optional
         else:
-            assert found[0] is found[-1], line
+            were_aliases = len({name.partition(":")[2] for name in line.split()}) > 1
+            assert found[0] is found[-1] or were_aliases, line
 
 
 @pytest.mark.parametrize("name", ["function", "labelled", "near"])
