@@ -33,11 +33,13 @@ def obstacle(library: Library | None = None) -> str | None:
     """Why the wheel, or this library of it, cannot be loaded, and what to do about it."""
     found = _find()
     if found is None:
-        cause = "Ray's wheel is not installed"
+        cause = "that is not installed"
+        if sys.version_info < (3, 11):
+            cause += ", and needs Python 3.11 or newer"
     elif not found[1].startswith(f"{SUPPORTED}."):
         cause = f"Ray {found[1]} is installed in {found[0]}, and Shoal supports Ray {SUPPORTED}"
     elif library and (lacking := [name for name in library.needs if not _is_installed(name)]):
-        cause = f"it needs {', '.join(lacking)}"
+        cause = f"needs {', '.join(lacking)} too"
     else:
         return None
     extra = library.extra if library else "libraries"
@@ -50,7 +52,9 @@ def obstacle(library: Library | None = None) -> str | None:
 def _is_installed(package: str) -> bool:
     from importlib.util import find_spec
 
-    return package in sys.modules or find_spec(package) is not None
+    if package in sys.modules:
+        return sys.modules[package] is not None
+    return find_spec(package) is not None
 
 
 def path_of(*parts: str) -> str:
