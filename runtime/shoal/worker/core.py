@@ -63,6 +63,7 @@ class Core:
         credentials: Credentials,
         membership: Membership,
         job: JobSpec,
+        execution: Execution,
         open_arena: Callable[[], int],
         say: Callable[[str], object],
     ) -> None:
@@ -70,7 +71,7 @@ class Core:
         self.process_id = process_id
         self.membership = membership
         self.job = job
-        self.execution = execution = Execution()
+        self.execution = execution
 
         # The links and their state. Each lambda calls a part that is made later, from this one.
         self.loop = loop = Loop(process_id, credentials, lambda *fault: teardown.on_fault(*fault))
@@ -105,7 +106,6 @@ class Core:
         self.explanations = Explanations(lock, waiter, explainer, self.head)
         self.reports = Reports(lock, loop, agent, reporter, interval_s)
         self.node_access = NodeAccess(credentials, job.id, poller, waiter, owner, self.reports)
-        self.hand_over = self.reports.hand_over
 
         def make_inspector() -> Inspector:
             from shoal.worker.inspection import Inspector

@@ -19,6 +19,7 @@ from shoal.wire.routing import routes
 from shoal.worker import job_outcome
 from shoal.worker.core import Core, listen
 from shoal.worker.driver_output import DriverOutput
+from shoal.worker.execution.context import Execution
 from shoal.worker.interrupts import guard_handlers
 from shoal.worker.last_actors import end_actors
 
@@ -59,7 +60,15 @@ class Driver(Core):
         arena = partial(request_arena, credentials, process_id, node_id)
         self._output = output = DriverOutput(quiet)
         super().__init__(
-            process_id, listeners, sock, credentials, first.membership, job, arena, output.say
+            process_id,
+            listeners,
+            sock,
+            credentials,
+            first.membership,
+            job,
+            Execution(),
+            arena,
+            output.say,
         )
         self._cluster_is_own = cluster_is_own  # then no one is left to ask how this ended
         self.owner.routes.update(routes(output))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +16,8 @@ running_here = running_variable.get
 
 
 class Execution:
-    def __init__(self) -> None:
-        self.is_worker = False
+    def __init__(self, is_worker: bool = False, gpu_ids: Sequence[str] = ()) -> None:
+        self.is_worker = is_worker
         self.inbox: Inbox | None = None
         self.running: Invocation | None = None  # on the main thread
         self.actor: ActorSpec | None = None
@@ -25,7 +25,7 @@ class Execution:
         self.instance: Any = None
         self.survivor: Callable[[], object] = lambda: None  # the instance, weakly, once let go
         self.restarted = False
-        self.gpu_ids: list[str] = []
+        self.gpu_ids = list(gpu_ids)
         self.exit_actor: Callable[[], None] | None = None
 
     def current(self) -> Invocation | None:

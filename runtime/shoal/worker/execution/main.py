@@ -24,6 +24,7 @@ from shoal.worker.execution import exiting
 from shoal.worker.execution.actor_runner import ActorRunner
 from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.arguments import Arguments
+from shoal.worker.execution.context import Execution
 from shoal.worker.execution.ending import Ending
 from shoal.worker.execution.environment import enter_environment
 from shoal.worker.execution.inbox import Inbox
@@ -107,8 +108,18 @@ def _renew_process_state() -> None:
 def _connect(setup: WorkerSetup, credentials: Credentials, agent_fd: int, arena_fd: int) -> Core:
     process_id, listeners = listen(setup.membership.node.id)
     agent, arena = socket.socket(fileno=agent_fd), partial(int, arena_fd)
-    core = Core(process_id, listeners, agent, credentials, setup.membership, setup.job, arena, _say)
-    core.execution.is_worker, core.execution.gpu_ids = True, setup.gpu_ids
+    execution = Execution(is_worker=True, gpu_ids=setup.gpu_ids)
+    core = Core(
+        process_id,
+        listeners,
+        agent,
+        credentials,
+        setup.membership,
+        setup.job,
+        execution,
+        arena,
+        _say,
+    )
     session.backend, session.scope = core, Scope()
     return core
 
@@ -164,6 +175,6 @@ def _send_reports(core: Core) -> None:
     if core.poller.running:
         with core.poller.lock:
             core.owner.unread.report_all()
-            core.hand_over()
+            core.reports.hand_over()
             core.loop.flush()
         core.poller.wait(lambda: not core.agent.backlog_bytes, _REPORTS_S)
