@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from shoal.worker.object_ref import ObjectRef
-from shoal.worker.serialization import PLAIN_TYPES, custom_serializers
+from shoal.worker.serialization import PLAIN_TYPES, custom_reducers
 
 
 class Placeholder:
@@ -39,7 +39,7 @@ class _Finder(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, obj: object) -> int | None:
         # References are set aside too: pickling one here would pin its object for good.
-        if isinstance(obj, (Placeholder, ObjectRef)) or type(obj) in custom_serializers:
+        if isinstance(obj, (Placeholder, ObjectRef)) or type(obj) in custom_reducers:
             self.gaps.append(obj)
             return len(self.gaps) - 1
         return None

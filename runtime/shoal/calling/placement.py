@@ -23,6 +23,7 @@ from shoal.model.resources import (
 )
 from shoal.model.specs import Scope
 from shoal.scheduling.labels import check_selector
+from shoal.worker.session import session
 
 if TYPE_CHECKING:
     from shoal.worker.backend import Backend
@@ -71,6 +72,8 @@ def place(
             capture = strategy.placement_group_capture_child_tasks
             if capture or (capture is None and parent.group_id is not None):
                 captured_by = demand.group_id
+    if demand.group_id is not None and session.check_grouped is not None:
+        session.check_grouped(target, demand)
     env = runtime_env.merge(parent.runtime_env, options.get("runtime_env"), backend)
     detached = parent.detached or options.get("lifetime") == "detached"
     preload = modules_for(target)

@@ -8,11 +8,12 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import IO, Any
 
 import cloudpickle as _cloudpickle
 
-from shoal.worker.serialization import custom_serializers, reduce_custom
+from shoal.worker.serialization import custom_reducers, reduce_code
 
 __all__ = _cloudpickle.__all__
 
@@ -21,8 +22,10 @@ cloudpickle = sys.modules[__name__]  # Ray's package holds a module with the sam
 
 class Pickler(_cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) in custom_serializers:
-            return reduce_custom(obj)
+        if type(obj) in custom_reducers:
+            return custom_reducers[type(obj)](obj)
+        if type(obj) is CodeType:
+            return reduce_code(obj)
         return super().reducer_override(obj)
 
 

@@ -8,6 +8,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 
 from shoal.compat import wheel
+from shoal.worker.session import session
 
 
 class _Bundled:
@@ -24,7 +25,11 @@ def load_library(name: str, load: Callable[[], None]) -> None:
     if _Bundled not in sys.meta_path:
         sys.meta_path.append(_Bundled)
     import_module("ray._private.log").generate_logging_config()
-    if name == "ray.serve":
+    if name == "ray.train":  # Tune's trials run in a session of Train's
+        from shoal.compat.private.launch_hooks import call_launch_hook
+
+        session.check_grouped = call_launch_hook
+    elif name == "ray.serve":
         _prepare_serve()
     load()
 

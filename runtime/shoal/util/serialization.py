@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from shoal.worker.serialization import custom_serializers
+from shoal.worker.serialization import custom_reducers
 
 T = TypeVar("T")
 
@@ -31,8 +31,8 @@ def register_serializer(
         frozenset,
     ):
         raise ValueError(f"How the built-in {cls.__name__} is serialized cannot be changed.")
-    custom_serializers[cls] = serializer, deserializer
+    custom_reducers[cls] = lambda value: (deserializer, (serializer(value),))
 
 
 def deregister_serializer(cls: type) -> None:
-    custom_serializers.pop(cls, None)
+    custom_reducers.pop(cls, None)

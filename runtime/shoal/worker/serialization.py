@@ -43,7 +43,8 @@ _HINT_BUDGET_BYTES = 128 * KIB
 _ARRAY_MODULES = ("numpy", "pyarrow.lib", "torch", "torch.storage")
 _CONTAINERS = ("pandas.", "scipy.sparse.")
 
-custom_serializers: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
+# For each class that has a serializer registered, what stands in for its `__reduce__`.
+custom_reducers: dict[type, Callable[[Any], Any]] = {}
 
 
 class _ThreadState(threading.local):
@@ -114,9 +115,12 @@ class Serialized:
         return [ref.binary() for ref in self.refs]
 
 
-def reduce_custom(obj: Any) -> tuple[Any, ...]:
-    serializer, deserializer = custom_serializers[type(obj)]
-    return deserializer, (serializer(obj),)
+def reduce_code(code: CodeType) -> tuple[Any, ...]:
+    """cloudpickle drops the file's name, which tracebacks need."""
+    try:
+        return marshal.loads, (marshal.dumps(code, _MARSHAL_WITHOUT_SHARING),)
+    except ValueError:  # since Python 3.14 a constant may be a slice, which it lacks
+        return marshal.loads, (marshal.dumps(code),)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -124,13 +128,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
-        if custom_serializers and cls in custom_serializers:
-            return reduce_custom(obj)
-        if cls is CodeType:  # cloudpickle drops the file's name, which tracebacks need
-            try:
-                return marshal.loads, (marshal.dumps(obj, _MARSHAL_WITHOUT_SHARING),)
-            except ValueError:  # since Python 3.14 a constant may be a slice, which it lacks
-                return marshal.loads, (marshal.dumps(obj),)
+        if custom_reducers and cls in custom_reducers:
+            return custom_reducers[cls](obj)
+        if cls is CodeType:
+            return reduce_code(obj)
         if cls is _CACHED and (
             obj.__module__ == "__main__" or "<locals>" in getattr(obj, "__qualname__", "")
         ):

@@ -7,18 +7,21 @@ TYPE_CHECKING = False  # `typing` is slow to import, and this is loaded first of
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from shoal.model.resources import Demand
     from shoal.model.specs import Scope
     from shoal.worker.backend import Backend
 
 
 class Session:
-    __slots__ = ("backend", "scope", "after_init")
+    __slots__ = ("backend", "scope", "after_init", "check_grouped")
 
     def __init__(self) -> None:
         self.backend: Backend | None = None
         # A new object for each connection, so that what was bound to an old one is bound again.
         self.scope: Scope | None = None
         self.after_init: list[Callable[[], object]] = []  # each `init` calls these at its end
+        # Sees each function or class that is to run in a placement group, and may raise.
+        self.check_grouped: Callable[[object, Demand], None] | None = None
 
 
 session = Session()

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
 from shoal.util.serialization import deregister_serializer, register_serializer
-from shoal.worker.serialization import Serialized, serialize
-
-
-def _rebuild(reduction: tuple[Any, ...]) -> Any:
-    return copy._reconstruct(None, None, *reduction)  # type: ignore[attr-defined]
+from shoal.worker.serialization import Serialized, custom_reducers, serialize
 
 
 class SerializedObject:
@@ -27,7 +22,7 @@ class SerializationContext:
         return SerializedObject(serialize(value))
 
     def _register_cloudpickle_reducer(self, cls: type, reducer: Callable[[Any], Any]) -> None:
-        register_serializer(cls, serializer=reducer, deserializer=_rebuild)
+        custom_reducers[cls] = reducer
 
     def _unregister_cloudpickle_reducer(self, cls: type) -> None:
         deregister_serializer(cls)
