@@ -85,15 +85,19 @@ class ActorHandle(Generic[T]):
         return f"Actor({_decode(self._parts[1]).class_name}, {self._actor_id.hex()})"
 
 
+def _parts_of(handle: ActorHandle[Any]) -> tuple[bytes, bytes, ObjectRef[Any] | None]:
+    return handle._parts  # noqa: SLF001 (a handle's plain names are its actor's methods)
+
+
 def uncounted(handle: ActorHandle[T]) -> ActorHandle[T]:
     """The same actor, by a handle that does not keep it alive."""
-    actor_id, interface, _ = handle._parts
+    actor_id, interface, _ = _parts_of(handle)
     return ActorHandle(actor_id, interface, None)
 
 
 def with_methods(handle: ActorHandle[T], *names: str) -> ActorHandle[T]:
     """The same actor, with methods that its class has gained since the handle was made."""
-    actor_id, data, ref = handle._parts
+    actor_id, data, ref = _parts_of(handle)
     interface = _decode(data)
     if all(name in interface.methods for name in names):
         return handle

@@ -46,6 +46,9 @@ class Node:
     def is_head(self) -> bool:
         return self.started.is_head
 
+    def stop(self, graceful: bool) -> None:
+        self._process.stop(signal.SIGINT if graceful else signal.SIGKILL)
+
     def any_processes_alive(self) -> bool:
         return self._process.is_running()
 
@@ -108,7 +111,7 @@ class Cluster:
         """Stop a node without draining it, or with `allow_graceful=False` kill it."""
         if session.backend is not None and session.backend.membership.node.id.hex() == node.node_id:
             raise ValueError("This driver is connected to that node. Call shoal.shutdown() first.")
-        node._process.stop(signal.SIGINT if allow_graceful else signal.SIGKILL)
+        node.stop(allow_graceful)
         if node is self.head_node:
             self.head_node = None
         self.worker_nodes.discard(node)

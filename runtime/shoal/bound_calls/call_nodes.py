@@ -44,7 +44,7 @@ class FunctionNode(DAGNode):
         return self._function.remote(*args, **kwargs)
 
     def _label(self) -> str:
-        return self._function._name
+        return self._function._name  # noqa: SLF001 (plain names are the user's function's)
 
     def _check_compilable(self) -> None:
         name = self._label()
@@ -81,6 +81,19 @@ class ClassNode(DAGNode):
             f"A compiled graph needs running actors. Use {self._label()}.remote(), not .bind()."
         )
 
+    # For its methods. Any plain name may be one of theirs.
+
+    @property
+    def __shoal_class__(self) -> _Class:
+        return self._class
+
+    def __shoal_bind__(
+        self, method: UnboundMethod, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> ClassMethodNode:
+        after = [each for each in (self, self._last_call) if each is not None]
+        self._last_call = ClassMethodNode(method, args, kwargs, after)
+        return self._last_call
+
 
 class UnboundMethod:
     """A method of an actor that does not exist yet."""
@@ -88,7 +101,7 @@ class UnboundMethod:
     def __init__(self, owner: ClassNode, name: str, options: dict[str, Any]) -> None:
         self._owner = owner
         self._method_name = name
-        self._name = f"{owner._label()}.{name}"
+        self._name = f"{owner.__shoal_class__.__name__}.{name}"
         self._options = options
 
     @property
@@ -101,10 +114,7 @@ class UnboundMethod:
 
     def bind(self, /, *args: Any, **kwargs: Any) -> ClassMethodNode:
         """It runs after every call that was bound on this actor before it, used or not."""
-        owner = self._owner
-        after = [each for each in (owner, owner._last_call) if each is not None]
-        node = owner._last_call = ClassMethodNode(self, args, kwargs, after)
-        return node
+        return self._owner.__shoal_bind__(self, args, kwargs)
 
     def in_run(self, run: Run) -> Any:
         """This method of the actor that the execution has started."""
@@ -114,7 +124,7 @@ class UnboundMethod:
         raise AttributeError(f"This actor is a node of a graph. Use {self._method_name}.bind().")
 
     def all_options(self) -> dict[str, Any]:
-        function = getattr(self._owner._class, self._method_name)
+        function = getattr(self._owner.__shoal_class__, self._method_name)
         return {**getattr(function, "__shoal_method_options__", {}), **self._options}
 
 
@@ -184,4 +194,4 @@ class ResultNode(DAGNode):
         return run.results[self._call][self.output_idx]
 
     def _label(self) -> str:
-        return f"{self._call._label()}[{self.output_idx}]"
+        return f"{self._call.method.name}[{self.output_idx}]"

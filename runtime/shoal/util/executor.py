@@ -79,7 +79,7 @@ class Executor(concurrent.futures.Executor):
             concurrent.futures.wait(unfinished)
             concurrent.futures.wait(self._outcomes.copy())
 
-    def _finish_before_exit(self) -> None:
+    def finish_before_exit(self) -> None:
         if session.backend is self._backend and not self._backend.execution.is_worker:
             if left := concurrent.futures.wait(self._unfinished.copy(), _EXIT_NOTICE_S).not_done:
                 print(f"shoal: Waiting for {len(left)} calls of an Executor.", file=sys.stderr)
@@ -166,4 +166,4 @@ _executors: weakref.WeakSet[Executor] = weakref.WeakSet()
 def _finish_all() -> None:
     """As with the standard library's executors, a program does not end before its calls."""
     for executor in list(_executors):
-        executor._finish_before_exit()
+        executor.finish_before_exit()

@@ -128,7 +128,7 @@ class Pool:
         self._closed = self._terminated = True
         self._processes.stop()
         for iterator in list(self._iterators):
-            iterator._run_ahead()
+            iterator.run_ahead()
 
     def join(self) -> None:
         """After `close` or `terminate`, wait for the work and its callbacks to end."""
@@ -136,8 +136,8 @@ class Pool:
             raise ValueError("Pool is still running")
         if not self._terminated:
             for iterator in list(self._iterators):
-                iterator._run_ahead()
-                iterator._feeder.join()
+                iterator.run_ahead()
+                iterator.wait_until_submitted()
         self._processes.finish()
         self._callbacks.shutdown()
 
@@ -170,7 +170,7 @@ class Pool:
         chunks = list(_chunks(iter(calls), chunksize))
         result = AsyncResult(len(chunks), single, callbacks, self._callbacks.submit)
         for number, arguments in enumerate(chunks):
-            chunk = Chunk(func, arguments, partial(result._set_chunk, number))
+            chunk = Chunk(func, arguments, partial(result.set_chunk, number))
             self._processes.submit(chunk, may_change)
         return result
 

@@ -37,7 +37,7 @@ class AsyncResult:
         if not chunk_count:
             self._ready.set()
 
-    def _set_chunk(self, number: int, outcomes: list[Any]) -> None:
+    def set_chunk(self, number: int, outcomes: list[Any]) -> None:
         with self._lock:
             self._chunks[number] = outcomes
             self._missing -= 1
@@ -161,8 +161,11 @@ class IMapIterator:
             self._arrived += 1
             self._changed.notify_all()
 
-    def _run_ahead(self) -> None:
+    def run_ahead(self) -> None:
         """Submit the rest of the input without waiting for results to be taken."""
         with self._changed:
             self._lead = float("inf")
             self._changed.notify_all()
+
+    def wait_until_submitted(self) -> None:
+        self._feeder.join()

@@ -237,7 +237,7 @@ class TaskQueue:
         """Give a free lease to a queue that can use it, or back to the agent if one waits there."""
         for queue in self.family.hungry:
             if (task := _pop_queued(queue.plain)) is not None:
-                queue._start(lease, task)
+                queue._start(lease, task)  # noqa: SLF001 (another of this class)
                 queue.pump_soon()
                 return
             if queue.placed or any(request.task for request in queue.requests.values()):
