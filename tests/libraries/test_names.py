@@ -33,7 +33,6 @@ LACKING = {
     "ray._config": "Serve's gRPC",
     "ray._private.authentication.authentication_utils.is_metrics_auth_skipped": "Serve's HAProxy",
     "ray._private.worker.global_worker._filter_logs_by_job": "Serve's logs in later drivers",
-    "ray.util.dask": "Dataset.to_dask",
 }
 
 

@@ -93,3 +93,23 @@ def test_a_driver_that_uses_cuda_can_start_a_cluster_on_a_uuid(disconnected, mon
         return shoal.get_gpu_ids(), torch.arange(5, device="cuda").sum().item()
 
     assert shoal.get(compute.remote()) == ([uuid], 10)
+
+
+def test_a_collective_group_runs_over_nccl(disconnected):
+    shoal.init("local", num_cpus=1, include_dashboard=False)
+    size = min(len(GPUS), 2)
+
+    @shoal.remote(num_cpus=0, num_gpus=1)
+    def total(rank):
+        import torch
+
+        from shoal.util import collective
+
+        collective.init_collective_group(size, rank)
+        tensor = torch.full((2,), 3.0, device="cuda")
+        collective.allreduce(tensor)
+        collective.barrier()
+        collective.destroy_collective_group()
+        return tensor.tolist()
+
+    assert shoal.get([total.remote(rank) for rank in range(size)]) == [[3.0 * size] * 2] * size
