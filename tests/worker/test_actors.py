@@ -25,37 +25,18 @@ class Box:
     def run(self, function, *args):
         return function(*args)
 
-    @shoal.method(num_returns=2)
-    def pair(self):
-        return 1, 2
-
     @staticmethod
     def double(n):
         return 2 * n
-
-    @classmethod
-    def name(cls):
-        return cls.__name__
 
 
 @shoal.remote
 class AsyncBox:
     def __init__(self):
         self.background = asyncio.get_running_loop().create_task(asyncio.sleep(0, "started"))
-        self.event = asyncio.Event()
 
     async def first(self):
         return await self.background
-
-    async def wait(self, log):
-        try:
-            log.add("waiting")
-            await self.event.wait()
-        finally:
-            log.add("over")
-
-    def set(self):
-        self.event.set()
 
 
 def crash():

@@ -23,7 +23,7 @@ from shoal.client.groups import ClientGroups
 from shoal.client.link import Link
 from shoal.client.objects import ClientObjects
 from shoal.client.reference_table import ReferenceTable
-from shoal.model.errors import RaySystemError
+from shoal.model.errors import FORKED, SHUT_DOWN, RaySystemError
 from shoal.model.ids import ObjectId
 from shoal.model.settings import MAX_FRAME_BYTES
 from shoal.model.specs import JobSpec
@@ -137,7 +137,7 @@ class ClientBackend:
             )
 
     def _end(self) -> None:
-        self._conversation.end(RaySystemError, "shoal.shutdown() was called.")
+        self._conversation.end(RaySystemError, SHUT_DOWN)
 
 
 def _grace_s() -> float:
@@ -155,6 +155,6 @@ def _leave_in_child(reference: weakref.ref[ClientBackend]) -> None:
     if (backend := reference()) is not None:
         conversation = backend._conversation
         conversation.lock = threading.RLock()
-        conversation.ended = RaySystemError, "A forked child cannot use its parent's connection."
+        conversation.ended = RaySystemError, FORKED
         if session.backend is backend:
             session.backend = session.scope = None

@@ -128,12 +128,13 @@ class ClientObjects:
         if not self._wait_for_all_or_an_error(entries, timeout_s):
             raise timed_out(sum(entry.value is None for entry in entries), len(refs), timeout_s)
         values = [entry.value for entry in entries]
-        if not set(map(type, values)) <= {bytes}:
-            for error in (value for value in values if type(value) is Failed):
-                raise self._read_error(error, entries)
-            left_s = None if timeout_s is None else began + timeout_s - monotonic()
-            if late := self._download(entries, values, left_s):
-                raise timed_out(late, len(refs), timeout_s)
+        if set(map(type, values)) <= {bytes}:
+            return list(map(read_value, values))
+        for error in (value for value in values if type(value) is Failed):
+            raise self._read_error(error, entries)
+        left_s = None if timeout_s is None else began + timeout_s - monotonic()
+        if late := self._download(entries, values, left_s):
+            raise timed_out(late, len(refs), timeout_s)
         return list(map(_load, values))
 
     def _read_error(self, error: Failed, entries: list[Entry]) -> RayError:

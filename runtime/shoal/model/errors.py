@@ -7,6 +7,10 @@ from typing import Any
 
 from shoal.model.values import Failed
 
+# Why a connection, a driver's or a client's, has ended.
+SHUT_DOWN = "shoal.shutdown() was called."
+FORKED = "A forked child cannot use its parent's Shoal connection."
+
 
 class RayError(Exception):
     """The base of every error that Shoal raises for remote work."""

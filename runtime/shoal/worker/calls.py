@@ -134,13 +134,14 @@ class Calls:
     def _caller(self, binding: Binding) -> Submit:
         lock, objects, streams = self._lock, self._objects, self.streams
         execution, tend = self._execution, self._poller.tend
-        submit, name = self.submit, binding.callee.spec.name
+        submit, spec = self.submit, binding.callee.spec
+        name, has_one_result = spec.name, spec.num_returns == 1
 
         def general(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             refs, stream = submit(binding, pack(objects, name, args, kwargs))
-            return returned(refs, stream, streams)
+            return refs[0] if has_one_result else returned(refs, stream, streams)
 
-        if binding.callee.spec.num_returns != 1:
+        if not has_one_result:
             return general
         submit_plain = self._owner.bind_plain(binding.callee, binding.route)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from hashlib import blake2b
+from operator import length_hint
 from pickle import dumps
 from typing import Any, NamedTuple, Protocol
 
@@ -22,6 +23,8 @@ from shoal.worker.serialization import PLAIN_TYPES, Serialized, serialize
 # A call's arguments without their top-level references; the entries of those, each with its
 # position or keyword; and every reference that the call needs alive. Not a NamedTuple, for speed.
 Packed = tuple[bytes | Inline, list[tuple[int | str, Any]], list[ObjectRef[Any]]]
+
+_are_plain = PLAIN_TYPES.issuperset
 
 
 class PackedCode(NamedTuple):
@@ -88,8 +91,11 @@ def pack(
         for ref in refs:
             if ref._objects is not own:
                 check_own(objects, refs)
-    whole = [args, kwargs] if kwargs else args
-    if _are_plain_and_short((*args, *kwargs.values()) if kwargs else args, inline_bytes):
+    whole: object = args
+    if kwargs:
+        whole, args = [args, kwargs], (*args, *kwargs.values())
+    # Lengths first: `dumps` would copy a long string only to show that it must go to the store.
+    if _are_plain(map(type, args)) and sum(map(length_hint, args)) <= inline_bytes:
         if len(data := dumps(whole, 5)) <= inline_bytes:
             return data, dependencies, refs
     serialized = serialize_for(whole, f"the arguments of {name}")
@@ -104,17 +110,6 @@ def pack_for_actor(
 ) -> Packed:
     inline_bytes = MAX_ACTOR_BYTES if spec.outlives_its_arguments else MAX_INLINE_ARGS_BYTES
     return pack(objects, spec.class_name, args, kwargs, inline_bytes)
-
-
-def _are_plain_and_short(values: tuple[Any, ...], room_bytes: int) -> bool:
-    """`dumps` would copy a long string only to show that it must go to the store."""
-    for value in values:
-        kind = type(value)
-        if kind is str or kind is bytes:
-            room_bytes -= len(value)
-        elif kind not in PLAIN_TYPES:
-            return False
-    return room_bytes >= 0
 
 
 def _take_refs(

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from shoal.model.errors import LocalRayletDiedError, RaySystemError
+from shoal.model.errors import SHUT_DOWN, LocalRayletDiedError, RaySystemError
 from shoal.store.client import StoreClient
 from shoal.wire.host import Link
 from shoal.wire.loop import Loop
@@ -75,7 +75,7 @@ class Teardown:
         with poller.lock:
             if poller.running:
                 self._loop.flush()
-            self._waiter.end(RaySystemError, "shoal.shutdown() was called.")
+            self._waiter.end(RaySystemError, SHUT_DOWN)
         poller.join()
         with poller.lock:
             self._store.close()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
-from shoal.model.errors import RayError, RaySystemError, RpcError
+from shoal.model.errors import FORKED, RayError, RaySystemError, RpcError
 from shoal.wire.head_client import HeadClient
 from shoal.wire.sockets import format_address
 from shoal.worker.head_silence import HeadSilence
@@ -102,4 +102,4 @@ class Waiter:
     def abandon(self) -> None:
         """In a forked child, where no one is waiting."""
         self._poller.abandon()
-        self._ended = RaySystemError, "A forked child cannot use its parent's Shoal connection."
+        self._ended = RaySystemError, FORKED
