@@ -88,6 +88,13 @@ class ClientBackend:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_leave_in_child, weakref.ref(self)))
 
+    def leave_in_child(self) -> None:
+        """The threads are gone, and one of them may have held the lock."""
+        self._conversation.lock = threading.RLock()
+        self._conversation.ended = RaySystemError, FORKED
+        if session.backend is self:
+            session.backend = session.scope = None
+
     def new_id(self, index: int = 0) -> ObjectId:
         return self._references.new_id(index)
 
@@ -151,10 +158,5 @@ def _grace_s() -> float:
 
 
 def _leave_in_child(reference: weakref.ref[ClientBackend]) -> None:
-    """The threads are gone, and one of them may have held the lock."""
     if (backend := reference()) is not None:
-        conversation = backend._conversation
-        conversation.lock = threading.RLock()
-        conversation.ended = RaySystemError, FORKED
-        if session.backend is backend:
-            session.backend = session.scope = None
+        backend.leave_in_child()
