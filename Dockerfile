@@ -6,9 +6,12 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=igno
 RUN getent passwd 1000 >/dev/null || useradd --uid 1000 --create-home shoal
 
 # Dependencies first, so that a change to the code rebuilds in seconds.
+# For Ray's libraries, pass EXTRAS=libraries, or some of them: EXTRAS=data,train.
+ARG EXTRAS=
 COPY pyproject.toml constraints.txt /src/
 RUN python -c "import tomllib; p = tomllib.load(open('/src/pyproject.toml', 'rb'))['project']; \
-e = p['optional-dependencies']; print(*p['dependencies'], *e['operator'], *e['gpu'], sep='\n')" \
+names = filter(None, 'operator,gpu,${EXTRAS}'.split(',')); \
+print(*p['dependencies'], *(r for n in names for r in p['optional-dependencies'][n]), sep='\n')" \
       >/src/requirements.txt \
     && python -m pip install --quiet -c /src/constraints.txt -r /src/requirements.txt
 
@@ -17,10 +20,11 @@ COPY runtime /src/runtime
 COPY operator /src/operator
 RUN python -m pip install --quiet --no-deps /src && rm -r /src
 
-# `import ray` and the `ray` command are Shoal. They come last, so a real Ray would win.
+# `import ray` and the `ray` command are Shoal. They come ahead of Ray's wheel and its own core.
 RUN python -m shoal.compat /opt/shoal-ray \
-    && echo /opt/shoal-ray >"$(python -c 'import site; print(site.getsitepackages()[0])')/shoal-ray.pth"
-ENV PATH=$PATH:/opt/shoal-ray/bin
+    && echo 'import sys; sys.path.insert(0, "/opt/shoal-ray")' \
+      >"$(python -c 'import site; print(site.getsitepackages()[0])')/shoal-ray.pth"
+ENV PATH=/opt/shoal-ray/bin:$PATH
 
 # Under a read-only root a pod has another HOME, and must still find what `pip install` put here.
 ENV PYTHONUSERBASE=/home/shoal/.local

@@ -13,6 +13,8 @@ import ray
 from shoal.compat import wheel
 from shoal.compat.origins import ORIGINS
 from shoal.compat.sources import Library, Wheel
+from shoal.job_submission import JobSubmissionClient
+from steering import eventually
 
 LIBRARIES = [name for name, (first, *_) in ORIGINS.items() if isinstance(first, Library)]
 
@@ -126,3 +128,15 @@ def test_a_worker_has_the_libraries_when_only_the_driver_installed_the_alias():
     command = [sys.executable, "-c", textwrap.dedent(source)]
     output = subprocess.check_output(command, env=environment, text=True)
     assert output.split() == ["ray.tune.tuner", "shoal.compat.private.raylet"]
+
+
+def test_in_a_submitted_job_ray_and_its_command_are_shoal_s(cluster, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "")
+    monkeypatch.setenv("PATH", os.defpath)
+    head = cluster.add_node(num_cpus=1, client_port=0).started
+    monkeypatch.setenv("SHOAL_TOKEN", head.token)
+    jobs = JobSubmissionClient(f"shoal://{head.client_address}")
+    look = "import ray.util.timer as timer, ray; print(ray.get.__module__, timer.__name__)"
+    job = jobs.submit_job(entrypoint=f'python -c "{look}" && ray --version')
+    eventually(lambda: jobs.get_job_status(job).is_terminal())
+    assert jobs.get_job_logs(job).startswith("shoal.api ray.util.timer\nshoal")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import signal
 import sys
@@ -149,10 +148,10 @@ class JobSupervisor:
         environ["PATH"] = _joined(os.path.dirname(sys.executable), environ.get("PATH", os.defpath))
         if not backend.execution.gpu_ids and "CUDA_VISIBLE_DEVICES" not in env.env_vars():
             environ["CUDA_VISIBLE_DEVICES"] = ",".join(node.gpu_ids)  # as for any other driver
-        if importlib.util.find_spec("ray") is None:
-            write_folder(Path(alias_dir))
-            environ["PYTHONPATH"] = _joined(environ.get("PYTHONPATH", ""), alias_dir)
-            environ["PATH"] = _joined(environ["PATH"], os.path.join(alias_dir, "bin"))
+        # Ahead of an installed Ray, which is there for its libraries.
+        write_folder(Path(alias_dir))
+        environ["PYTHONPATH"] = _joined(environ.get("PYTHONPATH", ""), alias_dir)
+        environ["PATH"] = _joined(os.path.join(alias_dir, "bin"), environ["PATH"])
         return environ
 
 
