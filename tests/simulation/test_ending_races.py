@@ -59,6 +59,28 @@ def test_a_worker_stays_until_a_busy_caller_has_made_room_for_its_answer():
     assert any(asked)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_moving_actor_finishes_its_calls_and_hands_back_those_that_wait(threads):
+    world = Scenario(0, 1)
+
+    def driver(client):
+        actor_id, handle = yield from world.create_actor(
+            client, max_restarts=1, max_concurrency=threads
+        )
+        refs = []
+        for _ in range(4):
+            refs.append((yield from world.submit(client, sleeps(3), actor_id=actor_id, retries=0)))
+        yield from until(client, lambda: world.starts(refs[0]))
+        world.add_node(1)
+        world.drain(world.members[1], deadline_s=100)
+        for ref in refs:
+            yield from world.value(client, ref)
+        assert len(world.oracle.actors[actor_id].incarnations) == 2
+        client.drop([*refs, handle])
+
+    world.drive(driver)
+
+
 def exits(actor, _refs):
     actor.oracle.on_actor_killed(actor.actor.id, restart=False)
     yield from actor.process.sleep(0)

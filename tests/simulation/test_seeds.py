@@ -8,6 +8,9 @@ from collections import Counter
 import pytest
 
 from shoal.wire.messages.references import Release
+from shoal.worker.execution.answers import Answers
+from shoal.worker.execution.ending import Ending
+from shoal.worker.execution.worker_lease import WorkerLease
 from shoal.worker.ownership.references import References
 from simulator.faults import CLIMATES
 from simulator.run import SeedFailed, climate_of, run_seed
@@ -50,12 +53,32 @@ def release_without_waiting(references):
         link.send(Release(ids))
 
 
+def begin_though_recalled(lease, invocation):
+    lease._claim()
+    lease.id = invocation.lease_id
+    return True
+
+
+def retire_though_needed(_ending):
+    return False
+
+
+def hold_nothing(_answers, _link, _object_id, _inside):
+    pass
+
+
 @pytest.mark.parametrize(
-    ("method", "broken"),
-    [("after_borrows", never_wait), ("_send_releases", release_without_waiting)],
+    ("part", "method", "broken"),
+    [
+        (References, "after_borrows", never_wait),
+        (References, "_send_releases", release_without_waiting),
+        (WorkerLease, "begin", begin_though_recalled),
+        (Ending, "_is_needed", retire_though_needed),
+        (Answers, "hold", hold_nothing),
+    ],
 )
-def test_a_broken_protocol_is_caught_and_its_seed_is_named(monkeypatch, method, broken):
-    monkeypatch.setattr(References, method, broken)
+def test_a_broken_protocol_is_caught_and_its_seed_is_named(monkeypatch, part, method, broken):
+    monkeypatch.setattr(part, method, broken)
     with pytest.raises(SeedFailed, match=r"python -m simulator \d+ --trace"):
         for seed in SEEDS:
             run_seed(seed)

@@ -34,13 +34,15 @@ class Scenario(World):
         finish(self)
         assert driver.finished
 
-    def submit(self, client, program, top=(), nested=(), node=None, scope=None, actor_id=None):
+    def submit(
+        self, client, program, top=(), nested=(), node=None, scope=None, actor_id=None, retries=3
+    ):
         """`program(worker, refs)` may return the references inside its result, and its size."""
         name = program.__name__
         self.workload.programs[name] = program
         demand = Demand(to_amounts({CPU: 1})) if node is None else _on(node)
         code_id = b"" if actor_id else name.encode()
-        spec = TaskSpec(name, name, code_id, demand, scope or Scope(), max_retries=3)
+        spec = TaskSpec(name, name, code_id, demand, scope or Scope(), max_retries=retries)
         refs, _ = yield from client.submit(spec, 0, top, nested, TINY, actor_id)
         return refs[0]
 
