@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from shoal.connecting.early_node import EarlyNode
     from shoal.connecting.reloading import ReloadWatch
     from shoal.connection import Context
     from shoal.worker.backend import Backend
@@ -50,6 +51,8 @@ _lock = _thread.RLock()
 _embedded: NodeProcess | None = None
 _context: Context | None = None
 _reloads: ReloadWatch | None = None
+_early: EarlyNode | None = None
+_may_start_early = True
 
 
 def init(
@@ -103,7 +106,8 @@ def init(
             if include_dashboard is not False:
                 node.update(dashboard_host=dashboard_host, dashboard_port=dashboard_port or 0)
             token = os.environ.get("SHOAL_TOKEN", "")
-            process = NodeProcess({**node, "started_by": "init", "token": token})
+            process = _start_node({**node, "started_by": "init", "token": token}, runtime_env)
+        forgo_early_start()
         try:
             from shoal.connecting.connect import connect
             from shoal.connecting.job_description import JobOptions
@@ -126,6 +130,51 @@ def init(
         for hook in session.after_init:
             hook()
         return _context
+
+
+def start_early() -> None:
+    """Only once, and if `init` looks set to start a cluster. `preload` then gives it work."""
+    global _early, _may_start_early
+    if _may_start_early and session.backend is None:
+        from shoal.connecting.early_node import start_if_promising
+
+        # Never waited for: this thread is importing, and `init` in another may need that import.
+        if _lock.acquire(blocking=False):
+            try:
+                if _may_start_early and _will_be_local():
+                    _early = start_if_promising()
+                _may_start_early = False
+            finally:
+                _lock.release()
+
+
+def _will_be_local() -> bool:
+    try:
+        return _choose_address(None) == "local"
+    except OSError:  # `init` will meet it again, and say so
+        return False
+
+
+def preload(modules: list[str]) -> None:
+    """Workers will want these."""
+    if (early := _early) is not None:
+        early.preload(modules)
+
+
+def forgo_early_start() -> None:
+    global _early, _may_start_early
+    early, _early, _may_start_early = _early, None, False
+    if early is not None:
+        early.end()
+
+
+def _start_node(options: dict[str, Any], runtime_env: object) -> NodeProcess:
+    global _early
+    if (early := _early) is not None and not runtime_env:  # which could change any import
+        _early = None
+        if process := early.start(options):
+            return process
+    return NodeProcess(options)
 
 
 def _hides_warnings(level: int | str) -> bool:

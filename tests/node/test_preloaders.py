@@ -5,7 +5,6 @@ import signal
 import sys
 import textwrap
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 
@@ -31,13 +30,11 @@ def install(tmp_path, monkeypatch, disconnected):
     site = tmp_path / "site"
     (site / "some-1.dist-info").mkdir(parents=True)
     monkeypatch.syspath_prepend(site)
-    monkeypatch.setitem(sys.modules, "ray", ModuleType("ray"))
 
     def install(wanted=None, **sources):
         for name, source in sources.items():
             (site / f"{name}.py").write_text(textwrap.dedent(source))
-        needs = preloading.Needs(tuple(wanted or sources))
-        monkeypatch.setitem(preloading.LIBRARIES, "some.library", needs)
+        monkeypatch.setitem(preloading.needs, "some.library", lambda: wanted or sources)
 
     return install
 

@@ -1,51 +1,22 @@
-"""Which modules the workers of Ray's libraries are given ready imported.
-
-Only packages that are known to bear a fork are named. `node/preloaders.py` does the rest.
-"""
+"""Which modules a worker asks to have ready imported. `node/preloaders.py` does the rest."""
 
 from __future__ import annotations
 
-import sys
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
 
-
-class Needs(NamedTuple):
-    always: tuple[str, ...]
-    like_caller: tuple[str, ...] = ()  # a program that has imported these has its workers use them
-    trains: bool = False
-
-
-# The functions and models that users hand to any of the libraries are made of these.
-_MODELS = (
-    "pandas",
-    "torch",
-    "sklearn",
-    "sklearn.ensemble",
-    "sklearn.linear_model",
-    "xgboost",
-    "lightgbm",
-)
-_TRAINERS = ("ray.data", "ray.train.torch", "ray.train.xgboost", "ray.train.lightgbm")
-
-LIBRARIES = {
-    "ray.data": Needs(("ray.data",), _MODELS),
-    "ray.rllib": Needs(("ray.rllib.algorithms",), ("torch",), trains=True),
-    "ray.serve": Needs(("ray.serve",), _MODELS),
-    "ray.train": Needs(("ray.train",), _MODELS + _TRAINERS, trains=True),
-    "ray.tune": Needs(("ray.tune",), _MODELS + _TRAINERS, trains=True),
-}
+# By library, such as `ray.data`, once it is loaded: what its workers would import, as of now.
+needs: dict[str, Callable[[], Iterable[str]]] = {}
 
 
 def modules_for(target: object) -> tuple[str, ...]:
     """For a function or a class of a library, or a class that inherits from one. Otherwise none."""
-    if "ray" not in sys.modules:
+    if not needs:
         return ()
     modules: list[str] = []
     for each in getattr(target, "__mro__", (target,)):
-        home = str(getattr(each, "__module__", "")).split(".", 2)
-        if needs := LIBRARIES.get(".".join(home[:2])):
-            modules += needs.always
-            modules += (name for name in needs.like_caller if name in sys.modules)
-            if needs.trains and "torch" in modules:
-                modules.append("torch._dynamo")  # each optimizer imports it, for seconds
+        home = str(getattr(each, "__module__", ""))
+        if (library := ".".join(home.split(".")[:2])) in needs:
+            modules += needs[library]()
+            if isinstance(each, type):  # tasks share their workers, and so must all ask alike
+                modules.append(home)
     return tuple(dict.fromkeys(modules))

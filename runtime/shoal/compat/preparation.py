@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 
-from shoal.compat import wheel
+from shoal.compat import preloading, wheel
 from shoal.worker.session import session
 
 
@@ -22,6 +22,7 @@ class _Bundled:
 
 
 def load_library(name: str, load: Callable[[], None]) -> None:
+    preloading.on_loading(name)
     if _Bundled not in sys.meta_path:
         sys.meta_path.append(_Bundled)
     import_module("ray._private.log").generate_logging_config()

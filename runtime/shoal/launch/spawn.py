@@ -70,11 +70,17 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else [repr(value)]
 
 
+def _orders(*parts: Any) -> bytes:
+    data = marshal.dumps(parts)
+    return len(data).to_bytes(8, "big") + data
+
+
 class NodeProcess:
     """A `tied` node ends when this process does, however that comes about."""
 
-    def __init__(self, options: dict[str, Any], tied: bool = True) -> None:
-        orders = marshal.dumps((tied, _plain(options)))
+    def __init__(self, options: dict[str, Any] | None, tied: bool = True) -> None:
+        """Without `options` it waits for `start`."""
+        orders = None if options is None else _orders("start", tied, _plain(options))
         orders_in, self._lifeline = os.pipe()
         self._report, report_out = os.pipe()
         self._exited = False
@@ -85,8 +91,23 @@ class NodeProcess:
             os.close(orders_in)
             os.close(report_out)
         _lifelines.add(self._lifeline)
+        if orders is not None:
+            self._send(orders)
+
+    def preload(self, job: bytes, modules: list[str]) -> None:
+        self._send(_orders("preload", job, modules))
+
+    def start(self, options: dict[str, Any]) -> None:
+        self._send(_orders("start", True, _plain(options)))
+
+    def abandon(self) -> None:
+        """In place of `start`."""
+        os.close(self._report)
+        self.stop(_signal.SIGKILL)
+
+    def _send(self, orders: bytes) -> None:
         with open(self._lifeline, "wb", closefd=False) as pipe:
-            pipe.write(len(orders).to_bytes(8, "big") + orders)
+            pipe.write(orders)
 
     def wait_until_started(self) -> Started:
         import msgspec

@@ -20,14 +20,13 @@ from functools import partial
 from typing import NamedTuple
 
 from msgspec import msgpack
-from msgspec.structs import replace
 
 from shoal.model.ids import ProcessId
 from shoal.node.output import OutputPipe
-from shoal.node.templates import Template, setup_file
+from shoal.node.templates import Child, Template, setup_file
 from shoal.wire.host import Timer
 from shoal.wire.loop import Loop
-from shoal.wire.messages.preloading import Importing, Spare, WantSpare
+from shoal.wire.messages.preloading import Import, Importing, PreloaderSetup, Spare
 from shoal.wire.messages.processes import WorkerSetup
 
 # These differ between the workers of one library, and nothing that is preloaded reads them as it is
@@ -50,14 +49,27 @@ Log = Callable[[bytes], object]
 
 
 class _Key(NamedTuple):
-    """All that can change what an import does."""
-
-    job_id: ProcessId
+    job_id: ProcessId  # empty for one that was started before its job
     template: Template
-    variables: frozenset[tuple[bytes, bytes]]
-    sys_path: tuple[bytes, ...]
-    later_path: tuple[bytes, ...]
-    cwd: bytes
+    setup: PreloaderSetup
+
+
+class Ends(NamedTuple):
+    """The agent's ends of a preloader's socket and output."""
+
+    sock: socket.socket
+    output_fd: int
+
+
+def make_ends(setup: PreloaderSetup) -> tuple[Ends, list[int]]:
+    """Also the descriptors that the preloader gets. Raises OSError."""
+    with ExitStack() as undo:  # descriptors can run out at any step
+        ours, theirs = map(undo.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET))
+        undo.callback(os.close, setup_fd := setup_file(setup))
+        output, output_in = os.pipe()
+        undo.pop_all()
+    ours.setblocking(False)
+    return Ends(ours, output), [theirs.detach(), setup_fd, output_in]
 
 
 class Preloaders:
@@ -68,15 +80,27 @@ class Preloaders:
 
     def start_worker(self, template: Template, serial: int, setup: WorkerSetup) -> None:
         """`template` holds it under `serial`."""
-        key = _key_for(template, setup)
-        if key not in self._all and self._make_room():
-            own_setup = replace(setup, env_vars=dict(key.variables))
-            self._all[key] = _Preloader(self._loop, template, own_setup, self._log)
-            self._end_if_idle(key, self._all[key])
-        if key in self._all:
-            self._all[key].start_worker(serial, setup.preload)
-        else:
-            template.release(serial)
+        key = _Key(setup.job.id, template, _preloader_setup(setup))
+        if key not in self._all:
+            if early := self._all.pop(key._replace(job_id=b""), None):
+                self._add(key, early)
+            elif self._make_room():
+                self._add(key, _Preloader(self._loop, template, key.setup, self._log))
+            else:
+                template.release(serial)
+                return
+        patience_s = setup.membership.settings.preload_timeout_ms / 1000
+        self._all[key].start_worker(serial, setup.preload, patience_s)
+
+    def take_over(self, template: Template, setup: PreloaderSetup, ends: Ends) -> None:
+        """The template's first child. It goes to the first job that it suits."""
+        preloader = _Preloader(self._loop, template, setup, self._log)
+        preloader.attach(ends, template.expect_preloader)
+        self._add(_Key(b"", template, setup), preloader)
+
+    def _add(self, key: _Key, preloader: _Preloader) -> None:
+        self._all[key] = preloader
+        self._end_if_idle(key, preloader)
 
     def _make_room(self) -> bool:
         if len(self._all) >= _MOST_PRELOADERS:
@@ -101,24 +125,24 @@ class Preloaders:
         return (each.pid for each in self._all.values() if each.pid)
 
 
-def _key_for(template: Template, setup: WorkerSetup) -> _Key:
+def _preloader_setup(setup: WorkerSetup) -> PreloaderSetup:
     variables = frozenset(
         (name, value)
         for name, value in setup.env_vars.items()
         if name not in _READ_LATER and os.environb.get(name) != value
     )
     paths = tuple(setup.sys_path), tuple(setup.later_path)
-    return _Key(setup.job.id, template, variables, *paths, setup.cwd)
+    return PreloaderSetup(variables, *paths, setup.cwd, setup.job.ray_alias)
 
 
 class _Preloader:
     """The workers that wait for one. If its process ends, the next leaves out the guilty module."""
 
-    def __init__(self, loop: Loop, template: Template, setup: WorkerSetup, log: Log) -> None:
+    def __init__(self, loop: Loop, template: Template, setup: PreloaderSetup, log: Log) -> None:
         self._loop = loop
         self._template = template
-        self._start = partial(_Process, loop, template, setup, log, self._on_spare, self._on_exit)
-        self._patience_s = setup.membership.settings.preload_timeout_ms / 1000
+        self._setup = setup
+        self._log = log
         self._process: _Process | None = None
         self._starts_left = _MOST_STARTS
         self._left_out: set[str] = set()
@@ -133,7 +157,12 @@ class _Preloader:
     def idle_s(self) -> float:
         return 0.0 if self._waiting else self._loop.now() - self._used_at
 
-    def start_worker(self, serial: int, modules: tuple[str, ...]) -> None:
+    def attach(self, ends: Ends, enrol: Callable[[Child], int]) -> None:
+        """`enrol` makes the process known to the template, and gives its serial number."""
+        self._process = _Process(self._loop, ends, self._log, self._on_spare, self._on_exit)
+        self._process.kill = partial(self._template.kill, enrol(self._process))
+
+    def start_worker(self, serial: int, modules: tuple[str, ...], patience_s: float) -> None:
         self._used_at = self._loop.now()
         if self._waiting:
             self._waiting.append((serial, modules))
@@ -141,14 +170,15 @@ class _Preloader:
             self._template.release(serial)
         else:
             self._waiting.append((serial, modules))
-            self._deadline = self._loop.call_later(self._patience_s, self._start_all_without)
+            self._deadline = self._loop.call_later(patience_s, self._start_all_without)
             self._ask()
 
     def _ask(self) -> None:
         if self._process is None and self._starts_left and not self._template.closed:
             self._starts_left -= 1
             with suppress(OSError):
-                self._process = self._start()
+                ends, theirs = make_ends(self._setup)
+                self.attach(ends, partial(self._template.fork_preloader, fds=theirs))
         if self._process is None or not self._waiting:
             self._start_all_without()
         else:
@@ -183,13 +213,14 @@ class _Preloader:
 
 
 class _Process:
-    """The agent's end of a preloader's process. Making one raises OSError."""
+    """The agent's end of a preloader's process."""
+
+    kill: Callable[[], None]
 
     def __init__(
         self,
         loop: Loop,
-        template: Template,
-        setup: WorkerSetup,
+        ends: Ends,
         log: Log,
         on_spare: Callable[[int, int], object],
         on_exit: Callable[[str], object],
@@ -201,22 +232,14 @@ class _Process:
         self._on_spare = on_spare
         self._on_exit = on_exit
         self._importing = ""
-        with ExitStack() as undo:  # descriptors can run out at any step
-            ours, theirs = map(undo.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET))
-            undo.callback(os.close, setup_fd := setup_file(setup))
-            output, output_in = os.pipe()
-            undo.pop_all()
-        self._sock: socket.socket = ours
-        self._sock.setblocking(False)
-        self._output = OutputPipe(loop, output, log, lambda _: None)
-        serial = template.fork_preloader(self, [theirs.detach(), setup_fd, output_in])
-        self.kill = partial(template.kill, serial)
+        self._sock = ends.sock
+        self._output = OutputPipe(loop, ends.output_fd, log, lambda _: None)
         loop.watch(self._sock.fileno(), lambda _: self._read())
 
     def ask(self, modules: tuple[str, ...]) -> None:
         self.is_busy = True
         with suppress(OSError):  # it has ended, which the template will tell
-            self._sock.send(msgpack.encode(WantSpare(modules)), socket.MSG_NOSIGNAL)
+            self._sock.send(msgpack.encode(Import(modules, then_fork=True)), socket.MSG_NOSIGNAL)
 
     def _read(self) -> bool:
         """Returns whether there may be more."""

@@ -99,7 +99,7 @@ class Processes:
         self._environments = environments
         self._start_template = start_template
         self._console = console
-        self._preloaders = Preloaders(loop, partial(logs.write, "templates.err"))
+        self.preloaders = Preloaders(loop, partial(logs.write, "templates.err"))
 
     def prepare(
         self, runtime_env: str, job: JobSpec, done: Callable[[Environment | str], object]
@@ -127,7 +127,7 @@ class Processes:
         process.link = self._loop.adopt(socket.socket(fileno=ours), b"", receiver)
         process.serial = template.hold(process, passed)
         if setup.preload:
-            self._preloaders.start_worker(template, process.serial, setup)
+            self.preloaders.start_worker(template, process.serial, setup)
         else:
             template.release(process.serial)
         if self._console is not None and setup.job.namespace == SUPERVISORS_NAMESPACE:
@@ -140,10 +140,7 @@ class Processes:
         return process
 
     def end_job(self, job_id: bytes) -> None:
-        self._preloaders.end_job(job_id)
-
-    def preloader_pids(self) -> Iterator[int]:
-        return self._preloaders.pids()
+        self.preloaders.end_job(job_id)
 
     def _template_for(self, python: str, env_vars: dict[bytes, bytes]) -> Template:
         named = ((os.fsdecode(name), os.fsdecode(value)) for name, value in env_vars.items())

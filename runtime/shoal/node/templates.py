@@ -19,7 +19,6 @@ from msgspec import msgpack
 from shoal.node.output import OutputPipe
 from shoal.store.arena import create_memory_file
 from shoal.wire.loop import Loop
-from shoal.wire.messages.processes import WorkerSetup
 
 PACKET = struct.Struct("<cqq")
 FORK, KILL = b"f", b"k"  # to the template
@@ -39,7 +38,7 @@ class Child(Protocol):
         """Any lines after the first are the last words of the process that is to blame."""
 
 
-def setup_file(setup: WorkerSetup) -> int:
+def setup_file(setup: object) -> int:
     """Its position is 0."""
     fd = create_memory_file("shoal-worker")
     try:
@@ -48,6 +47,13 @@ def setup_file(setup: WorkerSetup) -> int:
         os.close(fd)
         raise
     return fd
+
+
+def order_first_preloader(sock: socket.socket, fds: list[int]) -> None:
+    """Before there is a `Template`, which is then told by `expect_preloader`. Closes `fds`."""
+    socket.send_fds(sock, [PACKET.pack(PRELOAD, 1, 0)], fds)
+    for fd in fds:
+        os.close(fd)
 
 
 class Template:
@@ -91,6 +97,12 @@ class Template:
         serial = self.hold(child, fds)
         self._queue(PACKET.pack(PRELOAD, serial, 0), self._held.pop(serial))
         return serial
+
+    def expect_preloader(self, child: Child) -> int:
+        assert not self._serial
+        self._serial = self._in_flight = 1
+        self.children[1] = child
+        return 1
 
     def _queue(self, packet: bytes, fds: list[int]) -> None:
         self._queued.append((packet, fds))

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from msgspec import msgpack
 
@@ -51,6 +51,9 @@ from shoal.wire.messages.head import Identity
 from shoal.wire.messages.nodes import NodeLeaving
 from shoal.wire.messages.processes import Membership
 
+if TYPE_CHECKING:
+    from shoal.processes.early_start import EarlyStart
+
 Child = tuple[socket.socket, int]
 
 
@@ -66,6 +69,7 @@ class AgentProcess:
         template: Child,
         guard: Child,
         head: tuple[socket.socket, bytes, Child] | None,
+        early: EarlyStart | None,
     ) -> None:
         self.options = options
         self.folders = folders
@@ -113,7 +117,9 @@ class AgentProcess:
         in_foreground = options.started_by == "cli" and not options.log_to_file
         console = Console(1) if in_foreground else None
         self._processes = processes = Processes(loop, logs, environments, self._template, console)
-        processes.templates[DEFAULT_TEMPLATE] = Template(loop, *template)
+        processes.templates[DEFAULT_TEMPLATE] = first = Template(loop, *template)
+        if early is not None:
+            processes.preloaders.take_over(first, early.setup, early.ends)
         guarded = settings.memory_monitor_refresh_ms > 0
         spare_bytes = Gauge(settings.memory_usage_threshold).spare_bytes if guarded else _plenty
         make_store = partial(
@@ -171,7 +177,7 @@ class AgentProcess:
             GuardOrders(os.getpid(), agent.store.arena_fd, threshold, pause_ms / 1000)
         )
         guard[0].send(orders)
-        node, preloader_pids = agent.membership.node, self._processes.preloader_pids
+        node, preloader_pids = agent.membership.node, self._processes.preloaders.pids
         monitor = MemoryMonitor(node, agent.pool, agent.store, preloader_pids)
         self.helpers.append(
             Supervised(self.loop, "memory guard", spawn_guard, orders, guard, monitor.on_packet)

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 
@@ -29,6 +29,9 @@ from shoal.wire.head_session import ask_head, check_python
 from shoal.wire.host import Address
 from shoal.wire.messages.head import GetIdentity, Identity
 
+if TYPE_CHECKING:
+    from shoal.processes.early_start import EarlyStart
+
 _EXPECTED_ERRORS = (AuthenticationError, ConnectionError, OSError, ValueError, TypeError)
 
 
@@ -41,17 +44,37 @@ def main() -> NoReturn:
         os.close(REPORT_FD)
 
     lifeline = os.dup(ORDERS_FD)
-    with open(ORDERS_FD, "rb", closefd=False) as pipe:
-        tied, fields = marshal.loads(pipe.read(int.from_bytes(pipe.read(8), "big")))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
+    tied, fields, early = _wait_for_options(lifeline)
     try:
-        run_node(_read_options(fields), report, lifeline if tied else None)
+        run_node(_read_options(fields), report, lifeline if tied else None, early)
     except _EXPECTED_ERRORS as error:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent sends one when it has read this
         kind = next(kind for kind in _EXPECTED_ERRORS if isinstance(error, kind))
         report({"kind": kind.__name__, "error": getattr(error, "strerror", None) or str(error)})
     os._exit(1)
+
+
+def _wait_for_options(lifeline: int) -> tuple[bool, dict[str, object], EarlyStart | None]:
+    early = None
+    with open(lifeline, "rb", closefd=False) as pipe:
+        while size := int.from_bytes(pipe.read(8), "big"):
+            match marshal.loads(pipe.read(size)):
+                case "start", tied, fields:
+                    return tied, fields, early
+                case "preload", job, modules:
+                    early = early or _start_early(job)
+                    early.preload(modules)
+    os._exit(0)  # the program has ended without `init`
+
+
+def _start_early(job: bytes) -> EarlyStart:
+    linux.raise_file_limit()
+    template = start_child(partial(_fork, _serve_template, None), b"")
+    from shoal.processes.early_start import EarlyStart
+
+    return EarlyStart(template, job)
 
 
 def _read_options(fields: dict[str, object]) -> NodeOptions:
@@ -63,7 +86,10 @@ def _read_options(fields: dict[str, object]) -> NodeOptions:
 
 
 def run_node(
-    options: NodeOptions, on_started: Callable[[Started], object], lifeline: int | None = None
+    options: NodeOptions,
+    on_started: Callable[[Started], object],
+    lifeline: int | None = None,
+    early: EarlyStart | None = None,
 ) -> NoReturn:
     """Raises if the node cannot start. After that it never returns. The caller has one thread."""
     if os.getpid() == 1:
@@ -98,9 +124,11 @@ def run_node(
             )
             child = start_child(partial(_fork, head_process.serve, listener), orders)
             head = listener, orders, child
-        template = start_child(
-            partial(_fork, _serve_template, None), template_orders(credentials, ip)
-        )
+        if early is None:
+            template = start_child(partial(_fork, _serve_template, None), b"")
+        else:
+            template = early.template
+        template[0].send(template_orders(credentials, ip))
         guard = start_child(partial(_fork, guard_process.serve, None), b"")
 
         # Only now, so that the children neither wait for these imports nor carry them.
@@ -111,7 +139,7 @@ def run_node(
         else:
             identity = Identity(_wait_for_head(head[2][0]), settings)
         agent = AgentProcess(
-            options, folders, credentials, identity, ip, address, template, guard, head
+            options, folders, credentials, identity, ip, address, template, guard, head, early
         )
     except BaseException:
         folders.remove(stopped=False)

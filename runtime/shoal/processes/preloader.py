@@ -19,10 +19,11 @@ from typing import NoReturn
 
 from msgspec import msgpack
 
-from shoal.wire.messages.preloading import Importing, Spare, WantSpare
+from shoal.wire.messages.preloading import Import, Importing, Spare
 
 # pyarrow's allocator has this thread. It is ready for a fork, and does without it in the child.
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
+_UNWANTED_S = 120.0  # one that was started on a guess ends, if no worker has been asked of it
 
 # Gets the socket on which the template will send a worker's descriptors.
 BeSpare = Callable[[socket.socket], NoReturn]
@@ -33,17 +34,29 @@ def serve(sock: socket.socket, job_folders: Iterable[str], be_spare: BeSpare) ->
     own_modules = _OwnModules(job_folders)
     files = _open_files()
     tried: set[str] = set()
-    while packet := sock.recv(65536):
-        for name in msgpack.decode(packet, type=WantSpare).modules:
+    sock.settimeout(_UNWANTED_S)
+    while order := _next_order(sock):
+        for name in order.modules:
             if name not in tried:
                 tried.add(name)
                 sock.send(msgpack.encode(Importing(name)))
                 _import(name, own_modules)
                 _check_forkable(files)
-        pid, spare = _fork_spare(sock, be_spare)
-        with spare:
-            socket.send_fds(sock, [msgpack.encode(Spare(pid))], [spare.fileno()])
+        if order.then_fork:
+            sock.settimeout(None)
+            pid, spare = _fork_spare(sock, be_spare)
+            with spare:
+                socket.send_fds(sock, [msgpack.encode(Spare(pid))], [spare.fileno()])
+        else:
+            sock.send(msgpack.encode(Importing("")))
     os._exit(0)
+
+
+def _next_order(sock: socket.socket) -> Import | None:
+    with suppress(ConnectionError, TimeoutError):
+        if packet := sock.recv(65536):
+            return msgpack.decode(packet, type=Import)
+    return None
 
 
 def _give_up(why: str) -> NoReturn:

@@ -19,15 +19,18 @@ import msgspec
 from shoal.compat import install_alias
 from shoal.launch import linux
 from shoal.launch.options import TemplateOrders
+from shoal.lifecycle import forgo_early_start
 from shoal.node import templates as packets
 from shoal.processes import strays
 from shoal.wire.credentials import Credentials
+from shoal.wire.messages.preloading import PreloaderSetup
 from shoal.wire.messages.processes import WorkerSetup
 from shoal.worker.execution.environment import enter_environment
 from shoal.worker.execution.leftovers import open_streams
 from shoal.worker.execution.main import run_worker
 
 SOCKET_FD = 3
+_PACKET_BYTES = 65536
 _REAP_TIMEOUT_S = 5.0  # a process that is stuck in the kernel must not hold up the node
 
 
@@ -37,14 +40,12 @@ def main() -> NoReturn:
 
 
 def serve(sock: socket.socket) -> NoReturn:
-    """The first packet is `TemplateOrders`."""
+    """The first packet is `TemplateOrders`, unless a preloader is wanted before they are known."""
     import shoal.api  # noqa: F401  # most tasks' code refers to it
 
     linux.set_name("shoal-template")
     linux.adopt_orphans()
-    orders = msgspec.msgpack.decode(sock.recv(65536), type=TemplateOrders)
-    credentials = Credentials(orders.token, orders.security)
-    template = _Template(sock, credentials, credentials.encrypts_at(orders.node_ip))
+    template = _Template(sock)
     gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
     gc.enable()
     try:
@@ -57,10 +58,12 @@ def serve(sock: socket.socket) -> NoReturn:
 
 
 class _Template:
-    def __init__(self, sock: socket.socket, credentials: Credentials, encrypts: bool) -> None:
+    _credentials: Credentials
+
+    def __init__(self, sock: socket.socket) -> None:
         self._sock = sock
-        self._encrypts = encrypts
-        self._credentials = credentials
+        self._orders = b""
+        self._encrypts = False
         self._pid = os.getpid()
         self._decode = msgspec.msgpack.Decoder(WorkerSetup).decode
         self._pids: dict[int, int] = {}
@@ -72,7 +75,6 @@ class _Template:
         signal.set_wakeup_fd(self._signals_in, warn_on_full_buffer=False)
 
     def run(self) -> None:
-        self._prepare_tls()
         poller = select.poll()
         poller.register(self._sock, select.POLLIN)
         poller.register(self._signals, select.POLLIN)
@@ -84,13 +86,23 @@ class _Template:
                     os.read(fd, 4096)
                     self._reap()
                     continue
-                packet, fds, _, _ = socket.recv_fds(self._sock, 64, packets.MOST_FDS)
+                packet, fds, _, _ = socket.recv_fds(self._sock, _PACKET_BYTES, packets.MOST_FDS)
                 if not packet:
                     return
+                if not (self._orders or fds):
+                    self._take_orders(packet)
+                    self._prepare_tls()
+                    continue
                 kind, serial, number = packets.PACKET.unpack(packet)
                 self._obey(kind, serial, number, fds)
                 for passed in fds:
                     os.close(passed)
+
+    def _take_orders(self, packet: bytes) -> None:
+        orders = msgspec.msgpack.decode(packet, type=TemplateOrders)
+        os.environ.update(orders.security)  # as in the agent, which may be younger than this
+        self._orders, self._credentials = packet, Credentials(orders.token, orders.security)
+        self._encrypts = self._credentials.encrypts_at(orders.node_ip)
 
     def _obey(self, kind: bytes, serial: int, number: int, fds: list[int]) -> None:
         if kind == packets.FORK:
@@ -119,7 +131,7 @@ class _Template:
     def _adopt(self, serial: int, pid: int, fds: list[int]) -> None:
         with socket.socket(fileno=fds.pop()) as spare:
             try:
-                socket.send_fds(spare, [packets.ADOPT], fds, socket.MSG_NOSIGNAL)
+                socket.send_fds(spare, [self._orders], fds, socket.MSG_NOSIGNAL)
             except OSError:  # it has ended with its preloader
                 pid = 0
         if pid:
@@ -149,7 +161,7 @@ class _Template:
         os.close(self._signals)
         os.close(self._signals_in)
 
-    def _settle(self, name: str, out_fd: int, err_fd: int, setup_fd: int) -> WorkerSetup:
+    def _settle(self, name: str, out_fd: int, err_fd: int) -> None:
         os.setpgid(0, 0)
         strays.mark_descendants()
         linux.die_with_parent(self._pid)
@@ -159,20 +171,19 @@ class _Template:
         os.dup2(err_fd, 2)
         for fd in {out_fd, err_fd}:
             os.close(fd)
-        setup = self._decode(os.pread(setup_fd, os.fstat(setup_fd).st_size, 0))
         sys.argv = ["shoal-worker"]
-        if setup.job.ray_alias:
-            install_alias()
-        return setup
 
-    def _be_worker(self, fds: list[int], entered: WorkerSetup | None = None) -> NoReturn:
+    def _be_worker(self, fds: list[int], entered: PreloaderSetup | None = None) -> NoReturn:
         """A spare has `entered` most of its environment, which imports may since have changed."""
         link_fd, claim_fd, out_fd, err_fd, arena_fd = fds
         for fd in (link_fd, claim_fd, arena_fd):
             os.set_inheritable(fd, False)
-        setup = self._settle("shoal-worker", out_fd, err_fd, claim_fd)
+        self._settle("shoal-worker", out_fd, err_fd)
+        setup = self._decode(_content(claim_fd))
+        if setup.job.ray_alias:
+            install_alias()
         if entered is not None:
-            variables = {k: v for k, v in setup.env_vars.items() if k not in entered.env_vars}
+            variables = dict(setup.env_vars.items() - entered.env_vars)
             setup = msgspec.structs.replace(setup, env_vars=variables, sys_path=[], later_path=[])
         run_worker(setup, self._credentials, link_fd, claim_fd, arena_fd)
 
@@ -180,18 +191,24 @@ class _Template:
         from shoal.processes import preloader
 
         os.set_inheritable(sock_fd, False)
-        setup = self._settle("shoal-preloader", output_fd, output_fd, setup_fd)
+        self._settle("shoal-preloader", output_fd, output_fd)
+        setup = msgspec.msgpack.decode(_content(setup_fd), type=PreloaderSetup)
         os.close(setup_fd)
+        forgo_early_start()
+        if setup.ray_alias:
+            install_alias()
         enter_environment(setup)
         open_streams()  # logging's handlers keep those that they find
         folders = map(os.fsdecode, [*setup.sys_path, *setup.later_path])
         preloader.serve(socket.socket(fileno=sock_fd), folders, partial(self._be_spare, setup))
 
-    def _be_spare(self, entered: WorkerSetup, sock: socket.socket) -> NoReturn:
+    def _be_spare(self, entered: PreloaderSetup, sock: socket.socket) -> NoReturn:
         with sock:
-            _, fds, _, _ = socket.recv_fds(sock, 1, packets.MOST_FDS)
+            orders, fds, _, _ = socket.recv_fds(sock, _PACKET_BYTES, packets.MOST_FDS)
         if not fds:  # no worker was wanted after all
             os._exit(0)
+        if not self._orders:
+            self._take_orders(orders)
         _to_the_end(partial(self._be_worker, fds, entered))
 
     # Ending
@@ -223,6 +240,10 @@ class _Template:
                 if not os.waitpid(-1, os.WNOHANG)[0]:
                     strays.kill_strays(())
                     time.sleep(0.0005)
+
+
+def _content(fd: int) -> bytes:
+    return os.pread(fd, os.fstat(fd).st_size, 0)
 
 
 def _to_the_end(*steps: Callable[[], object]) -> NoReturn:

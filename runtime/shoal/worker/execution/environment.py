@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 
+from shoal.wire.messages.preloading import PreloaderSetup
 from shoal.wire.messages.processes import WorkerSetup
 
 
-def enter_environment(setup: WorkerSetup) -> None:
+def enter_environment(setup: WorkerSetup | PreloaderSetup) -> None:
     os.environb.update(setup.env_vars)
     later = list(map(os.fsdecode, setup.later_path))
     own = [each for each in sys.path if each not in later]
