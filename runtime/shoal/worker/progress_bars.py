@@ -35,11 +35,19 @@ class ProgressBars:
         if (bar := self._bars.get(source, {}).get(key)) is None:
             if progress.closed:
                 return
-            with self.hidden():
-                bar = tqdm(desc=progress.description, unit=progress.unit, leave=False,
-                           dynamic_ncols=True, unit_scale=True)  # fmt: skip
-                bar.clear()
-                self._bars.setdefault(source, {})[key] = bar
+            self._bars.setdefault(source, {})[key] = bar = tqdm(
+                desc=progress.description,
+                total=progress.total,
+                initial=progress.done,
+                unit=progress.unit,
+                unit_scale=True,
+                dynamic_ncols=True,
+                leave=False,
+            )
+            if self._in_order()[-1] is not bar:  # tqdm has given it the last line
+                with self.hidden():
+                    pass
+            return
         bar.desc, bar.n, bar.total = progress.description, progress.done, progress.total
         bar.refresh()
         if progress.closed:

@@ -11,6 +11,7 @@ from shoal.model.errors import (
     RayError,
     RayTaskError,
     UnserializableException,
+    UserCodeException,
     exception_state,
     rebuild_exception,
 )
@@ -20,6 +21,7 @@ from shoal.worker.reductions import Reduced
 from shoal.worker.serialization import Serialized, deserialize, serialize
 
 _OWN_FRAMES = os.path.join(os.path.dirname(__file__), "execution")
+_DATA_FRAMES = os.path.join("ray", "data", "_internal")  # Data tells users that these are left out
 _LINE_CHARS = MIB
 
 
@@ -33,12 +35,21 @@ def describe(error: BaseException, name: str, ip: str) -> str:
     while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_OWN_FRAMES):
         frames = frames.tb_next
     try:
-        lines = traceback.format_exception(type(error), error, frames)
+        summary = traceback.TracebackException(type(error), error, frames, compact=True)
+        if isinstance(error, UserCodeException):
+            _drop_library_frames(summary)
+        lines = list(summary.format())
     except Exception:  # from a `__getattr__` of its own
         lines = [*traceback.format_tb(frames), f"{type(error).__name__}: {_args_of(error)}"]
     lines = [each if len(each) <= _LINE_CHARS else f"{each[:_LINE_CHARS]}...\n" for each in lines]
     text = f"shoal::{name}() (pid={os.getpid()}, ip={ip})\n{''.join(lines).rstrip()}"
     return text.encode(errors="backslashreplace").decode()
+
+
+def _drop_library_frames(summary: traceback.TracebackException | None) -> None:
+    while summary is not None:
+        summary.stack[:] = [each for each in summary.stack if _DATA_FRAMES not in each.filename]
+        summary = summary.__cause__
 
 
 def _args_of(error: BaseException) -> str:
