@@ -10,7 +10,7 @@ from shoal.actor import ActorHandle
 from shoal.calling.strategies import Group
 from shoal.lifecycle import connected
 from shoal.model import ids
-from shoal.model.resources import Capacity, to_floats
+from shoal.model.resources import IMPLICIT_PREFIX, Capacity, to_floats
 from shoal.wire.messages.head import ClusterState, ExplainWait, GetCluster, NodeRow
 from shoal.worker.generator import ObjectRefGenerator
 from shoal.worker.object_ref import ObjectRef
@@ -48,7 +48,7 @@ def sum_resources(capacities: Iterable[Capacity]) -> dict[str, float]:
     total: Counter[str] = Counter()
     for capacity in capacities:
         total.update(capacity.amounts)
-    return to_floats((+total).items())
+    return to_floats(each for each in (+total).items() if not each[0].startswith(IMPLICIT_PREFIX))
 
 
 def cluster_resources() -> dict[str, float]:

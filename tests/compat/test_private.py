@@ -1,8 +1,15 @@
+import time
+
+import pytest
+
 import shoal
 from shoal.compat.private import state
 from shoal.compat.private.addresses import build_address, parse_address
+from shoal.compat.private.gcs_client import GcsClient
 from shoal.compat.private.tracebacks import format_error_message
-from steering import eventually
+from shoal.lifecycle import connected
+from shoal.wire.messages.head import DrainNode
+from steering import eventually, head_process
 
 
 def test_addresses_of_both_families_go_there_and_back():
@@ -22,3 +29,28 @@ def test_resources_are_given_for_each_node(local):
     eventually(lambda: state.available_resources_per_node()[here]["CPU"] == 1)
     assert state.total_resources_per_node() == {here: shoal.cluster_resources()}
     shoal.util.remove_placement_group(group)
+
+
+def test_a_draining_node_has_the_earliest_deadline_that_it_was_given(cluster):
+    cluster.add_node(num_cpus=0)
+    node = cluster.add_node()
+    cluster.connect()
+    actor = shoal.remote(num_cpus=1)(type("Holder", (), {})).remote()
+    shoal.get(actor.__ray_ready__.remote())
+    for deadline_s in 9000, 3000:
+        connected().ask(DrainNode(bytes.fromhex(node.node_id), deadline_s))
+        wanted = {node.node_id: pytest.approx((time.time() + deadline_s) * 1000, abs=100_000)}
+        eventually(lambda: GcsClient().get_draining_nodes(timeout=60) == wanted)  # noqa: B023
+        assert state.state.get_draining_nodes() == wanted
+
+
+def test_a_question_about_nodes_times_out_while_the_head_is_silent(cluster):
+    head = head_process(cluster.add_node())
+    cluster.connect()
+    head.suspend()
+    try:
+        with pytest.raises(shoal.exceptions.RpcError, match="not answered"):
+            GcsClient().get_draining_nodes(timeout=0.05)
+    finally:
+        head.resume()
+    assert GcsClient().get_draining_nodes(timeout=60) == {}

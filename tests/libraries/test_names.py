@@ -18,8 +18,8 @@ NOT_RUN = {"tests", "examples", "benchmarks", "conftest", "test_utils", "llm", "
 
 # Names that can be imported but not used have their reasons in `origins`. These cannot be imported.
 LACKING = {
-    "ray._private.authentication.grpc_authentication_client_interceptor": "for Ray's own tokens",
-    "ray._private.authentication.grpc_authentication_server_interceptor": "for Ray's own tokens",
+    "ray.JobID.from_int": "for a deployment that is made from Java",
+    "ray._private.authentication.authentication_utils.is_metrics_auth_skipped": "for Ray's tokens",
     "ray._private.test_utils": "for Ray's release tests",
     "ray._private.thirdparty.tabulate.version": "the wheel lacks it too, and does without",
     "ray._private.worker.blocking_get_inside_async_warned": "only set, to silence a warning",
@@ -29,9 +29,6 @@ LACKING = {
     "ray.util.pdb._post_mortem": "called only when Ray's debugger is on",
     "ray.util.spark": "Ray on Spark",
     # Still to be written.
-    "ray.JobID.from_int": "Serve",
-    "ray._config": "Serve's gRPC",
-    "ray._private.authentication.authentication_utils.is_metrics_auth_skipped": "Serve's HAProxy",
     "ray._private.worker.global_worker._filter_logs_by_job": "Serve's logs in later drivers",
 }
 

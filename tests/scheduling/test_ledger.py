@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from scheduling_fixtures import capacity, need
-from shoal.model.resources import UNIT, NodeLoad
+from shoal.model.resources import IMPLICIT_PREFIX, UNIT, NodeLoad
 from shoal.scheduling.ledger import NodeLedger
 
 GROUP = b"group"
@@ -213,3 +213,15 @@ def test_nothing_is_overbooked_and_everything_comes_back(seed, lending):
         release(rng.choice(bookings))
     assert ledger.load() == NodeLoad(total, total)
     assert ledger.is_idle()
+
+
+@pytest.mark.parametrize("shares", [1, 3, 6, 7])
+def test_every_node_has_one_of_an_implicit_resource_and_lists_it_only_in_use(shares):
+    ledger, share = NodeLedger(capacity(CPU=1)), need(**{f"{IMPLICIT_PREFIX}app": 1 / shares})
+    bookings = [ledger.book(share, True) for _ in range(shares)]
+    assert all(bookings)
+    assert ledger.book(share, True) is None
+    assert ledger.book(need(**{f"{IMPLICIT_PREFIX}other": 1.5}), True) is None
+    for booking in bookings:
+        ledger.release(booking)
+    assert ledger.load() == NodeLoad(capacity(CPU=1), capacity(CPU=1))

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 
 from shoal_operator.plan.runtime import Demand, PendingGroup, Shape
 
+# Ray Serve's `max_replicas_per_node` asks for a share of such a resource.
+_ONE_ON_EVERY_NODE = "node:__internal_implicit_resource_"
 _EPSILON = 1e-6
 _ACCELERATORS = ("GPU", "TPU", "neuron_cores")
 
@@ -37,6 +39,9 @@ class Bin:
     def accelerated(self) -> bool:
         return any(self.free.get(name) for name in _ACCELERATORS)
 
+    def _left(self, name: str) -> float:
+        return self.free.get(name, 1 if name.startswith(_ONE_ON_EVERY_NODE) else 0)
+
     def room(self, shape: Shape, most: int) -> int:
         """How many of the shape fit, up to `most`."""
         if not all(matches(self.labels.get(key), wanted) for key, wanted in shape.selector):
@@ -46,7 +51,7 @@ class Bin:
             if need <= 0:
                 continue
             if name != "GPU":
-                fits = min(fits, self.free.get(name, 0) / need)
+                fits = min(fits, self._left(name) / need)
             elif need < 1:  # a share cannot span two devices
                 fits = min(fits, sum(int(free / need + _EPSILON) for free in self.gpus))
             else:
@@ -58,7 +63,7 @@ class Bin:
         if count:
             self.used = True
             for name, need in shape.resources.items():
-                self.free[name] = self.free.get(name, 0) - need * count
+                self.free[name] = self._left(name) - need * count
             self._take_gpus(shape.resources.get("GPU", 0), count)
         return count
 

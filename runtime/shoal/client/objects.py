@@ -197,6 +197,22 @@ class ClientObjects:
             self._conversation, self._transfers, ref, self._load_awaited, callback
         ).cancel
 
+    def when_made(self, ref: ObjectRef[Any], callback: Callable[[], object]) -> Callable[[], None]:
+        entry, conversation = ref._entry, self._conversation
+
+        def cancel() -> None:
+            with conversation.lock:
+                if callback in (watchers := entry.watchers or []):
+                    watchers.remove(callback)
+
+        self._watch([entry])
+        with conversation.lock:
+            if entry.value is None:
+                entry.watchers = [*(entry.watchers or ()), callback]
+                return cancel
+        callback()
+        return cancel
+
     def wait(
         self, waitables: list[Any], wanted: int, timeout_s: float | None, fetch_local: bool
     ) -> list[int]:

@@ -39,6 +39,9 @@ class ClientStreams:
         self._conversation.tell(say.Take(stream.items[0].id))
         return ObjectRef(stream.items.popleft(), self._objects)
 
+    def peek(self, stream: _Stream, position: int) -> ObjectRef[Any]:
+        raise NotImplementedError("A client has no reference to an item until it takes that.")
+
     def wait(self, stream: _Stream, timeout_s: float | None) -> bool:
         return self._conversation.wait(stream.is_ready, timeout_s)
 

@@ -24,10 +24,10 @@ _METADATA = f"Metadata-Version: 2.1\nName: ray\nVersion: {RAY_VERSION}\nSummary:
 
 def write_folder(folder: Path) -> None:
     """Refuses to replace anything that it did not write, such as a real Ray."""
-    command = f'exec {shlex.quote(sys.executable)} -m shoal.cli "$@"'
     files = {
         folder / "ray/__init__.py": (_PACKAGE, 0o644),
-        folder / "bin/ray": (f"#!/bin/sh\n# Written by {_MARK}.\n{command}\n", 0o755),
+        folder / "bin/ray": (_script("shoal.cli"), 0o755),
+        folder / "bin/serve": (_script("shoal.compat.serve_command"), 0o755),
         folder / f"ray-{RAY_VERSION}.dist-info/METADATA": (_METADATA, 0o644),
     }
     for path in files:
@@ -36,6 +36,11 @@ def write_folder(folder: Path) -> None:
     for path, (text, mode) in files.items():
         if not path.exists() or path.read_text() != text:
             _replace(path, text, mode)
+
+
+def _script(module: str) -> str:
+    command = f'exec {shlex.quote(sys.executable)} -m {module} "$@"'
+    return f"#!/bin/sh\n# Written by {_MARK}.\n{command}\n"
 
 
 def _replace(path: Path, text: str, mode: int) -> None:

@@ -13,7 +13,7 @@ from __future__ import annotations
 from shoal.compat.sources import Absent, Library, Own, Private, Source, Wheel
 
 _NO_TPUS = "It does not manage TPUs."
-_NOT_YET = "It is not written yet."
+_ONLY_PYTHON = "It runs only Python."
 
 ORIGINS: dict[str, list[Source]] = {
     # The libraries.
@@ -38,13 +38,11 @@ ORIGINS: dict[str, list[Source]] = {
     "ray._common.runtime_env_uri": [Wheel()],
     "ray._common.serialization": [Wheel()],
     "ray._common.signature": [Wheel()],
-    "ray._common.tls_utils": [Wheel()],
     "ray._common.utils": [Wheel()],
     "ray._private.arrow_serialization": [Wheel()],
     "ray._private.auto_init_hook": [Wheel()],
     "ray._private.dict": [Wheel()],
     "ray._private.event.export_event_logger": [Wheel()],
-    "ray._private.grpc_utils": [Wheel()],
     "ray._private.inspect_util": [Wheel()],
     "ray._private.label_utils": [Wheel()],
     "ray._private.log": [Wheel()],
@@ -95,6 +93,7 @@ ORIGINS: dict[str, list[Source]] = {
     ],
     # Ray's insides, answered by Shoal.
     "ray._common.network_utils": [Private("addresses")],
+    "ray._common.tls_utils": [Private("replica_ports")],
     "ray._common.usage.usage_lib": [Private("usage")],
     "ray._private.accelerators": [
         Private("accelerators"),
@@ -107,8 +106,9 @@ ORIGINS: dict[str, list[Source]] = {
     "ray._private.accelerators.nvidia_gpu": [Private("accelerators")],
     "ray._private.accelerators.tpu": [Private("tpu"), Absent(_NO_TPUS)],
     "ray._private.authentication.authentication_utils": [Private("authentication")],
-    "ray._private.authentication.http_token_authentication": [Absent(_NOT_YET)],
+    "ray._private.authentication.http_token_authentication": [Absent("It has its own tokens.")],
     "ray._private.client_mode_hook": [Private("client_mode")],
+    "ray._private.grpc_utils": [Private("replica_ports")],
     "ray._private.internal_api": [Private("internal_api")],
     "ray._private.ray_constants": [Private("constants"), Wheel()],
     "ray._private.ray_logging": [Private("constants")],
@@ -121,18 +121,13 @@ ORIGINS: dict[str, list[Source]] = {
     "ray._private.worker": [Private("worker")],
     "ray._raylet": [
         Private("raylet"),
-        Absent(
-            _NOT_YET,
-            "GcsClient",
-            "MessagePackSerializer",
-            "merge_instantaneous_total_cython",
-            "node_labels_match_selector",
-            "time_weighted_average_cython",
-        ),
+        Private("gcs_client", "GcsClient"),
+        Private("step_series", "merge_instantaneous_total_cython", "time_weighted_average_cython"),
+        Absent(_ONLY_PYTHON, "MessagePackSerializer"),  # for arguments that come from Java
     ],
-    "ray.cross_language": [Absent("It runs only Python.")],
-    "ray.dashboard.modules.dashboard_sdk": [Absent(_NOT_YET)],
-    "ray.dashboard.modules.serve.sdk": [Absent(_NOT_YET)],
+    "ray.cross_language": [Absent(_ONLY_PYTHON)],
+    "ray.dashboard.modules.dashboard_sdk": [Private("serve_sdk")],
+    "ray.dashboard.modules.serve.sdk": [Private("serve_sdk")],
     "ray.ray_constants": [Private("constants")],
     "ray.state": [Private("state")],
     "ray.types": [Private("raylet")],

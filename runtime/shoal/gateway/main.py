@@ -87,12 +87,12 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     from shoal.client.sequencing import GRPC_OPTIONS
     from shoal.gateway.admin_service import AdminService
     from shoal.gateway.client_service import ClientService
-    from shoal.gateway.grpc_ports import add_ports, port_options
     from shoal.gateway.grpc_strangers import GrpcStrangers, most_connections
     from shoal.gateway.jobs_service import JobsService
     from shoal.gateway.packages_service import PackagesService
-    from shoal.gateway.rpc import RequireToken
     from shoal.protocol import admin_pb2_grpc, client_pb2_grpc, jobs_pb2_grpc
+    from shoal.protocol.ports import add_ports, port_options
+    from shoal.protocol.token_check import RequireToken
 
     strangers = GrpcStrangers({parse_address(address, 0)[1] for address in addresses})
     limit = "grpc.max_allowed_incoming_connections", most_connections()

@@ -16,6 +16,8 @@ OBJECT_STORE_MEMORY = "object_store_memory"
 WORK_OPTION_FOR = {CPU: "num_cpus", GPU: "num_gpus", MEMORY: "memory"}
 OPTION_FOR = WORK_OPTION_FOR | {OBJECT_STORE_MEMORY: "object_store_memory"}
 HEAD_RESOURCE = "node:__internal_head__"
+# Every node has one of each resource whose name begins so, and lists it only while it is in use.
+IMPLICIT_PREFIX = "node:__internal_implicit_resource_"
 NODE_ID_LABEL = "ray.io/node-id"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
 
@@ -25,7 +27,12 @@ Selector = tuple[tuple[str, str], ...]
 
 def to_amounts(resources: Mapping[str, float]) -> Amounts:
     """Sorted, so that equal requests compare equal, and without zeros."""
-    return tuple(sorted((name, round(value * UNIT)) for name, value in resources.items() if value))
+    return tuple(sorted((name, _to_units(value)) for name, value in resources.items() if value))
+
+
+def _to_units(value: float) -> int:
+    """Rounded down, so that six sixths fit in one. The inner rounding undoes the float's error."""
+    return int(round(value * UNIT, 3))
 
 
 def to_floats(amounts: Iterable[tuple[str, int]]) -> dict[str, float]:
@@ -93,3 +100,4 @@ class NodeLoad(Struct, array_like=True):
     # What it would have left without task leases, which end by themselves or can be recalled.
     uncommitted: Capacity
     draining: bool = False
+    leaves_at: float = 0.0  # the drain's deadline, by the node's wall clock

@@ -63,6 +63,7 @@ class Cluster:
         self.view = ClusterView(membership.settings, rng)
         self.head = HeadClient(host, membership.head_address)
         self.draining = False
+        self.leaves_at = 0.0
         self.joined = False
         self._host = host
         self._ledger = ledger
@@ -113,7 +114,7 @@ class Cluster:
 
     def _load(self) -> NodeLoad:
         load = self._ledger.load()
-        load.draining = self.draining
+        load.draining, load.leaves_at = self.draining, self.leaves_at
         return load
 
     def on_load_changed(self) -> None:

@@ -62,13 +62,16 @@ class Draining:
 
     def begin(self, timeout_s: float, reason: str) -> None:
         deadline = self._host.now() + timeout_s
-        if self._cluster.draining:
-            self._deadline = min(self._deadline, deadline)
+        had_begun = self._cluster.draining
+        if had_begun and deadline >= self._deadline:
             return
-        self._deadline, self._reason = deadline, reason
-        self._cluster.draining = True
+        self._deadline = deadline
+        self._cluster.draining, self._cluster.leaves_at = True, self._host.wall_time() + timeout_s
         self._cluster.on_load_changed()
         self._cluster.report_now()
+        if had_begun:
+            return
+        self._reason = reason
         for claim in self._sharing.withdraw_all():
             claim.on_refused()
         self._waiting.reconsider()

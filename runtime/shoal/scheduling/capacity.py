@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from shoal.model.resources import GPU, UNIT, Amounts, Capacity
+from shoal.model.resources import GPU, IMPLICIT_PREFIX, UNIT, Amounts, Capacity
 from shoal.scheduling import devices
 from shoal.scheduling.devices import Shares
 
 
 def copy_of(capacity: Capacity) -> Capacity:
     return Capacity(capacity.amounts.copy(), capacity.gpus.copy())
+
+
+def held_by(capacity: Capacity, name: str) -> int:
+    if (amount := capacity.amounts.get(name)) is not None:
+        return amount
+    return UNIT if name.startswith(IMPLICIT_PREFIX) else 0
 
 
 def amount_of(amounts: Amounts, resource: str) -> int:
@@ -31,14 +37,13 @@ def add_up(requests: Iterable[Amounts]) -> Amounts:
 
 def covers(capacity: Capacity, amounts: Amounts) -> bool:
     """Whether the sums suffice, whatever the devices have."""
-    left = capacity.amounts
-    return all(left.get(name, 0) >= amount for name, amount in amounts)
+    return all(held_by(capacity, name) >= amount for name, amount in amounts)
 
 
 def fits(capacity: Capacity, amounts: Amounts) -> bool:
     left = capacity.amounts
     for name, amount in amounts:
-        if left.get(name, 0) < amount:
+        if left.get(name, 0) < amount and held_by(capacity, name) < amount:
             return False
         if name == GPU:
             if amount <= UNIT:
@@ -54,7 +59,7 @@ def shares_for(capacity: Capacity, amounts: Amounts) -> Shares | None:
     left = capacity.amounts
     shares: Shares | None = ()
     for name, amount in amounts:
-        if left.get(name, 0) < amount:
+        if left.get(name, 0) < amount and held_by(capacity, name) < amount:
             return None
         if name == GPU:
             shares = devices.pick(capacity.gpus, amount)
@@ -77,14 +82,14 @@ def copies(capacity: Capacity, amounts: Amounts, most: int) -> int:
         if name == GPU:
             most = min(most, devices.copies(capacity.gpus, amount))
         elif amount:
-            most = min(most, capacity.amounts.get(name, 0) // amount)
+            most = min(most, held_by(capacity, name) // amount)
     return most
 
 
 def take(capacity: Capacity, amounts: Amounts, shares: Shares = ()) -> None:
     left = capacity.amounts
     for name, amount in amounts:
-        left[name] = left.get(name, 0) - amount
+        left[name] = held_by(capacity, name) - amount
     for device, amount in shares:
         capacity.gpus[device] -= amount
 
@@ -92,7 +97,9 @@ def take(capacity: Capacity, amounts: Amounts, shares: Shares = ()) -> None:
 def give(capacity: Capacity, amounts: Amounts, shares: Shares = ()) -> None:
     left = capacity.amounts
     for name, amount in amounts:
-        left[name] = left.get(name, 0) + amount
+        left[name] = total = held_by(capacity, name) + amount
+        if total == UNIT and name.startswith(IMPLICIT_PREFIX):
+            del left[name]
     for device, amount in shares:
         capacity.gpus[device] += amount
 
@@ -101,8 +108,8 @@ def take_what_is_left(capacity: Capacity, amounts: Amounts, shares: Shares) -> N
     """Like `take`, but stops at zero."""
     left = capacity.amounts
     for name, amount in amounts:
-        if name in left:
-            left[name] = max(0, left[name] - amount)
+        if held := held_by(capacity, name):
+            left[name] = max(0, held - amount)
     if shares:
         gpus = capacity.gpus
         for device, amount in shares:

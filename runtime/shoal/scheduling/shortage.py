@@ -16,7 +16,7 @@ from shoal.model.resources import (
     Selector,
 )
 from shoal.scheduling.bundles import can_ever_place, place_bundles
-from shoal.scheduling.capacity import add_up, fits
+from shoal.scheduling.capacity import add_up, fits, held_by
 from shoal.scheduling.labels import matches
 from shoal.scheduling.node_view import NodeView
 from shoal.scheduling.view import ClusterView
@@ -120,7 +120,7 @@ def _why_infeasible(view: ClusterView, demand: Demand) -> tuple[str, str]:
         return fault, "Change the labels, or add such a node"
     such = "such node" if demand.selector else "node"
     for name, amount in demand.amounts:
-        largest = max(node.info.total.amounts.get(name, 0) for node in nodes)
+        largest = max(held_by(node.info.total, name) for node in nodes)
         if not largest:
             guess = _similar_resource(view, name)
             hint = f" (did you mean {_quote(guess)}?)" if guess else ""
@@ -186,7 +186,7 @@ def _why_group_waits(
         if usable < sum(kinds.values()):
             return f"each bundle needs its own node, and there is room on {_count(usable, 'node')}"
     for name, amount in total:
-        offered = sum(offer.amounts.get(name, 0) for offer in offers.values())
+        offered = sum(held_by(offer, name) for offer in offers.values())
         if offered < amount:
             return (
                 f"that is {_show_amounts([(name, amount)])} in all, and the nodes that "
@@ -239,7 +239,7 @@ def _show_demand(demand: Demand) -> str:
 
 
 def _show_offer(capacity: Capacity, names: list[str]) -> str:
-    text = _show_amounts((name, capacity.amounts.get(name, 0)) for name in names)
+    text = _show_amounts((name, held_by(capacity, name)) for name in names)
     # The sum misleads once several devices are partly used.
     parts = [left for left in capacity.gpus if left]
     if GPU in names and len(parts) > 1 and any(left < UNIT for left in parts):

@@ -47,6 +47,9 @@ class Objects(Protocol):
         Returns a function that cancels the wait.
         """
 
+    def when_made(self, ref: ObjectRef[Any], callback: Callable[[], object]) -> Callable[[], None]:
+        """Likewise, but the value may stay where it is."""
+
     def free(self, refs: list[ObjectRef[Any]]) -> None: ...
 
     def export_ref(self, ref: ObjectRef[Any], in_band: bool) -> Any:

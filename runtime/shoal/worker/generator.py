@@ -22,6 +22,9 @@ class Streams(Protocol):
     def take(self, stream: Any) -> ObjectRef[Any]:
         """With the lock. The first of its items."""
 
+    def peek(self, stream: Any, position: int) -> ObjectRef[Any]:
+        """With the lock. One of the items that are not taken, though it may be yet to come."""
+
     def wait(self, stream: Any, timeout_s: float | None) -> bool:
         """Until it is ready."""
 
@@ -110,6 +113,18 @@ class ObjectRefGenerator(Generic[T]):
         if self._stream.is_ready() or (timeout_s and self._streams.wait(self._stream, timeout_s)):
             return next(self)
         return ObjectRef.nil()
+
+    # Ray Serve passes a response on before it is made, with these two.
+
+    def _get_next_ref_n(self, count: int) -> list[ObjectRef[T]]:
+        """References to the next items, at once. They stay in the stream."""
+        with self._lock:
+            return [self._streams.peek(self._stream, position) for position in range(count)]
+
+    def _consume_next_ref_n(self, count: int) -> None:
+        """Takes that many items, which must be ready, out of the stream."""
+        for _ in range(count):
+            self._take()
 
     def __aiter__(self) -> ObjectRefGenerator[T]:
         return self

@@ -6,16 +6,22 @@ Code outside `worker/` gets it as `backend.node_access`, and sees no more of the
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
+from shoal.model.errors import RpcError
 from shoal.model.ids import NodeId, ObjectId, ProcessId
 from shoal.model.specs import TaskSpec
 from shoal.model.values import Inline
 from shoal.wire.credentials import Credentials
+from shoal.wire.head_session import read_answer
 from shoal.wire.messages.calls import Progress
+from shoal.wire.messages.head import Answer, Request
 from shoal.worker.leader_followers import LeaderFollowers
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.reports import Reports
 from shoal.worker.waiting import Waiter
+
+_DEADLINE_EXCEEDED = 4  # as gRPC numbers it
 
 
 class NodeAccess:
@@ -33,6 +39,7 @@ class NodeAccess:
         self.check_running = waiter.check_running
         self.metrics = reports.metrics
         self._poller = poller
+        self._waiter = waiter
         self._job_id = job_id
         self._owner = owner
         self._references = owner.references
@@ -62,6 +69,19 @@ class NodeAccess:
         with self._poller.lock:
             tasks = self._owner.tasks.pending.values()
             return [(task.callee.spec, task.state) for task in tasks if task.is_rebuild]
+
+    def ask_head(self, request: Request, kind: Any, timeout_s: float) -> Any:
+        """As `Backend.ask`, for a caller that would rather go on without the head."""
+        answers: list[Answer] = []
+        head = self._owner.head
+        with self._poller.lock:
+            self.check_running()
+            head.request(request, answers.append)
+        if not self._waiter.wait(answers.__len__, timeout_s):
+            with self._poller.lock:
+                head.unanswered.pop(request.request_id, None)
+            raise RpcError(f"The head has not answered for {timeout_s:g} s.", _DEADLINE_EXCEEDED)
+        return read_answer(answers[0], kind)
 
     def tell_driver(self, progress: Progress) -> None:
         with self._poller.lock:

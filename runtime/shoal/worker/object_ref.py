@@ -88,6 +88,10 @@ class ObjectRef(Generic[T_co]):
         self.future().add_done_callback(lambda done: callback(done.exception() or done.result()))
         return self
 
+    def _on_ready(self, callback: Callable[[None], object]) -> Callable[[], None]:
+        """Call back with None once it has a value, which is not fetched. Returns what cancels."""
+        return self._objects.when_made(self, partial(callback, None))
+
 
 _NIL: ObjectRef[Any] = ObjectRef(Entry(b""), None)  # type: ignore[arg-type]
 

@@ -328,6 +328,22 @@ class Objects:
         self._lender.lend_meanwhile()
         return cancel
 
+    def when_made(self, ref: ObjectRef[Any], callback: Callable[[], object]) -> Callable[[], None]:
+        entry = ref._entry
+
+        def cancel() -> None:
+            with self._lock:
+                if callback in (watchers := entry.watchers or []):
+                    watchers.remove(callback)
+
+        with self._lock:
+            if entry.value is None:
+                self._references.watch(entry, callback)
+                self._poller.attend()
+                return cancel
+        callback()
+        return cancel
+
     def wait(
         self, waitables: list[Any], wanted: int, timeout_s: float | None, fetch_local: bool
     ) -> list[int]:

@@ -42,6 +42,9 @@ class OwnedStreams:
             self._poller.tend()
         return ref
 
+    def peek(self, stream: Stream, position: int) -> ObjectRef[Any]:
+        return ObjectRef(self._tasks.foresee(stream, position), self._objects)
+
     def wait(self, stream: Stream, timeout_s: float | None) -> bool:
         return self._waiter.block(stream.is_ready, timeout_s)
 

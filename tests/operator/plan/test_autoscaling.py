@@ -1,5 +1,6 @@
 import pytest
 
+from shoal.model.resources import IMPLICIT_PREFIX
 from shoal_operator.plan.backoff import Backoff
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import Demand, PendingGroup, Shape
@@ -43,6 +44,7 @@ def sizes(world, kubelets=False):
         ([need(8, GPU=0.25)], {"gpu": 1}),
         ([need(3, GPU=0.6)], {"gpu": 2}),
         ([need(20, CPU=0.1)], {"cpu": 1}),
+        ([need(5, CPU=0.1, **{f"{IMPLICIT_PREFIX}app": 0.5})], {"cpu": 3}),
         ([need(6, CPU=1), need(2, CPU=1, GPU=1)], {"gpu": 1}),
         ([need(3, CPU=0.1, memory=2**29)], {"cpu": 2}),
         ([need(1, {"zone": "in(a, b)"}, CPU=1)], {"cpu": 1}),

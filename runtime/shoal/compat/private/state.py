@@ -1,5 +1,6 @@
 """`ray._private.state`."""
 
+from math import isfinite
 from typing import Any
 
 from shoal.cluster_info import available_resources, cluster_resources, nodes, sum_resources
@@ -46,10 +47,18 @@ def actors() -> dict[str, dict[str, Any]]:
     }
 
 
+def drain_deadlines(cluster: ClusterState) -> dict[str, int]:
+    """Of the nodes that drain, in milliseconds since the epoch. 0 stands for none."""
+    return {
+        row.info.id.hex(): int(row.load.leaves_at * 1000) if isfinite(row.load.leaves_at) else 0
+        for row in cluster.nodes
+        if row.alive and row.load.draining
+    }
+
+
 class GlobalState:
     def get_draining_nodes(self) -> dict[str, int]:
-        """Each one's deadline in milliseconds since the epoch, or 0 where that is not known."""
-        return {node["NodeID"]: 0 for node in nodes() if node["Draining"]}
+        return drain_deadlines(connected().ask(GetCluster(), ClusterState))
 
     def get_cluster_config(self) -> None:
         """The head does not know which worker groups there are: only the operator does."""

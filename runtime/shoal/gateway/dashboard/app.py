@@ -15,6 +15,7 @@ from shoal.gateway.dashboard.access import HEALTH_PATHS, Access
 from shoal.gateway.dashboard.jobs_api import JobsApi
 from shoal.gateway.dashboard.log_routes import LogRoutes
 from shoal.gateway.dashboard.queries import Queries
+from shoal.gateway.dashboard.serve_routes import ServeRoutes
 from shoal.gateway.dashboard.state_routes import StateRoutes
 from shoal.gateway.jobs.submissions import JobStillActiveError, UnknownJobError
 from shoal.model.settings import MAX_SUBMISSION_BYTES
@@ -74,6 +75,7 @@ def build_app(services: Services, on_proven: Callable[[web.Request], object]) ->
             *(web.get(path, health) for path in HEALTH_PATHS),
             *_static_routes(),
             *JobsApi(services).routes(),
+            *ServeRoutes(services).routes(),
             *state.routes(),
             *LogRoutes(services, queries).routes(),
         ]

@@ -58,6 +58,7 @@ class JobsApi:
         job, package = f"/api/jobs/{any_id}", "/api/packages/{scheme:gcs|package}/{name}"
         return [
             web.get("/api/version", self._version),
+            web.get("/api/ray/version", self._version),  # Ray's own `serve` asks for this one
             web.get("/api/jobs{slash:/?}", self._list),
             web.post("/api/jobs{slash:/?}", self._submit),
             web.get(job, self._get),

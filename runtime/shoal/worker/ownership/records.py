@@ -113,12 +113,13 @@ class Task(Struct, gc=False, eq=False):
 class Stream(ItemStream[Entry, Task]):
     """The owner's end of a generator task."""
 
-    __slots__ = ("consumed", "abandoned")
+    __slots__ = ("consumed", "abandoned", "foreseen")
 
     def __init__(self, completion: Entry, task: Task) -> None:
         super().__init__(completion, task)
         self.consumed = 0
         self.abandoned = False
+        self.foreseen = 0  # the highest index that got an entry before its item came
 
     def take(self) -> Entry:
         self.consumed += 1

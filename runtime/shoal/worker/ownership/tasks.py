@@ -175,10 +175,35 @@ class Tasks:
 
     def _add_item(self, task: Task, stream: Stream, index: int) -> None:
         object_id, stream.received = ids.result_id(task.id, index), index
-        task.outputs += 1
-        self._entries[object_id] = entry = Entry(object_id, task)
-        stream.items.append(entry)
+        stream.items.append(self._item_entry(task, object_id))
         stream.notify()
+
+    def _item_entry(self, task: Task, object_id: ObjectId) -> Entry:
+        """With a count for the caller. It is there already only if it was foreseen."""
+        if (entry := self._entries.get(object_id)) is not None:
+            self._references.retain(entry)
+        else:
+            task.outputs += 1
+            entry = self._entries[object_id] = Entry(object_id, task)
+        return entry
+
+    def foresee(self, stream: Stream, position: int) -> Entry:
+        """The entry of an item that is not taken yet, with a count. It need not have come.
+
+        If it never comes, it gets the task's error, or one that says so.
+        """
+        if position < len(stream.items):
+            entry = stream.items[position]
+        elif stream.task is not None:
+            index = stream.received + 1 + position - len(stream.items)
+            stream.foreseen = max(stream.foreseen, index)
+            return self._item_entry(stream.task, ids.result_id(stream.task.id, index))
+        elif type(stream.completion.value) is Failed:
+            entry = stream.completion
+        else:
+            raise IndexError("The generator has ended without yielding that many items.")
+        self._references.retain(entry)
+        return entry
 
     @handles(ArgsDone)
     def on_args_done(self, link: Link, message: ArgsDone) -> None:
@@ -240,7 +265,9 @@ class Tasks:
 
     def _unfilled(self, task: Task) -> list[Entry]:
         stream = task.stream
-        count = task.callee.spec.num_returns if stream is None else stream.received + 1
+        count = task.callee.spec.num_returns
+        if stream is not None:
+            count = max(stream.received, stream.foreseen) + 1
         entries = (self._entries.get(ids.result_id(task.id, index)) for index in range(count))
         return [entry for entry in entries if entry and entry.value is None and entry.count]
 
@@ -341,7 +368,9 @@ class Tasks:
         holds, task.holds = task.holds, None
         if stream is not None:
             for entry in self._unfilled(task):  # lost after this attempt had yielded them
-                if ids.index_of(entry.id) > yielded:
+                if ids.index_of(entry.id) > max(stream.received, yielded):
+                    self._give_up(entry, "it was never made", "Its generator yielded fewer items")
+                elif ids.index_of(entry.id) > yielded:
                     self._give_up(entry, "it was lost", "its generator now yields fewer items")
                 else:
                     self.rebuild(entry, "it was lost while its generator ran")

@@ -1,4 +1,4 @@
-"""The gRPC server's addresses: plain on loopback, and TLS elsewhere."""
+"""A gRPC server's addresses: plain on loopback, and TLS elsewhere."""
 
 from __future__ import annotations
 
@@ -21,16 +21,21 @@ def port_options(addresses: list[str], credentials: Credentials) -> list[tuple[s
 
 def add_ports(server: grpc.aio.Server, addresses: list[str], credentials: Credentials) -> None:
     for address in [*addresses, *_loopback_under_wildcard(addresses, credentials)]:
-        encrypted = credentials.encrypts_at(sockets.parse_address(address, 0)[0])
-        try:
-            if encrypted:
-                server.add_secure_port(address, _following(credentials.certificates))
-            else:
-                server.add_insecure_port(address)
-        except RuntimeError:
-            own = encrypted and credentials.tls_dir
-            also = f", or gRPC cannot use the key in {TLS_VARIABLE}" if own else ""
-            raise OSError(f"it cannot listen on {address}: the port is taken{also}.") from None
+        add_port(server, *sockets.parse_address(address, 0), credentials)
+
+
+def add_port(server: grpc.aio.Server, ip: str, port: int, credentials: Credentials) -> int:
+    """Returns the port, which gRPC chooses if it is 0."""
+    address, encrypted = sockets.format_address(ip, port), credentials.encrypts_at(ip)
+    try:
+        if encrypted:
+            return server.add_secure_port(address, _following(credentials.certificates))
+        else:
+            return server.add_insecure_port(address)
+    except RuntimeError:
+        own = encrypted and credentials.tls_dir
+        also = f", or gRPC cannot use the key in {TLS_VARIABLE}" if own else ""
+        raise OSError(f"it cannot listen on {address}: the port is taken{also}.") from None
 
 
 def _loopback_under_wildcard(addresses: list[str], credentials: Credentials) -> list[str]:
