@@ -274,6 +274,23 @@ def test_an_actor_that_a_drain_cannot_move_runs_its_hooks_at_the_deadline(cluste
         shoal.get([*calls, diary.nap.remote(0)], timeout=PATIENCE_S)
 
 
+@pytest.mark.parametrize("draining", [False, True])
+def test_an_actor_that_is_lost_with_its_node_was_preempted_if_that_was_draining(cluster, draining):
+    cluster.add_node(num_cpus=0)
+    shoal.init(cluster.address)
+    node = cluster.add_node(drain_timeout_s=600)
+    actor = shoal.remote(num_cpus=1)(type("Tenant", (), {})).remote()
+    shoal.get(actor.__ray_ready__.remote())
+    if draining:
+        os.kill(node.pid, signal.SIGTERM)
+        eventually(lambda: shoal.nodes()[1]["Draining"])
+    cluster.remove_node(node, allow_graceful=False)
+    eventually(lambda: not shoal.nodes()[1]["Alive"])
+    with pytest.raises(exceptions.ActorDiedError, match="its process has ended") as caught:
+        shoal.get(actor.__ray_ready__.remote(), timeout=PATIENCE_S)
+    assert caught.value.preempted == draining
+
+
 def test_a_task_cut_off_by_a_drain_s_deadline_is_not_charged(cluster, log):
     cluster.add_node(num_cpus=0)
     shoal.init(cluster.address)

@@ -296,11 +296,13 @@ class Actors:
     def on_node_died(self, node_id: NodeId, reason: str) -> None:
         for owner in [owner for owner in self._by_owner if node_of(owner) == node_id]:
             self.on_process_gone(owner)
+        # A machine that is taken back may go before its drain's deadline. That is no surprise.
+        cause = Cause.DRAINED if self._nodes.dead[node_id].load.draining else Cause.NODE_DIED
         for row in self.living():
             if row.node_id == node_id:
                 detail = f"its node {node_id.hex()} died: {reason}."
                 if row.state == ALIVE or row.stopping:
-                    self._incarnation_ended(row, Cause.NODE_DIED, detail)
+                    self._incarnation_ended(row, cause, detail)
                 else:  # no call can have reached it
                     self.queue.add(row)
         self._forget_exiting(node_id, set())
