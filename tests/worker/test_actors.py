@@ -1,7 +1,10 @@
 import asyncio
 import atexit
+import contextlib
+import io
 import os
 import signal
+import threading
 import time
 
 import pytest
@@ -213,6 +216,21 @@ def test_exit_actor_lets_running_calls_finish(log):
     log.wait_for(1)
     box.run.remote(lambda: (log.add(), shoal.actor.exit_actor()))
     assert shoal.get(running) == "finished"
+
+
+def test_exit_actor_in_a_thread_of_the_actor_s_own_ends_it_without_a_traceback(log):
+    def exit_from_a_thread():
+        with contextlib.redirect_stderr(io.StringIO()) as printed:
+            thread = threading.Thread(target=shoal.actor.exit_actor)
+            thread.start()
+            thread.join()
+        log.add(repr(printed.getvalue()))
+
+    box = Box.remote()
+    box.run.remote(exit_from_a_thread)
+    assert log.wait_for(1) == ["''"]
+    with pytest.raises(exceptions.ActorDiedError, match="exit_actor"):
+        shoal.get(box.add.remote(1), timeout=PATIENCE_S)
 
 
 def test_a_stored_argument_reaches_an_async_actor_whose_executor_is_full(gate):

@@ -250,6 +250,8 @@ class ActorRunner:
                 # Once it has unwound, and no longer holds the instance.
                 loop.call_soon(self._leave_unanswered, self._execution.current())
                 raise AsyncioActorExit
+        if running_variable.get() is None and threading.current_thread() != threading.main_thread():
+            raise SystemExit  # in the user's own thread, Python would print a subclass's traceback
         raise Dismissed
 
     def _leave_unanswered(self, invocation: Invocation | None) -> None:
