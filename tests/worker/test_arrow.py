@@ -32,6 +32,12 @@ def table():
     numbers = pa.array(np.arange(ROWS), mask=np.arange(ROWS) % 3 == 0)
     columns = {
         "number": numbers,
+        "real": pa.array(np.arange(ROWS, dtype=np.float32)),
+        "pair": pa.FixedSizeListArray.from_arrays(np.arange(2 * ROWS), 2),
+        "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(
+            np.arange(4 * ROWS).reshape(-1, 2, 2)
+        ),
+        "long": pa.LargeListArray.from_arrays(np.arange(ROWS + 1) * 2, np.arange(2 * ROWS)),
         "flag": pa.array(np.arange(ROWS) % 2 == 0),
         "text": numbers.cast(pa.string()),
         "list": pa.ListArray.from_arrays(np.arange(ROWS + 1), numbers),
@@ -44,14 +50,19 @@ def table():
 
 @pytest.mark.parametrize(
     "part",
-    [lambda t: t, lambda t: t.to_batches()[0], lambda t: t["weight"], lambda t: t["text"].chunk(0)],
+    [
+        lambda t: t,
+        lambda t: pa.record_batch([c.chunk(0) for c in t.columns], schema=t.schema),
+        lambda t: t["weight"],
+        lambda t: t["text"].chunk(0),
+    ],
     ids=["table", "batch", "column", "array"],
 )
-@pytest.mark.parametrize("start", [0, 1001])
-def test_a_slice_leaves_the_rest_of_its_buffers_behind(table, part, start):
-    piece = part(table.slice(start, 10))
+@pytest.mark.parametrize(("start", "length"), [(0, 10), (1001, 10), (ROWS - 1, 0)])
+def test_a_slice_leaves_the_rest_of_its_buffers_behind(table, part, start, length):
+    piece = part(table.slice(start, length))
     serialized = serialize(piece)
-    assert serialized.size_bytes < 8000
+    assert serialized.size_bytes < 12_000
     assert deserialize(serialized.to_bytes()).equals(piece)
 
 
