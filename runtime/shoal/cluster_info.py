@@ -57,7 +57,11 @@ def cluster_resources() -> dict[str, float]:
 
 def available_resources() -> dict[str, float]:
     """What is free, as of a moment ago. A resource that is used up is left out."""
-    return sum_resources(row.load.free for row in _rows() if row.alive and not row.load.draining)
+    free = sum_resources(row.load.free for row in _rows() if row.alive and not row.load.draining)
+    access = connected().node_access
+    # The head may or may not have heard that these were taken, so they cannot just be added.
+    idle = to_floats(access.idle_amounts().items()) if access else {}
+    return free | {name: amount for name, amount in idle.items() if amount > free.get(name, 0)}
 
 
 def explain(

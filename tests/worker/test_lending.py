@@ -44,3 +44,12 @@ def test_a_task_takes_its_cpus_back_when_its_futures_are_done(local, gate, log):
     eventually(lambda: not shoal.available_resources().get("CPU"))
     gate.open()
     shoal.get(ref)
+
+
+def test_a_cpu_that_is_kept_for_the_next_task_counts_as_available(disconnected, gate):
+    shoal.init("local", num_cpus=1, _system_config={"worker_lease_timeout_milliseconds": 60_000})
+    ref = shoal.remote(lambda: gate.wait()).remote()
+    eventually(lambda: "CPU" not in shoal.available_resources())
+    gate.open()
+    shoal.get(ref)
+    assert shoal.available_resources()["CPU"] == 1

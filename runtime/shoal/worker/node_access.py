@@ -5,6 +5,7 @@ Code outside `worker/` gets it as `backend.node_access`, and sees no more of the
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -82,6 +83,11 @@ class NodeAccess:
                 head.unanswered.pop(request.request_id, None)
             raise RpcError(f"The head has not answered for {timeout_s:g} s.", _DEADLINE_EXCEEDED)
         return read_answer(answers[0], kind)
+
+    def idle_amounts(self) -> Counter[str]:
+        """The resources that this process still has from tasks that have just ended."""
+        with self._poller.lock:
+            return self._owner.leasing.idle_amounts()
 
     def tell_driver(self, progress: Progress) -> None:
         with self._poller.lock:

@@ -103,6 +103,15 @@ class Leasing:
             queue = family.queues[spec.code_id] = TaskQueue(self._host, self, family, spec, reuse)
         return queue
 
+    def idle_amounts(self) -> Counter[str]:
+        """What leases with no task hold of their nodes. They are given up to whoever asks."""
+        amounts: Counter[str] = Counter()
+        for lease in self.leases.values():
+            demand = lease.queue.spec.demand
+            if not (lease.sent or lease.ended) and demand.group_id is None:
+                amounts.update(dict(demand.amounts))
+        return amounts
+
     def _forget_unused_queues(self) -> None:
         """A forgotten queue goes on working for whoever still has it; it just shares less."""
         for key, family in list(self._families.items()):
