@@ -7,13 +7,15 @@ RUN getent passwd 1000 >/dev/null || useradd --uid 1000 --create-home shoal
 
 # Dependencies first, so that a change to the code rebuilds in seconds.
 # For Ray's libraries, pass EXTRAS=libraries, or some of them: EXTRAS=data,train.
+# PACKAGES is for what else your programs need: PACKAGES="torch xgboost".
 ARG EXTRAS=
+ARG PACKAGES=
 COPY pyproject.toml constraints.txt /src/
 RUN python -c "import tomllib; p = tomllib.load(open('/src/pyproject.toml', 'rb'))['project']; \
 names = filter(None, 'operator,gpu,${EXTRAS}'.split(',')); \
 print(*p['dependencies'], *(r for n in names for r in p['optional-dependencies'][n]), sep='\n')" \
       >/src/requirements.txt \
-    && python -m pip install --quiet -c /src/constraints.txt -r /src/requirements.txt
+    && python -m pip install --quiet -c /src/constraints.txt -r /src/requirements.txt $PACKAGES
 
 COPY README.md LICENSE /src/
 COPY runtime /src/runtime
