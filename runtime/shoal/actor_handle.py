@@ -21,7 +21,7 @@ from shoal.worker.object_ref import ObjectRef
 from shoal.worker.session import session
 
 T = TypeVar("T")
-_STATE_NUMBERS = {ALIVE: 2, RESTARTING: 3, DEAD: 4}
+_STATE_NUMBERS: dict[str | None, int] = {ALIVE: 2, RESTARTING: 3, DEAD: 4}
 
 
 class MethodInfo(Struct, array_like=True):

@@ -185,6 +185,8 @@ def test_polling_gives_nil_until_an_item_comes_and_the_error_after_the_last(gate
 
     stream = each.remote([1, 2], fail_at_two)
     assert stream._next_sync(0).is_nil() and stream._next_sync(0.01).is_nil()
+    with pytest.raises(ValueError, match="nil ObjectRef"):
+        shoal.get(stream._next_sync(0))
     gate.open()
     shoal.wait([stream._generator_ref])
     assert not stream._stream_exhausted()
@@ -203,11 +205,11 @@ def test_a_yield_gives_the_time_that_its_value_took_to_store():
 
     @shoal.remote
     def outer():
-        yield from [1, 2]  # which cannot be sent anything
+        yield from [[1], [2]]  # which cannot be sent anything
         yield from inner()
 
     one, two, _, was_told = shoal.get(list(outer.remote()))
-    assert (one, two, was_told) == (1, 2, True)
+    assert (one, two, was_told) == ([1], [2], True)
 
 
 def test_hundreds_of_items_arrive_and_then_a_wait_sees_the_end():

@@ -19,6 +19,8 @@ _objects_of = attrgetter("_objects")
 def check_own(objects: object, waitables: list[Any]) -> None:
     """`objects` are those of the connection that is about to use them."""
     if waitables and set(map(_objects_of, waitables)) != {objects}:
+        if None in map(_objects_of, waitables):
+            raise ValueError("This is the nil ObjectRef, which refers to no object.")
         raise ValueError(
             "This ObjectRef was made before shoal.shutdown(), or by another connection, and "
             "its object is gone."

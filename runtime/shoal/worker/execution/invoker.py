@@ -13,7 +13,7 @@ from shoal.worker.execution.arguments import ArgumentLost, Arguments
 from shoal.worker.execution.inbox import Invocation, Target
 from shoal.worker.execution.replies import Replies
 from shoal.worker.execution.yield_stats import StreamingGeneratorStats, takes_stats
-from shoal.worker.serialization import PICKLE_MARK
+from shoal.worker.serialization import PICKLE_MARK, PLAIN_TYPES
 from shoal.worker.waiting import Waiter
 
 
@@ -108,12 +108,14 @@ class Invoker:
         try:
             while True:
                 try:
-                    item = iterator.send(stats) if takes_stats(iterator) else next(iterator)
+                    item = (
+                        iterator.send(stats) if stats and takes_stats(iterator) else next(iterator)
+                    )
                 except StopIteration:
                     return
-                began = perf_counter()
+                began = 0.0 if type(item) in PLAIN_TYPES else perf_counter()
                 self._replies.send_item(invocation, item)
-                stats = StreamingGeneratorStats(perf_counter() - began)
+                stats = StreamingGeneratorStats(perf_counter() - began) if began else None
                 del item
                 if not ready():
                     self._waiter.block(ready, None)

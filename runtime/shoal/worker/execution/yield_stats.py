@@ -1,4 +1,4 @@
-"""What a `yield` evaluates to in a generator task."""
+"""What a `yield` evaluates to in a generator task. After a number or a string, it is None."""
 
 from __future__ import annotations
 
