@@ -250,5 +250,6 @@ class ActorClass(Generic[T]):
             int(concurrency),
             groups,
             description.is_async,
+            session.shows_restarts(self.__ray_actor_class__),
         )
         return spec, in_order

@@ -30,6 +30,10 @@ def load_library(name: str, load: Callable[[], None]) -> None:
         from shoal.compat.private.launch_hooks import call_launch_hook
 
         session.check_grouped = call_launch_hook
+    elif name == "ray.rllib":
+        from shoal.compat.private.runners import is_runner
+
+        session.shows_restarts = is_runner
     elif name == "ray.serve":
         _prepare_serve()
     load()

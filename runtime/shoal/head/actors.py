@@ -359,5 +359,13 @@ def _update(row: ActorRow) -> api.ActorUpdate:
         detail = f"Actor {name} ({spec.id.hex()}) is {row.state.lower()}: {row.detail}"
     worker_id = row.worker_id if row.state == ALIVE else None
     return api.ActorUpdate(
-        spec.id, row.state, row.incarnation, worker_id, row.cause, detail, row.dormant, row.turn
+        spec.id,
+        row.state,
+        row.incarnation,
+        worker_id,
+        row.cause,
+        detail,
+        row.dormant,
+        row.turn,
+        spec.shows_restarts and row.was_alive,
     )

@@ -83,6 +83,8 @@ class ActorSpec(Struct, frozen=True):
     max_concurrency: int = 1
     concurrency_groups: dict[str, int] = {}
     is_async: bool = False
+    # Calls without retries fail while it restarts, and for each caller at least one does.
+    shows_restarts: bool = False
 
     @property
     def outlives_its_arguments(self) -> bool:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Session:
-    __slots__ = ("backend", "scope", "after_init", "check_grouped")
+    __slots__ = ("backend", "scope", "after_init", "check_grouped", "shows_restarts")
 
     def __init__(self) -> None:
         self.backend: Backend | None = None
@@ -22,6 +22,8 @@ class Session:
         self.after_init: list[Callable[[], object]] = []  # each `init` calls these at its end
         # Sees each function or class that is to run in a placement group, and may raise.
         self.check_grouped: Callable[[object, Demand], None] | None = None
+        # Decides `ActorSpec.shows_restarts` for a class.
+        self.shows_restarts: Callable[[type], bool] = lambda _: False
 
 
 session = Session()

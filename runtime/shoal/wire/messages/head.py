@@ -194,6 +194,7 @@ class ActorUpdate(Message, tag=62):
     detail: str
     dormant: bool = False
     turn: int = 0
+    shows_restarts: bool = False
 
     @property
     def is_final(self) -> bool:

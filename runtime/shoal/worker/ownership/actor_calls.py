@@ -20,7 +20,14 @@ from shoal.model.specs import TaskSpec
 from shoal.wire.head_client import HeadClient
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.calls import Leaving
-from shoal.wire.messages.head import ALIVE, DEAD, PENDING_CREATION, ActorUpdate, WatchActor
+from shoal.wire.messages.head import (
+    ALIVE,
+    DEAD,
+    PENDING_CREATION,
+    RESTARTING,
+    ActorUpdate,
+    WatchActor,
+)
 from shoal.wire.messages.leases import Cause
 from shoal.wire.peers import Peers
 from shoal.wire.routing import handles
@@ -71,6 +78,7 @@ class ActorChannel:
         self._handle: Entry | None = None
         self._dial_due = False
         self._failed_dials = 0
+        self._unseen_restart = False  # of an actor that shows them: no call has failed of it yet
 
     # Route
 
@@ -147,6 +155,8 @@ class ActorChannel:
         while unsent and unsent[0].state != WAITING:
             if unsent[0].state != QUEUED:
                 unsent.popleft()
+            elif self._has_restart_to_show() and not unsent[0].retries_left:
+                self._fail_as_restarted(unsent.popleft())
             elif self._open or self._dial():
                 task = unsent.popleft()
                 self.sent[task.id] = task
@@ -161,6 +171,16 @@ class ActorChannel:
         unread = None if error.intended else self._calls.unread.death_of(self.id)
         self._calls.tasks.fail(task, error, unread=unread)
 
+    def _has_restart_to_show(self) -> bool:
+        latest = self.latest
+        return latest.shows_restarts and (self._unseen_restart or latest.state == RESTARTING)
+
+    def _fail_as_restarted(self, task: Task) -> None:
+        self._unseen_restart = False
+        text = self.latest.detail or f"Actor {self.id.hex()} was restarted."
+        error = errors.ActorUnavailableError(f"{text} The call did not run.", self.id.hex())
+        self._calls.tasks.fail(task, error)
+
     def _dial(self) -> bool:
         """Only with a call to send: an actor that moves waits until it has heard on every link."""
         state, worker_id = self.latest.state, self.latest.worker_id
@@ -174,6 +194,8 @@ class ActorChannel:
             return
         if update.turn < self.latest.turn and not update.is_final:
             return  # the head has yet to hear that this process made it dormant, or woke it
+        if update.shows_restarts and self.latest.worker_id not in (None, update.worker_id):
+            self._unseen_restart = True
         self.latest, self._failed_dials = update, 0
         # An old link is left to end by itself: replies may still be on their way.
         self._open = self._open and self.link is not None and self.link.peer == update.worker_id
@@ -232,6 +254,7 @@ class ActorChannel:
                 error.intended = not reason and self.latest.cause in _INTENDED
                 self._calls.tasks.fail(task, error)
         if in_doubt:
+            self._unseen_restart = False
             self._calls.release_later(self)
 
 
