@@ -83,6 +83,26 @@ def test_a_hook_can_call_the_actors_that_it_owns_or_was_given(tmp_path, log, add
     assert sorted(log.lines()) == sorted(expected)
 
 
+def test_the_hook_of_an_actor_just_dropped_can_still_call_one_that_it_was_given(
+    tmp_path, log, address
+):
+    source = """
+def linger(diary):
+    def hook(self, plain=type(diary).__ray_shutdown__):
+        note("lingering")
+        time.sleep(0.3)
+        plain(self)
+    type(diary).__ray_shutdown__ = hook
+
+given = make("given")
+shoal.get(make("a", given).__ray_call__.remote(linger))
+while "lingering" not in open(sys.argv[2]).read():
+    shoal.get(given.ping.remote())
+"""
+    run_script(tmp_path, _DIARY + source, address, tmp_path / "log")
+    assert "a reached given" in log.lines()
+
+
 def test_quick_calls_that_nothing_waits_for_run_before_the_hooks(tmp_path, log):
     source = "held = make('a'); [held.__ray_call__.remote(lambda _: note(1)) for _ in range(20)]"
     run_script(tmp_path, _DIARY + source, "local", tmp_path / "log")

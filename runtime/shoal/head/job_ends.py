@@ -29,7 +29,7 @@ class JobEnds:
 
     @handles(EndActors)
     def on_end_actors(self, link: Link, request: EndActors) -> None:
-        if request.only:
+        if request.only is not None:
             rows = filter(None, map(self._actors.rows.get, request.only))
             self._end([row for row in rows if _ends_with(row, request.job_id)])
         else:

@@ -25,16 +25,19 @@ def end_actors(owner: Owner, poller: LeaderFollowers) -> None:
     while True:
         with poller.lock:
             first = _not_lent(owner, asked)
-            asked.update(first)
+            # Even none are asked for once: a borrower that was dropped may be running its hooks.
+            if answers and not first:
+                first = None
+            asked.update(first or ())
             answers.clear()
             head.request(EndActors(owner.id, first), answers.append)
         poller.wait(lambda: answers or head.link is None, max(deadline - monotonic(), 0.0))
-        if not (first and answers):
+        if first is None or not answers:
             return
 
 
-def _not_lent(owner: Owner, asked: set[ObjectId]) -> list[ObjectId]:
-    """None of them if that is all of them, as there is no order to keep then."""
+def _not_lent(owner: Owner, asked: set[ObjectId]) -> list[ObjectId] | None:
+    """None if no actor is lent, as there is no order to keep then."""
     channels = owner.actors.channels
     own = {each for each in channels if owner_of(each) == owner.id} - asked
     lent = {
@@ -43,4 +46,4 @@ def _not_lent(owner: Owner, asked: set[ObjectId]) -> list[ObjectId]:
         for actor_id in own & borrowed.keys()
         if channels[actor_id].latest.worker_id != link.peer
     }
-    return list(own - lent) if lent else []
+    return list(own - lent) if lent else None

@@ -165,7 +165,7 @@ class EndActors(Request, tag=85):
     """End a job's actors, or `only` these. Answered when their processes have ended."""
 
     job_id: ProcessId
-    only: list[ObjectId]
+    only: list[ObjectId] | None
 
 
 class FindActor(Request, tag=59):
