@@ -31,12 +31,35 @@ def test_a_reader_follows_a_rotation_and_misses_nothing(tmp_path):
     assert b"".join(seen) == b"1\n2\n3\n"
 
 
-@pytest.mark.parametrize("name", ["../secret", "link", "pipe", "..", "", "a\0", "absent"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "../secret",
+        "link",
+        "up/secret",
+        "inner/../../secret",
+        "/",
+        "pipe",
+        "..",
+        "",
+        "a\0",
+        "absent",
+    ],
+)
 def test_only_the_folder_s_plain_files_can_be_read(tmp_path, name):
     (folder := tmp_path / "logs").mkdir()
     (tmp_path / "secret").write_text("token")
     (folder / "link").symlink_to(tmp_path / "secret")
+    (folder / "up").symlink_to(tmp_path)
+    (folder / "inner").mkdir()
     os.mkfifo(folder / "pipe")
     text = read(str(folder), LogRequest(name))
     assert (text.exists, text.data) == (False, b"")
     assert names_in(str(folder)) == []
+
+
+def test_a_library_s_folder_is_listed_and_read(tmp_path):
+    (tmp_path / "serve").mkdir()
+    (tmp_path / "serve/proxy.log").write_text("line\n")
+    assert names_in(str(tmp_path)) == ["serve/proxy.log"]
+    assert read(str(tmp_path), LogRequest("serve/proxy.log")).data == b"line\n"

@@ -198,20 +198,8 @@ class ClientObjects:
         ).cancel
 
     def when_made(self, ref: ObjectRef[Any], callback: Callable[[], object]) -> Callable[[], None]:
-        entry, conversation = ref._entry, self._conversation
-
-        def cancel() -> None:
-            with conversation.lock:
-                if callback in (watchers := entry.watchers or []):
-                    watchers.remove(callback)
-
-        self._watch([entry])
-        with conversation.lock:
-            if entry.value is None:
-                entry.watchers = [*(entry.watchers or ()), callback]
-                return cancel
-        callback()
-        return cancel
+        """Only Serve asks, and not in a client, so this takes the simple way and downloads."""
+        return self.when_ready(ref, lambda _load: callback())
 
     def wait(
         self, waitables: list[Any], wanted: int, timeout_s: float | None, fetch_local: bool

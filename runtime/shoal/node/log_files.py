@@ -13,13 +13,26 @@ _TAIL_STEP_BYTES = 64 * KIB
 
 
 def names_in(folder: str) -> list[str]:
-    with os.scandir(folder) as entries:
-        names = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
+    """Also as FOLDER/FILE, since each of Ray's libraries has a folder there."""
+    names, inner_folders = _files_and_folders(folder)
+    for inner in inner_folders:
+        names += [f"{inner}/{name}" for name in _files_and_folders(f"{folder}/{inner}")[0]]
     return sorted(name for name in names if name.isprintable())
 
 
+def _files_and_folders(folder: str) -> tuple[list[str], list[str]]:
+    """No link is either."""
+    try:
+        entries = list(os.scandir(folder))
+    except OSError:
+        return [], []
+    files = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
+    return files, [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+
+
 def read(folder: str, request: LogRequest) -> LogText:
-    if "/" in request.name or "\0" in request.name:
+    inner, slash, _ = request.name.rpartition("/")
+    if "\0" in request.name or (slash and inner not in _files_and_folders(folder)[1]):
         return LogText(exists=False)
     path, offset = f"{folder}/{request.name}", request.offset
     if request.inode and _inode(path) != request.inode:

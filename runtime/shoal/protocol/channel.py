@@ -5,7 +5,7 @@ gRPC's own call credentials refuse to travel without TLS, so interceptors add th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,19 +65,13 @@ def open_channel(
 
 
 def open_aio_channel(
-    target: str,
-    token: str | Callable[[], str] | None,
-    tls: Tls | None = None,
-    options: Options = (),
+    target: str, token: str | None, tls: Tls | None = None, options: Options = ()
 ) -> grpc.aio.Channel:
-    """An asyncio channel to `target` (HOST:PORT). It connects on first use.
-
-    One that may outlast a token is given a function, which is asked at each call.
-    """
-    current: Callable[[], str | None] = token if callable(token) else lambda: token
+    """An asyncio channel to `target` (HOST:PORT). It connects on first use."""
+    header = _header(token)
     # An asyncio channel takes each interceptor for one kind of call only.
     kinds = (_AioUnaryUnary, _AioUnaryStream, _AioStreamUnary, _AioStreamStream)
-    interceptors: list[Any] = [kind(current) for kind in kinds] if _header(current()) else []
+    interceptors: list[Any] = [kind(header) for kind in kinds] if header else []
     if tls is None:
         return grpc.aio.insecure_channel(target, _options(tls, options), interceptors=interceptors)
     credentials = grpc.ssl_channel_credentials(tls.ca_pem)
@@ -139,12 +133,11 @@ class _AddToken(
 
 
 class _AioAddToken:
-    def __init__(self, token: Callable[[], str | None]) -> None:
-        self._token = token
+    def __init__(self, header: tuple[str, str]) -> None:
+        self._header = header
 
     async def _intercept(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
-        headers = *(client_call_details.metadata or ()), _header(self._token())
-        metadata = grpc.aio.Metadata(*filter(None, headers))
+        metadata = grpc.aio.Metadata(*(client_call_details.metadata or ()), self._header)
         return await continuation(client_call_details._replace(metadata=metadata), request)
 
     intercept_unary_unary = intercept_unary_stream = _intercept

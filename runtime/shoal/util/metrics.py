@@ -87,7 +87,7 @@ class Metric:
             text = (
                 "Metrics are recorded only after shoal.init(), and not by a client's own process."
             )
-            warnings.warn(text, stacklevel=3)
+            warnings.warn(text, stacklevel=1)  # so that it is shown once, and not for each metric
             return
         backend.node_access.metrics().record(self._shape, pairs, value)
 

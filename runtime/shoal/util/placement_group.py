@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from shoal.calling.options import check_amount, check_name, check_resource_name
 from shoal.calling.strategies import Group
 from shoal.lifecycle import connected
 from shoal.model.ids import PlacementGroupID
-from shoal.model.resources import GPU, Demand, to_amounts, to_floats
+from shoal.model.resources import GPU, NODE_ID_LABEL, Demand, to_amounts, to_floats
 from shoal.model.specs import GroupSpec
 from shoal.scheduling.labels import check_selector
 from shoal.wire.messages.head import FindGroup, GroupRow, ListGroups
@@ -16,6 +18,8 @@ from shoal.worker.object_ref import ObjectRef
 from shoal.worker.session import session
 
 STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
+
+_SCHEDULING_STATES = {"CREATED": "FINISHED", "REMOVED": "REMOVED"}
 
 
 class PlacementGroup(Group):
@@ -118,9 +122,14 @@ def placement_group(
     name: str = "",
     lifetime: str | None = None,
     bundle_label_selector: list[dict[str, str]] | None = None,
+    *,
+    _soft_target_node_id: str | None = None,
 ) -> PlacementGroup:
     """Ask for bundles to be reserved, all or none. This returns at once: see `ready` and `wait`."""
     demands = check_group(bundles, strategy, lifetime, bundle_label_selector)
+    if _soft_target_node_id:
+        preferred = check_selector({NODE_ID_LABEL: _soft_target_node_id})
+        demands = [replace(demand, preferred=preferred) for demand in demands]
     if name:
         check_name("name", name)
     backend = connected()
@@ -185,5 +194,9 @@ def _table(row: GroupRow) -> dict[str, Any]:
         "bundles_to_node_id": {index: row.placed.get(index, b"").hex() for index in indices},
         "strategy": row.spec.strategy,
         "state": row.state,
-        "stats": {"end_to_end_creation_latency_ms": latency_ms, "scheduling_attempt": row.rounds},
+        "stats": {
+            "end_to_end_creation_latency_ms": latency_ms,
+            "scheduling_attempt": row.rounds,
+            "scheduling_state": _SCHEDULING_STATES.get(row.state, "QUEUED"),
+        },
     }

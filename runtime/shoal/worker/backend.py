@@ -48,7 +48,7 @@ class Objects(Protocol):
         """
 
     def when_made(self, ref: ObjectRef[Any], callback: Callable[[], object]) -> Callable[[], None]:
-        """Likewise, but the value may stay where it is."""
+        """Likewise, but the value may stay where it is. The connection's end calls back too."""
 
     def free(self, refs: list[ObjectRef[Any]]) -> None: ...
 

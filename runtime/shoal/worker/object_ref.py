@@ -84,13 +84,26 @@ class ObjectRef(Generic[T_co]):
         return self.as_future().__await__()
 
     def _on_completed(self, callback: Callable[[Any], object]) -> ObjectRef[T_co]:
-        """Call back with the value, or with the exception in its place."""
-        self.future().add_done_callback(lambda done: callback(done.exception() or done.result()))
+        """Call back with the value, or with the exception in its place. Not after `shutdown`."""
+
+        def on_done(done: concurrent.futures.Future[T_co]) -> None:
+            if (backend := session.backend) is not None and backend.objects is self._objects:
+                callback(done.exception() or done.result())
+
+        self.future().add_done_callback(on_done)
         return self
 
     def _on_ready(self, callback: Callable[[None], object]) -> Callable[[], None]:
         """Call back with None once it has a value, which is not fetched. Returns what cancels."""
         return self._objects.when_made(self, partial(callback, None))
+
+    async def _ready(self) -> ObjectRef[T_co]:
+        """Itself, once it has a value, which is not fetched."""
+        from shoal.worker.futures import as_asyncio_future
+
+        when_made = partial(self._objects.when_made, self)
+        await as_asyncio_future(lambda settle: when_made(lambda: settle(lambda: None)))
+        return self
 
 
 _NIL: ObjectRef[Any] = ObjectRef(Entry(b""), None)  # type: ignore[arg-type]

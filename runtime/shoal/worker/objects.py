@@ -329,16 +329,23 @@ class Objects:
         return cancel
 
     def when_made(self, ref: ObjectRef[Any], callback: Callable[[], object]) -> Callable[[], None]:
-        entry = ref._entry
+        entry, awaited = ref._entry, self._waiter.awaited
+
+        def on_made(*_: object) -> None:
+            awaited.pop(on_made, None)
+            callback()
 
         def cancel() -> None:
             with self._lock:
-                if callback in (watchers := entry.watchers or []):
-                    watchers.remove(callback)
+                awaited.pop(on_made, None)
+                if on_made in (watchers := entry.watchers or []):
+                    watchers.remove(on_made)
 
         with self._lock:
+            self._waiter.check_running()
             if entry.value is None:
-                self._references.watch(entry, callback)
+                awaited[on_made] = on_made
+                self._references.watch(entry, on_made)
                 self._poller.attend()
                 return cancel
         callback()

@@ -7,6 +7,8 @@ wants the cluster's token with each call, and speaks TLS unless that address is 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from typing import Any
 
 import grpc
 
@@ -41,17 +43,42 @@ def add_port_to_grpc_server(server: grpc.aio.Server, address: str) -> int:
     return add_port(server, get_node_ip_address(), port, _credentials())
 
 
-def init_grpc_channel(
-    address: str, options: Options = (), asynchronous: bool = False
-) -> grpc.aio.Channel:
+def init_grpc_channel(address: str, options: Options = (), asynchronous: bool = False) -> _Channel:
     _check(asynchronous)
-    credentials = _credentials()
     ip, _, port = address.rpartition(":")  # Serve puts no brackets round an IPv6 address
-    tls = _trusted(credentials) if credentials.encrypts_at(ip) else None
-    direct = "grpc.enable_http_proxy", 0
-    return open_aio_channel(
-        format_address(ip, int(port)), credentials.tokens.current, tls, [*options, direct]
-    )
+    return _Channel(ip, int(port), [*options, ("grpc.enable_http_proxy", 0)])
+
+
+class _Channel:
+    """Every handle makes one for every replica, and few use it. So it opens at the first call.
+
+    It opens anew when the token has changed, and with it the replica's certificate.
+    """
+
+    def __init__(self, ip: str, port: int, options: Options) -> None:
+        self._ip, self._port, self._options = ip, port, options
+        self._opened: tuple[str, grpc.aio.Channel] | None = None
+
+    def unary_unary(self, path: str, **codecs: Any) -> Callable[..., Any]:
+        return self._method("unary_unary", path, codecs)
+
+    def unary_stream(self, path: str, **codecs: Any) -> Callable[..., Any]:
+        return self._method("unary_stream", path, codecs)
+
+    def _method(self, kind: str, path: str, codecs: dict[str, Any]) -> Callable[..., Any]:
+        def call(request: object, **options: Any) -> Any:
+            return getattr(self._open(), kind)(path, **codecs)(request, **options)
+
+        return call
+
+    def _open(self) -> grpc.aio.Channel:
+        credentials = _credentials()
+        token = credentials.token
+        if self._opened is None or self._opened[0] != token:
+            tls = _trusted(credentials) if credentials.encrypts_at(self._ip) else None
+            target = format_address(self._ip, self._port)
+            self._opened = token, open_aio_channel(target, token, tls, self._options)
+        return self._opened[1]
 
 
 def _trusted(credentials: Credentials) -> Tls:
