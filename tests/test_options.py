@@ -23,7 +23,9 @@ Actor = shoal.remote(type("Actor", (), {}))
         ({"scheduling_strategy": "spread"}, "scheduling_strategy"),
         ({"name": "x" * 5000}, "4096"),
         ({"runtime_env": {"envvars": {}}}, "envvars"),
-        ({"fallback_strategy": [{}]}, "does not support the option fallback_strategy"),
+        ({"fallback_strategy": [{}]}, "Each item of fallback_strategy must be"),
+        ({"fallback_strategy": [{"num_cpus": 1}]}, "Each item of fallback_strategy must be"),
+        ({"fallback_strategy": [{"label_selector": {"a": "in(("}}]}, "Invalid label selector"),
     ],
 )
 @pytest.mark.parametrize("target", [task, Actor])

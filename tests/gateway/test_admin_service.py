@@ -42,6 +42,15 @@ def test_waiting_work_is_reported_by_shape(admin):
     assert (node.name, node.is_head, node.state, node.total["CPU"]) == ("top", True, 1, 1)
 
 
+def test_waiting_work_is_reported_with_its_fallbacks(admin):
+    fallbacks = [{"label_selector": {"zone": zone}} for zone in "bc"]
+    options = {"label_selector": {"zone": "a"}, "fallback_strategy": fallbacks}
+    _waiting = shoal.remote(**options)(lambda: None).remote(), Holder.options(**options).remote()
+    eventually(lambda: len(state(admin).demand) == 2)
+    for each in state(admin).demand:
+        assert [shape.label_selector["zone"] for shape in (each.shape, *each.fallbacks)] == [*"abc"]
+
+
 def test_each_request_for_resources_replaces_the_last(admin):
     request_resources(num_cpus=3, bundles=[{"GPU": 1}, {"GPU": 1}])
     assert shapes(state(admin).requested) == {(("CPU", 1),): 3, (("GPU", 1),): 2}

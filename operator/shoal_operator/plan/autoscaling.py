@@ -185,9 +185,13 @@ def _shrink(
 
 
 def _infeasible(runtime: Runtime, hosts: list[Bin]) -> list[str]:
-    shapes = [each.shape for each in runtime.demand + runtime.requested]
-    shapes += [shape for group in runtime.placement_groups for shape in bundles_of(group)]
-    texts = {_describe(shape) for shape in shapes if not any(h.room(shape, 1) for h in hosts)}
+    needs = [each.shapes for each in runtime.demand + runtime.requested]
+    needs += [(shape,) for group in runtime.placement_groups for shape in bundles_of(group)]
+    texts = {
+        _describe(shapes[0])
+        for shapes in needs
+        if not any(host.room(shape, 1) for shape in shapes for host in hosts)
+    }
     return sorted(texts)[:5]
 
 

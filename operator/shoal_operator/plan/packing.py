@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 from shoal_operator.plan.runtime import Demand, PendingGroup, Shape
 
@@ -109,10 +110,10 @@ class Packer:
             left = each.count
             bins = self.bins
             while True:
-                for target in bins:
+                for shape, target in product(each.shapes, bins):
                     if left:
-                        left -= target.take(each.shape, left)
-                if not left or not (bins := self._open(each.shape, left)):
+                        left -= target.take(shape, left)
+                if not left or not (bins := self._open(each.shapes, left)):
                     break
 
     def pack_group(self, group: PendingGroup) -> None:
@@ -125,7 +126,7 @@ class Packer:
             free = (each for each in self.bins if id(each) not in barred)
             target = next((each for each in free if each.room(shape, 1)), None)
             if target is None:
-                opened = self._open(shape, 1 if apart else len(bundles) - index)
+                opened = self._open([shape], 1 if apart else len(bundles) - index)
                 if not opened:
                     self.bins, self.opened = before
                     return
@@ -134,18 +135,25 @@ class Packer:
             if apart:
                 barred.add(id(target))
 
-    def _open(self, shape: Shape, count: int) -> list[Bin]:
+    def _open(self, shapes: Sequence[Shape], count: int) -> list[Bin]:
+        """A replica for the first of the shapes that a group can really supply."""
+        offers = [best for shape in shapes if (best := self._best_supply(shape, count))]
+        if not offers:
+            return []
+        best = min(offers, key=lambda supply: supply.stuck)
+        self.opened[best.group] += 1
+        bins = [best.node.copy() for _ in range(best.hosts)]
+        self.bins += bins
+        return bins
+
+    def _best_supply(self, shape: Shape, count: int) -> Supply | None:
         fitting = [supply for supply in self.supplies if supply.node.room(shape, 1)]
         # Even when the plain groups are full: waiting is cheaper than an idle accelerator.
         fitting = [supply for supply in fitting if not supply.node.accelerated] or fitting
         fitting = [supply for supply in fitting if self.opened[supply.group] < supply.room]
         if not fitting:
-            return []
-        best = max(fitting, key=lambda supply: (not supply.stuck, *_yield(supply, shape, count)))
-        self.opened[best.group] += 1
-        bins = [best.node.copy() for _ in range(best.hosts)]
-        self.bins += bins
-        return bins
+            return None
+        return max(fitting, key=lambda supply: (not supply.stuck, *_yield(supply, shape, count)))
 
 
 def bundles_of(group: PendingGroup) -> list[Shape]:

@@ -30,6 +30,11 @@ class Shape:
 class Demand:
     shape: Shape
     count: int
+    fallbacks: tuple[Shape, ...] = ()  # each will do in place of `shape`
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return self.shape, *self.fallbacks
 
 
 @dataclass(frozen=True)

@@ -53,14 +53,14 @@ class Gateway:
         living = [node for node in state.nodes if node.state != admin_pb2.Node.DEAD]
         return Runtime(
             nodes={node.name: _node(node) for node in living},
-            demand=[Demand(_shape(each.shape), each.count) for each in state.demand],
+            demand=list(map(_demand, state.demand)),
             placement_groups=[
                 PendingGroup(
                     each.strategy, list(map(_shape, each.bundles)), tuple(each.placed_node_ids)
                 )
                 for each in state.pending_placement_groups
             ],
-            requested=[Demand(_shape(each.shape), each.count) for each in state.requested],
+            requested=list(map(_demand, state.requested)),
             active_jobs=list(map(self._submission, jobs.jobs)),
             wire_version=state.wire_version,
         )
@@ -135,6 +135,10 @@ def _node(node: admin_pb2.Node) -> Node:
         idle_s=node.idle_seconds,
         owns_references=node.owns_references,
     )
+
+
+def _demand(demand: admin_pb2.Demand) -> Demand:
+    return Demand(_shape(demand.shape), demand.count, tuple(map(_shape, demand.fallbacks)))
 
 
 def _shape(shape: admin_pb2.Shape) -> Shape:

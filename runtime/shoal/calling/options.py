@@ -113,6 +113,17 @@ def _check_group(name: str, value: Any) -> None:
         _check_type(Group, "a PlacementGroup", name, value)
 
 
+def _check_fallbacks(name: str, fallbacks: Any) -> None:
+    _check_type(list, "a list of dicts", name, fallbacks)
+    for fallback in fallbacks:
+        if not isinstance(fallback, dict) or list(fallback) != ["label_selector"]:
+            raise ValueError(
+                f'Each item of {name} must be {{"label_selector": {{...}}}}, not {fallback!r}.'
+            )
+        if fallback["label_selector"] is not None:
+            check_selector(fallback["label_selector"])
+
+
 def _refuse(name: str, value: Any) -> None:
     if value:
         raise ValueError(f"Shoal does not support the option {name}.")
@@ -138,7 +149,7 @@ _PLACEMENT: dict[str, Check] = {
     "placement_group_bundle_index": partial(_check_count, -1),
     "placement_group_capture_child_tasks": _flag,
     "runtime_env": lambda _, value: runtime_env.check(value),
-    "fallback_strategy": _refuse,
+    "fallback_strategy": _check_fallbacks,
 }
 _ANY: dict[str, Check] = {"name": check_name, "enable_task_events": _flag, "_labels": _check_labels}
 _CALL: dict[str, Check] = {
@@ -191,7 +202,12 @@ def check_options(options: Mapping[str, Any], known: dict[str, Check], what: str
             raise ValueError(f"Invalid option {name} for {what}. {hint}")
         if value is not None:
             known[name](name, value)
-    return {name: _own_copy(value) for name, value in options.items()}
+    copied = {name: _own_copy(value) for name, value in options.items()}
+    if fallbacks := copied.get("fallback_strategy"):
+        copied["fallback_strategy"] = [
+            {name: _own_copy(value) for name, value in each.items()} for each in fallbacks
+        ]
+    return copied
 
 
 def _own_copy(value: Any) -> Any:

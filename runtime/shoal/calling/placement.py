@@ -17,6 +17,7 @@ from shoal.model.resources import (
     MEMORY,
     OBJECT_STORE_MEMORY,
     Demand,
+    Selector,
     matching_bundles,
     to_amounts,
     to_floats,
@@ -40,10 +41,10 @@ def place(
         OBJECT_STORE_MEMORY: options.get("object_store_memory", 0),
         **options.get("resources", {}),
     }
-    selector = dict(options.get("label_selector", {}))
-    if "accelerator_type" in options:
-        selector[ACCELERATOR_LABEL] = options["accelerator_type"]
-    demand = Demand(to_amounts(resources), check_selector(selector) if selector else ())
+    demand = Demand(to_amounts(resources), _selector(options.get("label_selector"), options))
+    if fallbacks := options.get("fallback_strategy"):
+        selectors = [_selector(each["label_selector"], options) for each in fallbacks]
+        demand = replace(demand, fallbacks=tuple(selectors))
     strategy = options.get("scheduling_strategy")
     group = options.get("placement_group", "default")
     if group != "default" and (group is not None or strategy is None):
@@ -78,6 +79,12 @@ def place(
     detached = parent.detached or options.get("lifetime") == "detached"
     preload = modules_for(target)
     return demand, Scope(env, parent.depth + 1, captured_by, detached, parent.edition, preload)
+
+
+def _selector(labels: dict[str, str] | None, options: dict[str, Any]) -> Selector:
+    if "accelerator_type" in options:
+        labels = {**(labels or {}), ACCELERATOR_LABEL: options["accelerator_type"]}
+    return check_selector(labels) if labels else ()
 
 
 def _check_fits(demand: Demand, group: Group) -> None:

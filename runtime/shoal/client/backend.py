@@ -81,7 +81,7 @@ class ClientBackend:
         self._references = references = ReferenceTable(conversation, opened.process_id)
         inline_bytes = self.membership.settings.max_direct_call_object_size
         self.objects = ClientObjects(conversation, references, inline_bytes, opened.protocol)
-        self.calls = ClientCalls(conversation, references, self.objects)
+        self.calls = ClientCalls(conversation, references, self.objects, opened.protocol)
         self.groups = ClientGroups(conversation, references, self.objects)
         guard_handlers(conversation.lock)
         self._link.start(conversation)

@@ -11,6 +11,7 @@ from shoal.client.objects import ClientObjects
 from shoal.client.reference_table import Hold, ReferenceTable
 from shoal.client.streams import ClientStreams
 from shoal.model.ids import ObjectId
+from shoal.model.resources import Demand
 from shoal.model.specs import STREAMING, ActorSpec, TaskSpec
 from shoal.model.values import Inline
 from shoal.wire.messages.head import ActorRow
@@ -23,8 +24,13 @@ from shoal.worker.reading import check_own
 
 class ClientCalls:
     def __init__(
-        self, conversation: Conversation, references: ReferenceTable, objects: ClientObjects
+        self,
+        conversation: Conversation,
+        references: ReferenceTable,
+        objects: ClientObjects,
+        protocol: int,
     ) -> None:
+        self._protocol = protocol
         self._conversation = conversation
         self._references = references
         self._objects = objects
@@ -41,6 +47,7 @@ class ClientCalls:
         return Code(code.id, b"", hold)
 
     def bind_task(self, spec: TaskSpec, code: Code) -> Submit:
+        self._check_understood(spec.demand)
         binding = Hold(self._references)
         self._conversation.tell(say.BindTask(binding.id, spec, _id_of(code)))
         return self._bind(binding, spec, may_refuse=False)
@@ -84,6 +91,7 @@ class ClientCalls:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> ObjectRef[Any] | ActorRow | None:
+        self._check_understood(spec.demand)
         packed = pack_for_actor(self._objects, spec, args, kwargs)
         entry = self._references.add(spec.id, unwatched=True)
         handle: ObjectRef[Any] = ObjectRef(entry, self._objects)
@@ -95,6 +103,10 @@ class ClientCalls:
         elif holder := self._conversation.ask(say.CreateActor, *fields, kind=ActorRow | None):
             return holder  # type: ignore[no-any-return]
         return None if spec.detached else handle
+
+    def _check_understood(self, demand: Demand) -> None:
+        if demand.fallbacks and self._protocol < say.FALLBACKS_SINCE_PROTOCOL:
+            raise ValueError("The cluster's release of Shoal is too old for fallback_strategy.")
 
     def follow_actor(self, actor_id: ObjectId, in_order: bool) -> Callable[[], str | None]:
         return lambda: None  # only its session hears of actors

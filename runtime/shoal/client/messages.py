@@ -23,6 +23,7 @@ from shoal.model.specs import ActorSpec, GroupSpec, TaskSpec
 OLDEST_PROTOCOL = 1
 NEWEST_PROTOCOL = 2
 RAISED_SINCE_PROTOCOL = 2
+FALLBACKS_SINCE_PROTOCOL = 2
 SESSION_HEADER = "shoal-session"
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 

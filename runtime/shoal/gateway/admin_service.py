@@ -11,7 +11,7 @@ import grpc
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.rpc import Context, errors_as_status
 from shoal.model import ids
-from shoal.model.resources import NODE_ID_LABEL, UNIT, Demand, to_floats
+from shoal.model.resources import NODE_ID_LABEL, UNIT, Demand, Selector, to_floats
 from shoal.protocol import admin_pb2 as pb
 from shoal.protocol.admin_pb2_grpc import AdminServicer
 from shoal.wire.handshake import WIRE_VERSION
@@ -84,10 +84,11 @@ def _node(row: api.NodeRow, now: float) -> pb.Node:
 
 def _essentials(demand: Demand) -> Demand:
     """Without what only breaks ties."""
-    selector = demand.selector
+    tie: Selector = ()
     if demand.node_id is not None and not demand.soft:
-        selector += ((NODE_ID_LABEL, demand.node_id.hex()),)
-    return Demand(demand.amounts, selector)
+        tie = ((NODE_ID_LABEL, demand.node_id.hex()),)
+    selector, *fallbacks = (each + tie for each in demand.selectors)
+    return Demand(demand.amounts, selector, fallbacks=tuple(fallbacks))
 
 
 def _shape(demand: Demand) -> pb.Shape:
@@ -99,7 +100,11 @@ def _merged(waiting: Iterable[Pending], kind: pb.Demand.Kind.ValueType) -> list[
     for each in waiting:
         if each.demand.group_id is None:
             counts[_essentials(each.demand)] += each.count
-    return [pb.Demand(shape=_shape(each), count=count, kind=kind) for each, count in counts.items()]
+    merged = []
+    for demand, count in counts.items():
+        shape, *fallbacks = map(_shape, demand.alternatives())
+        merged.append(pb.Demand(shape=shape, count=count, kind=kind, fallbacks=fallbacks))
+    return merged
 
 
 def _group(row: api.GroupRow) -> pb.PendingPlacementGroup:

@@ -50,7 +50,8 @@ class ActorPlacement:
         demand, view = row.spec.demand, self._nodes.view
         # The head's node goes with the head's pod, which a detached actor is meant to outlive.
         avoid = _HeadNodes(self._nodes) if row.spec.detached else ()
-        choice = choose_node(view, demand, None, committed=True, avoid=avoid)
+        patient = row.spec.id not in self._queue.refusals
+        choice = choose_node(view, demand, None, committed=True, avoid=avoid, patient=patient)
         away = demand.node_id in self._nodes.alive and demand.node_id not in view.nodes
         if choice.verdict is Verdict.UNSCHEDULABLE and not away:
             self._actors.end(row, Cause.UNSCHEDULABLE, choice.reason)
@@ -72,13 +73,16 @@ class ActorPlacement:
         if not matching:
             self._actors.end(row, Cause.UNSCHEDULABLE, "it fits no bundle of its placement group.")
             return True
-        reachable = [
-            index
-            for index in matching
-            if (node := self._nodes.view.nodes.get(group.placed.get(index, b"")))
-            and matches(demand.selector, node.info.labels)
-        ]
-        if not (indices := self._with_room(demand, bundles, reachable)):
+        for selector in demand.selectors:
+            reachable = [
+                index
+                for index in matching
+                if (node := self._nodes.view.nodes.get(group.placed.get(index, b"")))
+                and matches(selector, node.info.labels)
+            ]
+            if indices := self._with_room(demand, bundles, reachable):
+                break
+        else:
             return False
         # A bundle with a GPU is kept for the work that needs one, while plainer ones are free.
         indices.sort(key=lambda index: len(bundles[index].amounts))

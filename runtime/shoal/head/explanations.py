@@ -11,7 +11,7 @@ from shoal.head.nodes import Nodes
 from shoal.model.ids import NodeId
 from shoal.model.resources import Amounts, Demand, matching_bundles, to_floats
 from shoal.scheduling.bundles import can_ever_place
-from shoal.scheduling.labels import matches
+from shoal.scheduling.labels import matches_any
 from shoal.scheduling.shortage import (
     describe_group_shortage,
     describe_shortage,
@@ -81,7 +81,7 @@ class Explanations:
 
     def _shortage(self, demand: Demand) -> str:
         if demand.group_id is None:
-            return describe_shortage(self._view, demand) + self._holders([demand])
+            return describe_shortage(self._view, demand) + self._holders(demand.alternatives())
         needs = f"needs {to_floats(demand.amounts)} in a placement group"
         group = self._groups.rows.get(demand.group_id)
         if group is None or group.state == REMOVED:
@@ -93,7 +93,7 @@ class Explanations:
         indices = [
             index
             for index in matching_bundles(demand, group.spec.bundles)
-            if matches(demand.selector, self._nodes.alive[group.placed[index]].row.info.labels)
+            if matches_any(demand.selectors, self._nodes.alive[group.placed[index]].row.info.labels)
         ]
         names = [name for name, _ in demand.amounts]
         nodes = list(dict.fromkeys(group.placed[index] for index in indices))[:_NODES_SHOWN]
@@ -115,8 +115,9 @@ class Explanations:
     def infeasibility(self, demand: Demand) -> str:
         if demand.group_id is not None:
             return self.label_fault(demand)
-        if any(self._view.can_ever_fit(node_id, demand) for node_id in self._view.nodes):
-            return ""
+        for each in demand.alternatives():
+            if any(self._view.can_ever_fit(node_id, each) for node_id in self._view.nodes):
+                return ""
         return describe_shortage(self._view, demand)
 
     def can_ever_place(self, group: GroupRow) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shoal.model.ids import NodeId
 
@@ -53,6 +54,17 @@ class Demand(Struct, frozen=True, array_like=True, cache_hash=True):
     group_id: bytes | None = None
     bundle_index: int = -1  # any bundle of the group
     needs_cpu_node: bool = False  # books no CPU, yet stays off nodes that have none
+    fallbacks: tuple[Selector, ...] = ()  # each in turn takes the place of `selector`
+
+    @property
+    def selectors(self) -> tuple[Selector, ...]:
+        return self.selector, *self.fallbacks
+
+    def alternatives(self) -> list["Demand"]:
+        """A demand with no fallbacks for each selector, the most wanted first."""
+        if not self.fallbacks:
+            return [self]
+        return [replace(self, selector=each, fallbacks=()) for each in self.selectors]
 
 
 def matching_bundles(demand: Demand, bundles: list[Demand]) -> list[int]:

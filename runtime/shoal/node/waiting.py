@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from shoal.model.resources import CPU, Demand
 from shoal.model.specs import JobSpec
 from shoal.node.leases import Leases, TaskClass, class_of
-from shoal.scheduling.labels import matches
+from shoal.scheduling.labels import matches_any
 from shoal.scheduling.ledger import NodeLedger
 from shoal.scheduling.policy import Verdict, choose_node
 from shoal.scheduling.shortage import describe_shortage
@@ -40,6 +40,8 @@ _LONGEST_BACKOFF_S = 8.0
 _MAX_HOPS_FOR_ROOM = 4
 _STAY_S = 0.03
 _WIRE_BYTES_PER_S = 2e8
+# A node can look busy for this long with an idle lease, or by an old report.
+_BEFORE_FALLING_BACK_S = 0.1
 
 LineKey = tuple[Link, bytes]
 
@@ -192,12 +194,13 @@ class Waiting:
         """False if it has gone elsewhere, been refused, or been set aside as infeasible."""
         demand, cluster = ask.request.demand, self._cluster
         if demand.group_id is not None:
-            suits = not demand.selector or matches(demand.selector, cluster.node.labels)
+            suits = not demand.selector or matches_any(demand.selectors, cluster.node.labels)
             if suits and self._ledger.fits_bundles(demand) and not cluster.draining:
                 return True
             self._refuse(ask, Cause.BUSY, "its bundle is not on this node")
             return False
-        choice = choose_node(cluster.view, demand, self._here, sticky=ask.sticky)
+        patient = self._patience_left_s(ask) > 0
+        choice = choose_node(cluster.view, demand, self._here, sticky=ask.sticky, patient=patient)
         if choice.node_id == self._here:
             return True
         if self._host.now() < ask.stay_until and cluster.view.can_ever_fit(self._here, demand):
@@ -213,6 +216,12 @@ class Waiting:
             self._cluster.report_soon()
             self._ticker.arm()
         return False
+
+    def _patience_left_s(self, ask: Ask) -> float:
+        """Until it may fall back. Only at first, or two nodes would hand it to and fro."""
+        if not ask.request.demand.fallbacks or ask.request.hops > 1:
+            return 0.0
+        return ask.since + _BEFORE_FALLING_BACK_S - self._host.now()
 
     def _may_be_joining(self, ask: Ask) -> bool:
         """The caller may have heard of the node that it names a moment before this agent does."""
@@ -240,6 +249,8 @@ class Waiting:
                 self._host.call_later(patience_s, partial(self._lose_patience, ask))
             elif (stay_s := ask.stay_until - self._host.now()) > 0:
                 self._host.call_later(stay_s + 0.001, partial(self._serve, demand))
+            if (left_s := self._patience_left_s(ask)) > 0:
+                self._host.call_later(left_s + 0.001, partial(self._serve, demand))
             self._cluster.report_soon()
             self.on_wait(ask)
 

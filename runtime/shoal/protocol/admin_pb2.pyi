@@ -325,21 +325,27 @@ class Demand(_message.Message):
     SHAPE_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    FALLBACKS_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """Includes the tasks that their owner holds back behind its lease requests."""
     kind: Global___Demand.Kind.ValueType
     @_builtins.property
     def shape(self) -> Global___Shape: ...
+    @_builtins.property
+    def fallbacks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shape]:
+        """What will do in place of `shape`, the most wanted first."""
+
     def __init__(
         self,
         *,
         shape: Global___Shape | None = ...,
         count: _builtins.int = ...,
         kind: Global___Demand.Kind.ValueType = ...,
+        fallbacks: _abc.Iterable[Global___Shape] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "kind", b"kind", "shape", b"shape"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "fallbacks", b"fallbacks", "kind", b"kind", "shape", b"shape"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

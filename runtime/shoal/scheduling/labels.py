@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from shoal.model.resources import Selector
@@ -21,6 +21,10 @@ def matches(selector: Selector, labels: dict[str, str]) -> bool:
         if (key in labels if values is None else labels.get(key) in values) == negated:
             return False
     return True
+
+
+def matches_any(selectors: Iterable[Selector], labels: dict[str, str]) -> bool:
+    return any(matches(selector, labels) for selector in selectors)
 
 
 @lru_cache(maxsize=4096)

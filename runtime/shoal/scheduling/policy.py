@@ -10,12 +10,15 @@ Among the nodes with room, each rule only breaks the ties that those above it le
 6. the least used node: the preferred one, or else one at random
 
 SPREAD puts a round robin in the place of rules 4 to 6.
+
+Work with fallbacks goes by the first selector for which a node has room. If none has, it waits for
+the first that a node could ever suit, and takes whichever gets room first.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from enum import Enum
 from itertools import islice
 
@@ -35,6 +38,8 @@ _LAST_ORDER = (float("inf"), b"")
 
 
 class Verdict(Enum):
+    """From best to worst."""
+
     FREE = "free"  # the node has room now
     BUSY = "busy"  # none has room: queue at the node, if one is named
     INFEASIBLE = "infeasible"  # none can ever fit it: wait for a new node
@@ -60,8 +65,18 @@ def choose_node(
     sticky: bool = False,
     committed: bool = False,
     avoid: Container[NodeId] = (),
+    patient: bool = False,
 ) -> Choice:
-    """Chooses, and books nothing. `committed` is for an actor, which only waits out task leases."""
+    """Chooses, and books nothing. `committed` is for an actor, which only waits out task leases.
+
+    `patient` work would rather queue at a busy node than fall back.
+    """
+    if demand.fallbacks:
+        choices = (
+            choose_node(view, each, preferred, sticky=sticky, committed=committed, avoid=avoid)
+            for each in demand.alternatives()
+        )
+        return _first_that_will_do(choices, patient)
     if demand.node_id is not None:
         target = view.nodes.get(demand.node_id)
         if target is not None and target.can_ever_fit(demand):
@@ -99,6 +114,15 @@ def choose_node(
         if choice is not None:
             return choice
     return _choose_ranked(view, demand, preferred, committed, avoid)
+
+
+def _first_that_will_do(choices: Iterable[Choice], patient: bool) -> Choice:
+    others = []
+    for choice in choices:
+        if choice.verdict is _FREE or (patient and choice.node_id is not None):
+            return choice
+        others.append(choice)
+    return min(others, key=lambda each: (each.node_id is None, list(Verdict).index(each.verdict)))
 
 
 def _choice(node: NodeView, room: int, committed: bool) -> Choice:

@@ -22,6 +22,7 @@ from shoal.scheduling.node_view import NodeView
 from shoal.scheduling.view import ClusterView
 
 _MAX_LISTED = 3
+_OR_ELSE = " As a fallback it "
 
 
 def short_resources(view: ClusterView, node_id: NodeId, demand: Demand) -> list[str]:
@@ -31,6 +32,10 @@ def short_resources(view: ClusterView, node_id: NodeId, demand: Demand) -> list[
 
 
 def describe_shortage(view: ClusterView, demand: Demand) -> str:
+    return _OR_ELSE.join(_describe_one(view, each) for each in demand.alternatives())
+
+
+def _describe_one(view: ClusterView, demand: Demand) -> str:
     needs = f"needs {_show_demand(demand)}"
     if demand.node_id is not None:
         target = view.nodes.get(demand.node_id)
@@ -61,6 +66,11 @@ def describe_affinity_fault(view: ClusterView, demand: Demand) -> str:
 
 def why_bundles_do_not_suit(view: ClusterView, demand: Demand, homes: list[NodeId]) -> str:
     """For work in a group whose bundles are on these nodes. Empty if one has the labels."""
+    faults = [_why_no_bundle_suits(view, each, homes) for each in demand.alternatives()]
+    return _OR_ELSE.join(faults) if all(faults) else ""
+
+
+def _why_no_bundle_suits(view: ClusterView, demand: Demand, homes: list[NodeId]) -> str:
     nodes = [view.nodes[node_id] for node_id in homes if node_id in view.nodes]
     if len(nodes) < len(homes) or any(matches(demand.selector, n.info.labels) for n in nodes):
         return ""

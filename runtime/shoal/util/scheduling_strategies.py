@@ -82,7 +82,8 @@ class NodeLabelSchedulingStrategy(Strategy):
         self.hard, self.soft = _selector(hard), _selector(soft)
 
     def apply(self, demand: Demand) -> Demand:
-        return replace(demand, selector=demand.selector + self.hard, preferred=self.soft)
+        selector, *fallbacks = (each + self.hard for each in demand.selectors)
+        return replace(demand, selector=selector, fallbacks=tuple(fallbacks), preferred=self.soft)
 
 
 def _selector(expressions: Expressions | None) -> Selector:

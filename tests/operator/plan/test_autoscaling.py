@@ -26,6 +26,11 @@ def need(count, selector=None, **resources):
     return Demand(Shape(resources, tuple((selector or {}).items())), count)
 
 
+def in_zones(count, *zones):
+    first, *others = (Shape({"CPU": 1}, (("zone", zone),)) for zone in zones)
+    return Demand(first, count, tuple(others))
+
+
 def sizes(world, kubelets=False):
     world.settle(kubelets)
     groups = world.status["workerGroups"]
@@ -51,6 +56,9 @@ def sizes(world, kubelets=False):
         ([need(1, {"zone": "!exists()"}, CPU=1)], {"gpu": 1}),
         ([need(1, {"zone": "!a"}, CPU=1)], {"gpu": 1}),
         ([need(1, {"zone": "b"}, CPU=1), need(1, GPU=3), need(1, unknown=1)], {}),
+        ([in_zones(2, "a", "!a")], {"cpu": 1}),
+        ([in_zones(2, "b", "!a", "a")], {"gpu": 1}),
+        ([in_zones(21, "a", "!a")], {"cpu": 10, "gpu": 1}),
     ],
 )
 def test_waiting_work_is_packed_onto_the_groups_that_fit(world, demand, expected):
@@ -63,6 +71,12 @@ def test_work_that_fits_nowhere_is_named(world):
     world.runtime = {"demand": [need(1, GPU=3)]}
     world.settle()
     assert "{GPU: 3}" in world.status["warnings"][0]
+
+
+def test_work_whose_fallback_fits_is_not_named(world):
+    world.runtime = {"demand": [in_zones(1, "b", "a")]}
+    world.settle()
+    assert not world.status.get("warnings")
 
 
 def test_the_group_that_wastes_least_is_chosen(world):
@@ -133,9 +147,10 @@ def test_a_pod_that_never_started_goes_when_nothing_waits_for_it(world):
     assert sizes(world) == {} and world.condition("Ready").status == "True"
 
 
-def test_another_group_steps_in_for_one_that_cannot_be_scheduled(world):
+@pytest.mark.parametrize("demand", [need(2, CPU=1), in_zones(2, "a", "!a")])
+def test_another_group_steps_in_for_one_that_cannot_be_scheduled(world, demand):
     world.add_group("spare", {"cpu": "3"})
-    world.runtime = {"demand": [need(2, CPU=1)]}
+    world.runtime = {"demand": [demand]}
     assert sizes(world) == {"cpu": 1}
     unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
     world.pods[world.names("cpu")[0]]["status"] = {"conditions": [unschedulable]}
