@@ -10,6 +10,7 @@ import ray
 import ray.data
 
 from shoal.lifecycle import connected
+from shoal.util.memory import memory_report
 from shoal.util.state import list_actors, list_objects
 from shoal.wire.messages.head import ClusterState, GetCluster
 from steering import eventually
@@ -77,7 +78,7 @@ def test_a_pool_goes_on_after_an_actor_is_killed_and_leaves_nothing(local, log):
 def test_a_stream_larger_than_the_store_is_held_back_and_a_kept_one_spills(local):
     batches = images(500).iter_batches(batch_size=25)
     assert sum(int(batch["image"][:, -1].sum()) for batch in batches) == sum(range(500))
-    assert trips().map(dict).materialize().get_stats_summary().global_bytes_spilled < 100 * MIB
+    assert memory_report(None, True, 0, 30)["store"]["spilled_bytes"] < 100 * MIB
     kept = images(300).materialize()
     assert kept.get_stats_summary().global_bytes_spilled >= 100 * MIB
 

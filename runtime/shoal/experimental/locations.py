@@ -42,7 +42,10 @@ def get_local_object_locations(
 
 def _refuse_in_client(asked: str) -> None:
     if connected().node_access is None:
-        raise RuntimeError(f"{asked} is not available through a shoal:// address.")
+        raise RuntimeError(
+            f"{asked} is not available through a shoal:// address. Run the code that needs it, "
+            "such as a Dataset, inside a task, or submit the program as a job."
+        )
 
 
 def _locate(ref: ObjectRef[Any]) -> dict[str, Any]:
