@@ -21,6 +21,14 @@ def test_items_pass_in_order_through_a_bounded_queue():
     assert list(iter(items.get, None)) == list(range(100))
 
 
+def test_the_actor_s_own_get_and_put_pass_an_item_as_ray_tune_expects():
+    actor = (items := Queue(1)).actor
+    first = actor.get.remote()
+    items.put([1])
+    actor.put.remote(None)
+    assert shoal.get([first, actor.get.remote()], timeout=PATIENCE_S) == [[1], None]
+
+
 @pytest.mark.parametrize("patience", [{"block": False}, {"timeout": 0}, {"timeout": 0.01}])
 def test_a_caller_that_will_not_wait_gets_full_or_empty(patience):
     items = Queue(1)

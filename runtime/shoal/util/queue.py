@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
+from types import EllipsisType
 from typing import Any
 
 from shoal.actor_handle import ActorHandle, with_methods
@@ -75,7 +76,7 @@ class _QueueActor:
     async def qsize(self) -> int:
         return len(self._items)
 
-    async def put(self, item: Any, timeout_s: float | None) -> bool:
+    async def put(self, item: Any, timeout_s: float | None = None) -> bool:
         for left_s in _time_left(timeout_s):
             await self._writers.wait(left_s)
             if await self.put_batch([item]):
@@ -89,8 +90,14 @@ class _QueueActor:
         self._readers.wake(len(items))
         return True
 
-    async def get(self, timeout_s: float | None) -> list[Any]:
-        """One item, or none. Handles and clients of the first release wait and take in one call."""
+    async def get(self, timeout_s: float | EllipsisType | None = ...) -> Any:
+        """Waits and takes in one call.
+
+        Ray Tune gives no timeout, and gets the item. Handles and clients of the first release give
+        one, and get a list of one item or none.
+        """
+        if isinstance(timeout_s, EllipsisType):
+            return (await self.get(None))[0]
         for left_s in _time_left(timeout_s):
             await self._readers.wait(left_s)
             if items := await self.get_batch(1):
