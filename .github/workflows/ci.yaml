@@ -23,7 +23,7 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
       - run: pip install --constraint constraints.txt --editable '.[dev]'
-      - run: ruff check && ruff format --check && mypy && lint-imports
+      - run: ruff check && ruff format --check && mypy && lint-imports && python tools/import_circles.py
       - run: pytest
 
   e2e:
