@@ -18,12 +18,13 @@ import msgspec
 
 from shoal.client import messages
 from shoal.gateway.rpc import Context
-from shoal.gateway.services import Services
 from shoal.gateway.session.orders import LENGTH, SESSION_ID_BYTES, SessionOrders, socket_name
 from shoal.launch.spawn import python_command
+from shoal.model.ids import NodeId
 from shoal.model.settings import CONNECT_TIMEOUT_S, MIB
 from shoal.model.version import VERSION
 from shoal.protocol.client_pb2 import OpenReply, OpenRequest
+from shoal.wire.credentials import Credentials
 
 _BUFFER_BYTES = 4 * MIB
 _ENDED = (
@@ -33,8 +34,9 @@ _ENDED = (
 
 
 class ClientService:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, credentials: Credentials, node_id: NodeId) -> None:
+        self._credentials = credentials
+        self._node_id = node_id
         self._reapers: set[asyncio.Task[int]] = set()
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -48,8 +50,8 @@ class ClientService:
         if problem := mismatch(request):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, problem)
         orders = SessionOrders(
-            self._services.credentials.token,
-            self._services.node_id,
+            self._credentials.token,
+            self._node_id,
             os.urandom(SESSION_ID_BYTES),
             request.job,
             request.grace_seconds,
@@ -98,7 +100,7 @@ class ClientService:
             sock.settimeout(CONNECT_TIMEOUT_S)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
             sock.connect(socket_name(session_id))
-            return self._services.credentials.connect_blocking(sock, b"", session_id)
+            return self._credentials.connect_blocking(sock, b"", session_id)
         except BaseException:
             sock.close()
             raise

@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 import traceback
+from functools import partial
 from typing import NoReturn
 
 import msgspec
@@ -108,7 +109,8 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
     jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)
     client_pb2_grpc.add_PackagesServicer_to_server(PackagesService(services.head), server)
-    server.add_generic_rpc_handlers([ClientService(services).handler()])
+    clients = ClientService(services.credentials, services.node_id)
+    server.add_generic_rpc_handlers([clients.handler()])
     add_ports(server, addresses, services.credentials)
     await server.start()
     strangers.keep_watch()
@@ -116,7 +118,9 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
 
 
 async def _serve_http(services: Services, listeners: list[socket.socket]) -> object:
+    from shoal.gateway.dashboard.app import build_app
     from shoal.gateway.dashboard.server import DashboardServer
 
-    await (server := DashboardServer(services)).start(listeners)
+    server = DashboardServer(services.credentials, partial(build_app, services))
+    await server.start(listeners)
     return server

@@ -1,4 +1,4 @@
-"""What the gateway's gRPC and HTTP front ends share."""
+"""What the gateway's gRPC and HTTP front ends share. Only their wiring sees it whole."""
 
 from __future__ import annotations
 

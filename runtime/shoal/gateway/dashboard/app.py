@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -17,13 +16,12 @@ from shoal.gateway.dashboard.log_routes import LogRoutes
 from shoal.gateway.dashboard.queries import Queries
 from shoal.gateway.dashboard.serve_routes import ServeRoutes
 from shoal.gateway.dashboard.state_routes import StateRoutes
+from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs.submissions import JobStillActiveError, UnknownJobError
+from shoal.gateway.services import Services
 from shoal.model.settings import MAX_SUBMISSION_BYTES
 from shoal.util.state.exception import DataSourceUnavailable
 from shoal.wire.messages.head import GetIdentity
-
-if TYPE_CHECKING:
-    from shoal.gateway.services import Services
 
 _CONTENT_TYPES = {
     "css": "text/css",
@@ -43,8 +41,8 @@ _STATUSES = {
 class _Health:
     """Anyone may ask, so those who ask at the same time share one question to the head."""
 
-    def __init__(self, services: Services) -> None:
-        self._head = services.head
+    def __init__(self, head: HeadAccess) -> None:
+        self._head = head
         self._asking: asyncio.Task[bool] | None = None
 
     async def answer(self, _request: web.Request) -> web.Response:
@@ -63,21 +61,22 @@ class _Health:
 
 
 def build_app(services: Services, on_proven: Callable[[web.Request], object]) -> web.Application:
-    health = _Health(services).answer
+    credentials, head_address, jobs = services.credentials, services.head_address, services.jobs
+    health = _Health(services.head).answer
     app = web.Application(client_max_size=MAX_SUBMISSION_BYTES)
-    Access(services.credentials, on_proven).install(app)
+    Access(credentials, on_proven).install(app)
     app.middlewares.append(_errors_as_statuses)
-    queries = Queries(services)
-    state = StateRoutes(services, queries)
+    queries = Queries(head_address, credentials)
+    state = StateRoutes(head_address, jobs, queries)
     app.cleanup_ctx.append(state.sampling)
     app.add_routes(
         [
             *(web.get(path, health) for path in HEALTH_PATHS),
             *_static_routes(),
-            *JobsApi(services).routes(),
-            *ServeRoutes(services).routes(),
+            *JobsApi(services.head, jobs).routes(),
+            *ServeRoutes(head_address, credentials, services.node_id).routes(),
             *state.routes(),
-            *LogRoutes(services, queries).routes(),
+            *LogRoutes(jobs, queries).routes(),
         ]
     )
     return app

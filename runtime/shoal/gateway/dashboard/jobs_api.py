@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from aiohttp import StreamReader, WSCloseCode, web
 
 from shoal.environments.packages import Packages, check_size, is_named_by_content
-from shoal.gateway.jobs.submissions import UnknownJobError
+from shoal.gateway.head_access import HeadAccess
+from shoal.gateway.jobs.submissions import Submissions, UnknownJobError
 from shoal.gateway.package_relay import relay_package
 from shoal.job_submission.conversion import OutputText, details_of
 from shoal.model import ids
@@ -21,9 +22,6 @@ from shoal.model.settings import MAX_PACKAGE_BYTES
 from shoal.model.version import RAY_VERSION, VERSION
 from shoal.wire.job_summaries import JobSummary, of_driver, with_other_drivers
 from shoal.wire.messages.head import GetIdentity, Identity, JobRow, ListJobs
-
-if TYPE_CHECKING:
-    from shoal.gateway.services import Services
 
 _API_VERSION = "4"
 
@@ -48,10 +46,10 @@ class _SubmitRequest(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class JobsApi:
-    def __init__(self, services: Services) -> None:
-        self._head = services.head
-        self._jobs = services.jobs
-        self._packages = Packages(services.head.ask)
+    def __init__(self, head: HeadAccess, jobs: Submissions) -> None:
+        self._head = head
+        self._jobs = jobs
+        self._packages = Packages(head.ask)
 
     def routes(self) -> list[web.RouteDef]:
         any_id = "{id:[^/]+}"  # by default, none with a brace would match

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 from aiohttp import web
 
 from shoal.gateway.dashboard.queries import Queries
+from shoal.gateway.jobs.submissions import Submissions
 from shoal.model.settings import MIB
 from shoal.util.state import StateClient, logs
 from shoal.wire.reports import LogRequest
-
-if TYPE_CHECKING:
-    from shoal.gateway.services import Services
 
 _TAIL_LINES = 5000
 _MAX_BYTES = MIB
 
 
 class LogRoutes:
-    def __init__(self, services: Services, queries: Queries) -> None:
-        self._jobs = services.jobs
+    def __init__(self, jobs: Submissions, queries: Queries) -> None:
+        self._jobs = jobs
         self._queries = queries
 
     def routes(self) -> list[web.RouteDef]:

@@ -5,15 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
 from aiohttp import web
 
 from shoal.util.state import StateClient
-
-if TYPE_CHECKING:
-    from shoal.gateway.services import Services
+from shoal.wire.credentials import Credentials
+from shoal.wire.host import Address
 
 T = TypeVar("T")
 
@@ -25,8 +24,8 @@ _SHARED_S = 1.0
 
 
 class Queries:
-    def __init__(self, services: Services) -> None:
-        self._state = StateClient.at(services.head_address, services.credentials, _TIMEOUT_S)
+    def __init__(self, head_address: Address, credentials: Credentials) -> None:
+        self._state = StateClient.at(head_address, credentials, _TIMEOUT_S)
         self._threads = ThreadPoolExecutor(_AT_ONCE, "shoal-dashboard")
         self._recent: dict[str, asyncio.Future[bytes]] = {}
 

@@ -7,7 +7,7 @@ import os
 import subprocess
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -15,12 +15,12 @@ from aiohttp import web
 from shoal.compat.serve_driver import Answer, Question
 from shoal.connecting.job_description import NODE_ID_VARIABLE
 from shoal.launch.spawn import python_command
+from shoal.model.ids import NodeId
 from shoal.model.settings import MIB
+from shoal.wire.credentials import Credentials
+from shoal.wire.host import Address
 from shoal.wire.sockets import format_address
 from shoal.wire.tokens import TOKEN_VARIABLE
-
-if TYPE_CHECKING:
-    from shoal.gateway.services import Services
 
 _ANSWER_S = 100.0  # less than the clients wait
 _IDLE_S = 60.0
@@ -28,8 +28,10 @@ _MAX_ANSWER_BYTES = 256 * MIB
 
 
 class ServeRoutes:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, head_address: Address, credentials: Credentials, node_id: NodeId) -> None:
+        self._head_address = head_address
+        self._credentials = credentials
+        self._node_id = node_id
         self._turn = asyncio.Lock()
         self._driver: asyncio.subprocess.Process | None = None
         self._idle: asyncio.TimerHandle | None = None
@@ -77,8 +79,7 @@ class ServeRoutes:
             return answer
 
     async def _start(self) -> asyncio.subprocess.Process:
-        services = self._services
-        address = format_address(*services.head_address)
+        address = format_address(*self._head_address)
         return await asyncio.create_subprocess_exec(
             *python_command("shoal.compat.serve_driver", "shoal-serve-api", address),
             stdin=subprocess.PIPE,
@@ -86,9 +87,9 @@ class ServeRoutes:
             limit=_MAX_ANSWER_BYTES,
             env={
                 **os.environ,
-                **services.credentials.variables,
-                TOKEN_VARIABLE: services.credentials.token,
-                NODE_ID_VARIABLE: services.node_id.hex(),
+                **self._credentials.variables,
+                TOKEN_VARIABLE: self._credentials.token,
+                NODE_ID_VARIABLE: self._node_id.hex(),
             },
         )
 

@@ -8,25 +8,25 @@ import socket
 import ssl
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from shoal.gateway.dashboard.app import build_app
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S, MAX_UNPROVEN_CLIENTS, MAX_UNPROVEN_CONNECTIONS
 from shoal.wire.accepting import Acceptor, Strangers, shut_down
+from shoal.wire.credentials import Credentials
 
-if TYPE_CHECKING:
-    from shoal.gateway.services import Services
+OnProven = Callable[[web.Request], object]
 
 _TLS_HANDSHAKE = b"\x16"  # its first byte, with which no HTTP request starts
 _BAD_REQUESTS = (HttpProcessingError, web.RequestPayloadError, ConnectionError)
 
 
 class DashboardServer:
-    def __init__(self, services: Services) -> None:
-        self._credentials = services.credentials
+    def __init__(
+        self, credentials: Credentials, build_app: Callable[[OnProven], web.Application]
+    ) -> None:
+        self._credentials = credentials
         # By descriptor, so that a connection which has closed is replaced by a later one.
         self._sockets: dict[int, socket.socket] = {}
         self._strangers = Strangers[int](MAX_UNPROVEN_CONNECTIONS, self._push_out)
@@ -36,7 +36,7 @@ class DashboardServer:
         logger = logging.getLogger(__name__)
         logger.addFilter(_is_our_fault)
         self._runner = web.AppRunner(
-            build_app(services, self._on_proven),
+            build_app(self._on_proven),
             access_log=None,
             logger=logger,
             handle_signals=False,

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -15,17 +15,16 @@ from aiohttp import web
 from shoal.gateway.dashboard.failures import headline, list_failures
 from shoal.gateway.dashboard.history import INTERVAL_S, History, Shares, shares_of
 from shoal.gateway.dashboard.queries import EVERY_ROW, Queries
+from shoal.gateway.jobs.submissions import Submissions
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model.version import VERSION
 from shoal.util.state import StateClient
 from shoal.util.state.client import Result
 from shoal.util.state.waiting import PendingWork
+from shoal.wire.host import Address
 from shoal.wire.job_records import PENDING
 from shoal.wire.job_summaries import JobSummary
 from shoal.wire.sockets import format_address
-
-if TYPE_CHECKING:
-    from shoal.gateway.services import Services
 
 _MAX_ROWS = 5000
 _RECENT_POINTS = 36
@@ -37,8 +36,9 @@ _SETTLED = ("FINISHED", "FAILED", "RUNNING", "ALIVE", "DEAD", "CREATED", "REMOVE
 
 
 class StateRoutes:
-    def __init__(self, services: Services, queries: Queries) -> None:
-        self._services = services
+    def __init__(self, head_address: Address, jobs: Submissions, queries: Queries) -> None:
+        self._head_address = head_address
+        self._jobs = jobs
         self._queries = queries
         self._history = History()
         self._samples: dict[str, dict[str, Any]] = {}
@@ -78,7 +78,7 @@ class StateRoutes:
             }
             for node in await self._queries.run(_nodes)
         ]
-        address = format_address(*self._services.head_address)
+        address = format_address(*self._head_address)
         cluster = {"now": time.time(), "address": address, "version": VERSION, "nodes": nodes}
         return web.Response(body=msgspec.json.encode(cluster), content_type="application/json")
 
@@ -87,7 +87,7 @@ class StateRoutes:
         return web.json_response(self._history.of(request.match_info["node"]))
 
     async def _pending(self, request: web.Request) -> web.Response:
-        active = await self._services.jobs.list_all(active_only=True)
+        active = await self._jobs.list_all(active_only=True)
         jobs = [_as_work(job) for job in active if job.status == PENDING]
 
         def query(state: StateClient) -> object:
@@ -98,7 +98,7 @@ class StateRoutes:
         return await self._queries.answer(request, query)
 
     async def _failures(self, request: web.Request) -> web.Response:
-        jobs = await self._services.jobs.list_all()
+        jobs = await self._jobs.list_all()
         return await self._queries.answer(request, partial(list_failures, jobs=jobs))
 
     async def _summary(self, request: web.Request) -> web.Response:
