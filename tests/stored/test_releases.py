@@ -1,5 +1,6 @@
 """What users stored with a release, and what its client sends, loads and works."""
 
+import io
 import pickle
 import pkgutil
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import shoal
+from shoal.util.multiprocessing.processes import PoolActor
 from shoal.util.queue import Empty, Queue
 from shoal.worker.serialization import deserialize, serialize
 from steering import PATIENCE_S
@@ -80,6 +82,37 @@ def test_a_dense_tensor_is_pickled_as_a_released_client_expects(load):
     assert torch.equal(tensor, torch.arange(6).reshape(2, 3))
     assert reduce_torch(tensor)[1][1:] == (torch.int64, (2, 3))
     assert deserialize(serialize(tensor).to_bytes()).stride() == (3, 1)
+
+
+@pytest.mark.parametrize("kind", ["sliced", "transposed", "expanded", "module"])
+def test_a_tensor_s_pickle_takes_only_steps_that_a_released_client_has(release, kind):
+    torch = pytest.importorskip("torch")
+    whole, known = torch.arange(6.0).reshape(2, 3), (release / "names.txt").read_text().split()
+    value = {
+        "sliced": whole[1:],
+        "transposed": whole.T,
+        "expanded": whole[0].expand(4, 3),
+        "module": torch.nn.Linear(2, 2),
+    }[kind]
+
+    class AsReleased(pickle.Unpickler):
+        def find_class(self, module, name):
+            found = super().find_class(module, name)
+            if not module.startswith("shoal."):
+                return found
+            assert f"{module}:{name}" in known
+            return lambda data, dtype, shape: found(memoryview(data), dtype, shape)
+
+    serialized = serialize(value)
+    loaded = AsReleased(io.BytesIO(b"".join(serialized.chunks)), buffers=serialized.buffers).load()
+    assert torch.equal(getattr(loaded, "weight", loaded), getattr(value, "weight", value))
+
+
+def test_a_pool_s_actor_answers_as_a_released_client_calls_it():
+    started = []
+    assert PoolActor(started.append, [1]).run(divmod, [(7, 2)]) == [(3, 1)]
+    assert started == [1]
+    assert PoolActor(None, []).run(abs, [(-1,)]) == [1]
 
 
 def test_a_detached_actor_that_calls_tasks_and_holds_handles_restarts(cluster, tmp_path, release):

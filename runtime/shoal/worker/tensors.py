@@ -3,17 +3,23 @@
 Torch's own pickling says what a parameter, a subclass or a sparse tensor is made of. In the end
 that is plain tensors and storages, and only those are handled here. What arrives is what pickle
 would give, except that a slice leaves behind the bulk of a storage that it does not show.
+
+Clients of other releases load these pickles too. So where it can be, a step is `_load_tensor`,
+which all of them have, or one of torch's own.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
+from operator import methodcaller
 from pickle import PickleBuffer
 from typing import Any
 
 import torch
 
 from shoal.model.settings import KIB
+from shoal.worker.reductions import Reduced
 from shoal.worker.tensor_memory import bytes_of, storage_of
 
 _SLACK_BYTES = 4 * KIB  # as much as this beside or within a slice is not worth leaving out
@@ -34,7 +40,8 @@ def reduce_torch(value: Any) -> Any:
         return NotImplemented
     if storage.device.type != "cpu":
         return NotImplemented
-    return _load_storage, (PickleBuffer(bytes_of(storage)), dtype)
+    untyped = Reduced(methodcaller("untyped_storage"), _flat(bytes_of(storage), torch.uint8, 1))
+    return partial(torch.TypedStorage, wrap_storage=untyped, dtype=dtype, _internal=True), ()
 
 
 def _reduce_tensor(tensor: Any) -> Any:
@@ -58,10 +65,14 @@ def _reduce_tensor(tensor: Any) -> Any:
     layout = shape, strides, (start - first) // item_bytes
     if span_bytes > _MOSTLY_GAPS * tensor.numel() * item_bytes + _SLACK_BYTES:
         return _load_scattered, (_elements(tensor).contiguous(), last - first, dtype, *layout)
-    data = PickleBuffer(memory[first:last])
+    data = memory[first:last]
     if 0 < span_bytes == last - first and strides == _dense_strides(shape):
-        return _load_tensor, (data, dtype, shape)  # which a client of any release can load
-    return _load_tensor, (data, dtype, *layout)
+        return _load_tensor, (PickleBuffer(data), dtype, shape)
+    return methodcaller("as_strided_", *layout), (_flat(data, dtype, item_bytes),)
+
+
+def _flat(data: memoryview, dtype: Any, item_bytes: int) -> Reduced:
+    return Reduced(_load_tensor, PickleBuffer(data), dtype, (len(data) // item_bytes,))
 
 
 def _dense_strides(shape: Sizes) -> Sizes:
@@ -87,14 +98,8 @@ def _elements(tensor: Any) -> Any:
     return as_bytes[tuple(slice(None if stride else 1) for stride in tensor.stride())]
 
 
-def _load_storage(data: memoryview, dtype: Any) -> Any:
-    return torch.TypedStorage(wrap_storage=storage_of(data), dtype=dtype, _internal=True)
-
-
-def _load_tensor(
-    data: memoryview, dtype: Any, shape: Sizes, strides: Sizes = (), offset: int = 0
-) -> Any:
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage_of(data), offset, shape, strides)
+def _load_tensor(data: memoryview, dtype: Any, shape: Sizes) -> Any:
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage_of(data), 0, shape)
 
 
 def _load_scattered(

@@ -25,8 +25,11 @@ def marker_for(initializer: Callable[..., object]) -> FunctionType:
 class Initialized:
     """The globals that the initializer uses are the process's own from then on, as after a fork."""
 
-    def __init__(self, marker: FunctionType, initialize: Callable[[], object]) -> None:
-        self._globals = marker.__globals__
+    def __init__(self, its_globals: dict[str, Any]) -> None:
+        self._globals = its_globals
+        self._names: list[str] = []
+
+    def run(self, initialize: Callable[[], object]) -> None:
         sent = dict(self._globals)
         initialize()
         # A function that was only called is taken anew, so that it sees each call's globals.

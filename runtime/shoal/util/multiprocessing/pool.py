@@ -47,7 +47,7 @@ class Pool:
         if not is_initialized():
             _connect(ray_address, processes)
         self._size = processes or max(int(cluster_resources().get("CPU", 0)), 1)
-        setup = None if initializer is None else partial(initializer, *(initargs or ()))
+        setup = initializer, list(initargs or ())
         self._processes = Processes(self._size, ray_remote_args or {}, setup, maxtasksperchild)
         # Callbacks may block, so they have a thread of their own.
         self._callbacks = ThreadPoolExecutor(1, "shoal-pool-callbacks")

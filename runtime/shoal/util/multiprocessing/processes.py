@@ -41,7 +41,8 @@ class Chunk(NamedTuple):
     on_outcomes: Callable[[list[Any]], object]  # must neither block nor raise
 
 
-_Work = tuple[FunctionType | None, Callable[..., Any], list[tuple[Any, ...]]]
+_Setup = tuple[Callable[..., object] | None, list[Any]]  # an initializer, and its arguments
+_Work = tuple[Callable[..., Any], list[tuple[Any, ...]], FunctionType | None]
 
 
 class _Order(NamedTuple):
@@ -51,14 +52,30 @@ class _Order(NamedTuple):
 
 
 class PoolActor:
-    def __init__(self, marker: FunctionType | None, initialize: Callable[[], object]) -> None:
-        self._initialized = marker and Initialized(marker, initialize)
+    """Clients of other releases call this too, so its methods only gain optional parameters."""
 
-    def run(self, work: _Work) -> list[Any]:
-        marker, function, arguments = work
-        initialized = self._initialized
-        with initialized.shared_with(marker) if initialized and marker else nullcontext():
+    def __init__(
+        self,
+        initializer: Callable[..., object] | None,
+        initargs: list[Any],
+        marker: FunctionType | None = None,
+    ) -> None:
+        self._initialized = Initialized(marker.__globals__ if marker else {})
+        if initializer is not None:
+            self._initialized.run(partial(initializer, *initargs))
+
+    def run(
+        self,
+        function: Callable[..., Any],
+        arguments: list[tuple[Any, ...]],
+        marker: FunctionType | None = None,
+    ) -> list[Any]:
+        with self._initialized.shared_with(marker) if marker else nullcontext():
             return [_outcome(function, each) for each in arguments]
+
+    def run_work(self, work: _Work) -> list[Any]:
+        """A snapshot is one value."""
+        return self.run(*work)
 
 
 def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
@@ -81,16 +98,12 @@ class _Process:
 
 class Processes:
     def __init__(
-        self,
-        count: int,
-        options: dict[str, Any],
-        initialize: Callable[[], object] | None,
-        max_chunks: int | None,
+        self, count: int, options: dict[str, Any], setup: _Setup, max_chunks: int | None
     ) -> None:
         self._backend = connected()
         actor_class = remote(PoolActor).options(**{"num_cpus": 0, **options})
-        self._marker = None if initialize is None else marker_for(initialize)
-        self._new_actor = partial(actor_class.remote, self._marker, initialize)
+        self._marker = None if setup[0] is None else marker_for(setup[0])
+        self._new_actor = partial(actor_class.remote, *setup, self._marker)
         self._max_chunks = max_chunks
         self._changed = threading.Condition()
         self._waiting: deque[_Order] = deque()
@@ -113,7 +126,7 @@ class Processes:
 
     def submit(self, chunk: Chunk, may_change: bool = True) -> None:
         """`may_change` is false if the caller waits, and so leaves the arguments alone."""
-        work = self._marker, chunk.function, chunk.arguments
+        work = chunk.function, chunk.arguments, self._marker
         order = _Order(work, len(chunk.arguments), chunk.on_outcomes)
         with self._changed:
             self._unfinished += 1
@@ -165,7 +178,7 @@ class Processes:
 
     def _start(self, process: _Process, order: _Order) -> None:
         try:
-            future = self._actor_of(process).run.remote(order.work).future()
+            future = self._actor_of(process).run_work.remote(order.work).future()
         except BaseException as error:
             self._free(process)
             self._fail(order, error)
