@@ -4,6 +4,7 @@ import sys
 PROGRAM = """
 import shoal
 from shoal.actor import typed
+from shoal.dag import MultiOutputNode
 
 @shoal.remote
 def length(text: str) -> int:
@@ -28,6 +29,7 @@ reveal_type(shoal.get([name.options(num_cpus=1).remote()]))
 reveal_type(shoal.get(shoal.put({1})))
 reveal_type(shoal.get(counter.add.remote(1)))
 reveal_type(shoal.get(counter.read.remote()))
+reveal_type(MultiOutputNode([]).experimental_compile())
 """
 
 
@@ -37,5 +39,6 @@ def test_a_type_checker_knows_what_get_returns(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     revealed = [line.split('"')[1] for line in done.stdout.splitlines() if "Revealed" in line]
     types = [each.replace("builtins.", "") for each in revealed]
-    assert types == ["int", "list[str]", "set[int]", "float", "bytes"], done.stdout
+    graph = "shoal.dag.compiled_dag_node.CompiledDAG"
+    assert types == ["int", "list[str]", "set[int]", "float", "bytes", graph], done.stdout
     assert done.returncode == 0, done.stdout

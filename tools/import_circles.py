@@ -12,6 +12,9 @@ FOR_TYPES = {
     ("shoal.wire.connection", "shoal.wire.loop"),
     # A backend makes references, and each calls its backend to be dropped, awaited or pickled.
     ("shoal.worker.backend", "shoal.worker.object_ref"),
+    # Any node has `experimental_compile`, and users' type checkers should know what it returns.
+    ("shoal.bound_calls.node", "shoal.dag"),
+    ("shoal.bound_calls.node", "shoal.dag.compiled_dag_node"),
 }
 
 

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 import shoal
+from programs import run_script
 from shoal import exceptions
 
 pytestmark = pytest.mark.usefixtures("local")
@@ -106,3 +107,13 @@ def test_an_error_that_the_traceback_module_cannot_format_does_not_end_the_worke
             raise KeyError(name)
 
     assert "Lookup: " in str(caught(lambda: Lookup("the reason")))
+
+
+def test_shoal_s_errors_travel_by_name_from_a_program_that_has_not_imported_them(tmp_path):
+    source = """
+        from shoal.model.errors import OutOfDiskError
+        from shoal.worker.serialization import serialize
+        print(serialize(OutOfDiskError("full")).to_bytes().hex())
+    """
+    sent = bytes.fromhex(run_script(tmp_path, source)[0])
+    assert type(pickle.loads(sent)) is exceptions.OutOfDiskError

@@ -6,9 +6,12 @@ import itertools
 import warnings
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from shoal.bound_calls.arguments import Placeholder, capture, nodes_in, resolve
+
+if TYPE_CHECKING:
+    from shoal.dag.compiled_dag_node import CompiledDAG
 
 N = TypeVar("N", bound="DAGNode")
 
@@ -85,8 +88,8 @@ class DAGNode(Placeholder):
         _max_buffered_results: int | None = None,
         _overlap_gpu_communication: bool | None = None,
         _default_communicator: object = "create",
-    ) -> Any:
-        """Join the graph's actors by channels, and start a loop in each. Returns a CompiledDAG."""
+    ) -> CompiledDAG:
+        """Join the graph's actors by channels, and start a loop in each."""
         if _default_communicator not in ("create", None):
             raise ValueError("Shoal does not support the option _default_communicator.")
         if _max_buffered_results is not None:
@@ -111,7 +114,7 @@ class DAGNode(Placeholder):
         check_transport(transport, device)
         return self
 
-    def _compile(self, root: DAGNode, *options: Any) -> Any:
+    def _compile(self, root: DAGNode, *options: Any) -> CompiledDAG:
         """Compile the graph that starts here, which only an InputNode can."""
         self._check_compilable()
         raise ValueError(f"A compiled graph starts at an InputNode, and {root!r} has none.")

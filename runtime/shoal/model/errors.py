@@ -274,9 +274,7 @@ class RayCgraphCapacityExceeded(RaySystemError):
     pass
 
 
-PUBLIC_MODULE = "shoal.exceptions"
+# Tracebacks and pickles give the public path.
 for _value in list(globals().values()):
     if isinstance(_value, type) and issubclass(_value, RayError):
-        _value.__module__ = PUBLIC_MODULE
-# cloudpickle would copy a class whose module is not loaded, and `except` would then miss it.
-__import__(PUBLIC_MODULE)
+        _value.__module__ = "shoal.exceptions"

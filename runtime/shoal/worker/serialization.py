@@ -21,7 +21,10 @@ from typing import Any
 
 import cloudpickle
 
-from shoal.model.errors import RayTaskError, exception_state, rebuild_exception
+# By its public path: cloudpickle would copy an error's class if that module were not loaded, and
+# `except` would then miss it.
+from shoal.exceptions import RayTaskError
+from shoal.model.errors import exception_state, rebuild_exception
 from shoal.model.settings import KIB
 from shoal.model.values import Inline
 from shoal.worker.classes import mend_reduction
