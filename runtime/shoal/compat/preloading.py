@@ -34,10 +34,16 @@ _DATA_S_LATER = (
     "ray.data._internal.issue_detection.issue_detector_configuration",
     "pyarrow.dataset",
 )
+_SERVE_S_LATER = (
+    "uvloop",
+    "ray.core.generated.gcs_pb2",
+    "uvicorn.protocols.http.auto",
+    "uvicorn.protocols.websockets.auto",
+)
 _LIBRARIES = {
     "ray.data": _Needs(("ray.data", *_DATA_S_LATER), _MODELS),
     "ray.rllib": _Needs(("ray.rllib.algorithms", "torch"), trains=True),
-    "ray.serve": _Needs(("ray.serve",), _MODELS),
+    "ray.serve": _Needs(("ray.serve", *_SERVE_S_LATER), _MODELS),
     "ray.train": _Needs(("ray.train",), _MODELS + _TRAINERS, trains=True),
     "ray.tune": _Needs(("ray.tune",), _MODELS + _TRAINERS, trains=True),
 }

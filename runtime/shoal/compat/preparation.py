@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 
 from shoal.compat import preloading, wheel
 from shoal.worker.session import session
@@ -45,3 +46,12 @@ def _prepare_serve() -> None:
     context = SerializationContext()
     import_module("ray._common.pydantic_compat").register_pydantic_serializers(context)
     import_module("ray.util.serialization_addons").register_starlette_serializer(context)
+    session.prepare_asyncio = _use_uvloop
+
+
+def _use_uvloop() -> None:
+    """As in Ray's workers, for every loop that Serve makes. Its proxy is much quicker so."""
+    if import_module("ray._common.utils").env_bool("RAY_USE_UVLOOP", True) and find_spec("uvloop"):
+        import asyncio
+
+        asyncio.set_event_loop_policy(import_module("uvloop").EventLoopPolicy())

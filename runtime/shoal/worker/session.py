@@ -13,7 +13,14 @@ if TYPE_CHECKING:
 
 
 class Session:
-    __slots__ = ("backend", "scope", "after_init", "check_grouped", "shows_restarts")
+    __slots__ = (
+        "backend",
+        "scope",
+        "after_init",
+        "check_grouped",
+        "shows_restarts",
+        "prepare_asyncio",
+    )
 
     def __init__(self) -> None:
         self.backend: Backend | None = None
@@ -24,6 +31,8 @@ class Session:
         self.check_grouped: Callable[[object, Demand], None] | None = None
         # Decides `ActorSpec.shows_restarts` for a class.
         self.shows_restarts: Callable[[type], bool] = lambda _: False
+        # Runs in an async actor before its event loop is made.
+        self.prepare_asyncio: Callable[[], object] = lambda: None
 
 
 session = Session()

@@ -125,6 +125,7 @@ class ActorRunner:
             cls = execution.constructing = self._arguments.load_class(self._order.code)
             args, kwargs = self._arguments.load(constructor.args, constructor.dependencies)
             if spec.is_async:
+                session.prepare_asyncio()
                 lane = self._async_lane = self._new_async_lane(spec.max_concurrency)
                 execution.instance = lane.construct(cls, args, kwargs)
             else:
