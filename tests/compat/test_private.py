@@ -31,6 +31,18 @@ def test_resources_are_given_for_each_node(local):
     shoal.util.remove_placement_group(group)
 
 
+def test_a_group_goes_to_its_soft_target_while_that_has_room(cluster):
+    cluster.add_node()
+    target = cluster.add_node().node_id
+    cluster.connect()
+    homes = []
+    for _ in range(2):
+        group = shoal.util.placement_group([{"CPU": 1}], "STRICT_PACK", _soft_target_node_id=target)
+        shoal.get(group.ready())
+        homes.append(shoal.util.placement_group_table(group)["bundles_to_node_id"][0])
+    assert homes == [target, cluster.head_node.node_id]
+
+
 def test_a_draining_node_has_the_earliest_deadline_that_it_was_given(cluster):
     cluster.add_node(num_cpus=0)
     node = cluster.add_node()

@@ -28,8 +28,7 @@ LACKING = {
     "ray.remote_function._task_launch_hook": "only set; `compat/private/launch_hooks.py` reads it",
     "ray.util.pdb._post_mortem": "called only when Ray's debugger is on",
     "ray.util.spark": "Ray on Spark",
-    # Still to be written.
-    "ray._private.worker.global_worker._filter_logs_by_job": "Serve's logs in later drivers",
+    "ray._private.worker.global_worker._filter_logs_by_job": "only set; a driver sees its own job",
 }
 
 

@@ -1,5 +1,6 @@
 """References to a generator's items before they come, as Ray Serve takes them."""
 
+import asyncio
 import threading
 
 import pytest
@@ -14,8 +15,6 @@ pytestmark = pytest.mark.usefixtures("local")
 @shoal.remote
 class Source:
     async def items(self, gate, *later):
-        import asyncio
-
         yield "first"
         await asyncio.to_thread(gate.wait)
         for item in later:
@@ -47,6 +46,19 @@ def test_an_item_can_be_passed_on_before_it_is_made(gate, size):
     object_id, is_referenced = ref.binary(), shoal.lifecycle.connected().node_access.is_referenced
     del ref, length
     eventually(lambda: not is_referenced(object_id))
+
+
+def test_a_reference_can_be_awaited_without_its_value(gate):
+    _source, _items, ref = foresee(gate, KeyError())
+
+    async def wait():
+        waiting = asyncio.ensure_future(ref._ready())
+        await asyncio.sleep(0)
+        assert not waiting.done()
+        gate.open()
+        return await waiting
+
+    assert asyncio.run(wait()) is ref
 
 
 def test_an_item_comes_though_its_generator_is_dropped(gate):

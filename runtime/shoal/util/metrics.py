@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -87,7 +88,9 @@ class Metric:
             text = (
                 "Metrics are recorded only after shoal.init(), and not by a client's own process."
             )
-            warnings.warn(text, stacklevel=1)  # so that it is shown once, and not for each metric
+            # A library's thread may report on after `shutdown`. And once is enough for all metrics.
+            if threading.current_thread() is threading.main_thread():
+                warnings.warn(text, stacklevel=1)
             return
         backend.node_access.metrics().record(self._shape, pairs, value)
 
