@@ -9,8 +9,10 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from shoal.environments import setup_hook
+
 DEFAULT_SETUP_TIMEOUT_S = 600
-INSTALLERS = ("pip", "uv")
+INSTALLERS = ("pip", "uv", "conda")  # an environment has at most one
 INSTALL_OPTIONS = {"pip": "pip_install_options", "uv": "uv_pip_install_options"}
 ARCHIVE_SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar.xz")
 WHEEL_SUFFIX = ".whl"
@@ -36,16 +38,23 @@ def normalize(env: object, read_files: bool = True) -> dict[str, Any]:
                 f"The runtime_env field {name!r} is not supported. These are: {', '.join(_FIELDS)}."
             )
         if name in INSTALLERS and not read_files:
-            if path := requirements_path(value):
+            if path := requirements_path(name, value):
+                instead = "a list of packages, or ['-r FILE'] for a file in the working_dir"
                 raise ValueError(
-                    f"{name} names the file {path!r}, which the cluster cannot read. Give a list "
-                    f"of packages, or ['-r FILE'] for a file in the working_dir."
+                    f"{name} names the file {path!r}, which the cluster cannot read. Give "
+                    f"{'its content' if name == 'conda' else instead}."
                 )
-        if value := _FIELDS[name](value):
+        if (value := _FIELDS[name](value)) or callable(value):
             fields[_plain(name)] = _plain(value)
-    if all(name in fields for name in INSTALLERS):
-        raise ValueError("runtime_env can have pip or uv, not both.")
+    if len(tools := [name for name in INSTALLERS if name in fields]) > 1:
+        hint = " Give conda a pip section among its dependencies." * ("conda" in tools)
+        raise ValueError(f"runtime_env can have {tools[0]} or {tools[1]}, not both.{hint}")
     return fields
+
+
+def setup_timeout_s(fields: dict[str, Any]) -> int:
+    """-1 is none."""
+    return int(fields.get("config", {}).get("setup_timeout_seconds", DEFAULT_SETUP_TIMEOUT_S))
 
 
 def is_uri(location: object) -> bool:
@@ -56,14 +65,15 @@ def names_files(env: dict[str, Any]) -> bool:
     """Whether it names any on this machine, which a node cannot be left to read."""
     locations = [env.get("working_dir"), *(env.get("py_modules") or ())]
     return any(each and not is_uri(each) for each in locations) or any(
-        requirements_path(env.get(tool)) for tool in INSTALLERS
+        requirements_path(tool, env.get(tool)) for tool in INSTALLERS
     )
 
 
-def requirements_path(installer: object) -> str:
-    """The file that a `pip` or `uv` field names in place of a list, if any."""
-    packages = installer.get("packages") if isinstance(installer, dict) else installer
-    return os.fspath(packages) if isinstance(packages, str | os.PathLike) else ""
+def requirements_path(tool: str, value: object) -> str:
+    """The file that an installer's field names in place of its packages, if any."""
+    packages = value.get("packages") if isinstance(value, dict) else value
+    path: str = os.fspath(packages) if isinstance(packages, str | os.PathLike) else ""
+    return path if tool != "conda" or path.lower().endswith((".yml", ".yaml")) else ""
 
 
 def file_name(uri: str) -> str:
@@ -154,19 +164,31 @@ def _read_requirements(tool: str, path: str) -> tuple[list[str], list[str]]:
     """With the files that it includes. One that is not here may be the node's."""
     from pathlib import Path
 
-    from shoal.environments.requirements import flatten, lines_of_file
-
-    def read(name: str) -> bytes | None:
-        return Path(name).read_bytes() if os.path.isfile(name) else None
+    from shoal.environments.requirements import flatten, lines_of_file, read_if_here
 
     try:
         lines = lines_of_file(Path(path).expanduser().read_bytes(), path)
-        return flatten(lines, os.path.dirname(os.path.expanduser(path)), read, on_node=False)
+        folder = os.path.dirname(os.path.expanduser(path))
+        return flatten(lines, folder, read_if_here, on_node=False)
     except OSError as error:
         raise ValueError(
             f"{tool} takes a list of packages or a requirements file, and {error.filename!r} "
             f"cannot be read: {error.strerror}."
         ) from None
+
+
+def _conda(value: object) -> object:
+    from shoal.environments import conda
+
+    if isinstance(value, dict):
+        return value and conda.full_form(_plain(value))
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(
+            "conda must be a dict, a YAML file's path, or an environment's name or path, not "
+            f"{type(value).__name__}."
+        )
+    path = requirements_path("conda", value)
+    return conda.from_file(path) if path else conda.existing(os.fspath(value))
 
 
 def _config(config: object) -> dict[str, Any]:
@@ -193,5 +215,7 @@ _FIELDS: dict[str, Callable[[object], object]] = {
     "excludes": partial(_strings, "excludes"),
     "pip": partial(_installer, "pip"),
     "uv": partial(_installer, "uv"),
+    "conda": _conda,
+    setup_hook.HOOK: setup_hook.check,
     "config": _config,
 }

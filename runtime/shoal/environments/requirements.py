@@ -11,6 +11,7 @@ from shoal.environments.text_files import decode
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _INCLUDE = re.compile(r"(-[rc]|--requirement[\s=]|--constraint[\s=])\s*(['\"]?)(.+)\2")
+_SHOAL_ITSELF = re.compile(r"shoal(?![\w./-])", re.IGNORECASE)
 _LINKS = re.compile(r"(?:^|(?<=\s))(-f\s*|--find-links[\s=]\s*)(['\"]?)((?<=['\"]).+?|\S+)\2")
 
 # Takes a path or a URL. None leaves the line that names it as it is.
@@ -34,6 +35,19 @@ def lines_of_file(content: bytes, name: str) -> list[str]:
         if re.search("[\0\udc80-\udcff]", line):
             raise ValueError(f"{name} is not UTF-8 or UTF-16 text: it has the line {line[:80]!a}.")
     return lines
+
+
+def read_if_here(path: str) -> bytes | None:
+    """For where a requirement was written. A file that is not there may be the node's."""
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def names_shoal(line: str) -> bool:
+    """Workers must run the node's own Shoal, and an installer may not see that it is there."""
+    return bool(_SHOAL_ITSELF.match(line))
 
 
 def is_include(line: str) -> bool:

@@ -19,14 +19,16 @@ from typing import IO, Any
 import msgspec
 
 from shoal.environments import fields
+from shoal.environments.conda import Description
 from shoal.environments.packages import Ask, Packages, is_named_by_content
 from shoal.model.specs import JobSpec
+from shoal.node.conda import Conda
 from shoal.node.downloading import download, without_secrets
 from shoal.node.environment_cache import Cache, Deadline, Hold
 from shoal.node.installing import Installer, Resolution
 from shoal.node.job_contents import ChangedError, JobContents, Made, write_all
 from shoal.node.resolving import Resolver, forget_choices
-from shoal.node.search_path import Installed, arrange
+from shoal.node.search_path import Installed, arrange, node_folders
 from shoal.node.spawning import Environment
 from shoal.node.unpacking import unpack
 from shoal.node.venvs import Venv
@@ -56,10 +58,7 @@ class Setup:
         self._ask_once = ask
         self._holds = holds
         self._on_own = on_own
-        config = wanted.get("config", {})
-        self._deadline = Deadline(
-            config.get("setup_timeout_seconds", fields.DEFAULT_SETUP_TIMEOUT_S)
-        )
+        self._deadline = Deadline(fields.setup_timeout_s(wanted))
         self._contents = JobContents(job.family_id, self._ask, cache, self._deadline)
 
     def run(self, env_vars: dict[str, str]) -> Environment:
@@ -76,7 +75,9 @@ class Setup:
             _, cwd = self._files(uri)
         tool = "uv" if "uv" in wanted else "pip"
         config = wanted.get(tool, {})
-        if packages := [*config.get("packages", []), *needs]:
+        if "conda" in wanted:
+            installed = self._conda(wanted["conda"], needs, env_vars, cwd)
+        elif packages := [*config.get("packages", []), *needs]:
             installer = Installer(tool, {**config, "packages": packages}, env_vars, cwd)
             installed = self._install(installer)
         return arrange(self._job, env_vars, modules, cwd, installed)
@@ -145,7 +146,34 @@ class Setup:
             venv = self._own((identity, installer.cwd), build)
         else:
             venv = self._keep(self._cache.hold_unchanged(identity, build, self._deadline))
-        return Installed(venv, Venv.python_in(venv), resolution.left_to_node())
+        return Installed({"VIRTUAL_ENV": venv}, Venv.python_in(venv), resolution.left_to_node())
+
+    def _conda(
+        self, wanted: str | dict[str, Any], needs: list[str], env_vars: dict[str, str], cwd: str
+    ) -> Installed:
+        described = msgspec.convert({} if isinstance(wanted, str) else wanted, Description)
+        variables = {name: str(each) for name, each in (described.variables or {}).items()}
+        variables |= env_vars
+        section = described.pip
+        config = {"packages": [*(section.pip or ()), *needs], "constraints": section.constraints}
+        conda = Conda(Installer("pip", config, variables, cwd), self._deadline)
+        prefix = ""
+        if not isinstance(wanted, str):
+            identity, create = conda.identity(described), partial(conda.create, described)
+            if conda.reads_files():
+                made = self._own((identity, cwd), create)
+            else:
+                made = self._keep(self._cache.hold_unchanged(identity, create, self._deadline))
+            prefix = conda.prefix_in(made)
+
+        def activate(folder: str) -> None:
+            conda.activate(prefix or conda.find(str(wanted), folder), folder)
+
+        # The nodes of one machine may differ in their packages and their variables.
+        node = node_folders(), sorted(os.environ.items())
+        installed = conda.activated(self._own((prefix or wanted, variables, node), activate))
+        unset = {name: each for name, each in variables.items() if name not in env_vars}
+        return installed._replace(variables=unset | installed.variables)
 
     def _settle(self, source: object, installer: Installer, folder: str) -> None:
         os.mkdir(wheels := f"{folder}/wheels")

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from shoal.environments.canonical import from_json
+from shoal.environments.fields import INSTALLERS
 from shoal.model.ids import ProcessId
 from shoal.model.specs import JobSpec
 from shoal.node.search_path import arrange
@@ -21,7 +22,7 @@ from shoal.wire.host import Address
 from shoal.wire.loop import Loop
 from shoal.wire.messages.head import Request
 
-_NEED_SETUP = ("working_dir", "py_modules", "pip", "uv")
+_NEED_SETUP = ("working_dir", "py_modules", *INSTALLERS)
 # Work that queues behind a failed set-up gets the same answer, and not an installer's run each.
 _FAILURE_KEPT_S = 5.0
 _IDLE_KEPT_S = 60.0

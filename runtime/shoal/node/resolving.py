@@ -30,6 +30,7 @@ from shoal.environments.requirements import (
     is_include,
     is_setting,
     linked_places,
+    names_shoal,
 )
 from shoal.node.downloading import download
 from shoal.node.environment_cache import Cache, Deadline
@@ -38,8 +39,6 @@ from shoal.node.job_contents import MAX_SPARE_BYTES
 from shoal.node.repacking import plain_name, plain_wheel_name, repack
 from shoal.node.venvs import Venv
 
-# Workers must run the node's own Shoal, and uv would not see that it is there.
-_SHOAL_ITSELF = re.compile(r"shoal(?![\w./-])", re.IGNORECASE)
 _EXACT = re.compile(r"[\w.-]+\s*(\[.*\])?\s*===?\s*[\w.+!-]+\s*(;.*)?")
 _FIXED_URL = re.compile(r"://\S*(@[0-9a-f]{40}\b|[#&]sha256=)")
 _NAMED = re.compile(r"[\w.-]+\s*(\[[^\]]*\])?\s*@\s*(.*)")
@@ -81,7 +80,7 @@ class Resolver:
         """`earlier` is what another node chose, if this one only has to get the wheels again."""
         installer = self._installer
         lines, constraints = flatten(installer.lines, installer.cwd, self._read, on_node=True)
-        lines = [each for each in lines if not _SHOAL_ITSELF.match(each)]
+        lines = [each for each in lines if not names_shoal(each)]
         constraints = [*installer.constraints, *constraints]
         self._is_live = any(is_editable(each) or is_include(each) for each in lines)
         if any("--hash" in each for each in lines):  # then they leave nothing open

@@ -3,7 +3,7 @@
 1. `py_modules` and `working_dir`
 2. the `PYTHONPATH` of `env_vars`, from the worker's folder
 3. the folder of the driver's script, as in Python itself
-4. with `pip` or `uv`: the standard library, and what they installed
+4. with `pip`, `uv` or `conda`: the standard library, and what they installed
 5. the driver's other folders
 6. the node's own
 
@@ -24,9 +24,9 @@ from shoal.node.spawning import Environment
 
 
 class Installed(NamedTuple):
-    """A virtual environment that is ready."""
+    """A virtual or a conda environment that is ready."""
 
-    folder: str
+    variables: dict[str, str]  # those that activate it
     python: str
     left_to_node: Collection[str]  # modules that were asked for, and that the node's site has
 
@@ -51,7 +51,7 @@ def arrange(
     others = _in_copy_too(job.sys_path, job, working_dir)
     if packages is None:
         return Environment(variables, [*given, *named, *first, *others], cwd)
-    variables["VIRTUAL_ENV"] = packages.folder
+    variables.update(packages.variables)
     _prepend(variables, "PATH", [os.path.dirname(packages.python)])
     own = node_folders()
     ahead = [*given, *(each for each in named if each not in own), *first]
@@ -69,6 +69,21 @@ def node_folders() -> list[str]:
     named = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     start = min(map(sys.path.index, node_site_folders()), default=len(sys.path))
     return list(dict.fromkeys([*map(os.path.abspath, named), *sys.path[start:]]))
+
+
+def site_in(prefix: str) -> str:
+    return "{}/lib/python{}.{}/site-packages".format(prefix, *sys.version_info)
+
+
+def links_to_node(order: list[str]) -> list[str]:
+    """Expressions for a `.pth` file, which add the node's packages behind an environment's.
+
+    The folders of `order` go last, so that not even the node's PYTHONPATH hides a pin.
+    """
+    ranks = {folder: rank for rank, folder in enumerate(order, 1)}
+    # `addsitedir` follows their .pth files too, so editable installs are found.
+    sites = [f"site.addsitedir({each!a})" for each in node_site_folders()]
+    return [*sites, f"sys.path.sort(key=lambda each: {ranks!a}.get(each, 0))"]
 
 
 def yielding_to(modules: Collection[str], folders: list[str]) -> list[str]:

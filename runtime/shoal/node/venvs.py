@@ -8,34 +8,25 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-import tempfile
 import venv
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from urllib.parse import unquote
 
 from shoal.environments.fields import WHEEL_SUFFIX, file_name
 from shoal.environments.requirements import is_setting
+from shoal.node import commands
 from shoal.node.environment_cache import Deadline
 from shoal.node.installing import WHEELS_VARIABLE, Choices, Installer, Resolution, on_node
 from shoal.node.repacking import plain_wheel_name, wheel_name_of
-from shoal.node.search_path import node_folders, node_site_folders, yielding_to
-
-_OUTPUT_TAIL_BYTES = 8000
-# Runs a command, and kills it with all that it started if standard input closes first, as it does
-# when the node dies in any way.
-_TIED = """
-exec 3<&0
-"$@" </dev/null 3<&- & command=$!
-(read _ <&3; kill -9 0) & watcher=$!
-wait $command; status=$?
-kill $watcher; wait $watcher 2>/dev/null
-exit $status
-"""
+from shoal.node.search_path import (
+    links_to_node,
+    node_folders,
+    node_site_folders,
+    site_in,
+    yielding_to,
+)
 
 
 class Venv:
@@ -46,7 +37,7 @@ class Venv:
         self._installer = installer
         self._deadline = deadline
         self._python = self.python_in(folder)
-        self._site = "{}/lib/python{}.{}/site-packages".format(folder, *sys.version_info)
+        self._site = site_in(folder)
         venv.EnvBuilder(symlinks=True).create(folder)
         self._link_to_node([])
         self._command = self._find_installer()
@@ -148,62 +139,13 @@ class Venv:
         return [self._python, "-I", "-m", "pip", "--disable-pip-version-check", "--no-input"]
 
     def _link_to_node(self, order: list[str]) -> None:
-        """The folders of `order` go last, so that not even the node's PYTHONPATH hides a pin."""
-        ranks = {folder: rank for rank, folder in enumerate(order, 1)}
-        # `addsitedir` follows their .pth files too, so editable installs are found.
-        lines = [f"import site; site.addsitedir({each!a})" for each in node_site_folders()]
-        lines.append(f"import sys; sys.path.sort(key=lambda each: {ranks!a}.get(each, 0))")
-        Path(self._site, "~shoal-node.pth").write_text("\n".join(lines) + "\n")
+        lines = [f"import site, sys; {each}\n" for each in links_to_node(order)]
+        Path(self._site, "~shoal-node.pth").write_text("".join(lines))
 
-    @contextmanager
-    def _with_cache(self, more: dict[str, str]) -> Iterator[dict[str, str]]:
-        """The installer's variables. uv fails if it cannot write its cache, as in many pods."""
-        env = self._installer.env | more
-        home = env.get("HOME") or os.path.expanduser("~")
-        usual = os.path.join(env.get("XDG_CACHE_HOME") or f"{home}/.cache", self._installer.tool)
-        if _can_write_in(usual):
-            yield env
-        else:  # HOME stays, since settings and passwords are read from it
-            with tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as cache:
-                yield env | {"XDG_CACHE_HOME": cache}
-
-    def _run(self, command: list[str], **env: str) -> None:
-        tool = self._installer.tool
-        with tempfile.TemporaryFile() as output, self._with_cache(env) as variables:
-            with subprocess.Popen(
-                ["/bin/sh", "-c", _TIED, "shoal-installer", *command],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                cwd=self._installer.cwd,
-                env=variables,
-                start_new_session=True,
-            ) as process:
-                try:
-                    status = _wait(process, self._deadline)
-                    problem = f"{tool} failed with status {status}." if status else ""
-                except TimeoutError as error:
-                    problem = f"{tool} was stopped, since {error}"
-            if problem:
-                output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES, 0))
-                said = output.read().decode(errors="replace").strip()
-                raise ValueError(f"{problem} Its output:\n{said}")
-
-
-def _can_write_in(folder: str) -> bool:
-    with suppress(OSError):
-        if os.path.isabs(folder):
-            os.makedirs(folder, exist_ok=True)
-            return os.access(folder, os.W_OK | os.X_OK)
-    return False
-
-
-def _wait(process: subprocess.Popen[bytes], deadline: Deadline) -> int:
-    while True:
-        try:
-            return process.wait(deadline.pause_s(60))
-        except subprocess.TimeoutExpired:
-            continue
+    def _run(self, command: list[str], **more: str) -> None:
+        installer = self._installer
+        with commands.with_cache(installer.tool, installer.env | more, self.folder) as env:
+            commands.run(installer.tool, command, installer.cwd, env, self._deadline)
 
 
 def _mark_of(installed: Distribution) -> str:

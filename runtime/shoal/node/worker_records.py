@@ -44,6 +44,8 @@ class Worker:
         self.kind = kind
         self.started_at = started_at
         self.id: ProcessId = b""  # until it is ready
+        self.started = False  # it is ready, and has run any set-up hook
+        self.hook_timeout_s = 0  # it has no hook; or -1, for no limit
         self.tenant: Tenant | None = None
         self.spent = False
         self.vacated = False  # it is spent but must stay, and has freed the GPU memory it could

@@ -6,6 +6,9 @@ import os
 from collections.abc import Callable
 from functools import partial
 
+from shoal.environments.canonical import from_json
+from shoal.environments.fields import setup_timeout_s
+from shoal.environments.setup_hook import HOOK
 from shoal.model.specs import JobSpec
 from shoal.node.spawning import Environment, Spawner
 from shoal.node.worker_records import Failure, Kind, Worker
@@ -38,7 +41,7 @@ class WorkerStarts:
         self._on_exit = on_exit
 
     def begin(self, kind: Kind, job: JobSpec, on_failure: OnFailure) -> None:
-        """It has failed if there is no process, or that dies before it is ready."""
+        """It has failed if there is no process, or that dies before it has started."""
         self._spawner.prepare(kind.runtime_env, job, partial(self._spawn, kind, job, on_failure))
 
     def _spawn(
@@ -52,6 +55,8 @@ class WorkerStarts:
             self._host.call_later(_RETRY_PAUSE_S, partial(on_failure, failure))
             return
         setup, worker = self._setup(kind, job, environment), Worker(kind, self._host.now())
+        if HOOK in kind.runtime_env and HOOK in (fields := from_json(kind.runtime_env)):
+            setup.hooked_env, worker.hook_timeout_s = kind.runtime_env, setup_timeout_s(fields)
         try:
             worker.process = self._spawner.spawn(
                 setup, environment.python, self._receiver, partial(self._on_exit, worker)
@@ -84,8 +89,11 @@ class WorkerStarts:
 
 
 def _check_started(worker: Worker, on_failure: OnFailure) -> None:
-    if not worker.id:
+    if not worker.started:
         assert worker.end is not None
+        if worker.end.cause == Cause.CONSTRUCTOR:
+            on_failure(worker.end)
+            return
         for_memory = worker.end.cause in (Cause.OUT_OF_MEMORY, Cause.CROWDED_OUT)
         cause = Cause.OUT_OF_MEMORY if for_memory else Cause.CRASH
         on_failure(_not_started(worker.end.detail, cause))

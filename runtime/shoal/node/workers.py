@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from shoal.environments.setup_hook import HOOK
 from shoal.model.ids import ProcessId
 from shoal.model.resources import CPU, UNIT, Demand
 from shoal.model.settings import ACTOR_EXIT_GRACE_S, WORKER_EXIT_GRACE_S
@@ -19,6 +20,7 @@ from shoal.node.worker_starts import WorkerStarts
 from shoal.wire.host import Host, Link, Receiver
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import (
+    HookEnded,
     Membership,
     Retire,
     Staying,
@@ -29,6 +31,7 @@ from shoal.wire.routing import handles
 
 _REMEMBERED_DEATHS = 10_000
 _START_ATTEMPTS = 3
+_NOT_RETRIED = (Cause.RUNTIME_ENV, Cause.CONSTRUCTOR)
 _START_TIMEOUT_S = 120.0
 _LAST_WORDS_S = 0.2
 _LONGEST_PROBE_PAUSE_S = 8.0
@@ -163,7 +166,7 @@ class WorkerPool:
 
     def spend(self, worker: Worker) -> None:
         """It takes no more work, and ends as soon as nothing depends on it."""
-        worker.spent = True
+        worker.spent = worker.started  # until then, work is waiting for it
         if worker in self._idle:
             self._unshelve(worker)
             self._shelve(worker)
@@ -200,7 +203,7 @@ class WorkerPool:
         stock = self._stocks[kind]
         stock.starting -= 1
         stock.failed_starts += 1
-        is_final = why.cause == Cause.RUNTIME_ENV or stock.failed_starts >= _START_ATTEMPTS
+        is_final = why.cause in _NOT_RETRIED or stock.failed_starts >= _START_ATTEMPTS
         if stock.waiting and is_final:
             stock.waiting.popleft()(why)
         if kind in self._stocks:
@@ -212,10 +215,30 @@ class WorkerPool:
         worker = self.by_link[link]
         worker.id = link.peer = message.worker_id
         self.by_id[worker.id] = worker
+        self.on_ready(worker)
+        if not worker.hook_timeout_s:
+            self._on_started(worker)
+        elif worker.hook_timeout_s > 0:
+            self._host.call_later(worker.hook_timeout_s, partial(self._end_if_in_hook, link))
+
+    def _end_if_in_hook(self, link: Link) -> None:
+        if (worker := self.by_link.get(link)) is not None and not worker.started:
+            detail = f"took longer than setup_timeout_seconds ({worker.hook_timeout_s})."
+            self.kill(worker, Cause.CONSTRUCTOR, f"its {HOOK} {detail}")
+
+    @handles(HookEnded)
+    def on_hook_ended(self, link: Link, message: HookEnded) -> None:
+        worker = self.by_link[link]
+        if message.error:
+            self.kill(worker, Cause.CONSTRUCTOR, message.error)
+        elif worker.end is None and not worker.exit_text:  # or else its start has failed
+            self._on_started(worker)
+
+    def _on_started(self, worker: Worker) -> None:
+        worker.started = True
         stock = self._stocks[worker.kind]
         stock.starting -= 1
         stock.failed_starts = 0
-        self.on_ready(worker)
         self._shelve(worker)
 
     # Idling

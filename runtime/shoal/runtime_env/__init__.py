@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from shoal.environments.canonical import from_json, to_json
 from shoal.environments.fields import DEFAULT_SETUP_TIMEOUT_S, INSTALLERS, names_files, normalize
+from shoal.environments.setup_hook import with_hook_as_text
 
 if TYPE_CHECKING:
     from shoal.worker.backend import Backend
@@ -42,7 +43,7 @@ class RuntimeEnv(dict[str, Any]):
         return dict(self)
 
     def serialize(self) -> str:
-        return to_json(self)
+        return to_json(with_hook_as_text(self))
 
     @classmethod
     def deserialize(cls, text: str) -> RuntimeEnv:
@@ -78,7 +79,13 @@ class RuntimeEnv(dict[str, Any]):
         return dict(self.get("uv", {}))
 
     def has_conda(self) -> bool:
-        return False
+        return "conda" in self
+
+    def conda_env_name(self) -> str | None:
+        return conda if isinstance(conda := self.get("conda"), str) else None
+
+    def conda_config(self) -> str | None:
+        return to_json(conda) if isinstance(conda := self.get("conda"), dict) else None
 
     def has_py_container(self) -> bool:
         return False
@@ -96,7 +103,7 @@ def merge(inherited: str, env: dict[str, Any] | None, backend: Backend) -> str:
     """
     if not env:
         return inherited
-    fields = normalize(env)
+    fields = with_hook_as_text(normalize(env))
     if names_files(env):
         from shoal.runtime_env.uploads import upload_for_job
 

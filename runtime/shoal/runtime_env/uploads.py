@@ -19,6 +19,7 @@ from shoal.environments.fields import (
     requirements_path,
 )
 from shoal.environments.packages import Packages, check_size, digest_of
+from shoal.environments.setup_hook import HOOK
 
 if TYPE_CHECKING:
     from shoal.worker.backend import Backend
@@ -35,13 +36,16 @@ _required: WeakKeyDictionary[Backend, dict[tuple[str, str], object]] = WeakKeyDi
 
 def upload(env: dict[str, Any], store: Store) -> dict[str, Any]:
     """`env`, checked and with nothing local left in it, so that it can travel as JSON."""
-    return _upload(normalize(env), store, {})
+    fields = normalize(env)
+    if callable(fields.get(HOOK)):  # the submitter's Python need not be the cluster's
+        raise TypeError(f"A submitted job's {HOOK} must be a path, such as 'module.function'.")
+    return _upload(fields, store, {})
 
 
 def upload_for_job(env: dict[str, Any], fields: dict[str, Any], backend: Backend) -> dict[str, Any]:
     """`fields` are `env` in its full form. What a path first held counts for the connection."""
     for tool in INSTALLERS:
-        if tool in fields and (path := requirements_path(env[tool])):
+        if tool in fields and (path := requirements_path(tool, env[tool])):
             key = os.path.abspath(path), repr((tool, env[tool]))
             fields[tool] = _required.setdefault(backend, {}).setdefault(key, fields[tool])
     store = partial(Packages(backend.ask).put, job_id=backend.job.id)

@@ -114,7 +114,7 @@ def test_a_job_is_stopped_before_it_can_be_deleted(web):
         ({"entrypoint": 3}, "entrypoint"),
         ({"entrypoint": "true", "colour": 1}, "colour"),
         ({"entrypoint": "true", "entrypoint_num_cpus": -1}, "num_cpus"),
-        ({"entrypoint": "true", "runtime_env": {"conda": "a"}}, "conda"),
+        ({"entrypoint": "true", "runtime_env": {"conda": "a.yml"}}, "conda"),
     ],
 )
 def test_a_bad_submission_is_refused_by_name(web, body, named):

@@ -15,8 +15,9 @@ import msgspec
 
 from shoal.actor_handle import Interface
 from shoal.calling.options import ACTOR_OPTIONS, check_name, check_options
-from shoal.environments.canonical import to_json
+from shoal.environments.canonical import from_json, to_json
 from shoal.environments.fields import is_uri, normalize
+from shoal.environments.setup_hook import HOOK
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model import ids
 from shoal.model.resources import WORK_OPTION_FOR, Demand, to_amounts
@@ -92,6 +93,8 @@ def requests(submission: Submission) -> list[Request]:
         log_to_driver=False,
         submission_id=submission.id,
     )
+    env = from_json(submission.runtime_env_json)
+    env.pop(HOOK, None)  # it is for the job's workers
     code = pickle.dumps(JobSupervisor, 5)
     spec = ActorSpec(
         submission.actor_id,
@@ -100,7 +103,7 @@ def requests(submission: Submission) -> list[Request]:
         blake2b(code, digest_size=16).digest(),
         msgspec.msgpack.encode(Interface(JobSupervisor.__name__, {}, True, 0, -1, False)),
         Demand(to_amounts(submission.resources), check_selector(submission.label_selector)),
-        Scope(submission.runtime_env_json, 1, detached=True),
+        Scope(to_json(env) if env else "", 1, detached=True),
         _actor_name(submission),
         SUPERVISORS_NAMESPACE,
         detached=True,

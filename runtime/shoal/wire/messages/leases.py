@@ -21,7 +21,7 @@ class Cause(enum.IntEnum):
     RUNTIME_ENV = 6
     KILLED = 7
     EXITED = 8  # by `exit_actor`
-    CONSTRUCTOR = 9
+    CONSTRUCTOR = 9  # it failed, or the worker's set-up hook did
     BUSY = 10  # try another node
     CROWDED_OUT = 11  # killed for memory that other tasks were using too
     UNREFERENCED = 12

@@ -30,6 +30,7 @@ class WorkerSetup(Struct):
     later_path: list[bytes]
     cwd: bytes
     preload: tuple[str, ...] = ()
+    hooked_env: str = ""  # its runtime environment, if that has a set-up hook
 
 
 class Attach(Message, tag=130):
@@ -64,7 +65,13 @@ class Exited(Message, tag=159):
 
 
 class WorkerReady(Message, tag=132):
+    """It can be reached. If it has a set-up hook, it takes work only after `HookEnded`."""
+
     worker_id: ProcessId
+
+
+class HookEnded(Message, tag=153):
+    error: str
 
 
 class Blocked(Message, tag=133):

@@ -17,7 +17,7 @@ from shoal.model.settings import WORKER_EXIT_GRACE_S
 from shoal.model.specs import Scope
 from shoal.wire.credentials import Credentials
 from shoal.wire.host import Link
-from shoal.wire.messages.processes import Notice, Spent, WorkerReady, WorkerSetup
+from shoal.wire.messages.processes import HookEnded, Notice, Spent, WorkerReady, WorkerSetup
 from shoal.wire.routing import routes
 from shoal.worker.core import Core, listen
 from shoal.worker.execution import exiting
@@ -31,6 +31,7 @@ from shoal.worker.execution.inbox import Inbox
 from shoal.worker.execution.invoker import Invoker
 from shoal.worker.execution.leftovers import open_streams
 from shoal.worker.execution.replies import Replies
+from shoal.worker.execution.setup_hook import run_hook
 from shoal.worker.execution.task_runner import TaskRunner
 from shoal.worker.execution.worker_lease import WorkerLease
 from shoal.worker.session import session
@@ -47,7 +48,7 @@ def run_worker(
     core = _connect(setup, credentials, agent_fd, arena_fd)
     status = 1
     try:
-        status = _serve_to_the_end(core, claim_fd)
+        status = _serve_to_the_end(core, claim_fd, setup.hooked_env)
         exiting.tidy_up(core.execution.survivor)
         core.teardown.deliver_last_calls(WORKER_EXIT_GRACE_S - 2 * _REPORTS_S)
         _send_reports(core)
@@ -58,13 +59,13 @@ def run_worker(
         os._exit(status & 0xFF)
 
 
-def _serve_to_the_end(core: Core, claim_fd: int) -> int:
+def _serve_to_the_end(core: Core, claim_fd: int, hooked_env: str) -> int:
     """Returns the exit status, or minus the signal to die of."""
     inbox = core.execution.inbox = Inbox(core.owner.tasks)
     answers = Answers(core.loop, inbox, core.owner.references)
     ending = Ending(core.agent, core.owner, inbox, answers, core.objects.pinned, core.objects.sweep)
     try:
-        _serve(core, inbox, answers, ending, claim_fd)
+        _serve(core, inbox, answers, ending, claim_fd, hooked_env)
     except BaseException as reason:
         words = exiting.last_words(reason, core.execution, ids.ip_of(core.process_id))
         _announce(core, ending, words)
@@ -124,7 +125,9 @@ def _connect(setup: WorkerSetup, credentials: Credentials, agent_fd: int, arena_
     return core
 
 
-def _serve(core: Core, inbox: Inbox, answers: Answers, ending: Ending, claim_fd: int) -> None:
+def _serve(
+    core: Core, inbox: Inbox, answers: Answers, ending: Ending, claim_fd: int, hooked_env: str
+) -> None:
     loop, poller, waiter, owner = core.loop, core.poller, core.waiter, core.owner
     settings, execution = core.membership.settings, core.execution
     claim = partial(os.lseek, claim_fd, 1, os.SEEK_CUR)
@@ -141,6 +144,8 @@ def _serve(core: Core, inbox: Inbox, answers: Answers, ending: Ending, claim_fd:
     core.agent.send(WorkerReady(core.process_id))
     loop.flush()
     poller.start()
+    if hooked_env:
+        _tell_agent(core, HookEnded(run_hook(hooked_env, ids.ip_of(owner.id))))
     if (order := tasks.run()) is not None:
         ActorRunner(
             order, loop, poller, waiter, core.agent, owner, execution,

@@ -51,6 +51,7 @@ _ERRORS: dict[Cause, type[errors.RayError]] = {
     Cause.GROUP_REMOVED: errors.TaskPlacementGroupRemoved,
     Cause.UNSCHEDULABLE: errors.TaskUnschedulableError,
     Cause.RUNTIME_ENV: errors.RuntimeEnvSetupError,
+    Cause.CONSTRUCTOR: errors.WorkerCrashedError,
 }
 
 
