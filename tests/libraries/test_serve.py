@@ -255,13 +255,15 @@ def test_replicas_and_the_proxy_leave_a_draining_node_and_no_request_fails(servi
     assert homes() == sorted([new.node_id, staying.node_id])
 
 
-def test_an_application_outlives_its_client_and_any_process(serving, nodes, tmp_path):
+def test_an_application_outlives_its_client_and_any_process(serving, nodes, home, tmp_path):
     head = nodes.head_node
-    deploy = f"import ray, sys\nray.init(sys.argv[1])\n{APPLICATION}\n"
+    deploy = f"import ray, sys\n{APPLICATION}\n"
+    deploy += "ray.init(sys.argv[1], runtime_env={'working_dir': sys.argv[2]})\n"
     deploy += "print(serve.run(app).remote().result())"
-    output, errors = run_script(tmp_path, deploy, f"ray://{head.started.client_address}")
+    output, errors = run_script(tmp_path, deploy, f"ray://{head.started.client_address}", home)
     assert "hello" in output.split()
     assert "Traceback" not in errors
+    assert WebClient(head.started)("GET", ROUTE).json()["applications"]["default"]["status"]
     handle = serve.get_app_handle("default")
     assert handle.remote().result() == "hello"
     (replica,) = actors("ServeReplica")

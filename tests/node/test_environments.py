@@ -197,7 +197,7 @@ def test_a_job_s_environment_reaches_every_node_and_is_installed_once(cluster, t
     first, second = shoal.get([look.options(resources={name: 1}).remote() for name in "ab"])
     assert first == second
     assert first[0] == 7
-    assert shoal.get_runtime_context().runtime_env.working_dir().startswith("package://")
+    assert shoal.get_runtime_context().runtime_env.working_dir().startswith("gcs://")
 
 
 def test_an_environment_is_held_in_the_cache_until_no_worker_has_it(cluster, tmp_path, monkeypatch):

@@ -63,7 +63,7 @@ def _upload(fields: dict[str, Any], store: Store, uploaded: _Uploaded) -> dict[s
             return location
         key = os.path.abspath(os.path.expanduser(location)), as_module, excludes
         if key not in uploaded:
-            uploaded[key] = f"package://{_store_path(*key, store)}"
+            uploaded[key] = f"gcs://{_store_path(*key, store)}"  # Ray Serve knows this scheme
         return uploaded[key]
 
     if "working_dir" in fields:
