@@ -95,6 +95,11 @@ def uncounted(handle: ActorHandle[T]) -> ActorHandle[T]:
     return ActorHandle(actor_id, interface, None)
 
 
+def put_for(handle: ActorHandle[Any], value: T) -> ObjectRef[T]:
+    actor_id, interface, _ = _parts_of(handle)
+    return connected().put_for(value, actor_id, _decode(interface).in_order)
+
+
 def with_methods(handle: ActorHandle[T], *names: str) -> ActorHandle[T]:
     """The same actor, with methods that its class has gained since the handle was made."""
     actor_id, data, ref = _parts_of(handle)

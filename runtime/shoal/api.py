@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any, Protocol, TypeVar, overload
 
 from shoal.actor import ActorClass, ActorHandle
+from shoal.actor_handle import put_for
 from shoal.calling.options import check_name
 from shoal.lifecycle import connected
 from shoal.remote_function import RemoteFunction
@@ -54,12 +55,17 @@ def remote(*targets: Any, **options: Any) -> Any:
     return decorate(targets[0]) if targets else decorate
 
 
-def put(value: T, *, _owner: object = None) -> ObjectRef[T]:
-    """Keep a value in the cluster for as long as a reference to it exists."""
+def put(value: T, *, _owner: ActorHandle[Any] | None = None) -> ObjectRef[T]:
+    """Keep a value in the cluster for as long as a reference to it exists, and its owner lives.
+
+    The owner is this process, or the actor `_owner`, for which this waits if it has not started.
+    """
     if type(value) is ObjectRef:
         raise TypeError("An ObjectRef cannot be put. Wrap it in a list if that is what you want.")
     if _owner is not None:
-        raise ValueError("Shoal does not support the option _owner. Call put inside that actor.")
+        if not isinstance(_owner, ActorHandle):
+            raise TypeError(f"_owner must be an actor's handle, not {type(_owner).__name__}.")
+        return put_for(_owner, value)
     return (session.backend or connected()).objects.put(value)
 
 

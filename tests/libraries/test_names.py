@@ -18,7 +18,6 @@ NOT_RUN = {"tests", "examples", "benchmarks", "conftest", "test_utils", "llm", "
 
 # Names that can be imported but not used have their reasons in `origins`. These cannot be imported.
 LACKING = {
-    "ray.JobID.from_int": "for a deployment that is made from Java",
     "ray._private.authentication.authentication_utils.is_metrics_auth_skipped": "for Ray's tokens",
     "ray._private.test_utils": "for Ray's release tests",
     "ray._private.thirdparty.tabulate.version": "the wheel lacks it too, and does without",

@@ -98,6 +98,9 @@ class ClientBackend:
     def new_id(self, index: int = 0) -> ObjectId:
         return self._references.new_id(index)
 
+    def put_for(self, value: object, actor_id: ObjectId, in_order: bool) -> ObjectRef[Any]:
+        return self.objects.put_for(value, actor_id, in_order)
+
     def ask(self, request: Request, kind: Any = Any) -> Any:
         # Defaults are left out, so that an older cluster refuses only what it would get wrong.
         fields = {

@@ -17,7 +17,7 @@ from shoal.model.values import Inline
 from shoal.wire.messages.head import ActorRow
 from shoal.worker.backend import Code, Submit
 from shoal.worker.generator import returned
-from shoal.worker.object_ref import ObjectRef
+from shoal.worker.object_ref import ObjectRef, new_ref
 from shoal.worker.packing import Packed, pack, pack_code, pack_for_actor
 from shoal.worker.reading import check_own
 
@@ -69,12 +69,12 @@ class ClientCalls:
             arguments, number = _as_message(packed), references.next_number()
             result: Any
             if num_returns == 1:
-                result = ObjectRef(add(pack_id(number, 0, owner)), objects)
+                result = new_ref(add(pack_id(number, 0, owner)), objects)
             else:
                 indices = range(num_returns if num_returns >= 0 else 1)
                 entries = [add(pack_id(number, index, owner)) for index in indices]
                 stream = streams.start(entries[0]) if num_returns == STREAMING else None
-                result = returned([ObjectRef(each, objects) for each in entries], stream, streams)
+                result = returned([new_ref(each, objects) for each in entries], stream, streams)
             if may_refuse:
                 conversation.ask(lambda request: say.Call(binding.id, number, arguments, request))
             else:
@@ -94,7 +94,7 @@ class ClientCalls:
         self._check_understood(spec.demand)
         packed = pack_for_actor(self._objects, spec, args, kwargs)
         entry = self._references.add(spec.id, unwatched=True)
-        handle: ObjectRef[Any] = ObjectRef(entry, self._objects)
+        handle = new_ref(entry, self._objects)
         fields = spec, _id_of(code), in_order, _as_message(packed)
         if spec.name:
             self._references.sweep()

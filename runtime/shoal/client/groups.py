@@ -10,7 +10,7 @@ from shoal.client.objects import ClientObjects
 from shoal.client.reference_table import ReferenceTable
 from shoal.model.ids import ObjectId
 from shoal.model.specs import GroupSpec
-from shoal.worker.object_ref import ObjectRef
+from shoal.worker.object_ref import ObjectRef, new_ref
 from shoal.worker.serialization import serialize
 
 
@@ -46,6 +46,6 @@ class ClientGroups:
     def ready(self, group_id: ObjectId, value: object) -> ObjectRef[Any]:
         references, number = self._references, self._references.next_number()
         entry = references.add(references.pack_id(number, 0, references.process_id))
-        ref: ObjectRef[Any] = ObjectRef(entry, self._objects)
+        ref = new_ref(entry, self._objects)
         self._conversation.tell(say.GroupReady(group_id, number, serialize(value).to_bytes()))
         return ref

@@ -24,6 +24,7 @@ OLDEST_PROTOCOL = 1
 NEWEST_PROTOCOL = 2
 RAISED_SINCE_PROTOCOL = 2
 FALLBACKS_SINCE_PROTOCOL = 2
+ADOPT_SINCE_PROTOCOL = 2
 SESSION_HEADER = "shoal-session"
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -73,6 +74,15 @@ class BeginUpload(Message, tag=11):
 
 class EndUpload(Question, tag=12):
     complete: bool
+
+
+class Adopt(Question, tag=20):
+    """The reply is the id of a new object that the actor owns. Its value is uploaded next."""
+
+    actor_id: ObjectId
+    in_order: bool
+    size_bytes: int
+    nested: list[ObjectId]
 
 
 class Hold(Message, tag=13):
@@ -274,6 +284,6 @@ FromClient = (
     Chunk | Put | BeginUpload | EndUpload | Hold | Release | Watch | Download | StopDownload | Free
     | DefineCode | BindTask | BindMethod | Call | CreateActor | Kill | Cancel | Take | Abandon
     | CreateGroup | RemoveGroup | WaitForGroup | WaitUntilGroupKnown | GroupReady | Ask | Explain
-    | Close | Raised
+    | Close | Raised | Adopt
 )  # fmt: skip
 FromSession = Chunk | Reply | Ready | Found | Yielded | Printed | Ended

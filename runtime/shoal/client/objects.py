@@ -10,13 +10,13 @@ from time import monotonic
 from typing import Any
 
 from shoal.client import messages as say
-from shoal.client.conversation import Conversation
+from shoal.client.conversation import Conversation, read_reply
 from shoal.client.reference_table import IN_CLUSTER, Entry, Known, ReferenceTable
 from shoal.client.transfers import Download, Transfers
 from shoal.model.errors import RayError
 from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Inline
-from shoal.worker.object_ref import ObjectRef
+from shoal.worker.object_ref import ObjectRef, new_ref
 from shoal.worker.reading import (
     check_own,
     entry_of,
@@ -46,6 +46,7 @@ class ClientObjects:
         protocol: int,
     ) -> None:
         self._tells_of_reads = protocol >= say.RAISED_SINCE_PROTOCOL
+        self._can_adopt = protocol >= say.ADOPT_SINCE_PROTOCOL
         self._conversation = conversation
         self._references = references
         self._inline_bytes = inline_bytes
@@ -77,7 +78,7 @@ class ClientObjects:
                 return ref  # type: ignore[no-any-return]
             else:
                 entry.count += 1
-            ref = ObjectRef(entry, self)
+            ref = new_ref(entry, self)
             entry.ref = weakref.ref(ref)
             return ref
 
@@ -88,7 +89,7 @@ class ClientObjects:
 
     def put_serialized(self, serialized: Serialized, inline_bytes: int) -> ObjectRef[Any]:
         entry = self._references.add(self._references.new_id(), IN_CLUSTER)
-        ref: ObjectRef[Any] = ObjectRef(entry, self)
+        ref = new_ref(entry, self)
         if serialized.size_bytes > inline_bytes:
             self._transfers.upload(ref, serialized)
         else:
@@ -96,6 +97,25 @@ class ClientObjects:
             self._conversation.tell(say.Put(entry.id, data, serialized.ref_ids()))
             entry.value = Inline(data, []) if serialized.refs else data
         return ref
+
+    def put_for(self, value: object, actor_id: ObjectId, in_order: bool) -> ObjectRef[Any]:
+        if not self._can_adopt:
+            raise ValueError("The cluster's release of Shoal is too old for put with _owner.")
+        conversation, serialized = self._conversation, serialize(value)
+        replies, refs = list[say.Reply](), list[ObjectRef[Any]]()
+
+        def on_reply(reply: say.Reply) -> None:
+            """A reference at once, which is released if the wait has been interrupted."""
+            if not reply.error_class:
+                refs.append(new_ref(self._references.add(read_reply(reply), IN_CLUSTER), self))
+            replies.append(reply)
+
+        fields = actor_id, in_order, serialized.size_bytes, serialized.ref_ids()
+        conversation.tell(say.Adopt(conversation.expect(on_reply), *fields))
+        conversation.wait(replies.__len__)
+        read_reply(replies[0])
+        self._transfers.upload(refs[0], serialized)
+        return refs[0]
 
     def free(self, refs: list[ObjectRef[Any]]) -> None:
         check_own(self, refs)

@@ -12,7 +12,7 @@ from shoal.client.objects import ClientObjects
 from shoal.client.reference_table import Entry, ReferenceTable
 from shoal.model import ids
 from shoal.worker.item_stream import ItemStream
-from shoal.worker.object_ref import ObjectRef
+from shoal.worker.object_ref import ObjectRef, new_ref
 
 _Stream = ItemStream[Entry, ids.ObjectId]
 
@@ -37,7 +37,7 @@ class ClientStreams:
 
     def take(self, stream: _Stream) -> ObjectRef[Any]:
         self._conversation.tell(say.Take(stream.items[0].id))
-        return ObjectRef(stream.items.popleft(), self._objects)
+        return new_ref(stream.items.popleft(), self._objects)
 
     def peek(self, stream: _Stream, position: int) -> ObjectRef[Any]:
         raise NotImplementedError("A client has no reference to an item until it takes that.")

@@ -11,6 +11,7 @@ object id of its creator. A job's id is its driver's process id.
 
 from __future__ import annotations
 
+import builtins
 import os
 import socket
 import struct
@@ -20,6 +21,8 @@ ProcessId = bytes
 ObjectId = bytes
 
 ACTOR_INDEX = 2**32 - 1
+# The size of Ray's ids, and of made-up ones. No real id has it, so these name no address.
+RANDOM_ID_BYTES = 28
 
 _PREFIX_BYTES = 8
 _OBJECT_PREFIX_BYTES = 12
@@ -38,6 +41,10 @@ def new_process_id(node_id: NodeId, port: int) -> ProcessId:
 
 def is_node_id(some_id: bytes) -> bool:
     return len(some_id) in (_IPV4_NODE_ID_BYTES, _IPV6_NODE_ID_BYTES)
+
+
+def is_object_id(some_id: bytes) -> bool:
+    return is_node_id(some_id[_OBJECT_PREFIX_BYTES + _PREFIX_BYTES :])
 
 
 def node_of(peer_id: bytes) -> NodeId:
@@ -104,7 +111,13 @@ class Id:
     __slots__ = ("_binary",)
 
     def __init__(self, binary: bytes) -> None:
+        if not isinstance(binary, bytes):
+            raise TypeError(f"{type(self).__name__} takes bytes, not {type(binary).__name__}.")
         self._binary = binary
+
+    @classmethod
+    def from_binary(cls, binary: bytes) -> Id:
+        return cls(binary)
 
     @classmethod
     def from_hex(cls, text: str) -> Id:
@@ -112,7 +125,7 @@ class Id:
 
     @classmethod
     def from_random(cls) -> Id:
-        return cls(os.urandom(28))
+        return cls(os.urandom(RANDOM_ID_BYTES))
 
     @classmethod
     def nil(cls) -> Id:
@@ -146,6 +159,13 @@ class ActorID(Id):
 
 class JobID(Id):
     __slots__ = ()
+
+    @classmethod
+    def from_int(cls, number: builtins.int) -> JobID:
+        return cls(number.to_bytes(4, "little"))
+
+    def int(self) -> builtins.int:
+        return int.from_bytes(self._binary, "little")
 
 
 class NodeID(Id):

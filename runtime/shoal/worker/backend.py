@@ -130,6 +130,9 @@ class Backend(Protocol):
 
     def new_id(self, index: int = 0) -> ObjectId: ...
 
+    def put_for(self, value: object, actor_id: ObjectId, in_order: bool) -> ObjectRef[Any]:
+        """Put a value that the actor will own."""
+
     def ask(self, request: Request, kind: Any = Any) -> Any:
         """Ask the head, and wait. A refusal is a ValueError."""
 

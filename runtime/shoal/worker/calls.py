@@ -27,7 +27,7 @@ from shoal.worker.execution.context import Execution, running_here
 from shoal.worker.generator import returned
 from shoal.worker.head_requests import HeadRequests
 from shoal.worker.leader_followers import LeaderFollowers
-from shoal.worker.object_ref import ObjectRef
+from shoal.worker.object_ref import ObjectRef, new_ref
 from shoal.worker.objects import Objects
 from shoal.worker.owned_streams import OwnedStreams
 from shoal.worker.ownership.actor_calls import ActorChannel
@@ -156,7 +156,7 @@ class Calls:
             parent = None if running is None else running.call.task_id
             with lock:
                 entry, urgent = submit_plain(data, parent)
-                ref: ObjectRef[Any] = ObjectRef(entry, objects)
+                ref = new_ref(entry, objects)
                 tend(urgent)
             return ref
 
@@ -174,7 +174,7 @@ class Calls:
             task, entries, urgent = self._owner.submit(
                 callee, route, data, parent, dependencies, _hold(refs) if refs else None, task_id
             )
-            results: list[ObjectRef[Any]] = [ObjectRef(each, self._objects) for each in entries]
+            results = [new_ref(each, self._objects) for each in entries]
             self._poller.tend(urgent)
         return results, task.stream if callee.spec.num_returns == STREAMING else None
 
@@ -201,7 +201,7 @@ class Calls:
                 self._head.end_dropped_actors()
             entry = creation.register(spec, code.value.data, answers.append)
             entry.freed = spec.detached  # so dropping this reference ends nothing
-            handle: ObjectRef[Any] = ObjectRef(entry, self._objects)
+            handle = new_ref(entry, self._objects)
             holds = _hold(refs + code.captured.refs)
             creation.launch(spec, in_order, data, dependencies, holds)
             self._poller.tend()

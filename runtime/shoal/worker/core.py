@@ -23,6 +23,7 @@ from shoal.wire.loop import Loop
 from shoal.wire.messages.head import Request
 from shoal.wire.messages.processes import Membership
 from shoal.wire.routing import routes
+from shoal.worker.actor_puts import ActorPuts
 from shoal.worker.calls import Calls
 from shoal.worker.execution.context import Execution
 from shoal.worker.explanation import Explainer, Explanations
@@ -98,6 +99,7 @@ class Core:
         self.head = HeadRequests(lock, waiter, owner.head, owner.actors, objects.sweep)
         self.calls = Calls(loop, poller, waiter, owner, self.head, objects, streams, execution)
         self.groups = Groups(poller, waiter, owner, objects)
+        self.actor_puts = ActorPuts(poller, waiter, owner, objects, execution)
 
         # Being looked at
         explainer = Explainer(owner)
@@ -127,6 +129,9 @@ class Core:
     def new_id(self, index: int = 0) -> ObjectId:
         with self.poller.lock:
             return self.owner.new_id(index)
+
+    def put_for(self, value: object, actor_id: ObjectId, in_order: bool) -> ObjectRef[Any]:
+        return self.actor_puts.put(value, actor_id, in_order)
 
     def ask(self, request: Request, kind: Any = Any) -> Any:
         return self.head.ask(request, kind)

@@ -11,7 +11,7 @@ from shoal.wire.head_session import read_answer
 from shoal.wire.messages.head import CREATED, REMOVED, Answer
 from shoal.worker.backend import Objects
 from shoal.worker.leader_followers import LeaderFollowers
-from shoal.worker.object_ref import ObjectRef
+from shoal.worker.object_ref import ObjectRef, new_ref
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.ownership.records import Entry
 from shoal.worker.serialization import serialize
@@ -82,4 +82,4 @@ class Groups:
             references.entries[entry.id] = entry
             check()
             self._tend()
-            return ObjectRef(entry, self._objects)
+            return new_ref(entry, self._objects)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import weakref
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from shoal.model import ids
 from shoal.worker import serialization
 from shoal.worker.ownership.records import Entry
+from shoal.worker.reading import NO_OBJECT
 from shoal.worker.session import session
 
 if TYPE_CHECKING:
@@ -25,17 +28,42 @@ class ObjectRef(Generic[T_co]):
 
     __slots__ = ("_entry", "_objects", "__weakref__")
 
-    def __init__(self, entry: Any, objects: Objects) -> None:
-        self._entry = entry
-        self._objects = objects
+    _entry: Any
+    _objects: Objects
+
+    def __new__(cls, binary: bytes) -> ObjectRef[T_co]:
+        """The reference whose `binary()` this is. Those bytes have not kept its object alive."""
+        if not isinstance(binary, bytes):
+            raise TypeError(f"ObjectRef takes bytes, not {type(binary).__name__}.")
+        if ids.is_object_id(binary):
+            return load_ref(binary, None)
+        if binary in (b"", b"\xff" * ids.RANDOM_ID_BYTES):
+            return _NIL
+        if len(binary) != ids.RANDOM_ID_BYTES:
+            raise ValueError(f"These {len(binary)} bytes are not the id of an ObjectRef.")
+        return _made_up.setdefault(binary, _to_no_object(binary))
+
+    @staticmethod
+    def from_binary(binary: bytes) -> ObjectRef[Any]:
+        return ObjectRef(binary)
+
+    @staticmethod
+    def from_hex(text: str) -> ObjectRef[Any]:
+        return ObjectRef(bytes.fromhex(text))
+
+    @staticmethod
+    def from_random() -> ObjectRef[Any]:
+        """A reference unlike any other, to no object."""
+        return ObjectRef(os.urandom(ids.RANDOM_ID_BYTES))
 
     def __del__(self) -> None:
         try:
             self._objects.drop(self._entry)
-        except AttributeError:  # it is nil, or was interrupted as it was made
+        except AttributeError:  # it refers to no object, or was interrupted as it was made
             pass
 
     def binary(self) -> bytes:
+        self._entry.ref = weakref.ref(self)  # so that these bytes lead back to this very one
         return self._entry.id  # type: ignore[no-any-return]
 
     def hex(self) -> str:
@@ -56,8 +84,8 @@ class ObjectRef(Generic[T_co]):
         return f"ObjectRef({self.hex()})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self is _NIL:
-            return ObjectRef.nil, ()
+        if self._objects is None:
+            return ObjectRef, (self.binary(),)
         collector = serialization.collector()
         hint = self._objects.export_ref(self, collector is not None)
         if collector is not None:
@@ -73,12 +101,18 @@ class ObjectRef(Generic[T_co]):
     def future(self) -> concurrent.futures.Future[T_co]:
         from shoal.worker.futures import as_concurrent_future
 
+        self._check_is_real()
         return as_concurrent_future(partial(self._objects.when_ready, self))
 
     def as_future(self) -> asyncio.Future[T_co]:
         from shoal.worker.futures import as_asyncio_future
 
+        self._check_is_real()
         return as_asyncio_future(partial(self._objects.when_ready, self))
+
+    def _check_is_real(self) -> None:
+        if self._objects is None:
+            raise ValueError(NO_OBJECT)
 
     def __await__(self) -> Generator[Any, None, T_co]:
         return self.as_future().__await__()
@@ -106,10 +140,26 @@ class ObjectRef(Generic[T_co]):
         return self
 
 
-_NIL: ObjectRef[Any] = ObjectRef(Entry(b""), None)  # type: ignore[arg-type]
+_allocate = object.__new__
+
+
+def new_ref(entry: Any, objects: Objects) -> ObjectRef[Any]:
+    """It takes over one of the entry's counts."""
+    ref: ObjectRef[Any] = _allocate(ObjectRef)
+    ref._entry = entry
+    ref._objects = objects
+    return ref
+
+
+def _to_no_object(binary: bytes) -> ObjectRef[Any]:
+    return new_ref(Entry(binary), None)  # type: ignore[arg-type]
+
+
+_NIL = _to_no_object(b"")
+_made_up: weakref.WeakValueDictionary[bytes, ObjectRef[Any]] = weakref.WeakValueDictionary()
 
 
 def load_ref(object_id: bytes, hint: Any) -> ObjectRef[Any]:
     if session.backend is None:
-        raise RuntimeError("An ObjectRef cannot be unpickled before shoal.init().")
+        raise RuntimeError("An ObjectRef cannot be unpickled, or made, before shoal.init().")
     return session.backend.objects.import_ref(object_id, hint)

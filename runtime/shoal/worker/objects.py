@@ -19,7 +19,7 @@ from shoal.store.outcomes import Failure, Miss
 from shoal.wire.loop import Loop
 from shoal.worker.leader_followers import LeaderFollowers
 from shoal.worker.lending import FutureLender
-from shoal.worker.object_ref import ObjectRef
+from shoal.worker.object_ref import ObjectRef, new_ref
 from shoal.worker.ownership.owner import Owner, store_error
 from shoal.worker.ownership.records import BORROWED, Entry
 from shoal.worker.reading import (
@@ -125,7 +125,7 @@ class Objects:
                 if hint is not None and entry.value is None and entry.kind == BORROWED:
                     references.resolve(entry, hint if type(hint) is bytes else Stored(*hint))
                 self._poller.tend(urgent=False)
-            ref = ObjectRef(entry, self)
+            ref = new_ref(entry, self)
             entry.ref = weakref.ref(ref)
             return ref
 
@@ -136,7 +136,7 @@ class Objects:
             data = dumps(value, 5)
             if len(data) <= self._inline_bytes:
                 with self._lock:
-                    return ObjectRef(self._owner.put(self._owner.new_id(), data), self)
+                    return new_ref(self._owner.put(self._owner.new_id(), data), self)
         return self.put_serialized(serialize(value), self._inline_bytes)
 
     def put_serialized(self, serialized: Serialized, inline_bytes: int) -> ObjectRef[Any]:
@@ -147,7 +147,7 @@ class Objects:
 
     def put_value(self, object_id: ObjectId, value: Value) -> ObjectRef[Any]:
         with self._lock:
-            ref: ObjectRef[Any] = ObjectRef(self._owner.put(object_id, value), self)
+            ref = new_ref(self._owner.put(object_id, value), self)
             if type(value) is Stored:
                 self._poller.tend()
             return ref

@@ -9,7 +9,7 @@ from typing import Any
 from shoal.wire.loop import Loop
 from shoal.worker.leader_followers import LeaderFollowers
 from shoal.worker.lending import FutureLender
-from shoal.worker.object_ref import ObjectRef
+from shoal.worker.object_ref import ObjectRef, new_ref
 from shoal.worker.objects import Objects
 from shoal.worker.ownership.records import Stream
 from shoal.worker.ownership.tasks import Tasks
@@ -37,13 +37,13 @@ class OwnedStreams:
         self._lender = lender
 
     def take(self, stream: Stream) -> ObjectRef[Any]:
-        ref: ObjectRef[Any] = ObjectRef(stream.take(), self._objects)
+        ref = new_ref(stream.take(), self._objects)
         if self._loop.dirty:
             self._poller.tend()
         return ref
 
     def peek(self, stream: Stream, position: int) -> ObjectRef[Any]:
-        return ObjectRef(self._tasks.foresee(stream, position), self._objects)
+        return new_ref(self._tasks.foresee(stream, position), self._objects)
 
     def wait(self, stream: Stream, timeout_s: float | None) -> bool:
         return self._waiter.block(stream.is_ready, timeout_s)

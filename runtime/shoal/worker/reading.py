@@ -10,6 +10,8 @@ from typing import Any
 from shoal.model.errors import GetTimeoutError, RaySystemError
 from shoal.worker.serialization import deserialize
 
+NO_OBJECT = "This is the nil ObjectRef, or one with a made-up id. It refers to no object."
+
 # The record that a connection keeps of a reference's object, or of a generator's next one.
 entry_of = attrgetter("_entry")
 _value_of = attrgetter("_entry.value")
@@ -20,7 +22,7 @@ def check_own(objects: object, waitables: list[Any]) -> None:
     """`objects` are those of the connection that is about to use them."""
     if waitables and set(map(_objects_of, waitables)) != {objects}:
         if None in map(_objects_of, waitables):
-            raise ValueError("This is the nil ObjectRef, which refers to no object.")
+            raise ValueError(NO_OBJECT)
         raise ValueError(
             "This ObjectRef was made before shoal.shutdown(), or by another connection, and "
             "its object is gone."

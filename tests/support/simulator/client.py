@@ -14,7 +14,7 @@ from shoal.model.specs import ALL_ARGUMENTS
 from shoal.model.values import Failed, Inline, Stored
 from shoal.store.client import AGENT_MESSAGES
 from shoal.wire.head_session import read_answer
-from shoal.wire.messages.head import DEAD, ActorRow, ActorUpdate, KillActor
+from shoal.wire.messages.head import ALIVE, DEAD, ActorRow, ActorUpdate, KillActor
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import Notice
 from shoal.worker.ownership.owner import Owner
@@ -163,6 +163,34 @@ class Client:
         self.oracle.on_put(object_id, digest, [ref.id for ref in counted])
         value = yield from self.to_value(ids.store_key(object_id, 0), data, counted, size)
         return Ref(self.owner.put(object_id, value))
+
+    def put_for(self, actor_id, digest, refs, size, timeout_s=None):
+        """Returns None if the actor is not there to take it."""
+        channel = self.owner.actors.channel(actor_id, self.oracle.actors[actor_id].in_order)
+        yield from self.block(lambda: channel.latest.state in (ALIVE, DEAD), timeout_s)
+        if channel.latest.state != ALIVE or channel.latest.worker_id == self.process.id:
+            return None
+        data, counted = self.serialize(digest, refs, size)
+        inner, answers, held = [ref.id for ref in counted], [], []
+        keep = held.extend
+
+        def done(answer):
+            keep([] if type(answer) is str else [Ref(answer)])
+            answers.append(answer)
+
+        size = max(size, LARGE)
+        try:
+            self.owner.adoption.ask(channel.latest.worker_id, size, inner, done)
+            yield answers.__len__
+            if not held:
+                return None
+            self.oracle.seen["adopted"] += 1
+            self.oracle.on_put(held[0].id, digest, inner)
+            yield from self.to_value(ids.store_key(held[0].id, 0), data, counted, size)
+            return held.pop()
+        finally:  # after an interruption, as the garbage collector would
+            self.drop(held)
+            keep = self.drop
 
     def get(self, ref, timeout_s=None):
         """Returns what `load` does, the `Failed`, or None if it is late. The oracle sees it all."""

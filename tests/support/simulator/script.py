@@ -23,7 +23,7 @@ _USUAL_STEPS = {"task": 8, "get": 4, "drop": 3, "pause": 2}
 _OPTIONAL_STEPS = {
     "burst": 1, "put": 2, "wait": 1, "stream": 2, "cancel": 1, "free": 0.3, "actor": 2, "call": 8,
     "look_up": 1, "kill": 0.5, "group": 1, "remove_group": 0.3, "key_value": 0.3, "unbox": 1,
-    "hire": 1,
+    "hire": 1, "give": 2,
 }  # fmt: skip
 _EMPHASES = [
     {},
@@ -312,6 +312,12 @@ class Script:
 
     def _put(self):
         self.held.append((yield from self._client.put(self._rng.getrandbits(30), *self.result())))
+
+    def _give(self):
+        if (actor_id := self._an_actor()) is not None:
+            content = self._rng.getrandbits(30), *self.result()
+            if ref := (yield from self._client.put_for(actor_id, *content, self._rng.random())):
+                self.held.append(ref)
 
     def _get(self, ref=None):
         timeout_s = None

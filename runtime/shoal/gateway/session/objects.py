@@ -18,6 +18,7 @@ from shoal.model.settings import KIB
 from shoal.model.values import Failed, Inline, Stored
 from shoal.store.client import Block, StoreClient
 from shoal.wire.routing import handles
+from shoal.worker.actor_puts import ActorPuts
 from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.ownership.records import Entry
@@ -42,6 +43,7 @@ class RelayedObjects:
         owner: Owner,
         store: StoreClient,
         objects: Objects,
+        actor_puts: ActorPuts,
         line: Line,
         replies: Replies,
         protocol: int,
@@ -51,6 +53,7 @@ class RelayedObjects:
         self._owner = owner
         self._store = store
         self._objects = objects
+        self._actor_puts = actor_puts
         self._references = owner.references
         self._unread = owner.unread
         self._hears_of_reads = protocol >= say.RAISED_SINCE_PROTOCOL
@@ -109,6 +112,17 @@ class RelayedObjects:
         value = Inline(message.data, message.nested) if message.nested else message.data
         self.held[message.id] = self._objects.put_value(message.id, value)
 
+    @handles(say.Adopt)
+    def on_adopt(self, message: say.Adopt) -> None:
+        def adopt() -> ObjectId:
+            ref = self._actor_puts.adopt(
+                message.actor_id, message.in_order, message.size_bytes, message.nested
+            )
+            self.held[ref.binary()] = ref
+            return ref.binary()
+
+        self._replies.later(message.request, adopt)
+
     @handles(say.BeginUpload)
     def on_begin_upload(self, message: say.BeginUpload) -> None:
         upload = self._upload = _Upload(message)
@@ -135,7 +149,8 @@ class RelayedObjects:
         order = upload.order
         if complete and isinstance(upload.place, Block):
             stored = objects.seal(upload.place, upload.key, order.size_bytes, order.nested)
-            self.held[order.id] = objects.put_value(order.id, stored)
+            if ids.owner_of(order.id) == self._owner.id:  # and not an actor that has adopted it
+                self.held[order.id] = objects.put_value(order.id, stored)
             return
         objects.abort(upload.key)
         if isinstance(upload.place, Exception):

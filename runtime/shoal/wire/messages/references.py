@@ -1,4 +1,4 @@
-"""Between an object's owner, its borrowers and the nodes that store it. Tags 14-29, 220-223."""
+"""Between an object's owner, its borrowers and the nodes that store it. Tags 14-29, 220-225."""
 
 from shoal.model.ids import NodeId, ObjectId
 from shoal.model.resources import Demand
@@ -107,3 +107,16 @@ class ReportUnread(Message, tag=222):
 
 class UnreadReports(Message, tag=223):
     texts: list[str]
+
+
+class Adopt(Message, tag=224):
+    """Own a value that the sender is about to store on its node, and lend it to the sender."""
+
+    size_bytes: int
+    refs: list[ObjectId]
+
+
+class Adopted(Message, tag=225):
+    """Answers the oldest unanswered `Adopt` on this link."""
+
+    value: Stored

@@ -18,6 +18,7 @@ from shoal.wire.peers import Peers
 from shoal.wire.routing import deliver, handles, routes
 from shoal.worker.ownership.actor_calls import ActorCalls
 from shoal.worker.ownership.actor_creation import ActorCreation
+from shoal.worker.ownership.adoption import Adoption
 from shoal.worker.ownership.copies import Copies
 from shoal.worker.ownership.group_watch import GroupWatch
 from shoal.worker.ownership.leasing import Leasing
@@ -84,8 +85,9 @@ class Owner:
         self.creation = ActorCreation(
             settings, job, head, references, self.lineage, self.actors, overflow, unread
         )
+        self.adoption = Adoption(host, peers, references, self.copies, self.new_id)
         self.routes = routes(
-            self, references, self.copies, tasks, self.leasing, self.actors, unread
+            self, references, self.copies, tasks, self.leasing, self.actors, self.adoption, unread
         )
         self.on_link_closed: list[Callable[[Link, str], object]] = []
         self.on_head_replaced: list[Callable[[], object]] = []
@@ -241,6 +243,7 @@ class Owner:
             deliver(self.routes, link, messages)
 
     def on_closed(self, link: Link, reason: str) -> None:
+        self.adoption.on_closed(link, reason)
         self.references.on_closed(link, reason)
         self.peers.forget(link)
         self.copies.on_closed(link)

@@ -100,6 +100,17 @@ class References:
         entry = self.entries[object_id] = Entry(object_id, None, value, CARRIED)
         return entry
 
+    def add_lent(self, link: Link, entry: Entry) -> None:
+        """A new entry, whose one count is the peer's."""
+        self.entries[entry.id] = entry
+        self.lent.setdefault(link, {})[entry.id] = 1
+
+    def add_borrowed(self, link: Link, object_id: ObjectId, value: Value) -> Entry:
+        """The other end of `add_lent`, which needs no `Borrow`."""
+        entry = self.entries[object_id] = Entry(object_id, None, value, BORROWED)
+        self.borrowed.setdefault(link, {})[object_id] = entry
+        return entry
+
     def retain(self, entry: Entry) -> None:
         entry.count += 1
         if entry.count == 1 and entry.kind == OWNED:
@@ -272,8 +283,9 @@ class References:
 
 def _already_freed(object_id: ObjectId) -> Failed:
     text = (
-        f"Object {object_id.hex()} was freed before this process could borrow it: the process "
-        "that passed the reference on must have died at that moment."
+        f"Object {object_id.hex()} was freed before this process could borrow it. Either this "
+        "reference was made from its id, which keeps nothing alive, or the process that passed "
+        "it on died at that moment."
     )
     return as_value(ReferenceCountingAssertionError(text, object_id.hex()))
 
