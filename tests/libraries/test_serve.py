@@ -313,4 +313,4 @@ def test_the_command_and_the_routes_deploy_change_and_end_applications(nodes, ho
     children = psutil.Process(nodes.head_node.pid).children()
     (gateway,) = (each for each in children if each.name() == "shoal-gateway")
     assert not any("pydantic" in each.path for each in gateway.memory_maps())
-    eventually(lambda: not any("shoal-serve-api" in each.cmdline() for each in gateway.children()))
+    eventually(lambda: not gateway.children())
