@@ -10,18 +10,29 @@ import sys
 import traceback
 from contextlib import suppress
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from shoal.model import ids
 from shoal.model.settings import WORKER_EXIT_GRACE_S
 from shoal.model.specs import Scope
 from shoal.wire.credentials import Credentials
 from shoal.wire.host import Link
-from shoal.wire.messages.processes import HookEnded, Notice, Spent, WorkerReady, WorkerSetup
+from shoal.wire.messages.processes import (
+    Construct,
+    HookEnded,
+    Notice,
+    Spent,
+    WorkerReady,
+    WorkerSetup,
+)
 from shoal.wire.routing import routes
+from shoal.worker.classes import keep_own_attributes
 from shoal.worker.core import Core, listen
 from shoal.worker.execution import exiting
-from shoal.worker.execution.actor_runner import ActorRunner
+from shoal.worker.execution.actor_exits import ActorExits
+from shoal.worker.execution.actor_instance import ActorInstance
+from shoal.worker.execution.actor_queue import ActorQueue
+from shoal.worker.execution.actor_runner import ActorRunner, set_aside
 from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.arguments import Arguments
 from shoal.worker.execution.context import Execution
@@ -35,6 +46,9 @@ from shoal.worker.execution.setup_hook import run_hook
 from shoal.worker.execution.task_runner import TaskRunner
 from shoal.worker.execution.worker_lease import WorkerLease
 from shoal.worker.session import session
+
+if TYPE_CHECKING:
+    from shoal.worker.execution.async_lane import AsyncLane
 
 _REPORTS_S = 1.0
 
@@ -147,10 +161,40 @@ def _serve(
     if hooked_env:
         _tell_agent(core, HookEnded(run_hook(hooked_env, ids.ip_of(owner.id))))
     if (order := tasks.run()) is not None:
-        ActorRunner(
-            order, loop, poller, waiter, core.agent, owner, execution,
-            inbox, answers, ending, arguments, replies,
-        ).run()  # fmt: skip
+        actor = _become_actor(core, order, inbox, answers, ending, arguments, replies)
+        actor.run(partial(_tell_agent, core))
+
+
+def _become_actor(
+    core: Core,
+    order: Construct,
+    inbox: Inbox,
+    answers: Answers,
+    ending: Ending,
+    arguments: Arguments,
+    replies: Replies,
+) -> ActorRunner:
+    loop, poller, waiter, owner = core.loop, core.poller, core.waiter, core.owner
+    execution, spec, borrows = core.execution, order.spec, owner.references.unanswered_borrows
+    execution.actor, execution.restarted, session.scope = spec, order.restarted, spec.scope
+    keep_own_attributes()
+
+    def new_async_lane(limit: int) -> AsyncLane:
+        from shoal.worker.execution.async_lane import AsyncLane  # it imports asyncio
+
+        return AsyncLane(loop, runner, arguments, replies, limit)
+
+    queue = ActorQueue(loop, spec, answers, ending, lambda *group: runner.open_lane(*group))
+    ip, await_borrows = ids.ip_of(owner.id), partial(waiter.wait, lambda: not borrows)
+    instance = ActorInstance(order, queue.limits, execution, arguments, ip, await_borrows)
+    exits = ActorExits(loop, poller, core.agent, owner, execution, inbox, ending)
+    on_argument_lost = partial(set_aside, poller, queue, arguments)
+    invoker = Invoker(waiter, arguments, replies, instance.resolve, on_argument_lost)
+    runner: ActorRunner = ActorRunner(
+        poller, execution, ending, queue, invoker, instance, exits, new_async_lane
+    )
+    inbox.accept, inbox.interrupt = queue.accept, queue.interrupt
+    return runner
 
 
 def _tell_agent(core: Core, message: object) -> None:
