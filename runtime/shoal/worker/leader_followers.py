@@ -27,7 +27,8 @@ _PARK_S = 0.002
 _BATCH_S = 0.0003
 # A reply that comes this soon is cheaper to spin for than to be woken for.
 _SPIN_S = 0.0002
-# A signal handler that waits, inside a wait, can take the outer one's wake-up.
+# A signal handler that waits, inside a wait, can take the outer one's wake-up. And a signal that
+# comes just before a sleep does not end it. So only a sleep after a quiet one may be longer.
 _LONGEST_SLEEP_S = 0.5
 _BACKGROUND = -1
 _HANDLER_FRAMES = 60
@@ -144,7 +145,7 @@ class LeaderFollowers:
         self,
         ready: Callable[[], object],
         timeout_s: float | None = None,
-        longest_sleep_s: float = _LONGEST_SLEEP_S,
+        quiet_sleep_s: float = _LONGEST_SLEEP_S,
     ) -> bool:
         """Returns whether `ready()` came true. Any thread may call `ready`, with the lock held."""
         loop, lock, me = self._loop, self.lock, threading.get_ident()
@@ -177,7 +178,8 @@ class LeaderFollowers:
                         return bool(is_ready)
                     if not self.running:
                         return False
-                    sleep_s = max(min(deadline - now, longest_sleep_s), 0.0)
+                    longest_s = quiet_sleep_s if events == [] else _LONGEST_SLEEP_S
+                    sleep_s = max(min(deadline - now, longest_s), 0.0)
                     if self._leader in (0, me):
                         self._leader, self._leader_ready, follower = me, ready, None
                         sleep_s = min(sleep_s, loop.timeout_s(now))
