@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from shoal.cluster_info import cluster_resources as cluster_resources
     from shoal.cluster_info import explain as explain
     from shoal.cluster_info import nodes as nodes
+    from shoal.job_config import LoggingConfig as LoggingConfig
     from shoal.lifecycle import init as init
     from shoal.lifecycle import is_initialized as is_initialized
     from shoal.lifecycle import shutdown as shutdown
@@ -43,6 +44,7 @@ _NAMES = {
     "actor": "method",
     "api": "cancel get get_actor kill put remote wait",
     "cluster_info": "available_resources cluster_resources explain nodes",
+    "job_config": "LoggingConfig",
     "lifecycle": "init is_initialized shutdown",
     "model.ids": "ActorID JobID NodeID PlacementGroupID TaskID WorkerID",
     "runtime_context": "get_gpu_ids get_runtime_context",
@@ -53,7 +55,7 @@ _NAMES = {
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 _MODULES = (
     "actor", "autoscaler", "cluster_utils", "dag", "exceptions", "experimental", "internal",
-    "job_submission", "remote_function", "runtime_context", "runtime_env", "util",
+    "job_config", "job_submission", "remote_function", "runtime_context", "runtime_env", "util",
 )  # fmt: skip
 
 __all__ = sorted(_HOMES)

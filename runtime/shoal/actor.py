@@ -186,6 +186,8 @@ class ActorClass(Generic[T]):
         description, options = self._described[0], without_none(self._default_options)
         description.signature.check(args, kwargs)
         backend = connected()
+        if backend.job.detaches_actors:
+            options = {"lifetime": "detached", **options}
         name, namespace = options.get("name", ""), options.get("namespace", backend.job.namespace)
         reuse = options.get("get_if_exists", False)
         if reuse and not name:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from shoal.connecting.early_node import EarlyNode
     from shoal.connecting.reloading import ReloadWatch
     from shoal.connection import Context
+    from shoal.job_config import JobConfig, LoggingConfig
     from shoal.worker.backend import Backend
 
 # Options that describe a new node, under the names that `NodeOptions` has for them.
@@ -34,7 +35,6 @@ _NODE_OPTIONS = {
 _NO_EFFECT = frozenset(
     [
         "logging_format",
-        "logging_config",
         "_plasma_directory",
         "_redis_password",
         "_redis_max_memory",
@@ -72,6 +72,8 @@ def init(
     runtime_env: dict[str, Any] | None = None,
     configure_logging: bool = True,
     logging_level: int | str = "info",
+    logging_config: LoggingConfig | dict[str, Any] | None = None,
+    job_config: JobConfig | None = None,
     **options: Any,
 ) -> Context:
     """Connect to a cluster, or start one that lasts as long as this program.
@@ -106,17 +108,21 @@ def init(
             if include_dashboard is not False:
                 node.update(dashboard_host=dashboard_host, dashboard_port=dashboard_port or 0)
             token = os.environ.get("SHOAL_TOKEN", "")
-            process = _start_node({**node, "started_by": "init", "token": token}, runtime_env)
+            node_options = {**node, "started_by": "init", "token": token}
+            process = _start_node(node_options, is_plain=not (runtime_env or job_config))
         forgo_early_start()
         try:
             from shoal.connecting.connect import connect
-            from shoal.connecting.job_description import JobOptions
+            from shoal.connecting.job_options import JobOptions
             from shoal.connection import describe
 
             for work in while_starting:
                 work()
             job = JobOptions(namespace, runtime_env, log_to_driver is not False)
             job.quiet = configure_logging and _hides_warnings(logging_level)
+            if job_config is not None:
+                job.take_config(job_config)
+            job.take_logging(logging_config, job_config)
             backend, dashboard_url = connect(address, process, node, job)
             _context = describe(backend, shutdown, dashboard_url)
         except BaseException:
@@ -168,9 +174,9 @@ def forgo_early_start() -> None:
         early.end()
 
 
-def _start_node(options: dict[str, Any], runtime_env: object) -> NodeProcess:
+def _start_node(options: dict[str, Any], is_plain: bool) -> NodeProcess:
     global _early
-    if (early := _early) is not None and not runtime_env:  # which could change any import
+    if (early := _early) is not None and is_plain:  # a job's options could change any import
         _early = None
         if process := early.start(options):
             return process
@@ -195,7 +201,7 @@ def _node_options(options: dict[str, Any]) -> dict[str, Any]:
             import warnings
 
             warnings.warn(f"The option {name} has no effect in Shoal.", stacklevel=3)
-        elif name in ("local_mode", "enable_resource_isolation", "job_config"):
+        elif name in ("local_mode", "enable_resource_isolation"):
             if value:
                 raise ValueError(f"Shoal does not support the option {name}.")
         else:

@@ -12,7 +12,7 @@ from shoal.lifecycle import connected
 from shoal.model import ids
 from shoal.model.os_text import unescape
 from shoal.model.resources import Demand, to_floats
-from shoal.model.specs import ActorSpec, Scope, TaskSpec
+from shoal.model.specs import Scope, TaskSpec
 from shoal.wire.sockets import format_address
 from shoal.worker.session import session
 
@@ -25,10 +25,6 @@ class RuntimeContext:
     def _demand(self) -> Demand | None:
         work = connected().execution.actor or self._task()
         return work.demand if work else None
-
-    def _constructing(self) -> ActorSpec | None:
-        execution = connected().execution
-        return execution.actor if execution.constructing else None
 
     def _scope(self) -> Scope:
         connected()
@@ -56,28 +52,17 @@ class RuntimeContext:
 
     @property
     def task_id(self) -> ids.TaskID | None:
-        if actor := self._constructing():
-            return ids.TaskID(ids.task_of(actor.id))
-        running = connected().execution.current()
-        return ids.TaskID(running.call.task_id) if running else None
+        task_id = connected().execution.task_id()
+        return None if task_id is None else ids.TaskID(task_id)
 
     def get_task_id(self) -> str | None:
         return _hex(self.task_id)
 
     def get_task_name(self) -> str | None:
-        if actor := self._constructing():
-            return f"{actor.class_name}.__init__"
-        return task.name if (task := self._task()) else None
+        return connected().execution.task_name()
 
     def get_task_function_name(self) -> str | None:
-        execution = connected().execution
-        if execution.constructing:
-            return f"{execution.constructing.__module__}.{self.get_task_name()}"
-        if (running := execution.current()) is None:
-            return None
-        name, actor = running.target.spec.target, execution.actor
-        module = getattr(execution.instance if actor else running.target.function, "__module__", "")
-        return f"{module}.{actor.class_name}.{name}" if actor else f"{module}.{name}"
+        return connected().execution.function_name()
 
     def is_canceled(self) -> bool:
         running = connected().execution.current()

@@ -112,6 +112,7 @@ ORIGINS: dict[str, list[Source]] = {
     "ray._private.internal_api": [Private("internal_api")],
     "ray._private.ray_constants": [Private("constants"), Wheel()],
     "ray._private.ray_logging": [Private("constants")],
+    "ray._private.ray_logging.logging_config": [Own("job_config")],
     "ray._private.services": [Own("util.lookups")],
     "ray._private.state": [Private("state")],
     "ray._private.utils": [

@@ -12,9 +12,9 @@ from shoal.calling.options import check_name
 from shoal.connecting.job_description import (
     JOB_RUNTIME_ENV_VARIABLE,
     NODE_ID_VARIABLE,
-    JobOptions,
     job_spec,
 )
+from shoal.connecting.job_options import JobOptions
 from shoal.launch.addresses import CLIENT_SCHEMES
 from shoal.launch.spawn import NodeProcess
 from shoal.model.specs import Scope
@@ -68,6 +68,10 @@ def connect(
         session.backend = None
         backend.close()
         raise
+    if job.log_format is not None:
+        from shoal.worker import structured_logs
+
+        structured_logs.configure(job.log_format)
     return backend, dashboard_url
 
 

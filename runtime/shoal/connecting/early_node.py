@@ -16,7 +16,8 @@ from typing import Any
 
 from msgspec import msgpack
 
-from shoal.connecting.job_description import JobOptions, job_spec
+from shoal.connecting.job_description import job_spec
+from shoal.connecting.job_options import JobOptions
 from shoal.launch.spawn import NodeProcess
 from shoal.model.settings import load_settings
 

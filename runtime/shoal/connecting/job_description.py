@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 import site
 import sys
-from typing import Any
 
-from msgspec import Struct
-
+from shoal.connecting.job_options import JobOptions
 from shoal.environments.fields import is_uri
 from shoal.model.ids import ProcessId
 from shoal.model.os_text import escape
@@ -23,13 +21,6 @@ WORKING_DIR_VARIABLE = "SHOAL_JOB_WORKING_DIR"
 GIVEN_PATH_VARIABLE = "SHOAL_JOB_GIVEN_PATH"  # the folders that its node and its environment give
 
 
-class JobOptions(Struct):
-    namespace: str | None
-    runtime_env: dict[str, Any] | None
-    log_to_driver: bool
-    quiet: bool = False
-
-
 def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
     from shoal.worker.ownership.unread_errors import ignores_unread_errors
 
@@ -38,6 +29,8 @@ def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
     except OSError:
         cwd = "/"
     folders = [_absolute(cwd, each) for each in sys.path if isinstance(each, str)]
+    searched = [_absolute(cwd, each) for each in job.search_path]
+    is_bare = os.environ.get("RAY_DISABLE_WORKER_LOG_PREFIX", "").lower() in ("1", "true")
     return JobSpec(
         job_id,
         job.namespace or os.urandom(16).hex(),
@@ -49,9 +42,14 @@ def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
         submission_id=os.environ.get(SUBMISSION_ID_VARIABLE, ""),
         ray_alias=getattr(sys.modules.get("ray"), "__shoal_alias__", False) is True,
         ignore_unread=ignores_unread_errors(),
-        first_path=list(map(escape, _ahead_of_pins(folders, cwd))),
+        first_path=list(map(escape, [*searched, *_ahead_of_pins(folders, cwd)])),
         working_dir=escape(_working_dir(job, cwd)),
         parent_id=bytes.fromhex(os.environ.get(PARENT_ID_VARIABLE, "")),
+        log_format=job.log_format,
+        labels_output=not (is_bare or job.log_format),  # a label would spoil a line of JSON
+        metadata=job.metadata,
+        detaches_actors=job.detaches_actors,
+        keeps_lineage=job.keeps_lineage,
     )
 
 

@@ -12,6 +12,14 @@ UNLIMITED = -1  # as a number of retries or restarts
 SYSTEM_GROUP = "_ray_system"
 
 
+class LogFormat(Struct, frozen=True):
+    """What a `LoggingConfig` asks for."""
+
+    encoding: str
+    level: int
+    attributes: list[str] = []
+
+
 class JobSpec(Struct, frozen=True):
     id: ProcessId
     namespace: str
@@ -26,6 +34,11 @@ class JobSpec(Struct, frozen=True):
     first_path: list[str] = []  # the folders that come before even what `pip` installs
     working_dir: str = ""  # the driver's folder of which workers have a copy
     parent_id: ProcessId = b""  # the job of the supervisor that started it
+    log_format: LogFormat | None = None
+    labels_output: bool = True  # its workers' lines are marked with who printed them
+    metadata: dict[str, str] = {}
+    detaches_actors: bool = False  # those that are given no `lifetime`
+    keeps_lineage: bool = True
 
     @property
     def family_id(self) -> ProcessId:

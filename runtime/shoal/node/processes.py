@@ -184,7 +184,7 @@ class Processes:
             if ids.node_of(job.id) != node_id:
                 label += f", ip={ids.ip_of(node_id)}"
             if link.backlog_bytes < _DRIVER_BACKLOG_BYTES:
-                link.send(Output(label, text, is_stderr))
+                link.send(Output(label if job.labels_output else "", text, is_stderr))
 
     def flush_output(self) -> None:
         for process in self._children():

@@ -69,7 +69,7 @@ def of_driver(row: JobRow) -> JobSummary:
         entrypoint=spec.entrypoint,
         status=records.status_of_driver(row),
         message=row.failure,
-        metadata={SUBMITTED_AS: spec.submission_id} if spec.submission_id else {},
+        metadata=spec.metadata | ({SUBMITTED_AS: spec.submission_id} if spec.submission_id else {}),
         start_time_ms=int(row.started_at * 1000),
         end_time_ms=int(row.ended_at * 1000),
         exit_code=row.exit_code,

@@ -33,7 +33,8 @@ class DriverOutput:
     @handles(Output)
     def on_output(self, _link: Link, output: Output) -> None:
         lines = output.text.decode(errors="replace").removesuffix("\n").split("\n")
-        text = "".join(f"({output.label}) {line}\n" for line in lines)
+        prefix = output.label and f"({output.label}) "
+        text = "".join(f"{prefix}{line}\n" for line in lines)
         with bars.hidden():
             write_safely(sys.stderr if output.is_stderr else sys.stdout, text)
 

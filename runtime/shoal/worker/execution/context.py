@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from shoal.model.ids import task_of
+
 if TYPE_CHECKING:
     from shoal.model.specs import ActorSpec
     from shoal.worker.execution.inbox import Inbox, Invocation
@@ -30,3 +32,22 @@ class Execution:
 
     def current(self) -> Invocation | None:
         return running_here() or self.running
+
+    def task_id(self) -> bytes | None:
+        if self.constructing and self.actor:
+            return task_of(self.actor.id)
+        return running.call.task_id if (running := self.current()) else None
+
+    def task_name(self) -> str | None:
+        if self.constructing and self.actor:
+            return f"{self.actor.class_name}.__init__"
+        return running.target.spec.name if (running := self.current()) else None
+
+    def function_name(self) -> str | None:
+        if self.constructing:
+            return f"{self.constructing.__module__}.{self.task_name()}"
+        if (running := self.current()) is None:
+            return None
+        name, actor = running.target.spec.target, self.actor
+        module = getattr(self.instance if actor else running.target.function, "__module__", "")
+        return f"{module}.{actor.class_name}.{name}" if actor else f"{module}.{name}"

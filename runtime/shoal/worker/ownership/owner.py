@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from shoal.model import errors, ids
 from shoal.model.ids import ObjectId, ProcessId
 from shoal.model.specs import JobSpec
@@ -65,6 +67,8 @@ class Owner:
         write_to_store: WriteToStore,
     ) -> None:
         settings = membership.settings
+        if not job.keeps_lineage:
+            settings = replace(settings, lineage_pinning_enabled=False)
         self.id = own_id
         self.node_id = ids.node_of(own_id)
         self.peers = peers = Peers(host, self)
