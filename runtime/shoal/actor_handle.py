@@ -95,6 +95,11 @@ def uncounted(handle: ActorHandle[T]) -> ActorHandle[T]:
     return ActorHandle(actor_id, interface, None)
 
 
+def is_known_dead(handle: ActorHandle[Any]) -> bool:
+    """By what this process has heard. It never waits."""
+    return handle._get_local_state() == _STATE_NUMBERS[DEAD]  # noqa: SLF001
+
+
 def put_for(handle: ActorHandle[Any], value: T) -> ObjectRef[T]:
     actor_id, interface, _ = _parts_of(handle)
     return connected().put_for(value, actor_id, _decode(interface).in_order)

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any, Protocol, TypeVar, overload
 
 from shoal.actor import ActorClass, ActorHandle
-from shoal.actor_handle import put_for
+from shoal.actor_handle import is_known_dead, put_for
 from shoal.calling.options import check_name
 from shoal.lifecycle import connected
 from shoal.remote_function import RemoteFunction
@@ -169,6 +169,10 @@ def kill(actor: ActorHandle[Any], *, no_restart: bool = True) -> None:
     connected().calls.kill_actor(actor._actor_id.binary(), not no_restart)
 
 
+# By name and namespace: see `Session.keeps_found`.
+_kept: dict[tuple[str, str], ActorHandle[Any]] = {}
+
+
 def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
     """Look up a named actor. This handle does not keep it alive."""
     check_name("name", name)
@@ -176,9 +180,14 @@ def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
         check_name("namespace", namespace)
     backend = connected()
     namespace = namespace or backend.job.namespace
+    if (kept := _kept.get((name, namespace))) is not None and not is_known_dead(kept):
+        return kept
     if (row := backend.ask(FindActor(name, namespace), ActorRow | None)) is None:
         raise ValueError(
             f"Failed to look up actor with name {name!r} in the namespace {namespace!r}: it was "
             "never made, or it has died, or it is in another namespace."
         )
-    return ActorHandle(row.spec.id, row.spec.interface, None)
+    handle: ActorHandle[Any] = ActorHandle(row.spec.id, row.spec.interface, None)
+    if session.keeps_found(name):
+        _kept[name, namespace] = handle
+    return handle

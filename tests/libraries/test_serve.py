@@ -267,8 +267,13 @@ def test_an_application_outlives_its_client_and_any_process(serving, nodes, home
     handle = serve.get_app_handle("default")
     assert handle.remote().result() == "hello"
     (replica,) = actors("ServeReplica")
-    head_process(head).kill()
-    assert answer() == "hello"
+    with requests.Session() as web:  # one connection, and so one proxy
+        assert web.get(URL, timeout=PATIENCE_S).text == "hello"
+        head_process(head).suspend()
+        try:
+            assert web.get(URL, timeout=PATIENCE_S).text == "hello"
+        finally:
+            head_process(head).kill()
     (controller,) = actors("ServeController")
     (proxy,) = (each for each in actors("ProxyActor") if each.node_id == head.node_id)
     for each in controller, proxy:

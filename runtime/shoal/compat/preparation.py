@@ -47,6 +47,14 @@ def _prepare_serve() -> None:
     import_module("ray._common.pydantic_compat").register_pydantic_serializers(context)
     import_module("ray.util.serialization_addons").register_starlette_serializer(context)
     session.prepare_asyncio = _use_uvloop
+    session.keeps_found = _is_replica_s_proxy
+
+
+def _is_replica_s_proxy(name: str) -> bool:
+    """A replica looks it up for each HTTP request, which must not wait for the head."""
+    actor = session.backend.execution.actor if session.backend else None
+    is_replica = actor is not None and actor.class_name.startswith("ServeReplica")
+    return is_replica and name.startswith("SERVE_PROXY_ACTOR")
 
 
 def _use_uvloop() -> None:

@@ -20,6 +20,7 @@ class Session:
         "check_grouped",
         "shows_restarts",
         "prepare_asyncio",
+        "keeps_found",
     )
 
     def __init__(self) -> None:
@@ -33,6 +34,8 @@ class Session:
         self.shows_restarts: Callable[[type], bool] = lambda _: False
         # Runs in an async actor before its event loop is made.
         self.prepare_asyncio: Callable[[], object] = lambda: None
+        # Whether `get_actor` may give this name's last handle again, until it hears of a death.
+        self.keeps_found: Callable[[str], bool] = lambda _: False
 
 
 session = Session()
