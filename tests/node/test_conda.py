@@ -55,6 +55,7 @@ def test_another_python_or_an_absent_environment_is_refused(local, tmp_path):
     write_files(tmp_path, {"conda-meta/history": "", "lib/python3.8/os.py": ""})
     for conda, words in [
         ({"dependencies": ["conda-forge::python=3.8.2"]}, "asks for .*3.8.2, but all the proc"),
+        ({"dependencies": ["python<3.10"]}, "(?s)the cluster.s Python.*Could not solve"),
         (str(tmp_path), "has python3.8, but all the processes"),
         (str(tmp_path / "absent"), "no conda environment at"),
         ("absent", "no conda environment with Python named 'absent'"),

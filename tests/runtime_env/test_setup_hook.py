@@ -6,7 +6,9 @@ import pytest
 import shoal
 from archives import write_files
 from shoal.exceptions import ActorDiedError, WorkerCrashedError
+from shoal.job_submission import JobSubmissionClient
 from shoal.runtime_env import RuntimeEnv
+from steering import eventually
 
 HOOK = "worker_process_setup_hook"
 
@@ -97,3 +99,18 @@ def test_a_hook_that_cannot_travel_is_refused_at_once(local):
         variable.options(runtime_env={HOOK: lambda: lock}).remote("A")
     with pytest.raises(ValueError, match="Let it load its data itself"):
         variable.options(runtime_env={HOOK: lambda: data}).remote("A")
+
+
+def test_a_submitted_job_s_workers_run_its_hook_and_its_command_does_not(cluster, tmp_path):
+    head = cluster.add_node(num_cpus=1, client_port=0)
+    jobs = JobSubmissionClient(f"shoal://{head.started.client_address}")
+    main = "import os, ray\nby = lambda: os.getenv('BY')\n"
+    main += "print(by(), ray.get(ray.remote(by).remote()))"
+    hook = "import os, ray\ndef run(): os.environ['BY'] = 'hook'"
+    write_files(tmp_path, {"main.py": main, "start.py": hook})
+    with pytest.raises(TypeError, match="must be a path"):
+        jobs.submit_job(entrypoint="true", runtime_env={HOOK: raises})
+    env = {"working_dir": tmp_path, HOOK: "start.run"}
+    job = jobs.submit_job(entrypoint="python main.py", runtime_env=env)
+    eventually(lambda: jobs.get_job_status(job).is_terminal())
+    assert "None hook" in jobs.get_job_logs(job)

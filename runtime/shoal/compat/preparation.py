@@ -27,6 +27,8 @@ def load_library(name: str, load: Callable[[], None]) -> None:
     if _Bundled not in sys.meta_path:
         sys.meta_path.append(_Bundled)
     import_module("ray._private.log").generate_logging_config()
+    if structured_logs := sys.modules.get("shoal.worker.structured_logs"):
+        structured_logs.take_libraries_logs()
     if name == "ray.train":  # Tune's trials run in a session of Train's
         from shoal.compat.private.launch_hooks import call_launch_hook
 

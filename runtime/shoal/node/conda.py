@@ -71,7 +71,7 @@ class Conda:
         file, prefix = Path(folder, "environment.yml"), self.prefix_in(folder)
         file.write_text(json.dumps({"channels": wanted.channels or [], "dependencies": packages}))
         # Not links, through which a task could change micromamba's own copy of a package.
-        create = ["create", "--yes", "--quiet", "--always-copy", "-p", prefix, "-f", str(file)]
+        create = ["create", "--yes", "--always-copy", "-p", prefix, "-f", str(file)]
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
             env = dict(self._pip.env)
             root = env.get("MAMBA_ROOT_PREFIX") or f"{commands.home_in(env)}/.local/share/mamba"
