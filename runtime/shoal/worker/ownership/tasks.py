@@ -147,8 +147,9 @@ class Tasks:
             self._parked_args.setdefault(link, {}).setdefault(task.id, []).extend(held)
         self._record(task, link.peer, outcome.started_at, outcome.ended_at, outcome.error)
         if outcome.retry and task.retries_left and not task.cancelled:
-            for index, value in enumerate(outcome.values[:-1]):
-                self._accept(link, ids.result_id(task.id, index), None, value)
+            if task.callee.spec.num_returns != DYNAMIC:  # whose result only names its items
+                for index, value in enumerate(outcome.values[:-1]):
+                    self._accept(link, ids.result_id(task.id, index), None, value)
             self._accept(link, task.id, None, outcome.values[-1])
             line.on_answered(task, outcome.ended_at - outcome.started_at)
             self._run_again(task, charged=True, delay_s=self._retry_delay_s)
@@ -217,15 +218,22 @@ class Tasks:
         for held in self._parked_args.pop(link, {}).values():
             self._references.release(held)
 
-    def _accept(self, link: Link, object_id: ObjectId, entry: Entry | None, value: Value) -> None:
+    def _take(self, entry: Entry | None, value: Value) -> None:
         if entry is not None and entry.value is None and entry.count:
             self._fill(entry, value)
         elif type(value) is Stored:
             self._copies.discard(value)
+
+    def _accept(self, link: Link, object_id: ObjectId, entry: Entry | None, value: Value) -> None:
+        self._take(entry, value)
         if not isinstance(value, bytes) and value.refs:
             self._references.after_borrows(partial(link.send, ResultsDone(object_id)))
 
     def _accept_results(self, link: Link, task: Task, values: list[Value]) -> None:
+        if values and task.callee.spec.num_returns == DYNAMIC:
+            # The worker holds nothing for it, and would take a `ResultsDone` for its error's.
+            self._take(self._entries.get(task.id), values[0])
+            return
         for index, value in enumerate(values):
             object_id = ids.result_id(task.id, index)
             self._accept(link, object_id, self._entries.get(object_id), value)
