@@ -9,6 +9,7 @@ Every worker of a job that uses the alias runs `install_alias`, so this imports 
 
 from __future__ import annotations
 
+import os
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
@@ -22,7 +23,11 @@ from shoal.worker.session import session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterable, MutableMapping, Sequence
+    from importlib.metadata import Distribution, DistributionFinder
+
+# On PYTHONPATH, it gives the alias to the Pythons that this process starts.
+STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 _OLD_NAMES = {"ObjectID": "ObjectRef"}
 # Ray's name for something that Shoal lacks, and Shoal's for something else.
@@ -36,13 +41,14 @@ def install_alias() -> None:
         raise RuntimeError(f"The alias cannot be installed: `ray` is already imported, as {ray}.")
     if _FINDER in sys.meta_path and ray is not None:
         return
-    if ray is None:  # otherwise it is the package that `python -m shoal.compat` wrote
+    if ray is None:  # otherwise it came through this process's path
         if session.backend is not None and not session.backend.job.ray_alias:
             import warnings
 
             warnings.warn("Call install_alias() before init(), or workers lack it.", stacklevel=2)
         ray = sys.modules["ray"] = ModuleType("ray")
         ray.__spec__ = ModuleSpec("ray", None, origin=__file__, is_package=True)
+        pass_on_alias(os.environb)
     vars(ray).update(
         __shoal_alias__=True,
         __version__=RAY_VERSION,
@@ -57,6 +63,14 @@ def install_alias() -> None:
     sys.meta_path.insert(0, _FINDER)
     if error_names.HOME in sys.modules:
         error_names.rename()
+
+
+def pass_on_alias(variables: MutableMapping[bytes, bytes]) -> None:
+    """Give the alias to each Python that is started with these variables."""
+    first = os.fsencode(STARTUP_FOLDER)
+    others = variables.get(b"PYTHONPATH")
+    folders = [first, *others.split(b":")] if others else [first]
+    variables[b"PYTHONPATH"] = b":".join(dict.fromkeys(folders))
 
 
 def _find_attribute(name: str) -> object:
@@ -90,6 +104,11 @@ class _Finder:
             return None
         # With the missing module as its `name`, `from ray import tune` would drop the message.
         raise ModuleNotFoundError(modules.explain_missing(name), name="ray")
+
+    def find_distributions(self, context: DistributionFinder.Context) -> Iterable[Distribution]:
+        from shoal.compat.metadata import find_distributions
+
+        return find_distributions(context)
 
 
 def _rename_errors(load: Callable[[], None]) -> None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-from shoal.model.version import RAY_VERSION
+from shoal.compat.alias import STARTUP_FOLDER
 
 _MARK = "shoal.compat"
 _PACKAGE = f'''"""Written by {_MARK}: here, `ray` is Shoal."""
@@ -18,8 +20,6 @@ from shoal.compat import install_alias as _install_alias
 __shoal_alias__ = True
 _install_alias()
 '''
-# Some libraries ask `importlib.metadata` for Ray's version before they import it.
-_METADATA = f"Metadata-Version: 2.1\nName: ray\nVersion: {RAY_VERSION}\nSummary: {_MARK}\n"
 
 
 def write_folder(folder: Path) -> None:
@@ -28,7 +28,7 @@ def write_folder(folder: Path) -> None:
         folder / "ray/__init__.py": (_PACKAGE, 0o644),
         folder / "bin/ray": (_script("shoal.cli"), 0o755),
         folder / "bin/serve": (_script("shoal.compat.serve_command"), 0o755),
-        folder / f"ray-{RAY_VERSION}.dist-info/METADATA": (_METADATA, 0o644),
+        folder / "sitecustomize.py": (Path(STARTUP_FOLDER, "sitecustomize.py").read_text(), 0o644),
     }
     for path in files:
         if path.exists() and _MARK.encode() not in path.read_bytes():
@@ -36,6 +36,11 @@ def write_folder(folder: Path) -> None:
     for path, (text, mode) in files.items():
         if not path.exists() or path.read_text() != text:
             _replace(path, text, mode)
+    # An earlier release wrote this, and pip would take it for Ray's wheel.
+    for path in folder.glob("ray-*.dist-info/METADATA"):
+        with suppress(FileNotFoundError):  # another process is doing the same
+            if f"\nSummary: {_MARK}\n".encode() in path.read_bytes():
+                shutil.rmtree(path.parent)
 
 
 def _script(module: str) -> str:

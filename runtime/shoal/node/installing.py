@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from shoal.environments.fields import INSTALL_OPTIONS
 from shoal.environments.requirements import lines_of_text
+from shoal.model.version import RAY_VERSION
 from shoal.node.repacking import plain_name
 from shoal.node.search_path import node_folders, node_site_folders
 from shoal.wire.credentials import TOKEN_VARIABLES
@@ -19,6 +20,9 @@ from shoal.wire.credentials import TOKEN_VARIABLES
 WHEELS_VARIABLE = "${SHOAL_WHEELS}"  # in a resolved line, the URL of the folder of its wheels
 
 _WORKING_DIR_VARIABLES = ("${SHOAL_WORKING_DIR}", "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}")
+_RAY = re.compile(r"ray(?![\w.-])", re.IGNORECASE)
+_ANY_RAY = re.compile(r"ray\s*(\[.*\])?\s*(>=\s*[\d.]+)?", re.IGNORECASE)
+_RAY_S_LIBRARY = re.compile(r"\b(air|all|data|rllib|serve|train|tune)\b")
 
 
 class Choices(Struct, frozen=True):
@@ -60,6 +64,7 @@ class Installer:
         self.tool = tool
         self.lines = lines_of_text(self.filled("\n".join(config["packages"])))
         self.constraints = lines_of_text("\n".join(config.get("constraints", [])))
+        self.constraints += _supported_ray([*self.lines, *self.constraints])
         self.options = list(map(self.filled, config.get(INSTALL_OPTIONS[tool], [])))
         self.version: str = config.get(f"{tool}_version", "")
         self.checks: bool = config.get(f"{tool}_check", False)
@@ -112,6 +117,14 @@ class Installer:
         sites = [(each, os.stat(each).st_mtime_ns) for each in node_site_folders()]
         how = self.tool, options, self.version, self.checks, variables
         return sys.executable, sys.version, sites, node_folders(), how, resolution
+
+
+def _supported_ray(lines: list[str]) -> list[str]:
+    """`ray[serve]` means the release whose libraries run here, and not the newest."""
+    asked = list(filter(_RAY.match, lines))
+    is_open = all(map(_ANY_RAY.fullmatch, asked)) and any(map(_RAY_S_LIBRARY.search, asked))
+    has_wheel = sys.version_info >= (3, 11)
+    return [f"ray~={RAY_VERSION}"] if is_open and has_wheel else []
 
 
 def _steering(variables: dict[str, str], text: str) -> dict[str, str]:

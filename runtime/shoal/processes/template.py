@@ -16,7 +16,7 @@ from typing import NoReturn
 
 import msgspec
 
-from shoal.compat import install_alias
+from shoal.compat.alias import install_alias, pass_on_alias
 from shoal.launch import linux
 from shoal.launch.options import TemplateOrders
 from shoal.lifecycle import forgo_early_start
@@ -180,11 +180,12 @@ class _Template:
             os.set_inheritable(fd, False)
         self._settle("shoal-worker", out_fd, err_fd)
         setup = self._decode(_content(claim_fd))
-        if setup.job.ray_alias:
-            install_alias()
         if entered is not None:
             variables = dict(setup.env_vars.items() - entered.env_vars)
             setup = msgspec.structs.replace(setup, env_vars=variables, sys_path=[], later_path=[])
+        if setup.job.ray_alias:
+            install_alias()
+            pass_on_alias(setup.env_vars if b"PYTHONPATH" in setup.env_vars else os.environb)
         run_worker(setup, self._credentials, link_fd, claim_fd, arena_fd)
 
     def _be_preloader(self, sock_fd: int, setup_fd: int, output_fd: int) -> NoReturn:
