@@ -31,6 +31,15 @@ def test_resources_are_given_for_each_node(local):
     shoal.util.remove_placement_group(group)
 
 
+def test_an_actor_is_found_by_its_id(local):
+    actors = [shoal.remote(type("Idle", (), {})).remote() for _ in range(2)]
+    shoal.get([each.__ray_ready__.remote() for each in actors])
+    actor_id = actors[1]._actor_id.hex()
+    assert state.actors(actor_id) == state.actors()[actor_id]
+    assert state.actors(actor_id)["Address"]["NodeID"] == shoal.get_runtime_context().get_node_id()
+    assert state.actors("00" * (len(actor_id) // 2)) == {}
+
+
 def test_a_group_goes_to_its_soft_target_while_that_has_room(cluster):
     cluster.add_node()
     target = cluster.add_node().node_id

@@ -185,6 +185,8 @@ class Actors:
 
     @answers(api.ListActors)
     def on_list(self, _link: Link, request: api.ListActors) -> list[ActorRow]:
+        if request.id is not None:
+            return [self.rows[request.id]] if request.id in self.rows else []
         return list((self._names if request.named_only else self.rows).values())
 
     @handles(api.WatchActor)
@@ -211,7 +213,7 @@ class Actors:
     def _ready(self, row: ActorRow, hosted: wire.HostedActor) -> None:
         if row.state not in (ALIVE, DEAD) and not row.stopping:
             row.state, row.worker_id, row.pid = ALIVE, hosted.worker_id, hosted.pid
-            row.was_alive = True
+            row.was_alive, row.label = True, hosted.label
             self._announce(row)
 
     @handles(wire.ActorEnded)

@@ -36,6 +36,7 @@ class Actor:
         self.booking = booking
         self.worker: Worker | None = None
         self.constructed = False
+        self.label = ""
         self.orphaned = False
         self.declared_dead = False  # to the head, while its hooks still run
         self._hosting = hosting
@@ -44,7 +45,7 @@ class Actor:
         worker = self.worker
         worker_id = worker.id if worker and self.constructed else None
         pid = worker.process.pid if worker else 0
-        return wire.HostedActor(self.spec.id, self.incarnation, worker_id, pid)
+        return wire.HostedActor(self.spec.id, self.incarnation, worker_id, pid, self.label)
 
     def on_worker_exiting(self, worker: Worker) -> None:
         self._hosting.on_worker_exiting(self, worker)
@@ -121,7 +122,7 @@ class Hosting:
         if message.error:
             self._expect_exit(actor, Cause.CONSTRUCTOR, f"its constructor raised:\n{message.error}")
         else:
-            actor.constructed = True
+            actor.constructed, actor.label = True, message.label
             if message.label and actor.worker is not None:
                 actor.worker.process.label = message.label
             self._cluster.head.send(wire.ActorReady(actor.describe()))

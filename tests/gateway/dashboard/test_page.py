@@ -9,6 +9,7 @@ import pytest
 
 import shoal
 from shoal.util.placement_group import placement_group
+from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from steering import PATIENCE_S
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -98,6 +99,22 @@ def test_names_errors_and_logs_with_markup_are_plain_text(page, web):
         open_tab(page, tab)
         expect(page.locator("article", has_text=kind).locator("b", has_text=MARKUP)).to_be_visible()
         assert page.locator("#workspace img").count() == 0
+    shoal.util.remove_placement_group(group)
+
+
+def test_an_actor_and_its_group_are_known_by_its_repr(page):
+    @shoal.remote(num_cpus=0.001)
+    class Wrapper:
+        def __repr__(self):
+            return "my_objective"
+
+    group = placement_group([{"CPU": 1}])
+    actor = Wrapper.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group)).remote()
+    shoal.get(actor.__ray_ready__.remote())
+    details = open_row(page, "Actors", "my_objective")
+    expect(details.locator("h1")).to_contain_text("Wrapper my_objective")
+    expect(details).to_contain_text("0.001 CPU")
+    expect(open_row(page, "Groups", "my_objective")).to_contain_text(group.id.hex())
     shoal.util.remove_placement_group(group)
 
 

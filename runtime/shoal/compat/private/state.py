@@ -31,9 +31,11 @@ def available_resources_per_node() -> dict[str, dict[str, float]]:
     }
 
 
-def actors() -> dict[str, dict[str, Any]]:
-    rows: list[ActorRow] = connected().ask(ListActors(), list[ActorRow])
-    return {
+def actors(actor_id: str | None = None) -> dict[str, Any]:
+    """All by their ids, or the one that is named, which is empty if there is none."""
+    request = ListActors(id=None if actor_id is None else bytes.fromhex(actor_id))
+    rows: list[ActorRow] = connected().ask(request, list[ActorRow])
+    found = {
         row.spec.id.hex(): {
             "ActorID": row.spec.id.hex(),
             "ActorClassName": row.spec.class_name,
@@ -45,6 +47,7 @@ def actors() -> dict[str, dict[str, Any]]:
         }
         for row in rows
     }
+    return found if actor_id is None else found.get(actor_id, {})
 
 
 def drain_deadlines(cluster: ClusterState) -> dict[str, int]:

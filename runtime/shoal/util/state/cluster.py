@@ -69,6 +69,7 @@ def _actor(row: api.ActorRow) -> ActorState:
         placement_group_id=_hex(spec.demand.group_id),
         num_restarts=row.restarts,
         label_selector=dict(spec.demand.selector),
+        repr_name=row.label,
         worker_id=_hex(row.worker_id),
         start_time_ms=milliseconds(row.created_at),
         end_time_ms=milliseconds(row.ended_at),

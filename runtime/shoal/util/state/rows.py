@@ -92,6 +92,7 @@ class ActorState(Row):
     placement_group_id: str | None = field(default=None, metadata=_DETAIL)
     num_restarts: int | None = field(default=None, metadata=_DETAIL)
     label_selector: dict[str, str] | None = field(default=None, metadata=_OPAQUE_DETAIL)
+    repr_name: str | None = field(default=None, metadata=_DETAIL)
     worker_id: str | None = field(default=None, metadata=_DETAIL)
     start_time_ms: int | None = field(default=None, metadata=_OPAQUE_DETAIL)
     end_time_ms: int | None = field(default=None, metadata=_OPAQUE_DETAIL)

@@ -67,6 +67,7 @@ class ActorRow(Struct):
     bundle_index: int = -1
     dormant: bool = False  # DEAD, but its owner may need it again to rebuild a result
     turn: int = 0  # of its last `SetDormant`
+    label: str = ""  # what its class's own `__repr__` gave, once it was constructed
 
 
 class GroupRow(Struct):
@@ -179,6 +180,7 @@ class ListActors(Request, tag=60):
     """list[ActorRow]"""
 
     named_only: bool = False
+    id: ObjectId | None = None  # only this one, if it is known
 
 
 class WatchActor(Message, tag=61):

@@ -16,6 +16,7 @@ class HostedActor(Struct, array_like=True):
     incarnation: int
     worker_id: ProcessId | None  # None until its constructor has returned
     pid: int
+    label: str = ""
 
 
 class ActorEnded(Message, tag=160):

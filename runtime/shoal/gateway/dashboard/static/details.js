@@ -89,7 +89,7 @@ async function job(id) {
 async function actor(id) {
   const { rows: [row], explanation } = await ask("actors", id);
   return row && {
-    name: row.name ? `${row.class_name} ${row.name}` : row.class_name,
+    name: [row.class_name, format.actorName(row)].filter(Boolean).join(" "),
     state: row.state,
     logs: row.node_id && streams({ actor_id: id }),
     actions: [goTo("tasks", { actor_id: id }, "Calls")],

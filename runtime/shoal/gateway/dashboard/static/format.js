@@ -33,7 +33,13 @@ export function time(ms) {
   return today ? CLOCK.format(ms) : `${DAY.format(ms)} ${CLOCK.format(ms)}`;
 }
 
-export const amount = (name, value) => (/^(object_store_)?memory$/.test(name) ? bytes : number)(value);
+export function amount(name, value) {
+  if (/^(object_store_)?memory$/.test(name)) return bytes(value);
+  return value > 0 && value < 0.01 ? String(Number(value.toFixed(4))) : number(value);
+}
+
+/** Libraries wrap a user's code in a class of their own, and name that code in `__repr__`. */
+export const actorName = (row) => row.name || (row.repr_name === row.class_name ? "" : row.repr_name);
 
 export const resources = (amounts) =>
   Object.entries(amounts ?? {})

@@ -75,10 +75,17 @@ export const jobsPage = (filters) =>
 export const actorsPage = (filters) =>
   tablePage("actors", filters, tables.actorsTable(), () => summarized("actors", filters));
 
+/** The groups that libraries make have no names, and are known by what runs in them. */
+function withActors(groups, actors) {
+  const names = new Map(groups.map((group) => [group.placement_group_id, new Set()]));
+  for (const actor of actors) names.get(actor.placement_group_id)?.add(format.actorName(actor) || actor.class_name);
+  return groups.map((group) => ({ ...group, actors: [...names.get(group.placement_group_id)].join(", ") }));
+}
+
 export const groupsPage = (filters) =>
   tablePage("groups", filters, tables.groupsTable(), async () => {
-    const answer = await read("placement_groups");
-    return { ...answer, ...byState(answer.rows, (group) => group.state, filters.state) };
+    const [answer, actors] = await Promise.all([read("placement_groups"), read("actors")]);
+    return { ...answer, ...byState(withActors(answer.rows, actors.rows), (group) => group.state, filters.state) };
   });
 
 export function tasksPage(filters) {

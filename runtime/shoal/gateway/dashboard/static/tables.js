@@ -92,8 +92,8 @@ export const actorsTable = () =>
     id: (row) => row.actor_id,
     nothing: "There are no such actors.",
     columns: [
-      wide("Class", 150, (row) => row.class_name),
-      wide("Name", 130, (row) => row.name),
+      wide("Class", 260, (row) => row.class_name, { grow: 3 }),
+      wide("Name", 130, format.actorName, { grow: 2 }),
       state((row) => row.state, 160),
       identifier("Id", (row) => row.actor_id),
       job((row) => row.job_id),
@@ -114,6 +114,7 @@ export const groupsTable = () =>
     columns: [
       wide("Group", 180, (row) => row.name || row.placement_group_id),
       state((row) => row.state, 130),
+      wide("Actors", 180, (row) => row.actors),
       column("Strategy", 130, (row) => row.strategy),
       wide("Bundles", 240, (row) => format.bundles(row.bundles.map((each) => each.unit_resources)), { grow: 2 }),
       share("Placed", 130, ({ bundles }) => [bundles.filter((each) => each.node_id).length, bundles.length], outOf),
@@ -131,7 +132,7 @@ export const tasksTable = () =>
     id: (row) => row.task_id,
     nothing: "There are no such tasks.",
     columns: [
-      wide("Task", 180, (row) => row.name),
+      wide("Task", 280, (row) => row.name, { grow: 3 }),
       state((row) => row.state, 160),
       identifier("Id", (row) => row.task_id),
       numeric("Attempt", 76, (row) => row.attempt_number + 1),
@@ -170,10 +171,10 @@ export const functionsTable = (maxRows) =>
     nothing: "No task has been submitted yet.",
     maxRows,
     columns: [
-      wide("Function", 140, (row) => row.func_or_class_name),
+      wide("Function", 140, (row) => row.func_or_class_name, { grow: 3 }),
       wide("Progress", 90, (row) => countOf(row.state_counts, "good"), { cell: progress }),
       ...Object.entries(TASK_TONES).map(([tone, title]) =>
-        numeric(title, 80, (row) => countOf(row.state_counts, tone) || null),
+        numeric(title, 72, (row) => countOf(row.state_counts, tone) || null),
       ),
     ],
   });
