@@ -25,7 +25,7 @@ def test_each_module_under_ray_is_shoal_s_own_and_is_loaded_once(aliased):
 def test_every_listed_name_resolves_after_a_bare_import(aliased):
     assert aliased("""
         import operator, ray
-        from shoal.compat.origins import ORIGINS
+        from shoal.compat.names import ORIGINS
         from shoal.compat.sources import Own
 
         for name, (first, *_) in ORIGINS.items():

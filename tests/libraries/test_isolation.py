@@ -11,7 +11,7 @@ import pytest
 import ray
 
 from shoal.compat import wheel
-from shoal.compat.origins import ORIGINS
+from shoal.compat.names import ORIGINS
 from shoal.compat.sources import Library, Wheel
 from shoal.job_submission import JobSubmissionClient
 from steering import eventually

@@ -8,7 +8,7 @@ import ray.serve  # noqa: F401  # the wheel's helpers expect that a library has 
 
 from core_names import names_in
 from shoal.compat import wheel
-from shoal.compat.origins import ORIGINS
+from shoal.compat.names import ORIGINS
 from shoal.compat.sources import Library, Wheel
 
 LIBRARIES = [name for name, (first, *_) in ORIGINS.items() if isinstance(first, Library)]
@@ -16,7 +16,7 @@ FROM_WHEEL = [name for name, (first, *_) in ORIGINS.items() if isinstance(first,
 # No program runs these. Ray LLM is a library of its own, which is not supported.
 NOT_RUN = {"tests", "examples", "benchmarks", "conftest", "test_utils", "llm", "generated"}
 
-# Names that can be imported but not used have their reasons in `origins`. These cannot be imported.
+# Names that can be imported but not used have their reasons in `names`. These cannot be imported.
 LACKING = {
     "ray._private.authentication.authentication_utils.is_metrics_auth_skipped": "for Ray's tokens",
     "ray._private.test_utils": "for Ray's release tests",

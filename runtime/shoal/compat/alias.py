@@ -1,7 +1,7 @@
 """Making `import ray` find Shoal in this process.
 
 `ray` is a module of its own, since it has Ray's version and Ray's private packages. Below it,
-`sys.modules["ray.X"]` is the very module `shoal.X`, so nothing is loaded twice. `origins` lists the
+`sys.modules["ray.X"]` is the very module `shoal.X`, so nothing is loaded twice. `names` lists the
 modules that come from elsewhere.
 
 Every worker of a job that uses the alias runs `install_alias`, so this imports nothing heavy.
@@ -17,7 +17,7 @@ from types import ModuleType
 
 import shoal
 from shoal.compat import error_names, modules
-from shoal.compat.origins import ORIGINS
+from shoal.compat.names import ORIGINS
 from shoal.model.version import RAY_VERSION
 from shoal.worker.session import session
 

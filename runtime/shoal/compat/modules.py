@@ -1,4 +1,4 @@
-"""Making each module under `ray`, as `origins` says."""
+"""Making each module under `ray`, as `names.py` says."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from shoal.compat import wheel
-from shoal.compat.origins import ALWAYS_IMPORTABLE, ORIGINS, WITHOUT_LIBRARY
+from shoal.compat.names import ALWAYS_IMPORTABLE, ORIGINS, WITHOUT_LIBRARY
 from shoal.compat.sources import Absent, Library, Own, Source, Wheel
 
 TYPE_CHECKING = False

@@ -1,1 +1,1 @@
-"""Names from inside Ray that programs and its libraries rely on. `origins` gives their paths."""
+"""Names from inside Ray that programs and its libraries rely on. `names.py` gives their paths."""
