@@ -34,7 +34,10 @@ _DATA_S_LATER = (
     "ray.data._internal.issue_detection.issue_detector_configuration",
     "pyarrow.dataset",
 )
+_TRAIN_S_LATER = ("ray.tune.trainable",)
+_TUNE_S_LATER = ("IPython.core.interactiveshell",)
 _SERVE_S_LATER = (
+    "anyio._backends._asyncio",
     "uvloop",
     "ray.core.generated.gcs_pb2",
     "uvicorn.protocols.http.auto",
@@ -44,8 +47,8 @@ _LIBRARIES = {
     "ray.data": _Needs(("ray.data", *_DATA_S_LATER), _MODELS),
     "ray.rllib": _Needs(("ray.rllib.algorithms", "torch"), trains=True),
     "ray.serve": _Needs(("ray.serve", *_SERVE_S_LATER), _MODELS),
-    "ray.train": _Needs(("ray.train",), _MODELS + _TRAINERS, trains=True),
-    "ray.tune": _Needs(("ray.tune",), _MODELS + _TRAINERS, trains=True),
+    "ray.train": _Needs(("ray.train", *_TRAIN_S_LATER), _MODELS + _TRAINERS, trains=True),
+    "ray.tune": _Needs(("ray.tune", *_TUNE_S_LATER), _MODELS + _TRAINERS, trains=True),
 }
 _WATCHED = frozenset(_MODELS + _TRAINERS)
 _WITH_TORCH = frozenset(["torch", "ray.train.torch"])

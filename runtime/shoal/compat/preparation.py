@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 
 from shoal.compat import preloading, wheel
+from shoal.compat.large_imports import collector_paused, pause_for_large_packages
 from shoal.worker.session import session
 
 
@@ -24,6 +25,13 @@ class _Bundled:
 
 def load_library(name: str, load: Callable[[], None]) -> None:
     preloading.on_loading(name)
+    pause_for_large_packages()
+    with collector_paused():
+        _prepare(name)
+        load()
+
+
+def _prepare(name: str) -> None:
     if _Bundled not in sys.meta_path:
         sys.meta_path.append(_Bundled)
     import_module("ray._private.log").generate_logging_config()
@@ -39,7 +47,6 @@ def load_library(name: str, load: Callable[[], None]) -> None:
         session.shows_restarts = is_runner
     elif name == "ray.serve":
         _prepare_serve()
-    load()
 
 
 def _prepare_serve() -> None:
