@@ -92,7 +92,7 @@ export const actorsTable = () =>
     id: (row) => row.actor_id,
     nothing: "There are no such actors.",
     columns: [
-      wide("Class", 260, (row) => row.class_name, { grow: 3 }),
+      wide("Class", 220, (row) => row.class_name, { grow: 3 }),
       wide("Name", 130, format.actorName, { grow: 2 }),
       state((row) => row.state, 160),
       identifier("Id", (row) => row.actor_id),
@@ -102,7 +102,7 @@ export const actorsTable = () =>
       wide("Resources", 110, (row) => format.resources(row.required_resources)),
       numeric("Restarts", 80, (row) => row.num_restarts),
       took("Age", (row) => elapsed(row.start_time_ms, row.end_time_ms)),
-      wide("Why it ended", 160, (row) => row.error, { grow: 2 }),
+      wide("Why it ended", 130, (row) => row.error, { grow: 2 }),
     ],
   });
 
