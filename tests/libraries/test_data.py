@@ -118,3 +118,11 @@ def test_a_dataset_asks_for_a_node_and_outlives_it(cluster):
     cluster.remove_node(doomed, allow_graceful=False)
     cluster.add_node(num_cpus=1)
     assert sorted(row["image"][-1] for row in kept.iter_rows()) == list(range(60))
+
+
+def test_a_dataset_goes_to_dask_and_back(local):
+    pytest.importorskip("dask.dataframe")
+    frame = trips().to_dask()
+    assert frame.km.sum().compute() == TRIPS.km.sum()
+    far = ray.data.from_dask(frame[frame.km > 90])
+    assert in_order(far) == TRIPS[TRIPS.km > 90].to_dict("list")
