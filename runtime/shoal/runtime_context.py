@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from importlib import import_module
+import sys
 from typing import Any
 
 from shoal import runtime_env
@@ -134,8 +134,11 @@ class RuntimeContext:
 
     @property
     def worker(self) -> Any:
-        """Ray's private worker object, which its libraries reach this way."""
-        return import_module("shoal.compat.private.worker").global_worker
+        """Ray's private worker object, which Serve reaches this way. Only the alias has it."""
+        ray = sys.modules.get("ray")
+        if ray is None or not getattr(ray, "__shoal_alias__", False):
+            raise AttributeError("`worker` is private to Ray, and exists only under the alias.")
+        return ray._private.worker.global_worker  # noqa: SLF001
 
     def get(self) -> dict[str, Any]:
         names = "job_id", "node_id", "namespace", "task_id", "actor_id"

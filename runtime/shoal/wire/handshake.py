@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from shoal.wire.certificates import Certificates
 
 MAGIC = b"SHOAL"
-WIRE_VERSION = 2
+WIRE_VERSION = 3
 
 PLAIN, BY_TOKEN, BY_FOLDER = 1, 2, 4
 
