@@ -26,9 +26,20 @@ jobs:
       - run: ruff check && ruff format --check && mypy && lint-imports && python tools/import_circles.py
       - run: pytest
 
-  e2e:
+  libraries:
     runs-on: ubuntu-latest
     timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: .ci/libraries
+
+  e2e:
+    runs-on: ubuntu-latest
+    timeout-minutes: 35
     steps:
       - uses: actions/checkout@v4
         with:
@@ -43,5 +54,3 @@ jobs:
           install_only: true
       - run: pip install --constraint constraints.txt --editable '.[dev]'
       - run: .ci/e2e
-        env:
-          SHOAL_E2E_LIMIT_S: "1500"
