@@ -114,6 +114,15 @@ def test_requirements_are_resolved_once_a_job(machines, tmp_path, tool, lines):
     check_once_a_job(machines, lambda text: {tool: lines(tmp_path, text), "env_vars": variables})
 
 
+@pytest.mark.parametrize("wanted", ["gadget[more]", "outer"])
+def test_an_extra_is_installed_from_a_folder_of_links(machines, tmp_path, tool, wanted):
+    build_wheel(tmp_path, "outer", requires=["gadget[more]"])
+    build_wheel(tmp_path, "gadget", requires=["addition; extra == 'more'"])
+    build_wheel(tmp_path, "addition", "3")
+    with shoal.init(machines.address, runtime_env={tool: [f"--find-links {tmp_path}", wanted]}):
+        assert on("a", lambda: importlib.import_module("addition").VERSION) == "3"
+
+
 def test_a_requirements_file_given_by_its_path_is_read_once_a_job(machines, tmp_path):
     with shoal.init(machines.address):
         for text in "12":

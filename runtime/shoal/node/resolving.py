@@ -87,7 +87,8 @@ class Resolver:
             return self._resolution(lines, constraints)
         resolution = self._resolution(self._with_wheels(lines), constraints)
         choices = earlier or self._choices(resolution)
-        lines = [*resolution.lines, *self._linked_files(resolution.lines, choices)]
+        # They come first: before 23.3, pip takes `name[extra]` for another package if it is ahead.
+        lines = [*self._linked_files(resolution.lines, choices), *resolution.lines]
         return replace(self._resolution(lines, constraints), choices=choices)
 
     def _resolution(self, lines: list[str], constraints: list[str]) -> Resolution:
