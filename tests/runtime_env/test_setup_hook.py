@@ -1,4 +1,5 @@
 import os
+import signal
 import threading
 
 import pytest
@@ -8,7 +9,7 @@ from archives import write_files
 from shoal.exceptions import ActorDiedError, WorkerCrashedError
 from shoal.job_submission import JobSubmissionClient
 from shoal.runtime_env import RuntimeEnv
-from steering import eventually
+from steering import PATIENCE_S, eventually, is_alive
 
 HOOK = "worker_process_setup_hook"
 
@@ -114,3 +115,29 @@ def test_a_submitted_job_s_workers_run_its_hook_and_its_command_does_not(cluster
     job = jobs.submit_job(entrypoint="python main.py", runtime_env=env)
     eventually(lambda: jobs.get_job_status(job).is_terminal())
     assert "None hook" in jobs.get_job_logs(job)
+
+
+@pytest.mark.parametrize("work", [variable, Reader], ids=["task", "actor"])
+def test_a_hook_that_hangs_ends_with_its_job(cluster, log, work):
+    cluster.add_node(num_cpus=1)
+    env = {HOOK: lambda: (log.add(os.getpid()), signal.pause())}
+    with shoal.init(cluster.address):
+        _held = work.options(runtime_env=env, num_cpus=1).remote(*["A"] * (work is variable))
+        (pid,) = log.wait_for(1)
+    eventually(lambda: not is_alive(int(pid)))
+    with shoal.init(cluster.address):
+        assert shoal.get(variable.remote("A"), timeout=PATIENCE_S)[1] is None
+    assert log.lines() == [pid]
+
+
+def test_a_detached_actor_s_hook_outlasts_its_job(cluster, log, gate):
+    cluster.add_node(num_cpus=1)
+    env = {HOOK: lambda: (log.add(os.getpid()), gate.wait())}
+    with shoal.init(cluster.address, namespace="n"):
+        Reader.options(runtime_env=env, name="reader", lifetime="detached").remote()
+        (pid,) = log.wait_for(1)
+        idle, _ = shoal.get(variable.remote("A"))
+    eventually(lambda: not is_alive(idle))
+    gate.open()
+    with shoal.init(cluster.address, namespace="n"):
+        assert shoal.get(shoal.get_actor("reader").variable.remote("A"))[0] == int(pid)

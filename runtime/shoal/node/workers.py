@@ -50,6 +50,7 @@ class _Stock:
         self.waiting: deque[OnWorker] = deque()
         self.starting = 0
         self.failed_starts = 0
+        self.detached = False  # asked for by work that may outlive its job
 
 
 class WorkerPool:
@@ -103,11 +104,11 @@ class WorkerPool:
         env, edition = scope.runtime_env, scope.edition
         kind = Kind(job.id, env, edition, gpus, variables, for_actor, scope.preload)
         if gpus:
-            self._vacating.after(gpus, partial(self._acquire, kind, job, on_worker))
+            self._vacating.after(gpus, partial(self._acquire, kind, job, scope, on_worker))
         else:
-            self._acquire(kind, job, on_worker)
+            self._acquire(kind, job, scope, on_worker)
 
-    def _acquire(self, kind: Kind, job: JobSpec, on_worker: OnWorker) -> None:
+    def _acquire(self, kind: Kind, job: JobSpec, scope: Scope, on_worker: OnWorker) -> None:
         if self._closed_because:
             return
         stock = self._stocks.get(kind) or self._stocks.setdefault(kind, _Stock())
@@ -115,6 +116,7 @@ class WorkerPool:
             del self._idle[worker := stock.idle.pop()]
             on_worker(worker)
             return
+        stock.detached |= scope.detached
         stock.waiting.append(on_worker)
         self._replenish(kind, job)
 
@@ -182,6 +184,8 @@ class WorkerPool:
                 self.spend(worker)
             else:
                 self._dismiss(worker, _JOB_ENDED)
+        for worker in list(self.by_id.values()):
+            self._end_hook_of_ended_job(worker)
 
     # Starting
 
@@ -218,8 +222,16 @@ class WorkerPool:
         self.on_ready(worker)
         if not worker.hook_timeout_s:
             self._on_started(worker)
-        elif worker.hook_timeout_s > 0:
+            return
+        self._end_hook_of_ended_job(worker)
+        if worker.hook_timeout_s > 0:
             self._host.call_later(worker.hook_timeout_s, partial(self._end_if_in_hook, link))
+
+    def _end_hook_of_ended_job(self, worker: Worker) -> None:
+        """It may never return, and the work that waits for it has resources booked."""
+        is_over = not worker.started and worker.kind.job_id in self._ended_jobs
+        if is_over and not self._stocks[worker.kind].detached:
+            self.kill(worker, Cause.CONSTRUCTOR, _JOB_ENDED)
 
     def _end_if_in_hook(self, link: Link) -> None:
         if (worker := self.by_link.get(link)) is not None and not worker.started:
