@@ -237,6 +237,7 @@ class ActorClass(Generic[T]):
             options.get("enable_task_events", True),
             options.get("_labels", {}),
         )
+        cls = self.__ray_actor_class__
         spec = ActorSpec(
             backend.new_id(ACTOR_INDEX),
             backend.job.id,
@@ -252,6 +253,6 @@ class ActorClass(Generic[T]):
             int(concurrency),
             groups,
             description.is_async,
-            session.shows_restarts(self.__ray_actor_class__),
+            hasattr(cls, "__shoal_shows_restarts__") or session.shows_restarts(cls),
         )
         return spec, in_order

@@ -1,10 +1,12 @@
 import os
+import signal
 from types import SimpleNamespace
 
 import pytest
 
 import shoal
 from shoal.util.actor_manager import FaultAwareApply, FaultTolerantActorManager
+from shoal.util.state import get_actor
 from steering import eventually
 
 
@@ -48,6 +50,24 @@ def test_a_crashed_actor_is_left_out_until_a_probe_brings_it_back(manager):
     assert manager.probe_unhealthy_actors() == []
     assert values(manager.foreach_actor("add")) == [(1, 3), (2, 1), (3, 3)]
     assert manager.total_num_restarts() == 1
+
+
+def test_a_restart_between_calls_is_seen_once(manager):
+    [(_, pid)] = values(manager.foreach_actor(lambda _: os.getpid(), remote_actor_ids=[2]))
+    actor_id = manager.actors()[2]._actor_id.hex()
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: (row := get_actor(actor_id)).state == "ALIVE" and row.pid != pid)
+    assert values(manager.foreach_actor("add")) == [(1, 1), (3, 1)]
+    assert manager.probe_unhealthy_actors(mark_healthy=True) == [2]
+    assert values(manager.foreach_actor("add")) == [(1, 2), (2, 1), (3, 2)]
+
+
+def test_a_call_s_last_retry_waits_for_the_restart(manager, log):
+    def crash_once(_):
+        log.add()
+        return len(log.lines()) > 1 or os._exit(1)
+
+    assert shoal.get(manager.actors()[1].apply.options(max_task_retries=1).remote(crash_once))
 
 
 @pytest.mark.parametrize(("restart", "count"), [(False, 2), (True, 1)])

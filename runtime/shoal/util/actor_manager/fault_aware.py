@@ -12,6 +12,9 @@ T = TypeVar("T")
 
 
 class FaultAwareApply:
+    # After a restart a call fails, or the manager would never learn that the state is gone.
+    __shoal_shows_restarts__ = True
+
     def ping(self) -> str:
         return "pong"
 

@@ -202,7 +202,7 @@ class FaultTolerantActorManager:
     ) -> list[int]:
         """The unhealthy actors that answer a ping, and those marked healthy since the last one."""
         unhealthy = sorted(self._unhealthy)
-        calls = [self._call(each, _ping, {}, None) for each in unhealthy]
+        calls = [_Call(each, None, _probe(self._actors[each])) for each in unhealthy]
         results = self._collect(_finished(calls, timeout_seconds, False), False, mark_healthy)
         restored, self._restored = self._restored, set()
         return sorted(restored | {each.actor_id for each in results.ignore_errors()})
@@ -265,4 +265,7 @@ class _Method:
         return getattr(instance, self._name)(**keywords)
 
 
-_ping = _Method("ping")
+def _probe(actor: ActorHandle[Any]) -> ObjectRef[Any]:
+    """With a retry it waits for a restart, which then fails no later call."""
+    answer: ObjectRef[Any] = actor.apply.options(max_task_retries=1).remote(_Method("ping"))
+    return answer

@@ -155,10 +155,11 @@ class ActorChannel:
         while unsent and unsent[0].state != WAITING:
             if unsent[0].state != QUEUED:
                 unsent.popleft()
-            elif self._has_restart_to_show() and not unsent[0].retries_left:
+            elif self._has_restart_to_show() and not (unsent[0].retries_left or unsent[0].attempt):
                 self._fail_as_restarted(unsent.popleft())
             elif self._open or self._dial():
                 task = unsent.popleft()
+                self._unseen_restart = False  # a call with retries has chosen not to see it
                 self.sent[task.id] = task
                 send_call(task, self, self.link, self._slots)  # type: ignore[arg-type]
             else:
