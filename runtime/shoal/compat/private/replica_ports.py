@@ -1,7 +1,7 @@
 """The gRPC port that each replica of Serve's opens for the others, and their channels to it.
 
-It takes pickles, so it is guarded as the gateway's is: it listens at the node's address alone,
-wants the cluster's token with each call, and speaks TLS unless that address is a loopback one.
+It takes pickles, so it listens at the node's address alone, wants the cluster's token with each
+call, and speaks TLS unless that address is a loopback one.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 import grpc
 
 from shoal.lifecycle import connected
-from shoal.model.settings import HANDSHAKE_TIMEOUT_S
+from shoal.model.settings import HANDSHAKE_TIMEOUT_S, IDLE_CONNECTION_S, MAX_CLIENT_CONNECTIONS
 from shoal.protocol.channel import Options, Tls, open_aio_channel
 from shoal.protocol.ports import add_port
 from shoal.protocol.token_check import RequireToken
@@ -24,6 +24,7 @@ from shoal.wire.tokens import is_strong
 
 _SERVER_OPTIONS = [
     ("grpc.server_handshake_timeout_ms", int(HANDSHAKE_TIMEOUT_S * 1000)),
+    ("grpc.max_connection_idle_ms", int(IDLE_CONNECTION_S * 1000)),
     ("grpc.so_reuseport", 0),  # or another process could share the port, and be sent the token
 ]
 
@@ -32,8 +33,11 @@ def create_grpc_server_with_interceptors(
     *, options: Options = (), asynchronous: bool = False
 ) -> grpc.aio.Server:
     _check(asynchronous)
+    # So that strangers cannot take the descriptors that the replica's own work needs.
+    most = min(os.sysconf("SC_OPEN_MAX") // 4, MAX_CLIENT_CONNECTIONS)
     return grpc.aio.server(
-        interceptors=[RequireToken(_credentials().tokens)], options=[*_SERVER_OPTIONS, *options]
+        interceptors=[RequireToken(_credentials().tokens)],
+        options=[*_SERVER_OPTIONS, ("grpc.max_allowed_incoming_connections", most), *options],
     )
 
 
