@@ -7,9 +7,11 @@ from shoal.compat.private import state
 from shoal.compat.private.addresses import build_address, parse_address
 from shoal.compat.private.gcs_client import GcsClient
 from shoal.compat.private.tracebacks import format_error_message
+from shoal.compat.private.worker import get_dashboard_url, global_worker
+from shoal.job_config import JobConfig
 from shoal.lifecycle import connected
 from shoal.wire.messages.head import DrainNode
-from steering import eventually, head_process
+from steering import PATIENCE_S, eventually, head_process
 
 
 def test_addresses_of_both_families_go_there_and_back():
@@ -75,3 +77,42 @@ def test_a_question_about_nodes_times_out_while_the_head_is_silent(cluster):
     finally:
         head.resume()
     assert GcsClient().get_draining_nodes(timeout=60) == {}
+
+
+def test_a_stored_value_is_waited_for_only_as_long_as_asked(cluster):
+    head = head_process(cluster.add_node())
+    cluster.connect()
+    client = GcsClient()
+    assert client.internal_kv_put(b"key", b"value", timeout=PATIENCE_S) == 1
+    head.suspend()
+    try:
+        eventually(lambda: head.status() == "stopped")
+        for call in (
+            lambda: client.internal_kv_get(b"key", timeout=0.01),
+            lambda: client.internal_kv_put(b"other", b"", timeout=0.01),
+            lambda: client.internal_kv_del(b"other", False, timeout=0.01),
+        ):
+            with pytest.raises(shoal.exceptions.RpcError, match="not answered"):
+                call()
+    finally:
+        head.resume()
+    assert client.internal_kv_get(b"key") == b"value"
+
+
+def test_the_private_worker_has_its_old_name_too(aliased):
+    source = "import ray; print(ray.worker.get_dashboard_url.__module__)"
+    assert aliased(source) == [get_dashboard_url.__module__]
+
+
+def test_the_dashboard_s_url_is_known_on_the_head_s_machine(cluster):
+    head = cluster.add_node(dashboard_port=0)
+    cluster.connect()
+    assert shoal.get(shoal.remote(get_dashboard_url).remote()) == head.started.dashboard_url != ""
+
+
+@pytest.mark.parametrize("is_off", [False, True])
+def test_data_is_told_whether_its_job_keeps_lineage(cluster, is_off):
+    cluster.add_node()
+    config = JobConfig(_disable_job_level_lineage_reconstruction=is_off)
+    shoal.init(cluster.address, job_config=config)
+    assert global_worker.core_worker.get_disable_job_level_lineage_reconstruction() is is_off

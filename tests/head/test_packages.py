@@ -18,8 +18,8 @@ from shoal.head.package_storage import PackageStorage
 from shoal.head.packages import ABANDONED_S, FRESH_S, STALLED_S, Users
 from shoal.head.value_files import FOLDER_NAME
 from shoal.wire.head_session import read_answer
-from shoal.wire.messages.head import KvList, KvPut
-from shoal.wire.messages.packages import CHUNK_BYTES, SPARE_PREFIX, FinishPackage, Package
+from shoal.wire.messages.head import KvDelete, KvList, KvPut
+from shoal.wire.messages.packages import CHUNK_BYTES, NEEDS, SPARE_PREFIX, FinishPackage, Package
 from shoal.wire.routing import routes
 from steering import PATIENCE_S, eventually
 
@@ -193,6 +193,19 @@ def test_the_least_recently_used_make_way_but_not_those_in_use(head, monkeypatch
     assert [name for name in names if not head.store.has(name)] == ["old.zip"]
     with pytest.raises(ValueError, match="made way"):
         head.read("old.zip")
+
+
+def test_a_package_stays_while_it_is_named_as_needed(head, monkeypatch):
+    monkeypatch.setattr(keeper, "MAX_STORED_PACKAGES", 1)
+    head.put("app.zip")
+    head.ask(KvPut(NEEDS, b"checkpoint", b"app.zip other.zip"), bool)
+    head.restart()
+    head.clock.advance(FRESH_S)
+    with pytest.raises(ValueError, match="no room"):
+        head.put("new.zip")
+    head.ask(KvDelete(NEEDS, b"checkpoint"), int)
+    head.put("new.zip")
+    assert not head.store.has("app.zip")
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_STORED_BYTES", 10), ("MAX_STORED_PACKAGES", 1)])

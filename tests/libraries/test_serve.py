@@ -24,7 +24,8 @@ from scraping import values
 from shoal.cluster_utils import Cluster
 from shoal.lifecycle import connected
 from shoal.protocol.channel import open_channel
-from shoal.wire.messages.head import ClusterState, DrainNode, GetCluster
+from shoal.wire.messages.head import ClusterState, DrainNode, GetCluster, KvGet, KvList
+from shoal.wire.messages.packages import NEEDS
 from steering import PATIENCE_S, eventually, head_process
 from web_client import WebClient
 
@@ -290,6 +291,23 @@ def test_an_application_outlives_its_client_and_any_process(serving, nodes, home
     os.kill(replica.pid, signal.SIGKILL)
     eventually(lambda: {each.pid for each in actors("ServeReplica")} - {replica.pid})
     assert eventually(answer) == "hello"
+
+
+def test_uploaded_code_is_kept_while_its_application_has_no_replica(serving, nodes, home, tmp_path):
+    def needs():
+        ask = connected().ask
+        return b" ".join(ask(KvGet(NEEDS, key), bytes) for key in ask(KvList(NEEDS, b""), list))
+
+    deploy = f"import ray, sys\n{APPLICATION}\n"
+    deploy += "ray.init(sys.argv[1], runtime_env={'working_dir': sys.argv[2]})\n"
+    deploy += "scaling = {'min_replicas': 0, 'initial_replicas': 0}\n"
+    deploy += "serve.run(Greeter.options(autoscaling_config=scaling).bind())\n"
+    deploy += "print(ray.get_runtime_context().runtime_env['working_dir'])"
+    output, _ = run_script(tmp_path, deploy, nodes.address, home)
+    name = output.rpartition("gcs://")[2].split()[0].encode()
+    assert not homes() and name in needs()
+    serve.shutdown()
+    assert not needs()
 
 
 def test_the_command_and_the_routes_deploy_change_and_end_applications(nodes, home):

@@ -141,6 +141,7 @@ ORIGINS: dict[str, list[Source]] = {
         Private("tracing"),
         Absent("It does not trace calls with OpenTelemetry.", "_DictPropagator"),
     ],
+    "ray.worker": [Private("worker")],
 }
 
 # Parts of a library that other projects import, and that work where the library cannot be loaded.

@@ -20,14 +20,11 @@ def _internal_kv_put(
     key: Text, value: Text, overwrite: bool = True, *, namespace: Text | None = None
 ) -> bool:
     """Returns whether the key was there before."""
-    request = KvPut(_space(namespace), _bytes("key", key), _bytes("value", value), bool(overwrite))
-    if not overwrite:
-        request.nonce = os.urandom(8)
-    return bool(_ask(request, bool))
+    return bool(_ask(put_request(key, value, overwrite, namespace), bool))
 
 
 def _internal_kv_get(key: Text, *, namespace: Text | None = None) -> bytes | None:
-    value: bytes | None = _ask(KvGet(_space(namespace), _bytes("key", key)), bytes | None)
+    value: bytes | None = _ask(KvGet(user_space(namespace), _bytes("key", key)), bytes | None)
     return value
 
 
@@ -36,14 +33,23 @@ def _internal_kv_exists(key: Text, *, namespace: Text | None = None) -> bool:
 
 
 def _internal_kv_list(prefix: Text, *, namespace: Text | None = None) -> list[bytes]:
-    return list(_ask(KvList(_space(namespace), _bytes("prefix", prefix)), list[bytes]))
+    return list(_ask(KvList(user_space(namespace), _bytes("prefix", prefix)), list[bytes]))
 
 
 def _internal_kv_del(
     key: Text, *, del_by_prefix: bool = False, namespace: Text | None = None
 ) -> int:
     """Returns how many keys went."""
-    return int(_ask(KvDelete(_space(namespace), _bytes("key", key), bool(del_by_prefix)), int))
+    return int(_ask(KvDelete(user_space(namespace), _bytes("key", key), bool(del_by_prefix)), int))
+
+
+def put_request(key: Text, value: Text, overwrite: bool, namespace: Text | None) -> KvPut:
+    request = KvPut(
+        user_space(namespace), _bytes("key", key), _bytes("value", value), bool(overwrite)
+    )
+    if not overwrite:
+        request.nonce = os.urandom(8)
+    return request
 
 
 def _ask(request: Request, kind: Any) -> Any:
@@ -59,6 +65,6 @@ def _bytes(name: str, value: Text) -> bytes:
     return data
 
 
-def _space(namespace: Text | None) -> str:
+def user_space(namespace: Text | None) -> str:
     """The prefix keeps users' keys apart from those that Shoal keeps with the head."""
     return "user:" + _bytes("namespace", namespace or b"").decode("latin-1")

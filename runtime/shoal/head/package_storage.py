@@ -18,7 +18,7 @@ from collections.abc import Callable
 import msgspec
 
 from shoal.head.key_values import KeyValues
-from shoal.wire.messages.packages import Package
+from shoal.wire.messages.packages import NEEDS, Package
 
 _NAMESPACE = "shoal.packages.1"
 
@@ -53,6 +53,10 @@ class PackageStorage:
             self.delete_chunks((name, package.digest))
         self._delete_all(f"job/{name}/".encode())
         self._values.delete(_NAMESPACE, f"about/{name}".encode())
+
+    def needs(self) -> list[str]:
+        keys = self._values.keys(NEEDS, b"")
+        return [self._values.get(NEEDS, key).decode("latin-1") for key in keys]
 
     # Chunks
 

@@ -4,8 +4,9 @@ An upload is promised its room when it begins, arrives in chunks, and becomes a 
 commit. Its chunks are in the journal, so it can go on after the head restarts. One that falls
 silent is dropped.
 
-What a running job or a live actor needs stays; the rest goes when room is wanted, least recently
-used first. Spares then go too, except for another spare. Nothing goes unless that is enough.
+What a running job or a live actor needs stays, and so does what is named in `NEEDS`. The rest goes
+when room is wanted, least recently used first. Spares then go too, except for another spare.
+Nothing goes unless that is enough.
 """
 
 from __future__ import annotations
@@ -217,7 +218,7 @@ class Packages:
         """In the order in which they go."""
         users, stale_before = self._users(), self._host.wall_time() - FRESH_S
         held = {name for name, job in self._storage.holds() if job in users.jobs}
-        envs = "\n".join(users.runtime_envs)
+        envs = "\n".join([*users.runtime_envs, *self._storage.needs()])
         oldest_first = sorted(packages, key=lambda name: packages[name].used_at)
         spares = [name for name in oldest_first if name.startswith(SPARE_PREFIX)]
         unwanted = [

@@ -41,8 +41,7 @@ class CoreWorker:
         return node_access().small_values_bytes()
 
     def get_disable_job_level_lineage_reconstruction(self) -> bool:
-        """No job can turn lineage off for itself."""
-        return False
+        return not connected().job.keeps_lineage
 
 
 @cache

@@ -2,39 +2,35 @@
 
 from __future__ import annotations
 
+import re
 from importlib import import_module
 from time import monotonic
 from types import SimpleNamespace
 from typing import Any
 
 from shoal.compat.private.state import drain_deadlines
-from shoal.experimental import internal_kv
+from shoal.experimental.internal_kv import put_request, user_space
 from shoal.lifecycle import connected
 from shoal.model import ids
 from shoal.model.resources import to_floats
-from shoal.wire.messages.head import ClusterState, GetCluster
+from shoal.wire.messages.head import ClusterState, GetCluster, KvDelete, KvGet, KvPut, Request
+from shoal.wire.messages.packages import NEEDS
 
 _FRESH_S = 0.02  # Serve's controller asks three things of the nodes in a row, ten times a second
+_UPLOAD = re.compile(rb"gcs://([\w.+-]{1,200})")
 
 
 class GcsClient:
-    """It asks through this process's own connection, whose head has `address`.
-
-    Stored values are waited for as `internal_kv` does, through a restart of the head, since a
-    write that had timed out might yet be made.
-    """
+    """It asks through this process's own connection, whose head has `address`."""
 
     def __init__(self, address: str | None = None) -> None:
         self.address = address
         self._last: tuple[float, ClusterState] | None = None
+        self._uploads: dict[bytes, bytes] = {}  # those that the head knows each value to name
 
     def _cluster(self, timeout_s: float | None) -> ClusterState:
         if self._last is None or monotonic() - self._last[0] > _FRESH_S:
-            backend = connected()
-            if timeout_s is None or backend.node_access is None:
-                cluster = backend.ask(GetCluster(), ClusterState)
-            else:
-                cluster = backend.node_access.ask_head(GetCluster(), ClusterState, timeout_s)
+            cluster = _ask(GetCluster(), ClusterState, timeout_s)
             self._last = monotonic(), cluster
         return self._last[1]
 
@@ -67,7 +63,8 @@ class GcsClient:
     def internal_kv_get(
         self, key: bytes, namespace: bytes | None = None, timeout: float | None = None
     ) -> bytes | None:
-        return internal_kv._internal_kv_get(key, namespace=namespace)
+        value: bytes | None = _ask(KvGet(user_space(namespace), key), bytes | None, timeout)
+        return value
 
     def internal_kv_put(
         self,
@@ -78,7 +75,11 @@ class GcsClient:
         timeout: float | None = None,
     ) -> int:
         """Returns how many keys are new."""
-        return int(not internal_kv._internal_kv_put(key, value, overwrite, namespace=namespace))
+        request = put_request(key, value, overwrite, namespace)
+        existed = _ask(request, bool, timeout)
+        if overwrite or not existed:
+            self._keep_uploads(_place(request.namespace, key), value, timeout)
+        return int(not existed)
 
     def internal_kv_del(
         self,
@@ -87,4 +88,29 @@ class GcsClient:
         namespace: bytes | None = None,
         timeout: float | None = None,
     ) -> int:
-        return internal_kv._internal_kv_del(key, del_by_prefix=del_by_prefix, namespace=namespace)
+        space = user_space(namespace)
+        count: int = _ask(KvDelete(space, key, del_by_prefix), int, timeout)
+        self._uploads.clear()
+        _ask(KvDelete(NEEDS, _place(space, key), del_by_prefix), int, timeout)
+        return count
+
+    def _keep_uploads(self, place: bytes, value: bytes, timeout_s: float | None) -> None:
+        """While an application has no replica, only Serve's checkpoint names its uploaded code."""
+        uploads = b" ".join(sorted(set(_UPLOAD.findall(value))))
+        if self._uploads.pop(place, None) != uploads:
+            _ask(
+                KvPut(NEEDS, place, uploads) if uploads else KvDelete(NEEDS, place), Any, timeout_s
+            )
+        self._uploads[place] = uploads
+
+
+def _place(space: str, key: bytes) -> bytes:
+    return f"{space}/".encode() + key
+
+
+def _ask(request: Request, kind: Any, timeout_s: float | None) -> Any:
+    """A write that has timed out may yet be made."""
+    backend = connected()
+    if timeout_s is None or backend.node_access is None:
+        return backend.ask(request, kind)
+    return backend.node_access.ask_head(request, kind, timeout_s)

@@ -61,6 +61,14 @@ class Worker:
 global_worker = Worker()
 
 
+def get_dashboard_url() -> str:
+    """Empty if there is none, or if the head is on another machine: only that one knows it."""
+    from shoal.launch import registry
+
+    nodes = registry.nodes_of(registry.running_nodes(), get_runtime_context().gcs_address)
+    return next((node.dashboard_url for node in nodes if node.is_head), "")
+
+
 def _mode() -> int | None:
     return global_worker.mode
 

@@ -9,6 +9,8 @@ from shoal.wire.messages.head import Request
 CHUNK_BYTES = 2 * MIB
 # A copy of something that has a source of its own.
 SPARE_PREFIX = "spare-"
+# A namespace of the key-value store. A package stays while a value there holds its name.
+NEEDS = "shoal.package-needs.1"
 
 
 class Package(Struct):
