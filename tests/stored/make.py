@@ -12,6 +12,7 @@ import sys
 from collections import Counter, deque
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import shoal
 from shoal.cluster_utils import Cluster
@@ -131,6 +132,29 @@ def detach():
     shoal.get(keeper.use.remote())
 
 
+def write_upload(journal):
+    """A journal with an upload, and an actor without bytecode that needs it."""
+    journal.mkdir()
+    cluster = Cluster()
+    try:
+        head = cluster.add_node(journal_dir=journal, client_port=0).started
+        with TemporaryDirectory() as code:
+            Path(code, "note.txt").write_text("uploaded")
+            env = {"working_dir": code}
+            shoal.init(f"shoal://{head.client_address}", namespace="kept", runtime_env=env)
+        kept = shoal.remote(Counter).options(name="reader", lifetime="detached", max_restarts=-1)
+        shoal.get(kept.remote().most_common.remote())
+        shoal.shutdown()
+    finally:
+        cluster.shutdown()
+    tidy(journal)
+
+
+def tidy(journal):
+    for name in {"journal.reserve", "journal.sqlite-journal"} & set(os.listdir(journal)):
+        (journal / name).unlink()
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).absolute()
     journal = folder / "journal-python{}.{}".format(*sys.version_info)
@@ -147,5 +171,5 @@ if __name__ == "__main__":
         shoal.shutdown()
     finally:
         cluster.shutdown()
-    for name in {"journal.reserve", "journal.sqlite-journal"} & set(os.listdir(journal)):
-        (journal / name).unlink()
+    tidy(journal)
+    write_upload(folder / "journal-upload")

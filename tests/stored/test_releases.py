@@ -139,3 +139,12 @@ def test_a_detached_actor_that_calls_tasks_and_holds_handles_restarts(cluster, t
         queue.get(timeout=0.01)
     queue.put(1)
     assert shoal.get(actor.get.remote(None), timeout=PATIENCE_S) == [1]
+
+
+def test_an_actor_restarts_in_its_uploaded_folder(cluster, tmp_path, release):
+    shutil.copytree(release / "journal-upload", tmp_path / "journal")
+    cluster.add_node(journal_dir=tmp_path / "journal", temp_dir=str(tmp_path / "node"))
+    shoal.init(cluster.address, namespace="kept")
+    call = shoal.get_actor("reader").__ray_call__.options(max_task_retries=-1)
+    read = call.remote(lambda _: Path("note.txt").read_text())
+    assert shoal.get(read, timeout=PATIENCE_S) == "uploaded"
