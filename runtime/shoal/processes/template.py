@@ -46,6 +46,7 @@ def serve(sock: socket.socket) -> NoReturn:
     linux.set_name("shoal-template")
     linux.adopt_orphans()
     template = _Template(sock)
+    sys.path_importer_cache.clear()  # each worker does, and would copy the pages that it frees
     gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
     gc.enable()
     try:

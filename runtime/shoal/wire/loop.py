@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import errno
 import heapq
+import mmap
 import os
 import select
 import socket
@@ -55,7 +56,8 @@ class Loop:
         self.on_fault = on_fault
         self.own_id = own_id
         self.credentials = credentials
-        self.scratch = memoryview(bytearray(_READ_BYTES))
+        # Unlike a bytearray's, these pages cost nothing until a read reaches them.
+        self.scratch = memoryview(mmap.mmap(-1, _READ_BYTES, mmap.MAP_PRIVATE))
         self.file_shortage = file_shortage.FileShortage()
         self.dirty: list[Connection] = []
         self.soon: deque[Callback] = deque()
