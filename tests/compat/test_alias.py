@@ -129,3 +129,14 @@ def test_the_alias_is_refused_once_another_ray_is_imported(tmp_path):
 def test_installing_the_alias_too_late_for_the_workers_is_warned_about():
     source = "import shoal.compat; shoal.init(num_cpus=1); shoal.compat.install_alias()"
     assert "before init(), or workers lack it" in run_python("-c", source).stderr
+
+
+def test_a_probe_for_ray_s_own_tokens_fails_at_the_import(aliased):
+    assert aliased("""
+        try:
+            from ray._private.authentication.http_token_authentication import (
+                get_auth_headers_if_auth_enabled,
+            )
+        except ImportError:
+            print("absent")
+    """) == ["absent"]

@@ -106,7 +106,9 @@ ORIGINS: dict[str, list[Source]] = {
     "ray._private.accelerators.nvidia_gpu": [Private("accelerators")],
     "ray._private.accelerators.tpu": [Private("tpu"), Absent(_NO_TPUS)],
     "ray._private.authentication.authentication_utils": [Private("authentication")],
-    "ray._private.authentication.http_token_authentication": [Absent("It has its own tokens.")],
+    "ray._private.authentication.http_token_authentication": [
+        Absent("It has its own tokens.", "start_metrics_wsgi_server")
+    ],
     "ray._private.client_mode_hook": [Private("client_mode")],
     "ray._private.grpc_utils": [Private("replica_ports")],
     "ray._private.internal_api": [Private("internal_api")],
