@@ -24,6 +24,7 @@ _COLUMNS = {
     "placement_groups": "placement_group_id name creator_job_id state",
     "workers": "worker_id worker_type is_alive exit_type ip pid",
     "jobs": "job_id submission_id type status entrypoint",
+    "cluster_events": "event_id time severity kind message",
 }
 _PROSE = ("error_message", "death_cause", "exit_detail", "message")
 _TIMES = re.compile(r"(creation|start|end)_time(_ms)?")
@@ -78,14 +79,15 @@ def list_command(
     address: str | None,
     as_json: bool,
 ) -> None:
-    """List tasks, actors, objects, nodes, groups, workers or jobs.
+    """List tasks, actors, objects, nodes, groups, workers, jobs or cluster events.
 
     What is alive or unfinished comes first, and objects come by size. A task has a row for each
-    attempt.
+    attempt. Of events, the latest are shown, in order.
 
     \b
       shoal list tasks -f state=FAILED --detail
       shoal list actors -f class_name=Trainer -f 'state!=DEAD'
+      shoal list cluster-events -f severity=ERROR
     """
     result = StateClient.find(address, timeout).list(resource, filters, limit, detail)
     if as_json:
@@ -113,7 +115,7 @@ def list_command(
 def get_command(
     resource: str, some_id: str, timeout: float, address: str | None, as_json: bool
 ) -> None:
-    """Show one task, actor, object, node, group, worker or job in full.
+    """Show one task, actor, object, node, group, worker, job or cluster event in full.
 
     A task shows each of its attempts, the latest first, and an object each process that holds it.
     With --json those two give a list.

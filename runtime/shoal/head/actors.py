@@ -20,9 +20,11 @@ from msgspec import Struct
 from shoal.head.actor_queue import ActorQueue
 from shoal.head.answers import answers
 from shoal.head.ended import Ended
+from shoal.head.events import EventLog
 from shoal.head.journal import Journal, NoRoomError
 from shoal.head.nodes import Nodes
 from shoal.head.watchers import Watchers
+from shoal.model.events import ACTOR_RESTARTED, WARNING, actor_event
 from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of, owner_of
 from shoal.model.specs import UNLIMITED, Constructor, JobSpec
 from shoal.wire.host import Host, Link
@@ -56,7 +58,12 @@ class _StoredRecipe(Recipe):
 
 class Actors:
     def __init__(
-        self, host: Host, journal: Journal, nodes: Nodes, on_queued: Callable[[], object]
+        self,
+        host: Host,
+        journal: Journal,
+        event_log: EventLog,
+        nodes: Nodes,
+        on_queued: Callable[[], object],
     ) -> None:
         self.rows: dict[ObjectId, ActorRow] = journal.load("actor", ActorRow)
         self.recipes: dict[ObjectId, Recipe] = journal.load("recipe", Recipe)  # if not ended
@@ -67,6 +74,7 @@ class Actors:
         self.on_forgotten: Callable[[ActorRow], object] = lambda _: None
         self._host = host
         self._journal = journal
+        self._event_log = event_log
         self._nodes = nodes
         self._dead = Ended(_REMEMBERED_DEAD)
         for key, row in self.rows.items():
@@ -234,7 +242,10 @@ class Actors:
         if cause in _FINAL or not (moved or _may_restart(row)):
             self.end(row, cause, detail)
             return
-        row.restarts += not moved
+        if not moved:
+            row.restarts += 1
+            what = f"begins restart {row.restarts}: {detail}"
+            self._event_log.add(actor_event(WARNING, ACTOR_RESTARTED, row.spec, row.node_id, what))
         row.state, row.cause, row.detail, row.stopping = RESTARTING, cause, detail, False
         row.node_id = row.worker_id = None
         self._announce(row)

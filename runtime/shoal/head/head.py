@@ -9,6 +9,7 @@ from typing import Any
 from shoal.head.actor_placement import ActorPlacement
 from shoal.head.actors import Actors
 from shoal.head.answers import answers
+from shoal.head.events import EventLog
 from shoal.head.explanations import Explanations
 from shoal.head.groups import Groups
 from shoal.head.infeasible import InfeasibleWork
@@ -41,10 +42,11 @@ class Head:
         if (cluster_id := journal.load("cluster", str).get(b"id")) is None:
             journal.put("cluster", b"id", cluster_id := f"{rng.getrandbits(64):016x}")
         self.identity = api.Identity(cluster_id, settings)
-        self.nodes = nodes = Nodes(host, journal, self.identity, self, rng)
+        self.event_log = event_log = EventLog(host, journal)
+        self.nodes = nodes = Nodes(host, journal, event_log, self.identity, self, rng)
         self.jobs = jobs = Jobs(host, journal)
         self.groups = groups = Groups(host, journal, nodes)
-        self.actors = actors = Actors(host, journal, nodes, self._on_actor_queued)
+        self.actors = actors = Actors(host, journal, event_log, nodes, self._on_actor_queued)
         self.placement = ActorPlacement(host, nodes, actors, groups)
         self.surveys = surveys = Surveys(
             host, nodes, jobs, actors, groups, settings.task_history_size
@@ -59,7 +61,7 @@ class Head:
         journal.make_room = self.packages.make_room
         self.routes = routes(
             self, nodes, jobs, groups, actors, self.placement, self._job_ends,
-            values, self.packages, explanations, infeasible, surveys, surveys.gatherer,
+            values, self.packages, explanations, infeasible, surveys, surveys.gatherer, event_log,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten

@@ -15,7 +15,9 @@ from random import Random
 from typing import Any, Protocol
 
 from shoal.head.answers import Refusal, answers
+from shoal.head.events import EventLog
 from shoal.head.journal import Journal
+from shoal.model.events import ERROR, INFO, NODE_DIED, NODE_JOINED, NODE_LEFT, node_event
 from shoal.model.ids import NodeId
 from shoal.model.resources import NodeLoad
 from shoal.scheduling.view import ClusterView
@@ -60,13 +62,20 @@ class Node:
 
 class Nodes:
     def __init__(
-        self, host: Host, journal: Journal, identity: Identity, events: Events, rng: Random
+        self,
+        host: Host,
+        journal: Journal,
+        event_log: EventLog,
+        identity: Identity,
+        events: Events,
+        rng: Random,
     ) -> None:
         self.alive: dict[NodeId, Node] = {}
         self.dead: OrderedDict[NodeId, NodeRow] = OrderedDict()
         self.view = ClusterView(identity.settings, rng)  # of those that have a link
         self._host = host
         self._journal = journal
+        self._event_log = event_log
         self._identity = identity
         self._settings = settings = identity.settings
         self._events = events
@@ -114,6 +123,7 @@ class Nodes:
         if (node := self.alive.get(info.id)) is None:
             node = self.alive[info.id] = Node(NodeRow(info, message.load, wire.Activity()), 0)
             self._journal.put("node", info.id, node.row)
+            self._event_log.add(node_event(INFO, NODE_JOINED, info, "has joined."))
             if info.is_head:
                 self._bury_older_head_nodes(info.id)
         elif message.number < node.registration:  # held up in the network, on a link given up
@@ -204,7 +214,7 @@ class Nodes:
 
     @handles(wire.NodeLeaving)
     def on_leaving(self, link: Link, message: wire.NodeLeaving) -> None:
-        self.declare_dead(link.peer, message.reason)
+        self.declare_dead(link.peer, message.reason, planned=True)
 
     @handles(wire.Heartbeat)
     def on_heartbeat(self, link: Link, message: wire.Heartbeat) -> None:
@@ -252,7 +262,7 @@ class Nodes:
         else:
             self._host.call_later(_PROBE_PAUSE_S, partial(self._probe, probe.peer))
 
-    def declare_dead(self, node_id: NodeId, reason: str) -> None:
+    def declare_dead(self, node_id: NodeId, reason: str, planned: bool = False) -> None:
         if (node := self.alive.get(node_id)) is None:
             return
         links = [link for link in (node.link, node.probe) if link is not None]
@@ -263,6 +273,11 @@ class Nodes:
         row.alive, row.death_reason, row.ended_at = False, reason, self._host.wall_time()
         row.activity = wire.Activity()
         self._journal.put("node", node_id, row)
+        if planned:
+            self._event_log.add(node_event(INFO, NODE_LEFT, row.info, f"has left: {reason}."))
+        else:
+            when = " before its drain was done" if row.load.draining else ""
+            self._event_log.add(node_event(ERROR, NODE_DIED, row.info, f"died{when}: {reason}."))
         if len(self.dead) > _REMEMBERED_DEAD:
             self._journal.put("node", self.dead.popitem(last=False)[0], None)
         for link in links:

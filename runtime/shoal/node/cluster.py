@@ -8,6 +8,7 @@ from typing import Protocol
 
 from shoal.model.ids import NodeId, is_node_id
 from shoal.model.resources import Demand, NodeLoad
+from shoal.node.events import EventReporter
 from shoal.scheduling.ledger import NodeLedger
 from shoal.scheduling.view import ClusterView
 from shoal.wire.head_client import HeadClient
@@ -62,6 +63,7 @@ class Cluster:
         self.settings = membership.settings
         self.view = ClusterView(membership.settings, rng)
         self.head = HeadClient(host, membership.head_address)
+        self.event_log = EventReporter(host, self.head, self.node.id)
         self.draining = False
         self.leaves_at = 0.0
         self.joined = False

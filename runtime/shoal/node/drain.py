@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from shoal.model.events import INFO, NODE_DRAINING, node_event
 from shoal.node.cluster import Cluster
 from shoal.node.evacuation import Evacuation
 from shoal.node.hosting import Hosting
@@ -72,6 +73,8 @@ class Draining:
         if had_begun:
             return
         self._reason = reason
+        what = f"is draining, and has {timeout_s:g} s: {reason}."
+        self._cluster.event_log.add(node_event(INFO, NODE_DRAINING, self._cluster.node, what))
         for claim in self._sharing.withdraw_all():
             claim.on_refused()
         self._waiting.reconsider()

@@ -11,6 +11,7 @@ from shoal.util.state.queries import (
     get_task,
     get_worker,
     list_actors,
+    list_cluster_events,
     list_jobs,
     list_logs,
     list_nodes,
@@ -25,6 +26,7 @@ from shoal.util.state.queries import (
 )
 from shoal.util.state.rows import (
     ActorState,
+    ClusterEventState,
     JobState,
     NodeState,
     ObjectState,
@@ -35,6 +37,7 @@ from shoal.util.state.rows import (
 
 __all__ = [
     "ActorState",
+    "ClusterEventState",
     "JobState",
     "NodeState",
     "ObjectState",
@@ -51,6 +54,7 @@ __all__ = [
     "get_task",
     "get_worker",
     "list_actors",
+    "list_cluster_events",
     "list_jobs",
     "list_logs",
     "list_nodes",

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from shoal.util.state import cluster, jobs, logs, objects, rows, tasks, waiting
+from shoal.util.state import cluster, events, jobs, logs, objects, rows, tasks, waiting
 from shoal.util.state.exception import InvalidQuery
 from shoal.util.state.filters import UserFilter, parse_filters
 from shoal.util.state.rows import Row
@@ -38,6 +38,7 @@ RESOURCES: dict[str, tuple[type[Row], str, _List]] = {
     ),
     "workers": (rows.WorkerState, "worker_id", _whole(cluster.list_workers)),
     "jobs": (rows.JobState, "job_id", _whole(jobs.list_jobs)),
+    "cluster_events": (rows.ClusterEventState, "event_id", _whole(events.list_events)),
 }  # fmt: skip
 SUMMARIES = {
     "tasks": tasks.summarize_tasks,
@@ -91,9 +92,12 @@ class StateClient:
             raise InvalidQuery(f"limit must be a whole number, 0 or more, not {limit!r}.")
         source, limit = self.source(), min(limit, _MAX_LIMIT)
         found = fetch(source, parse_filters(kind, filters), limit)
+        shown = found[:limit]
         if not detail:
-            rows.drop_detail(found[:limit])
-        return Result(found[:limit], source, len(found) > limit)
+            rows.drop_detail(shown)
+        if resource == "cluster_events":  # the latest, in the order of a log
+            shown.reverse()
+        return Result(shown, source, len(found) > limit)
 
     def get(self, resource: str, some_id: str) -> Result[builtins.list[Any]]:
         """Every row with this id: a task's attempts, latest first, or an object's holders."""

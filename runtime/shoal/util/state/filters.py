@@ -8,7 +8,9 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from shoal.model import events
 from shoal.util.state import rows
+from shoal.util.state.events import AGENT_SOURCE, HEAD_SOURCE
 from shoal.util.state.exception import InvalidQuery
 from shoal.wire import job_records as jobs
 from shoal.wire import task_reports as tasks
@@ -61,6 +63,11 @@ _CHOICES: dict[tuple[type[rows.Row], str], _Choices] = {
     (rows.JobState, "type"): _Choices(("SUBMISSION", "DRIVER")),
     (rows.JobState, "status"): _Choices(
         (jobs.PENDING, jobs.RUNNING, jobs.SUCCEEDED, jobs.FAILED, jobs.STOPPED)
+    ),
+    (rows.ClusterEventState, "severity"): _Choices(events.SEVERITIES, "TRACE DEBUG FATAL"),
+    (rows.ClusterEventState, "kind"): _Choices(events.KINDS),
+    (rows.ClusterEventState, "source_type"): _Choices(
+        (HEAD_SOURCE, AGENT_SOURCE), "COMMON CORE_WORKER CLUSTER_LIFECYCLE AUTOSCALER JOBS SERVE"
     ),
 }
 _TRUTHS = {"true": "true", "1": "true", "false": "false", "0": "false"}

@@ -117,6 +117,7 @@ def _summarizer(resource: str) -> _Summarizer:
 
 
 list_actors = _lister("actors", rows.ActorState)
+list_cluster_events = _lister("cluster_events", rows.ClusterEventState)
 list_jobs = _lister("jobs", rows.JobState)
 list_nodes = _lister("nodes", rows.NodeState)
 list_objects = _lister("objects", rows.ObjectState)

@@ -181,6 +181,21 @@ class JobState(Row):
     ray_namespace: str | None = field(default=None, metadata=_DETAIL)
 
 
+@dataclass
+class ClusterEventState(Row):
+    severity: str
+    time: str = field(metadata=_OPAQUE)
+    source_type: str
+    message: str = field(metadata=_OPAQUE)
+    event_id: str
+    kind: str
+    node_id: str | None
+    job_id: str | None
+    actor_id: str | None
+    custom_fields: dict[str, Any] | None = field(default=None, metadata=_OPAQUE_DETAIL)
+    time_ms: int | None = field(default=None, metadata=_OPAQUE_DETAIL)
+
+
 def milliseconds(seconds: float) -> int:
     return int(seconds * 1000)
 

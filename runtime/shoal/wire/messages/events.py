@@ -1,0 +1,17 @@
+"""Requests about the cluster's events. Tags 290-299."""
+
+from shoal.model.events import Event
+from shoal.wire.messages.head import Request
+
+
+class AddEvent(Request, tag=290):
+    """From an agent."""
+
+    event: Event
+
+
+class ListEvents(Request, tag=291):
+    """list[Event], in the order in which the head learnt of them."""
+
+    after: int = 0  # only those with a higher number
+    severity: str = ""  # only those of this one
