@@ -531,6 +531,14 @@ spec:
               unplacedJobs:
                 type: integer
                 description: Jobs whose entrypoint was last seen without a pod.
+              drainingNodes:
+                type: object
+                additionalProperties:
+                  type: string
+                description: Pods that go when their node has drained, with that node's id.
+              lastEvent:
+                type: string
+                description: '`CLUSTER_ID/NUMBER` of the cluster''s last error that was made an Event.'
               warnings:
                 type: array
                 items:

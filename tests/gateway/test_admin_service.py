@@ -79,3 +79,15 @@ def test_a_busy_node_is_not_drained_as_idle(admin, cluster):
     with pytest.raises(grpc.RpcError) as caught:
         admin.DrainNode(pb.DrainNodeRequest(node_id="not hex"))
     assert caught.value.code() == grpc.StatusCode.NOT_FOUND
+
+
+def test_errors_are_announced_in_the_state_and_listed(admin, cluster):
+    assert state(admin).last_error_event == 0
+    cluster.remove_node(cluster.add_node(node_name="frail"), allow_graceful=False)
+    number = eventually(lambda: state(admin).last_error_event)
+    (event,) = admin.ListEvents(pb.ListEventsRequest(severity="ERROR")).events
+    assert (event.number, event.kind) == (number, "NODE_DIED") and "frail" in event.message
+    assert not admin.ListEvents(pb.ListEventsRequest(after=number)).events
+    with pytest.raises(grpc.RpcError) as caught:
+        admin.ListEvents(pb.ListEventsRequest(severity="bad"))
+    assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT

@@ -57,13 +57,14 @@ class World:
         cluster, pods = self.cluster(), [read_pod(body) for body in self.pods.values()]
         groups, nodes = {group.name: group for group in cluster.groups}, {}
         for pod in pods:
-            if pod.ready and pod.group in groups and self.nodes.get(pod.name, {}) is not None:
+            given = self.nodes.get(pod.name, {})
+            if given is not None and (pod.ready or given.get("draining")) and pod.group in groups:
                 node = groups[pod.group].node
                 gpus = (1.0,) * int(node.resources["GPU"])
                 idle = {"free": node.resources, "gpu_free": gpus, "labels": node.labels}
                 idle["idle_s"] = self.now - pod.created + 0.1
-                fields = idle | self.nodes.get(pod.name, {})
-                nodes[pod.name] = Node(f"id-{pod.name}", pod.name, node.resources, **fields)
+                fields = {"id": f"id-{pod.name}"} | idle | given
+                nodes[pod.name] = Node(name=pod.name, total=node.resources, **fields)
         answers = self.runtime is not None and "demo-head" in nodes
         runtime = Runtime(nodes, **self.runtime) if answers else None
         seen = Observation(pods, list(self.dependents.values()), runtime, **self.seen)

@@ -25,6 +25,7 @@ class Pool:
     size: int
     replicas: list[Replica]
     failing: bool = False  # the API server refuses its pods
+    draining: int = 0  # replicas that are still handing over what they have
 
 
 @dataclass
@@ -179,7 +180,9 @@ def _shrink(
             idle.append(RemoveReplica(replica, "Idle", tuple(node.id for node in nodes)))
     # Pods that cannot start do not count toward the minimum.
     idle = idle[: max(0, len(forecast.joined) - spec.min_replicas)]
-    removals = (never_joined + idle)[: spare - cancelled]
+    # A draining replica needs another to take what it has, which would otherwise move twice.
+    unused = max(0, len(never_joined + idle) - pool.draining)
+    removals = (never_joined + idle)[: min(unused, spare - cancelled)]
     decision.removals += removals
     decision.sizes[pool.group.name] = pool.size - cancelled - len(removals)
 

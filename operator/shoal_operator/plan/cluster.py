@@ -13,6 +13,7 @@ from shoal_operator.plan.actions import Apply, ClusterAction, CreateReplica, Rem
 from shoal_operator.plan.autoscaling import Pool, autoscale
 from shoal_operator.plan.backoff import Backoff
 from shoal_operator.plan.dependents import converge, key_of
+from shoal_operator.plan.drains import set_aside_draining
 from shoal_operator.plan.entrypoints import locate_entrypoints
 from shoal_operator.plan.groups import GroupPlan
 from shoal_operator.plan.journal import CLAIM, journal_warnings, wanted_claims
@@ -78,6 +79,9 @@ def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) ->
     if spec.suspend:
         _remove_all(plans, "Suspended")
     elif not frozen:
+        findings.draining_nodes = set_aside_draining(
+            workers, cluster.status.draining_nodes, seen.runtime
+        )
         if spec.enable_in_tree_autoscaling and seen.runtime is not None:
             findings.warnings += _autoscale(cluster, workers, seen.runtime, now)
         for plan in workers:
@@ -141,7 +145,9 @@ def _survey(
         plan.size = 0
     elif isinstance(group, WorkerGroup):
         if cluster.spec.enable_in_tree_autoscaling:
-            plan.size = starting_size(group.spec, before, len(plan.kept))
+            replaced = cluster.status.draining_nodes
+            existing = sum(replica.names[0] not in replaced for replica in plan.kept)
+            plan.size = starting_size(group.spec, before, existing)
         else:
             plan.size = group.spec.clamp(group.spec.replicas)
     return plan
@@ -156,13 +162,13 @@ def _head_use(cluster: Cluster, head: GroupPlan, seen: Observation) -> str | Non
 
 def _remove_all(plans: list[GroupPlan], reason: str) -> None:
     for plan in plans:
-        for replica in plan.kept:
+        for replica in plan.kept + plan.aside:
             plan.remove(RemoveReplica(replica, reason))
 
 
 def _autoscale(cluster: Cluster, plans: list[GroupPlan], runtime: Runtime, now: float) -> list[str]:
     pools = [
-        Pool(plan.group, plan.size, plan.kept, failing=plan.setback is not None)
+        Pool(plan.group, plan.size, plan.kept, plan.setback is not None, _emptying(plan, runtime))
         for plan in plans
         if isinstance(plan.group, WorkerGroup)
     ]
@@ -173,6 +179,11 @@ def _autoscale(cluster: Cluster, plans: list[GroupPlan], runtime: Runtime, now: 
             if removal.replica.group == plan.group.name:
                 plan.remove(removal)
     return decision.infeasible
+
+
+def _emptying(plan: GroupPlan, runtime: Runtime) -> int:
+    draining = {name for name, node in runtime.nodes.items() if node.draining}
+    return sum(not draining.isdisjoint(replica.names) for replica in plan.observed)
 
 
 def _scale_down(plan: GroupPlan, head: GroupPlan, runtime: Runtime | None) -> None:

@@ -19,15 +19,21 @@ class GroupPlan:
     last_serial: int
     size: int = 0
     kept: list[Replica] = field(default_factory=list)
+    aside: list[Replica] = field(default_factory=list)  # they drain, and are not deleted yet
     removals: list[RemoveReplica] = field(default_factory=list)
 
     def remove(self, removal: RemoveReplica) -> None:
         self.kept = [replica for replica in self.kept if replica is not removal.replica]
+        self.aside = [replica for replica in self.aside if replica is not removal.replica]
         self.removals.append(removal)
+
+    def set_aside(self, draining: Replica) -> None:
+        self.kept = [replica for replica in self.kept if replica is not draining]
+        self.aside.append(draining)
 
     def draining(self, now: float) -> list[Replica]:
         earlier = [r for r in self.observed if r.leaving and any(p.draining(now) for p in r.pods)]
-        return earlier + [removal.replica for removal in self.removals]
+        return earlier + self.aside + [removal.replica for removal in self.removals]
 
     @property
     def hosts(self) -> int:

@@ -37,7 +37,7 @@ def head_use(runtime: Runtime, head_pod: str, has_journal: bool) -> str | None:
         return JOB_IS_RUNNING
     head = runtime.nodes.get(head_pod)
     if head is not None and head.owns_references:
-        return "A client is connected, or a process in the head pod owns references."
+        return "A client is connected, or a driver runs in the head pod."
     if not has_journal and any(node.idle_s == 0 for node in runtime.nodes.values()):
         return "Work is running, and there is no journal."
     return None

@@ -17,7 +17,7 @@ class Node:
     labels: dict[str, str] = field(default_factory=dict)
     draining: bool = False
     idle_s: float = 0
-    owns_references: bool = False
+    owns_references: bool = False  # a driver is on it, which no drain can move
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,14 @@ class Submission:
 
 
 @dataclass(frozen=True)
+class ClusterEvent:
+    number: int
+    time: float
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
 class Runtime:
     nodes: dict[str, Node]  # the living ones, by pod name
     demand: list[Demand] = field(default_factory=list)
@@ -63,3 +71,5 @@ class Runtime:
     requested: list[Demand] = field(default_factory=list)
     active_jobs: list[Submission] = field(default_factory=list)
     wire_version: int | None = None  # 0 if the head is too old to say
+    cluster_id: str = ""
+    last_error: int = 0  # the number of that event

@@ -15,7 +15,7 @@ from shoal_operator.render import names
 from shoal_operator.render.command import START_COMMAND
 from shoal_operator.render.credentials import ENCRYPTION_VARIABLE
 from shoal_operator.render.network import endpoints
-from shoal_operator.spec.node import plain_number
+from shoal_operator.spec.node import HAND_OVER_S, plain_number
 from shoal_operator.spec.objects import Cluster, WorkerGroup, ignored_fields
 from shoal_operator.spec.status import ClusterStatus, GroupStatus, find
 
@@ -33,6 +33,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     pods_left: int = 0
     token_rotation: str | None = None
+    draining_nodes: dict[str, str] = field(default_factory=dict)
 
     @property
     def plans(self) -> list[GroupPlan]:
@@ -77,7 +78,10 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
         journal=journal_place(cluster),
         entrypoint_pods=findings.entrypoints.pods,
         unplaced_jobs=findings.entrypoints.unplaced,
+        draining_nodes=findings.draining_nodes,
+        last_event=cluster.status.last_event,
         warnings=ignored
+        + _shortened_drains(cluster)
         + _ray_commands(cluster)
         + _encryption_warnings(cluster)
         + findings.warnings,
@@ -108,6 +112,16 @@ def _ray_commands(cluster: Cluster) -> list[str]:
         if "ray start" in " ".join(container.get("command", []) + container.get("args", [])):
             warnings.append(f"{group.title} runs `ray start`. Use `exec ${START_COMMAND}`.")
     return warnings
+
+
+def _shortened_drains(cluster: Cluster) -> list[str]:
+    return [
+        f"{group.title} has a drain-timeout of {asked} s, which is cut to {given} s: a drain needs "
+        f"{HAND_OVER_S} s after its deadline. Raise terminationGracePeriodSeconds."
+        for group in cluster.groups
+        if (asked := group.spec.ray_start_params.get("drain-timeout")) is not None
+        and float(asked) > float(given := group.node.options["drain-timeout"])
+    ]
 
 
 def _encryption_warnings(cluster: Cluster) -> list[str]:

@@ -15,6 +15,7 @@ from shoal_operator.plan.dependents import key_of
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import Runtime, Submission
 from shoal_operator.plan.status import unreadable_status
+from shoal_operator.reconcile.cluster_events import relay_errors
 from shoal_operator.reconcile.cluster_view import KINDS, RESYNC_S, ClusterView
 from shoal_operator.reconcile.events import announce
 from shoal_operator.reconcile.gateway import Gateway
@@ -91,7 +92,10 @@ class ClusterReconciler:
         for group in plan.recovered:
             view.backoff.clear(group)
         if await self._perform(view, cluster, plan):
-            await self._report(view, view.body, plan.status)
+            last = plan.status.last_event
+            if runtime is not None and view.gateway is not None:
+                last = await relay_errors(self._kube, cluster.id, view.gateway, runtime, last)
+            await self._report(view, view.body, replace(plan.status, last_event=last))
         await self._stop_abandoned_jobs(view, cluster, runtime)
 
         view.writing_passes = view.writing_passes + 1 if plan.actions else 0
@@ -103,6 +107,7 @@ class ClusterReconciler:
             poll_s = POLL_S if view.secret_problem else HEADLESS_POLL_S
         else:
             fast = cluster.spec.enable_in_tree_autoscaling or runtime is None
+            fast = fast or bool(plan.status.draining_nodes)
             poll_s = AUTOSCALING_POLL_S if fast and not gateway_problem else POLL_S
         retry_at = view.backoff.next_retry(now)
         return poll_s if retry_at is None else min(poll_s, retry_at - now)

@@ -9,7 +9,15 @@ import grpc
 from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2, jobs_pb2_grpc
 from shoal.protocol.channel import Tls, open_aio_channel
 from shoal_operator.plan.job import OWNER_NAME, OWNER_UID, HeadReport
-from shoal_operator.plan.runtime import Demand, Node, PendingGroup, Runtime, Shape, Submission
+from shoal_operator.plan.runtime import (
+    ClusterEvent,
+    Demand,
+    Node,
+    PendingGroup,
+    Runtime,
+    Shape,
+    Submission,
+)
 from shoal_operator.reconcile.text import TAIL_BYTES, OutputTail, printable
 from shoal_operator.spec.objects import Job
 
@@ -63,7 +71,17 @@ class Gateway:
             requested=list(map(_demand, state.requested)),
             active_jobs=list(map(self._submission, jobs.jobs)),
             wire_version=state.wire_version,
+            cluster_id=state.cluster_id,
+            last_error=state.last_error_event,
         )
+
+    async def errors(self, after: int, limit: int) -> list[ClusterEvent]:
+        request = admin_pb2.ListEventsRequest(after=after, severity="ERROR", limit=limit)
+        reply = await self._admin.ListEvents(request, timeout=TIMEOUT_S)
+        return [
+            ClusterEvent(each.number, each.time, each.kind, self.credentials.scrub(each.message))
+            for each in reply.events
+        ]
 
     async def drain_if_idle(self, node_id: str) -> bool:
         request = admin_pb2.DrainNodeRequest(

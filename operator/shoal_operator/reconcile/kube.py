@@ -14,6 +14,7 @@ from shoal_operator.spec.objects import Identity
 
 FIELD_MANAGER = "shoal-operator"
 TIMEOUT_S = 30
+LONGEST_EVENT = 1024
 
 
 @dataclass(frozen=True)
@@ -122,15 +123,17 @@ class Kube:
         return await self._call("PUT", body["kind"], meta["namespace"], name, changed, query)
 
     async def post_event(
-        self, about: Identity, reason: str, message: str, warning: bool, now: float
+        self, about: Identity, reason: str, message: str, warning: bool, now: float, key: str = ""
     ) -> None:
+        """Fails with 409 if there is one with this `key` already."""
+        prefix = about.name[:50].rstrip("-.") + "-"
         subject = {"kind": about.kind, "name": about.name, "namespace": about.namespace}
         event = {
-            "metadata": {"generateName": about.name[:50].rstrip("-.") + "-"},
+            "metadata": {"name": prefix + key} if key else {"generateName": prefix},
             "involvedObject": subject | {"apiVersion": API_VERSION, "uid": about.uid},
             "type": "Warning" if warning else "Normal",
             "reason": reason,
-            "message": message[:1024],
+            "message": message[:LONGEST_EVENT],
             "source": {"component": FIELD_MANAGER},
             "count": 1,
             "firstTimestamp": timestamp(now),

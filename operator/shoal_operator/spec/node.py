@@ -15,6 +15,8 @@ from shoal_operator.spec.quantity import parse_quantity
 GRACE_PERIOD_S = 120
 # Between a drain's deadline and the kubelet's SIGKILL. Actors' hooks may take 10 s of it.
 EXIT_MARGIN_S = 12
+# The least of that margin. At the deadline itself, workers hand over what they own.
+HAND_OVER_S = 3
 
 PORTS = {"port": 6379, "client-port": 10001, "dashboard-port": 8265, "metrics-export-port": 8080}
 _BUILT_IN = {"num-cpus": "CPU", "num-gpus": "GPU", "memory": "memory"}
@@ -118,7 +120,7 @@ def resolve_node(group: GroupSpec, path: str) -> NodeSpec:
     }
     grace_period_s, drain_s = _stop_times(pod, params.get("drain-timeout"), where + "drain-timeout")
     options = {param: resources[name] for param, name in _BUILT_IN.items() if name in resources}
-    options["drain-timeout"] = drain_s
+    options["drain-timeout"] = max(0, min(drain_s, grace_period_s - HAND_OVER_S))
     if "object_store_memory" in resources:
         options["object-store-memory"] = resources.pop("object_store_memory")
     elif "object-store-memory" in params:

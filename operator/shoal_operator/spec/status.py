@@ -68,6 +68,12 @@ class ClusterStatus(Section, frozen=True):
         list[str], doc("Pods that run a job's entrypoint, or may while the gateway is silent.")
     ] = []
     unplaced_jobs: Annotated[int, doc("Jobs whose entrypoint was last seen without a pod.")] = 0
+    draining_nodes: Annotated[
+        dict[str, str], doc("Pods that go when their node has drained, with that node's id.")
+    ] = {}
+    last_event: Annotated[
+        str, doc("`CLUSTER_ID/NUMBER` of the cluster's last error that was made an Event.")
+    ] = ""
     warnings: Annotated[
         list[str], doc("Fields that do nothing or do harm, and work that no group can hold.")
     ] = []

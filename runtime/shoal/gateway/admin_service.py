@@ -11,12 +11,16 @@ import grpc
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.rpc import Context, errors_as_status
 from shoal.model import ids
+from shoal.model.events import SEVERITIES, Event
 from shoal.model.resources import NODE_ID_LABEL, UNIT, Demand, Selector, to_floats
 from shoal.protocol import admin_pb2 as pb
 from shoal.protocol.admin_pb2_grpc import AdminServicer
 from shoal.wire.handshake import WIRE_VERSION
 from shoal.wire.messages import head as api
+from shoal.wire.messages.events import GetLastError, ListEvents
 from shoal.wire.messages.nodes import Pending
+
+_MOST_EVENTS = 200  # the longest ones then fit gRPC's default limit for a message
 
 
 class AdminService(AdminServicer):
@@ -29,7 +33,10 @@ class AdminService(AdminServicer):
         async with errors_as_status(context):
             identity: api.Identity = await self._ask(api.GetIdentity(), api.Identity)
             cluster = await self._ask(api.GetCluster(), api.ClusterState)
-        return describe_cluster(identity.cluster_id, cluster, time.time())
+            last_error: int = await self._ask(GetLastError(), int)
+        state = describe_cluster(identity.cluster_id, cluster, time.time())
+        state.last_error_event = last_error
+        return state
 
     async def DrainNode(self, request: pb.DrainNodeRequest, context: Context) -> pb.DrainNodeReply:
         async with errors_as_status(context):
@@ -43,10 +50,21 @@ class AdminService(AdminServicer):
                 if row.activity.idle_since is None:
                     return pb.DrainNodeReply(message="It has work.")
                 if row.activity.owns_references:
-                    return pb.DrainNodeReply(message="A process on it owns references in use.")
+                    return pb.DrainNodeReply(message="A driver runs on it.")
             deadline_s = request.deadline_seconds or row.info.drain_timeout_s
             await self._ask(api.DrainNode(row.info.id, deadline_s, request.reason))
         return pb.DrainNodeReply(accepted=True)
+
+    async def ListEvents(
+        self, request: pb.ListEventsRequest, context: Context
+    ) -> pb.ListEventsReply:
+        async with errors_as_status(context):
+            if request.severity not in ("", *SEVERITIES):
+                raise ValueError(f"severity must be empty, or one of {', '.join(SEVERITIES)}.")
+            limit = min(request.limit or _MOST_EVENTS, _MOST_EVENTS)
+            question = ListEvents(request.after, request.severity, limit)
+            events: list[Event] = await self._ask(question, list[Event])
+        return pb.ListEventsReply(events=list(map(_event, events)))
 
 
 def describe_cluster(cluster_id: str, cluster: api.ClusterState, now: float) -> pb.ClusterState:
@@ -79,6 +97,16 @@ def _node(row: api.NodeRow, now: float) -> pb.Node:
         idle_seconds=0.0 if idle_since is None else max(now - idle_since, 0.0),
         owns_references=row.activity.owns_references,
         death_reason=row.death_reason,
+    )
+
+
+def _event(event: Event) -> pb.Event:
+    return pb.Event(
+        number=event.number,
+        time=event.time,
+        severity=event.severity,
+        kind=event.kind,
+        message=event.message,
     )
 
 

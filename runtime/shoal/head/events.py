@@ -12,13 +12,14 @@ from shoal.head.journal import Journal
 from shoal.model.events import ERROR, LONGEST_MESSAGE, Event
 from shoal.model.ids import NodeId
 from shoal.wire.host import Host, Link
-from shoal.wire.messages.events import AddEvent, ListEvents
+from shoal.wire.messages.events import AddEvent, GetLastError, ListEvents
 
 REMEMBERED = 5000
 
 
 class EventLog:
     def __init__(self, host: Host, journal: Journal) -> None:
+        self.last_error = 0  # its number
         self._host = host
         self._journal = journal
         self._events: dict[bytes, Event] = {}
@@ -43,6 +44,8 @@ class EventLog:
     def _keep(self, key: bytes, event: Event) -> None:
         self._events[key], self._last_number = event, event.number
         self._ages.add(key, event.severity == ERROR)
+        if event.severity == ERROR:
+            self.last_error = event.number
         if event.reporter is not None:
             self._reported.add((event.reporter, event.serial))
 
@@ -51,10 +54,14 @@ class EventLog:
         if (request.event.reporter, request.event.serial) not in self._reported:
             self.add(request.event)
 
+    @answers(GetLastError)
+    def on_get_last_error(self, _link: Link, _request: GetLastError) -> int:
+        return self.last_error
+
     @answers(ListEvents)
     def on_list(self, _link: Link, request: ListEvents) -> list[Event]:
         return [
             event
             for event in self._events.values()
             if event.number > request.after and request.severity in ("", event.severity)
-        ]
+        ][: request.limit]

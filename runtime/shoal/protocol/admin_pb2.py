@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ashoal/protocol/admin.proto\x12\x08shoal.v1\"\x18\n\x16GetClusterStateRequest\"\xe1\x01\n\x0c\x43lusterState\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\x1d\n\x05nodes\x18\x02 \x03(\x0b\x32\x0e.shoal.v1.Node\x12 \n\x06\x64\x65mand\x18\x03 \x03(\x0b\x32\x10.shoal.v1.Demand\x12\x41\n\x18pending_placement_groups\x18\x04 \x03(\x0b\x32\x1f.shoal.v1.PendingPlacementGroup\x12#\n\trequested\x18\x05 \x03(\x0b\x32\x10.shoal.v1.Demand\x12\x14\n\x0cwire_version\x18\x06 \x01(\r\"\x89\x04\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12#\n\x05state\x18\x04 \x01(\x0e\x32\x14.shoal.v1.Node.State\x12\x0f\n\x07is_head\x18\x05 \x01(\x08\x12(\n\x05total\x18\x06 \x03(\x0b\x32\x19.shoal.v1.Node.TotalEntry\x12&\n\x04\x66ree\x18\x07 \x03(\x0b\x32\x18.shoal.v1.Node.FreeEntry\x12\x10\n\x08gpu_free\x18\x08 \x03(\x01\x12*\n\x06labels\x18\t \x03(\x0b\x32\x1a.shoal.v1.Node.LabelsEntry\x12\x14\n\x0cidle_seconds\x18\n \x01(\x01\x12\x17\n\x0fowns_references\x18\x0b \x01(\x08\x12\x14\n\x0c\x64\x65\x61th_reason\x18\x0c \x01(\t\x1a,\n\nTotalEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tFreeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"A\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\t\n\x05\x41LIVE\x10\x01\x12\x0c\n\x08\x44RAINING\x10\x02\x12\x08\n\x04\x44\x45\x41\x44\x10\x03\"\xde\x01\n\x05Shape\x12\x31\n\tresources\x18\x01 \x03(\x0b\x32\x1e.shoal.v1.Shape.ResourcesEntry\x12:\n\x0elabel_selector\x18\x02 \x03(\x0b\x32\".shoal.v1.Shape.LabelSelectorEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x34\n\x12LabelSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb3\x01\n\x06\x44\x65mand\x12\x1e\n\x05shape\x18\x01 \x01(\x0b\x32\x0f.shoal.v1.Shape\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12#\n\x04kind\x18\x03 \x01(\x0e\x32\x15.shoal.v1.Demand.Kind\x12\"\n\tfallbacks\x18\x04 \x03(\x0b\x32\x0f.shoal.v1.Shape\"1\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x08\n\x04TASK\x10\x01\x12\t\n\x05\x41\x43TOR\x10\x02\"p\n\x15PendingPlacementGroup\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08strategy\x18\x02 \x01(\t\x12 \n\x07\x62undles\x18\x03 \x03(\x0b\x32\x0f.shoal.v1.Shape\x12\x17\n\x0fplaced_node_ids\x18\x04 \x03(\t\"c\n\x10\x44rainNodeRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x18\n\x10\x64\x65\x61\x64line_seconds\x18\x02 \x01(\x01\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x14\n\x0conly_if_idle\x18\x04 \x01(\x08\"3\n\x0e\x44rainNodeReply\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x0f\n\x07message\x18\x02 \x01(\t2\x97\x01\n\x05\x41\x64min\x12K\n\x0fGetClusterState\x12 .shoal.v1.GetClusterStateRequest\x1a\x16.shoal.v1.ClusterState\x12\x41\n\tDrainNode\x12\x1a.shoal.v1.DrainNodeRequest\x1a\x18.shoal.v1.DrainNodeReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ashoal/protocol/admin.proto\x12\x08shoal.v1\"\x18\n\x16GetClusterStateRequest\"\xfb\x01\n\x0c\x43lusterState\x12\x12\n\ncluster_id\x18\x01 \x01(\t\x12\x1d\n\x05nodes\x18\x02 \x03(\x0b\x32\x0e.shoal.v1.Node\x12 \n\x06\x64\x65mand\x18\x03 \x03(\x0b\x32\x10.shoal.v1.Demand\x12\x41\n\x18pending_placement_groups\x18\x04 \x03(\x0b\x32\x1f.shoal.v1.PendingPlacementGroup\x12#\n\trequested\x18\x05 \x03(\x0b\x32\x10.shoal.v1.Demand\x12\x14\n\x0cwire_version\x18\x06 \x01(\r\x12\x18\n\x10last_error_event\x18\x07 \x01(\x04\"\x89\x04\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12#\n\x05state\x18\x04 \x01(\x0e\x32\x14.shoal.v1.Node.State\x12\x0f\n\x07is_head\x18\x05 \x01(\x08\x12(\n\x05total\x18\x06 \x03(\x0b\x32\x19.shoal.v1.Node.TotalEntry\x12&\n\x04\x66ree\x18\x07 \x03(\x0b\x32\x18.shoal.v1.Node.FreeEntry\x12\x10\n\x08gpu_free\x18\x08 \x03(\x01\x12*\n\x06labels\x18\t \x03(\x0b\x32\x1a.shoal.v1.Node.LabelsEntry\x12\x14\n\x0cidle_seconds\x18\n \x01(\x01\x12\x17\n\x0fowns_references\x18\x0b \x01(\x08\x12\x14\n\x0c\x64\x65\x61th_reason\x18\x0c \x01(\t\x1a,\n\nTotalEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tFreeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"A\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\t\n\x05\x41LIVE\x10\x01\x12\x0c\n\x08\x44RAINING\x10\x02\x12\x08\n\x04\x44\x45\x41\x44\x10\x03\"\xde\x01\n\x05Shape\x12\x31\n\tresources\x18\x01 \x03(\x0b\x32\x1e.shoal.v1.Shape.ResourcesEntry\x12:\n\x0elabel_selector\x18\x02 \x03(\x0b\x32\".shoal.v1.Shape.LabelSelectorEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x34\n\x12LabelSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb3\x01\n\x06\x44\x65mand\x12\x1e\n\x05shape\x18\x01 \x01(\x0b\x32\x0f.shoal.v1.Shape\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12#\n\x04kind\x18\x03 \x01(\x0e\x32\x15.shoal.v1.Demand.Kind\x12\"\n\tfallbacks\x18\x04 \x03(\x0b\x32\x0f.shoal.v1.Shape\"1\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x08\n\x04TASK\x10\x01\x12\t\n\x05\x41\x43TOR\x10\x02\"p\n\x15PendingPlacementGroup\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08strategy\x18\x02 \x01(\t\x12 \n\x07\x62undles\x18\x03 \x03(\x0b\x32\x0f.shoal.v1.Shape\x12\x17\n\x0fplaced_node_ids\x18\x04 \x03(\t\"c\n\x10\x44rainNodeRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x18\n\x10\x64\x65\x61\x64line_seconds\x18\x02 \x01(\x01\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x14\n\x0conly_if_idle\x18\x04 \x01(\x08\"3\n\x0e\x44rainNodeReply\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x0f\n\x07message\x18\x02 \x01(\t\"C\n\x11ListEventsRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\x12\x10\n\x08severity\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\"2\n\x0fListEventsReply\x12\x1f\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x0f.shoal.v1.Event\"V\n\x05\x45vent\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x10\n\x08severity\x18\x03 \x01(\t\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t2\xdd\x01\n\x05\x41\x64min\x12K\n\x0fGetClusterState\x12 .shoal.v1.GetClusterStateRequest\x1a\x16.shoal.v1.ClusterState\x12\x41\n\tDrainNode\x12\x1a.shoal.v1.DrainNodeRequest\x1a\x18.shoal.v1.DrainNodeReply\x12\x44\n\nListEvents\x12\x1b.shoal.v1.ListEventsRequest\x1a\x19.shoal.v1.ListEventsReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,33 +34,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETCLUSTERSTATEREQUEST']._serialized_start=40
   _globals['_GETCLUSTERSTATEREQUEST']._serialized_end=64
   _globals['_CLUSTERSTATE']._serialized_start=67
-  _globals['_CLUSTERSTATE']._serialized_end=292
-  _globals['_NODE']._serialized_start=295
-  _globals['_NODE']._serialized_end=816
-  _globals['_NODE_TOTALENTRY']._serialized_start=613
-  _globals['_NODE_TOTALENTRY']._serialized_end=657
-  _globals['_NODE_FREEENTRY']._serialized_start=659
-  _globals['_NODE_FREEENTRY']._serialized_end=702
-  _globals['_NODE_LABELSENTRY']._serialized_start=704
-  _globals['_NODE_LABELSENTRY']._serialized_end=749
-  _globals['_NODE_STATE']._serialized_start=751
-  _globals['_NODE_STATE']._serialized_end=816
-  _globals['_SHAPE']._serialized_start=819
-  _globals['_SHAPE']._serialized_end=1041
-  _globals['_SHAPE_RESOURCESENTRY']._serialized_start=939
-  _globals['_SHAPE_RESOURCESENTRY']._serialized_end=987
-  _globals['_SHAPE_LABELSELECTORENTRY']._serialized_start=989
-  _globals['_SHAPE_LABELSELECTORENTRY']._serialized_end=1041
-  _globals['_DEMAND']._serialized_start=1044
-  _globals['_DEMAND']._serialized_end=1223
-  _globals['_DEMAND_KIND']._serialized_start=1174
-  _globals['_DEMAND_KIND']._serialized_end=1223
-  _globals['_PENDINGPLACEMENTGROUP']._serialized_start=1225
-  _globals['_PENDINGPLACEMENTGROUP']._serialized_end=1337
-  _globals['_DRAINNODEREQUEST']._serialized_start=1339
-  _globals['_DRAINNODEREQUEST']._serialized_end=1438
-  _globals['_DRAINNODEREPLY']._serialized_start=1440
-  _globals['_DRAINNODEREPLY']._serialized_end=1491
-  _globals['_ADMIN']._serialized_start=1494
-  _globals['_ADMIN']._serialized_end=1645
+  _globals['_CLUSTERSTATE']._serialized_end=318
+  _globals['_NODE']._serialized_start=321
+  _globals['_NODE']._serialized_end=842
+  _globals['_NODE_TOTALENTRY']._serialized_start=639
+  _globals['_NODE_TOTALENTRY']._serialized_end=683
+  _globals['_NODE_FREEENTRY']._serialized_start=685
+  _globals['_NODE_FREEENTRY']._serialized_end=728
+  _globals['_NODE_LABELSENTRY']._serialized_start=730
+  _globals['_NODE_LABELSENTRY']._serialized_end=775
+  _globals['_NODE_STATE']._serialized_start=777
+  _globals['_NODE_STATE']._serialized_end=842
+  _globals['_SHAPE']._serialized_start=845
+  _globals['_SHAPE']._serialized_end=1067
+  _globals['_SHAPE_RESOURCESENTRY']._serialized_start=965
+  _globals['_SHAPE_RESOURCESENTRY']._serialized_end=1013
+  _globals['_SHAPE_LABELSELECTORENTRY']._serialized_start=1015
+  _globals['_SHAPE_LABELSELECTORENTRY']._serialized_end=1067
+  _globals['_DEMAND']._serialized_start=1070
+  _globals['_DEMAND']._serialized_end=1249
+  _globals['_DEMAND_KIND']._serialized_start=1200
+  _globals['_DEMAND_KIND']._serialized_end=1249
+  _globals['_PENDINGPLACEMENTGROUP']._serialized_start=1251
+  _globals['_PENDINGPLACEMENTGROUP']._serialized_end=1363
+  _globals['_DRAINNODEREQUEST']._serialized_start=1365
+  _globals['_DRAINNODEREQUEST']._serialized_end=1464
+  _globals['_DRAINNODEREPLY']._serialized_start=1466
+  _globals['_DRAINNODEREPLY']._serialized_end=1517
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1519
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1586
+  _globals['_LISTEVENTSREPLY']._serialized_start=1588
+  _globals['_LISTEVENTSREPLY']._serialized_end=1638
+  _globals['_EVENT']._serialized_start=1640
+  _globals['_EVENT']._serialized_end=1726
+  _globals['_ADMIN']._serialized_start=1729
+  _globals['_ADMIN']._serialized_end=1950
 # @@protoc_insertion_point(module_scope)

@@ -51,10 +51,13 @@ class ClusterState(_message.Message):
     PENDING_PLACEMENT_GROUPS_FIELD_NUMBER: _builtins.int
     REQUESTED_FIELD_NUMBER: _builtins.int
     WIRE_VERSION_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_EVENT_FIELD_NUMBER: _builtins.int
     cluster_id: _builtins.str
     """Stays the same for as long as the head keeps its journal."""
     wire_version: _builtins.int
     """Nodes of different versions cannot join each other. 0 from a head that predates this field."""
+    last_error_event: _builtins.int
+    """The number of the latest event whose severity is "ERROR", or 0."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Node]:
         """Living nodes, and those that died recently. A restarted pod is a new node of the same name."""
@@ -62,7 +65,8 @@ class ClusterState(_message.Message):
     @_builtins.property
     def demand(self) -> _containers.RepeatedCompositeFieldContainer[Global___Demand]:
         """Tasks and actors that wait for resources, feasible or not, merged by shape. Work that waits
-        for its arguments, or for room in a placement group, is left out.
+        for its arguments, or for room in a placement group, is left out. An actor that a drain will
+        move counts from the start of that drain.
         """
 
     @_builtins.property
@@ -82,10 +86,11 @@ class ClusterState(_message.Message):
         pending_placement_groups: _abc.Iterable[Global___PendingPlacementGroup] | None = ...,
         requested: _abc.Iterable[Global___Demand] | None = ...,
         wire_version: _builtins.int = ...,
+        last_error_event: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_id", b"cluster_id", "demand", b"demand", "nodes", b"nodes", "pending_placement_groups", b"pending_placement_groups", "requested", b"requested", "wire_version", b"wire_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_id", b"cluster_id", "demand", b"demand", "last_error_event", b"last_error_event", "nodes", b"nodes", "pending_placement_groups", b"pending_placement_groups", "requested", b"requested", "wire_version", b"wire_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -194,7 +199,9 @@ class Node(_message.Message):
     idle_seconds: _builtins.float
     """How long the node has had no lease, no actor and no bundle. 0 while it has one."""
     owns_references: _builtins.bool
-    """A process here owns references that are still in use: they would be lost with the node."""
+    """A driver or a client's session is here, and would end with the node. Workers hand over what
+    they own, and do not count.
+    """
     death_reason: _builtins.str
     """Why a dead node died."""
     @_builtins.property
@@ -400,7 +407,7 @@ class DrainNodeRequest(_message.Message):
     reason: _builtins.str
     """For people: it appears in logs and in the node's death reason."""
     only_if_idle: _builtins.bool
-    """Refuse unless the node is idle and owns no references at this moment."""
+    """Refuse unless the node is idle and has no driver at this moment."""
     def __init__(
         self,
         *,
@@ -440,3 +447,86 @@ class DrainNodeReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DrainNodeReply: _TypeAlias = DrainNodeReply  # noqa: Y015
+
+@_typing.final
+class ListEventsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_FIELD_NUMBER: _builtins.int
+    SEVERITY_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    after: _builtins.int
+    """Only events with a higher number."""
+    severity: _builtins.str
+    """Only events of this severity. Empty for all."""
+    limit: _builtins.int
+    """The oldest so many. 0, or more than 200, means 200."""
+    def __init__(
+        self,
+        *,
+        after: _builtins.int = ...,
+        severity: _builtins.str = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "limit", b"limit", "severity", b"severity"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListEventsRequest: _TypeAlias = ListEventsRequest  # noqa: Y015
+
+@_typing.final
+class ListEventsReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]: ...
+    def __init__(
+        self,
+        *,
+        events: _abc.Iterable[Global___Event] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListEventsReply: _TypeAlias = ListEventsReply  # noqa: Y015
+
+@_typing.final
+class Event(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    SEVERITY_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Counts from 1, for as long as the `cluster_id` stays the same."""
+    time: _builtins.float
+    """In seconds since the epoch."""
+    severity: _builtins.str
+    """"INFO", "WARNING" or "ERROR"."""
+    kind: _builtins.str
+    """Such as "NODE_DIED". More will be added."""
+    message: _builtins.str
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        time: _builtins.float = ...,
+        severity: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "number", b"number", "severity", b"severity", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Event: _TypeAlias = Event  # noqa: Y015

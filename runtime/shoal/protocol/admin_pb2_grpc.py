@@ -25,6 +25,11 @@ class AdminStub:
                 request_serializer=shoal_dot_protocol_dot_admin__pb2.DrainNodeRequest.SerializeToString,
                 response_deserializer=shoal_dot_protocol_dot_admin__pb2.DrainNodeReply.FromString,
                 _registered_method=True)
+        self.ListEvents = channel.unary_unary(
+                '/shoal.v1.Admin/ListEvents',
+                request_serializer=shoal_dot_protocol_dot_admin__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=shoal_dot_protocol_dot_admin__pb2.ListEventsReply.FromString,
+                _registered_method=True)
 
 
 class AdminServicer:
@@ -45,6 +50,13 @@ class AdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListEvents(self, request, context):
+        """What has happened in the cluster, oldest first, as far as the head remembers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -57,6 +69,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.DrainNode,
                     request_deserializer=shoal_dot_protocol_dot_admin__pb2.DrainNodeRequest.FromString,
                     response_serializer=shoal_dot_protocol_dot_admin__pb2.DrainNodeReply.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=shoal_dot_protocol_dot_admin__pb2.ListEventsRequest.FromString,
+                    response_serializer=shoal_dot_protocol_dot_admin__pb2.ListEventsReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -113,6 +130,33 @@ class Admin:
             '/shoal.v1.Admin/DrainNode',
             shoal_dot_protocol_dot_admin__pb2.DrainNodeRequest.SerializeToString,
             shoal_dot_protocol_dot_admin__pb2.DrainNodeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shoal.v1.Admin/ListEvents',
+            shoal_dot_protocol_dot_admin__pb2.ListEventsRequest.SerializeToString,
+            shoal_dot_protocol_dot_admin__pb2.ListEventsReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,6 +46,8 @@ class AdminStub:
     restartable actors, is then reported dead, and its process exits with status 0. Asking again
     is harmless and never moves the deadline later. NOT_FOUND for an id that was never known.
     """
+    ListEvents: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListEventsRequest, _admin_pb2.ListEventsReply]
+    """What has happened in the cluster, oldest first, as far as the head remembers."""
 
 @_typing.type_check_only
 class AdminAsyncStub(AdminStub):
@@ -56,6 +58,8 @@ class AdminAsyncStub(AdminStub):
     restartable actors, is then reported dead, and its process exits with status 0. Asking again
     is harmless and never moves the deadline later. NOT_FOUND for an id that was never known.
     """
+    ListEvents: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListEventsRequest, _admin_pb2.ListEventsReply]  # type: ignore[assignment]
+    """What has happened in the cluster, oldest first, as far as the head remembers."""
 
 class AdminServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -75,5 +79,13 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         restartable actors, is then reported dead, and its process exits with status 0. Asking again
         is harmless and never moves the deadline later. NOT_FOUND for an id that was never known.
         """
+
+    @_abc_1.abstractmethod
+    def ListEvents(
+        self,
+        request: _admin_pb2.ListEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListEventsReply, _abc.Awaitable[_admin_pb2.ListEventsReply]]:
+        """What has happened in the cluster, oldest first, as far as the head remembers."""
 
 def add_AdminServicer_to_server(servicer: AdminServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -116,7 +116,7 @@ def test_requested_resources_are_a_floor_that_running_work_counts_toward(world):
     assert sizes(world, kubelets=True) == {"cpu": 2} and world.removed == []
 
 
-def test_only_pods_that_idle_and_own_nothing_go_and_each_is_asked_first(world):
+def test_only_pods_that_idle_and_have_no_driver_go_and_each_is_asked_first(world):
     group(world, "cpu")["replicas"] = 4
     world.settle()
     busy, owner, unlisted, idle = world.names("cpu")

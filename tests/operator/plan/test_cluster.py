@@ -43,7 +43,7 @@ def test_the_size_stays_within_its_bounds(world, fields, count):
     assert len(world.names()) == count
 
 
-def test_scaling_down_takes_the_unready_then_the_idle_and_owners_last(world):
+def test_scaling_down_takes_the_unready_then_the_idle_and_drivers_last(world):
     group = world.add_group(replicas=4)
     world.settle()
     unready, idle, busy, owner = world.names()

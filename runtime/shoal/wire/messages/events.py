@@ -10,8 +10,13 @@ class AddEvent(Request, tag=290):
     event: Event
 
 
+class GetLastError(Request, tag=293):
+    """int: the number of the latest event that is an error, or 0."""
+
+
 class ListEvents(Request, tag=291):
     """list[Event], in the order in which the head learnt of them."""
 
     after: int = 0  # only those with a higher number
     severity: str = ""  # only those of this one
+    limit: int | None = None  # the first so many
