@@ -2,7 +2,6 @@ import json
 import os
 import shlex
 import signal
-import socket
 
 import grpc
 import psutil
@@ -184,29 +183,6 @@ def test_a_job_outlives_the_gateway_and_the_head_process(cluster, channel_to, tm
     (tmp_path / "go").touch()
     assert jobs.until(job).status == pb.Job.SUCCEEDED
     assert jobs.logs(job) == "before\nafter\n"
-
-
-def test_only_the_jobs_on_the_head_s_node_fail_when_it_is_replaced(cluster, channel_to, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as trial:
-        port = trial.getsockname()[1]
-    options = {"port": port, "client_port": 0, "journal_dir": str(tmp_path / "journal")}
-    head = cluster.add_node(**options)
-    jobs = Jobs(channel_to(head.started))
-    lost = jobs.submit(f"echo x >> {tmp_path}/runs; sleep 600")
-    eventually((tmp_path / "runs").exists)
-    worker = cluster.add_node()
-    job = jobs.submit(f"{wait_for_file(tmp_path / 'go')}; echo done; touch {tmp_path}/ended")
-    assert jobs.until(job, pb.Job.RUNNING).node_id == worker.node_id
-    old_head = child_named(head, "shoal-head").pid
-    cluster.remove_node(head, allow_graceful=False)
-    (tmp_path / "go").touch()
-    eventually(lambda: (tmp_path / "ended").exists() and not is_alive(old_head))
-    head = cluster.add_node(token=head.started.token, **options)
-    jobs = Jobs(channel_to(head.started))
-    assert jobs.until(job).status == pb.Job.SUCCEEDED
-    assert jobs.logs(job) == "done\n"
-    assert jobs.until(lost).status == pb.Job.FAILED
-    assert (tmp_path / "runs").read_text() == "x\n"
 
 
 def test_a_job_that_is_lost_with_its_node_fails_and_is_not_run_again(cluster, channel_to):

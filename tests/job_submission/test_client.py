@@ -170,10 +170,10 @@ def test_a_wrong_token_and_a_closed_port_are_named(address, monkeypatch):
         JobSubmissionClient(f"{scheme}://{proxy.address}")
 
 
-def test_following_goes_on_across_a_restart_of_the_gateway(head, tmp_path):
-    client = JobSubmissionClient(f"shoal://{head.started.client_address}")
+def test_following_goes_on_across_a_restart_of_the_gateway(client, head, tmp_path):
     job = client.submit_job(
-        entrypoint=f"echo one; until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo two"
+        entrypoint=f"printf 'one\\n\\303'; until [ -e {tmp_path}/go ]; do sleep 0.02; done; "
+        "printf '\\251two\\n'"
     )
 
     def on_text(text):
@@ -182,7 +182,7 @@ def test_following_goes_on_across_a_restart_of_the_gateway(head, tmp_path):
             next(each for each in children if each.name() == "shoal-gateway").kill()
             (tmp_path / "go").touch()
 
-    assert tail(client, job, on_text) == "one\ntwo\n"
+    assert tail(client, job, on_text) == "one\nétwo\n"
 
 
 def test_any_of_a_cluster_s_addresses_leads_to_its_jobs(head):

@@ -15,8 +15,9 @@ from shoal.connecting.job_description import (
     job_spec,
 )
 from shoal.connecting.job_options import JobOptions
-from shoal.launch.addresses import CLIENT_SCHEMES
+from shoal.launch.addresses import CLIENT_SCHEMES, address_from_environment
 from shoal.launch.spawn import NodeProcess
+from shoal.model.settings import Settings
 from shoal.model.specs import Scope
 from shoal.wire.credentials import Credentials
 from shoal.wire.sockets import format_address
@@ -88,13 +89,16 @@ def _refuse_node_options(address: str, options: dict[str, Any]) -> None:
 def _attach_to_cluster(address: str, job: JobOptions) -> Driver:
     from shoal.launch.discovery import find_cluster
     from shoal.launch.registry import is_here
-    from shoal.wire.head_session import ask_head, check_python
+    from shoal.wire.head_session import await_head, check_python
     from shoal.wire.messages.head import ClusterState, GetCluster, GetIdentity, Identity
 
     head, credentials = find_cluster(address)
-    check_python(ask_head(head, credentials, GetIdentity(), Identity))
-    cluster: ClusterState = ask_head(head, credentials, GetCluster(), ClusterState)
     own = os.environ.get(NODE_ID_VARIABLE)
+    # A submitted job outlives its head, and waits for the next as its node does.
+    is_submitted = own and address in ("auto", address_from_environment())
+    patience_s = Settings().head_reconnect_timeout_ms / 1000 if is_submitted else 0.0
+    check_python(await_head(head, credentials, GetIdentity(), Identity, patience_s))
+    cluster: ClusterState = await_head(head, credentials, GetCluster(), ClusterState, patience_s)
     for row in sorted(cluster.nodes, key=lambda row: (row.info.id.hex() != own, row.load.draining)):
         if row.alive and is_here(row.info.id):
             return _attach(row.info.id, credentials, job, cluster_is_own=False)

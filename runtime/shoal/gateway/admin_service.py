@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -12,7 +13,15 @@ from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.rpc import Context, errors_as_status
 from shoal.model import ids
 from shoal.model.events import SEVERITIES, Event
-from shoal.model.resources import NODE_ID_LABEL, UNIT, Demand, Selector, to_floats
+from shoal.model.resources import (
+    NODE_ID_LABEL,
+    UNIT,
+    Capacity,
+    Demand,
+    Selector,
+    to_amounts,
+    to_floats,
+)
 from shoal.protocol import admin_pb2 as pb
 from shoal.protocol.admin_pb2_grpc import AdminServicer
 from shoal.wire.handshake import WIRE_VERSION
@@ -65,6 +74,20 @@ class AdminService(AdminServicer):
             question = ListEvents(request.after, request.severity, limit)
             events: list[Event] = await self._ask(question, list[Event])
         return pb.ListEventsReply(events=list(map(_event, events)))
+
+    async def ExpectWorkers(
+        self, request: pb.ExpectWorkersRequest, context: Context
+    ) -> pb.ExpectWorkersReply:
+        async with errors_as_status(context):
+            await self._ask(api.ExpectWorkers(list(map(_worker_kind, request.kinds))))
+        return pb.ExpectWorkersReply()
+
+
+def _worker_kind(kind: pb.WorkerKind) -> api.WorkerKind:
+    if not all(0 <= amount < math.inf for amount in kind.resources.values()):
+        raise ValueError("A worker's resources must be finite, and 0 or more.")
+    amounts = {name: min(units, 2**63 - 1) for name, units in to_amounts(kind.resources)}
+    return api.WorkerKind(Capacity(amounts), dict(kind.labels), kind.more)
 
 
 def describe_cluster(cluster_id: str, cluster: api.ClusterState, now: float) -> pb.ClusterState:

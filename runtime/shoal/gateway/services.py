@@ -15,4 +15,4 @@ class Services:
         self.head_address = head_address
         self.node_id = node_id
         self.head = HeadAccess(head_address, credentials)
-        self.jobs = Submissions(self.head, node_id)
+        self.jobs = Submissions(self.head)

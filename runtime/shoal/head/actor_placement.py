@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from shoal.head.actors import Actors
 from shoal.head.groups import Groups
 from shoal.head.nodes import PATIENCE_S, RETRY_PAUSE_S, Nodes
+from shoal.head.off_head import OffHead
 from shoal.head.value_files import DamagedError
 from shoal.model.ids import NodeId
 from shoal.model.resources import Demand, matching_bundles
@@ -25,11 +26,14 @@ _HASTY_ASKS = 4
 
 
 class ActorPlacement:
-    def __init__(self, host: Host, nodes: Nodes, actors: Actors, groups: Groups) -> None:
+    def __init__(
+        self, host: Host, nodes: Nodes, actors: Actors, groups: Groups, off_head: OffHead
+    ) -> None:
         self._host = host
         self._nodes = nodes
         self._actors = actors
         self._groups = groups
+        self._off_head = off_head
         self._queue = actors.queue
         self._due = False
 
@@ -47,9 +51,10 @@ class ActorPlacement:
 
     def _place_freely(self, row: ActorRow) -> bool:
         """False if it has to wait, and so have all with the same demand."""
-        demand, view = row.spec.demand, self._nodes.view
-        # The head's node goes with the head's pod, which a detached actor is meant to outlive.
-        avoid = _HeadNodes(self._nodes) if row.spec.detached else ()
+        demand, view = self._off_head.narrowed(row.spec.demand), self._nodes.view
+        # The head's node goes with its pod. Detached actors and submitted jobs should outlive that.
+        lasts = row.spec.detached or self._actors.recipes[row.spec.id].job.submission_id
+        avoid = _HeadNodes(self._nodes) if lasts else ()
         patient = row.spec.id not in self._queue.refusals
         choice = choose_node(view, demand, None, committed=True, avoid=avoid, patient=patient)
         away = demand.node_id in self._nodes.alive and demand.node_id not in view.nodes

@@ -8,6 +8,7 @@ from shoal.head.actors import Actors
 from shoal.head.answers import answers
 from shoal.head.groups import Groups, unplaced
 from shoal.head.nodes import Nodes
+from shoal.head.off_head import OffHead
 from shoal.model.ids import NodeId
 from shoal.model.resources import Amounts, Demand, matching_bundles, to_floats
 from shoal.scheduling.bundles import can_ever_place
@@ -35,10 +36,11 @@ _HOLDERS_SHOWN = 5
 
 
 class Explanations:
-    def __init__(self, nodes: Nodes, actors: Actors, groups: Groups) -> None:
+    def __init__(self, nodes: Nodes, actors: Actors, groups: Groups, off_head: OffHead) -> None:
         self._nodes = nodes
         self._actors = actors
         self._groups = groups
+        self._off_head = off_head
         self._view = nodes.view
 
     @answers(ExplainWait)
@@ -62,7 +64,10 @@ class Explanations:
         if row.stopping:
             return f"{name} is about to restart: {row.detail}"
         if row.node_id is None or row.spec.id in self._actors.queue.asked.get(row.node_id, ()):
-            return f"{name} {self._shortage(row.spec.demand)}"
+            if (demand := self._off_head.narrowed(row.spec.demand)) != row.spec.demand:
+                why = "waits for room on a worker node, where it will outlive the head's node."
+                return f"{name} {why}{self._holders([demand])}"
+            return f"{name} {self._shortage(demand)}"
         return (
             f"{name} is starting on node {self._node_name(row.node_id)}: its constructor runs, or "
             "its worker is still being set up."

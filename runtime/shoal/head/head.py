@@ -18,6 +18,7 @@ from shoal.head.jobs import Jobs
 from shoal.head.journal import Journal, Storage
 from shoal.head.key_values import KeyValues
 from shoal.head.nodes import Nodes
+from shoal.head.off_head import OffHead
 from shoal.head.package_storage import PackageStorage
 from shoal.head.packages import Packages, Users
 from shoal.head.stalls import Stalls
@@ -47,11 +48,12 @@ class Head:
         self.jobs = jobs = Jobs(host, journal)
         self.groups = groups = Groups(host, journal, nodes)
         self.actors = actors = Actors(host, journal, event_log, nodes, self._on_actor_queued)
-        self.placement = ActorPlacement(host, nodes, actors, groups)
+        self._off_head = off_head = OffHead(host, journal, nodes, self._on_actor_queued)
+        self.placement = ActorPlacement(host, nodes, actors, groups, off_head)
         self.surveys = surveys = Surveys(
             host, nodes, jobs, actors, groups, settings.task_history_size
         )
-        explanations = Explanations(nodes, actors, groups)
+        explanations = Explanations(nodes, actors, groups, off_head)
         timeout_s = settings.infeasible_timeout_ms / 1000
         infeasible = InfeasibleWork(host, nodes, actors, groups, explanations, timeout_s)
         Stalls(host, nodes, actors.queue, groups, explanations)
@@ -60,7 +62,7 @@ class Head:
         self.packages = Packages(host, journal, PackageStorage(values), self._package_users)
         journal.make_room = self.packages.make_room
         self.routes = routes(
-            self, nodes, jobs, groups, actors, self.placement, self._job_ends,
+            self, nodes, jobs, groups, actors, self.placement, off_head, self._job_ends,
             values, self.packages, explanations, infeasible, surveys, surveys.gatherer, event_log,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
@@ -91,7 +93,10 @@ class Head:
     def on_get_cluster(self, _link: Link, _request: api.GetCluster) -> api.ClusterState:
         waiting = self.actors.queue.waiting()
         counts = Counter((row.spec.demand, row.spec.class_name) for row in waiting)
-        actors = [wire.Pending(demand, count, name) for (demand, name), count in counts.items()]
+        actors = [
+            wire.Pending(self._off_head.narrowed(demand), count, name)
+            for (demand, name), count in counts.items()
+        ]
         groups = list(self.groups.pending.values())
         return api.ClusterState(self.nodes.rows(), actors, groups, self._requested)
 

@@ -162,6 +162,8 @@ class Nodes:
         row = self.alive[link.peer].row
         before, row.load = row.load, report.load
         row.activity = report.activity or row.activity
+        if row.load.draining and not before.draining:  # a later head must know that it left by plan
+            self._journal.put("node", link.peer, row)
         self.view.update(link.peer, report.load)
         self._events.on_load(link.peer, before, report.load)
         if len(self.alive) > 1 and before != report.load:

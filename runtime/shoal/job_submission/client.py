@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from shoal.calling.options import ACTOR_OPTIONS, check_options
 from shoal.job_submission.details import JobDetails, JobRequest, JobStatus
+from shoal.job_submission.outages import patiently
 from shoal.model import settings
 from shoal.model.resources import CPU, GPU, MEMORY
 from shoal.runtime_env.uploads import upload
@@ -23,7 +24,10 @@ _ADDRESS_VARIABLES = ("SHOAL_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 
 
 class JobSubmissionClient:
-    """Raises ConnectionError if the cluster cannot be used, and RuntimeError if it refuses."""
+    """Raises ConnectionError if the cluster cannot be used, and RuntimeError if it refuses.
+
+    Calls that read or stop a job first wait for a head that is being replaced.
+    """
 
     def __init__(
         self,
@@ -105,24 +109,24 @@ class JobSubmissionClient:
         return self._jobs.submit(request)
 
     def get_job_info(self, job_id: str) -> JobDetails:
-        return self._jobs.get(job_id)
+        return patiently(lambda: self._jobs.get(job_id))
 
     def get_job_status(self, job_id: str) -> JobStatus:
-        return self._jobs.get(job_id).status
+        return self.get_job_info(job_id).status
 
     def list_jobs(self) -> list[JobDetails]:
-        return self._jobs.list_all()
+        return patiently(self._jobs.list_all)
 
     def stop_job(self, job_id: str) -> bool:
         """Returns without waiting. False if it had ended already."""
-        return self._jobs.stop(job_id)
+        return patiently(lambda: self._jobs.stop(job_id))
 
     def delete_job(self, job_id: str) -> bool:
         """Forget a job that has ended, and its logs."""
         return self._jobs.delete(job_id)
 
     def get_job_logs(self, job_id: str) -> str:
-        return self._jobs.logs(job_id)
+        return patiently(lambda: self._jobs.logs(job_id))
 
     def tail_job_logs(self, job_id: str) -> AsyncIterator[str]:
         """All its output, as it comes, until it has ended."""

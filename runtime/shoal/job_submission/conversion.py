@@ -48,6 +48,7 @@ def message_of(job: JobSummary) -> pb.Job:
         job_id=job.job_id,
         node_id=job.node_id,
         driver_pid=job.driver_pid,
+        interrupted=job.interrupted,
     )
 
 

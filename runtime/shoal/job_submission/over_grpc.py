@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +16,7 @@ from shoal.client.crowds import past_a_crowd
 from shoal.client.endpoint import Endpoint, is_unproved
 from shoal.job_submission.conversion import OutputText, details_of, summary_of
 from shoal.job_submission.details import JobDetails, JobRequest
+from shoal.job_submission.outages import PAUSE_S, Outage
 from shoal.model.settings import MIB
 from shoal.protocol import jobs_pb2 as pb
 from shoal.protocol.client_pb2 import HasPackageRequest, PackageChunk
@@ -24,8 +24,6 @@ from shoal.protocol.client_pb2_grpc import PackagesStub
 from shoal.protocol.jobs_pb2_grpc import JobsStub
 
 _TIMEOUT_S = 60.0
-_RESUME_WITHIN_S = 300.0  # long enough for a head pod to be replaced
-_RESUME_PAUSE_S = 0.2
 _REFUSALS = (
     grpc.StatusCode.NOT_FOUND,
     grpc.StatusCode.INVALID_ARGUMENT,
@@ -112,14 +110,14 @@ class GrpcJobs:
 
     async def follow(self, job: str) -> AsyncIterator[str]:
         """Resumes where it broke off."""
-        output, give_up_at = OutputText(), 0.0
+        output, outage = OutputText(), Outage()
         while True:
             async with self._endpoint.open_aio_channel() as channel:
                 stub: Any = JobsStub(channel)
                 try:
                     # A job may be silent for hours, so this is the sign that the way is open.
                     await stub.GetJob(pb.GetJobRequest(submission_id=job), timeout=_TIMEOUT_S)
-                    give_up_at = 0.0
+                    outage.end()
                     request = pb.GetJobLogsRequest(
                         submission_id=job, follow=True, offset=output.offset
                     )
@@ -127,13 +125,13 @@ class GrpcJobs:
                         yield output.read(chunk.offset, chunk.data)
                     break
                 except grpc.RpcError as error:
-                    give_up_at = give_up_at or time.monotonic() + _RESUME_WITHIN_S
-                    final = error.code() in (*_REFUSALS, grpc.StatusCode.UNAUTHENTICATED)
-                    if final or time.monotonic() > give_up_at:
-                        with self._explained():
-                            raise
-                    if is_unproved(error):
+                    if error.code() in _REFUSALS:
+                        raise RuntimeError(error.details()) from None
+                    why = self._endpoint.explain(error)
+                    if is_unproved(error):  # so far: a new head may have another certificate
                         self._endpoint.try_another_way()
-            await asyncio.sleep(_RESUME_PAUSE_S)
+                        why = ConnectionError(str(why))
+                    outage.bear(why)
+            await asyncio.sleep(PAUSE_S)
         if rest := output.rest():
             yield rest

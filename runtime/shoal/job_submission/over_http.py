@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import IO
 from urllib.parse import quote
 
 import msgspec
 
+from shoal.job_submission.conversion import OutputText
 from shoal.job_submission.dashboard import Dashboard, NotFoundError
 from shoal.job_submission.details import JobDetails, JobRequest
+from shoal.job_submission.outages import PAUSE_S, Outage
 from shoal.model.resources import CPU, GPU, MEMORY
 
 _OWN_FIELDS = {CPU: "entrypoint_num_cpus", GPU: "entrypoint_num_gpus", MEMORY: "entrypoint_memory"}
@@ -57,6 +59,28 @@ class HttpJobs:
         return str(self._call("GET", f"{_path(job)}/logs")["logs"])
 
     async def follow(self, job: str) -> AsyncIterator[str]:
+        """Resumes where it broke off, unless the server is one that sends only text."""
+        output, outage, can_resume = OutputText(), Outage(), True
+        while True:
+            try:
+                async for data in self._tail(job, output.offset, outage.end):
+                    if isinstance(data, str):
+                        can_resume = False
+                        yield data
+                    elif text := output.read(int.from_bytes(data[:8], "big"), data[8:]):
+                        yield text
+                break
+            except ConnectionError as error:
+                if not can_resume:
+                    raise
+                outage.bear(error)
+            await asyncio.sleep(PAUSE_S)
+        if rest := output.rest():
+            yield rest
+
+    async def _tail(
+        self, job: str, offset: int, on_open: Callable[[], object]
+    ) -> AsyncIterator[str | bytes]:
         import aiohttp
 
         route, headers = await asyncio.to_thread(self._dashboard.proven_route)
@@ -64,14 +88,16 @@ class HttpJobs:
             async with (
                 aiohttp.ClientSession(headers=headers) as session,
                 session.ws_connect(
-                    f"{route.url}{_path(job)}/logs/tail",
+                    f"{route.url}{_path(job)}/logs/tail?offset={offset}",
                     ssl=route.tls or True,
                     server_hostname=route.server_name,
                     proxy=route.proxy,
                     heartbeat=30,
                 ) as socket,
             ):
-                while (message := await socket.receive()).type == aiohttp.WSMsgType.TEXT:
+                on_open()
+                kinds = aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY
+                while (message := await socket.receive()).type in kinds:
                     yield message.data
                 # By what the server said, since it may be gone before it can be answered.
                 if (message.type, message.data) != (

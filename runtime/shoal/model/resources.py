@@ -55,6 +55,7 @@ class Demand(Struct, frozen=True, array_like=True, cache_hash=True):
     bundle_index: int = -1  # any bundle of the group
     needs_cpu_node: bool = False  # books no CPU, yet stays off nodes that have none
     fallbacks: tuple[Selector, ...] = ()  # each in turn takes the place of `selector`
+    shuns_head: bool = False  # an actor waits for another node than the head's, if one is to be had
 
     @property
     def selectors(self) -> tuple[Selector, ...]:

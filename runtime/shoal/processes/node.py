@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
@@ -25,8 +24,7 @@ from shoal.processes.folders import Folders
 from shoal.processes.supervised import start_child
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
-from shoal.wire.head_session import ask_head, check_python
-from shoal.wire.host import Address
+from shoal.wire.head_session import await_head, check_python
 from shoal.wire.messages.head import GetIdentity, Identity
 
 if TYPE_CHECKING:
@@ -135,7 +133,9 @@ def run_node(
         from shoal.processes.agent_process import AgentProcess
 
         if head is None:
-            identity = _join(address, credentials, options.join_timeout_s)
+            patience_s = options.join_timeout_s
+            identity = await_head(address, credentials, GetIdentity(), Identity, patience_s)
+            check_python(identity)
         else:
             identity = Identity(_wait_for_head(head[2][0]), settings)
         agent = AgentProcess(
@@ -174,19 +174,3 @@ def _wait_for_head(lifeline: socket.socket) -> str:
     if not answer or answer.startswith("!"):
         raise ValueError(answer[1:] or "The head ended as it started. Its output says why.")
     return answer
-
-
-def _join(address: Address, credentials: Credentials, timeout_s: float) -> Identity:
-    deadline, pause_s, said = time.monotonic() + timeout_s, 0.05, ""
-    while True:
-        try:
-            identity: Identity = ask_head(address, credentials, GetIdentity(), Identity)
-        except ConnectionError as error:
-            if isinstance(error, AuthenticationError) or time.monotonic() >= deadline:
-                raise
-            if said != str(error):
-                print(f"shoal: {(said := str(error))} Waiting for it.", file=sys.stderr)
-            time.sleep(pause_s := min(2 * pause_s, 1.0))
-        else:
-            check_python(identity)
-            return identity

@@ -30,6 +30,11 @@ class AdminStub:
                 request_serializer=shoal_dot_protocol_dot_admin__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=shoal_dot_protocol_dot_admin__pb2.ListEventsReply.FromString,
                 _registered_method=True)
+        self.ExpectWorkers = channel.unary_unary(
+                '/shoal.v1.Admin/ExpectWorkers',
+                request_serializer=shoal_dot_protocol_dot_admin__pb2.ExpectWorkersRequest.SerializeToString,
+                response_deserializer=shoal_dot_protocol_dot_admin__pb2.ExpectWorkersReply.FromString,
+                _registered_method=True)
 
 
 class AdminServicer:
@@ -57,6 +62,14 @@ class AdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExpectWorkers(self, request, context):
+        """Says which worker nodes there will be, so that a job's entrypoint waits for one and does not
+        start on the head's node. Each call replaces the last, and holds for a minute.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -74,6 +87,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=shoal_dot_protocol_dot_admin__pb2.ListEventsRequest.FromString,
                     response_serializer=shoal_dot_protocol_dot_admin__pb2.ListEventsReply.SerializeToString,
+            ),
+            'ExpectWorkers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExpectWorkers,
+                    request_deserializer=shoal_dot_protocol_dot_admin__pb2.ExpectWorkersRequest.FromString,
+                    response_serializer=shoal_dot_protocol_dot_admin__pb2.ExpectWorkersReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -157,6 +175,33 @@ class Admin:
             '/shoal.v1.Admin/ListEvents',
             shoal_dot_protocol_dot_admin__pb2.ListEventsRequest.SerializeToString,
             shoal_dot_protocol_dot_admin__pb2.ListEventsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExpectWorkers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shoal.v1.Admin/ExpectWorkers',
+            shoal_dot_protocol_dot_admin__pb2.ExpectWorkersRequest.SerializeToString,
+            shoal_dot_protocol_dot_admin__pb2.ExpectWorkersReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,10 @@ class AdminStub:
     """
     ListEvents: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListEventsRequest, _admin_pb2.ListEventsReply]
     """What has happened in the cluster, oldest first, as far as the head remembers."""
+    ExpectWorkers: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ExpectWorkersRequest, _admin_pb2.ExpectWorkersReply]
+    """Says which worker nodes there will be, so that a job's entrypoint waits for one and does not
+    start on the head's node. Each call replaces the last, and holds for a minute.
+    """
 
 @_typing.type_check_only
 class AdminAsyncStub(AdminStub):
@@ -60,6 +64,10 @@ class AdminAsyncStub(AdminStub):
     """
     ListEvents: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListEventsRequest, _admin_pb2.ListEventsReply]  # type: ignore[assignment]
     """What has happened in the cluster, oldest first, as far as the head remembers."""
+    ExpectWorkers: _aio.UnaryUnaryMultiCallable[_admin_pb2.ExpectWorkersRequest, _admin_pb2.ExpectWorkersReply]  # type: ignore[assignment]
+    """Says which worker nodes there will be, so that a job's entrypoint waits for one and does not
+    start on the head's node. Each call replaces the last, and holds for a minute.
+    """
 
 class AdminServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -87,5 +95,15 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ListEventsReply, _abc.Awaitable[_admin_pb2.ListEventsReply]]:
         """What has happened in the cluster, oldest first, as far as the head remembers."""
+
+    @_abc_1.abstractmethod
+    def ExpectWorkers(
+        self,
+        request: _admin_pb2.ExpectWorkersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ExpectWorkersReply, _abc.Awaitable[_admin_pb2.ExpectWorkersReply]]:
+        """Says which worker nodes there will be, so that a job's entrypoint waits for one and does not
+        start on the head's node. Each call replaces the last, and holds for a minute.
+        """
 
 def add_AdminServicer_to_server(servicer: AdminServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

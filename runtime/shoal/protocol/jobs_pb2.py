@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shoal/protocol/jobs.proto\x12\x08shoal.v1\"\xef\x03\n\x10SubmitJobRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\x12\x12\n\nentrypoint\x18\x02 \x01(\t\x12\x18\n\x10runtime_env_json\x18\x03 \x01(\t\x12:\n\x08metadata\x18\x04 \x03(\x0b\x32(.shoal.v1.SubmitJobRequest.MetadataEntry\x12Q\n\x14\x65ntrypoint_resources\x18\x05 \x03(\x0b\x32\x33.shoal.v1.SubmitJobRequest.EntrypointResourcesEntry\x12Z\n\x19\x65ntrypoint_label_selector\x18\x06 \x03(\x0b\x32\x37.shoal.v1.SubmitJobRequest.EntrypointLabelSelectorEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a:\n\x18\x45ntrypointResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a>\n\x1c\x45ntrypointLabelSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x0eSubmitJobReply\x12\x1a\n\x03job\x18\x01 \x01(\x0b\x32\r.shoal.v1.Job\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\"\xdd\x05\n\x03Job\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\x12\x12\n\nentrypoint\x18\x02 \x01(\t\x12$\n\x06status\x18\x03 \x01(\x0e\x32\x14.shoal.v1.Job.Status\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x18\n\x10runtime_env_json\x18\x05 \x01(\t\x12-\n\x08metadata\x18\x06 \x03(\x0b\x32\x1b.shoal.v1.Job.MetadataEntry\x12\x44\n\x14\x65ntrypoint_resources\x18\x07 \x03(\x0b\x32&.shoal.v1.Job.EntrypointResourcesEntry\x12\x15\n\rstart_time_ms\x18\x08 \x01(\x03\x12\x13\n\x0b\x65nd_time_ms\x18\t \x01(\x03\x12\x16\n\texit_code\x18\n \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06job_id\x18\x0b \x01(\t\x12\x0f\n\x07node_id\x18\x0c \x01(\t\x12M\n\x19\x65ntrypoint_label_selector\x18\r \x03(\x0b\x32*.shoal.v1.Job.EntrypointLabelSelectorEntry\x12\x12\n\ndriver_pid\x18\x0e \x01(\x05\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a:\n\x18\x45ntrypointResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a>\n\x1c\x45ntrypointLabelSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"b\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\x0b\n\x07PENDING\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tSUCCEEDED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\x0b\n\x07STOPPED\x10\x05\x42\x0c\n\n_exit_code\"&\n\rGetJobRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\"&\n\x0fListJobsRequest\x12\x13\n\x0b\x61\x63tive_only\x18\x01 \x01(\x08\",\n\rListJobsReply\x12\x1b\n\x04jobs\x18\x01 \x03(\x0b\x32\r.shoal.v1.Job\"^\n\x11GetJobLogsRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x12\n\ntail_bytes\x18\x04 \x01(\x04\"+\n\x0bJobLogChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0e\n\x06offset\x18\x02 \x01(\x04\"\'\n\x0eStopJobRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\"\x1f\n\x0cStopJobReply\x12\x0f\n\x07stopped\x18\x01 \x01(\x08\")\n\x10\x44\x65leteJobRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\"\x10\n\x0e\x44\x65leteJobReply2\xff\x02\n\x04Jobs\x12\x41\n\tSubmitJob\x12\x1a.shoal.v1.SubmitJobRequest\x1a\x18.shoal.v1.SubmitJobReply\x12\x30\n\x06GetJob\x12\x17.shoal.v1.GetJobRequest\x1a\r.shoal.v1.Job\x12>\n\x08ListJobs\x12\x19.shoal.v1.ListJobsRequest\x1a\x17.shoal.v1.ListJobsReply\x12\x42\n\nGetJobLogs\x12\x1b.shoal.v1.GetJobLogsRequest\x1a\x15.shoal.v1.JobLogChunk0\x01\x12;\n\x07StopJob\x12\x18.shoal.v1.StopJobRequest\x1a\x16.shoal.v1.StopJobReply\x12\x41\n\tDeleteJob\x12\x1a.shoal.v1.DeleteJobRequest\x1a\x18.shoal.v1.DeleteJobReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shoal/protocol/jobs.proto\x12\x08shoal.v1\"\xef\x03\n\x10SubmitJobRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\x12\x12\n\nentrypoint\x18\x02 \x01(\t\x12\x18\n\x10runtime_env_json\x18\x03 \x01(\t\x12:\n\x08metadata\x18\x04 \x03(\x0b\x32(.shoal.v1.SubmitJobRequest.MetadataEntry\x12Q\n\x14\x65ntrypoint_resources\x18\x05 \x03(\x0b\x32\x33.shoal.v1.SubmitJobRequest.EntrypointResourcesEntry\x12Z\n\x19\x65ntrypoint_label_selector\x18\x06 \x03(\x0b\x32\x37.shoal.v1.SubmitJobRequest.EntrypointLabelSelectorEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a:\n\x18\x45ntrypointResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a>\n\x1c\x45ntrypointLabelSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x0eSubmitJobReply\x12\x1a\n\x03job\x18\x01 \x01(\x0b\x32\r.shoal.v1.Job\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\"\xf2\x05\n\x03Job\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\x12\x12\n\nentrypoint\x18\x02 \x01(\t\x12$\n\x06status\x18\x03 \x01(\x0e\x32\x14.shoal.v1.Job.Status\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x18\n\x10runtime_env_json\x18\x05 \x01(\t\x12-\n\x08metadata\x18\x06 \x03(\x0b\x32\x1b.shoal.v1.Job.MetadataEntry\x12\x44\n\x14\x65ntrypoint_resources\x18\x07 \x03(\x0b\x32&.shoal.v1.Job.EntrypointResourcesEntry\x12\x15\n\rstart_time_ms\x18\x08 \x01(\x03\x12\x13\n\x0b\x65nd_time_ms\x18\t \x01(\x03\x12\x16\n\texit_code\x18\n \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06job_id\x18\x0b \x01(\t\x12\x0f\n\x07node_id\x18\x0c \x01(\t\x12M\n\x19\x65ntrypoint_label_selector\x18\r \x03(\x0b\x32*.shoal.v1.Job.EntrypointLabelSelectorEntry\x12\x12\n\ndriver_pid\x18\x0e \x01(\x05\x12\x13\n\x0binterrupted\x18\x0f \x01(\x08\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a:\n\x18\x45ntrypointResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a>\n\x1c\x45ntrypointLabelSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"b\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\x0b\n\x07PENDING\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tSUCCEEDED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\x0b\n\x07STOPPED\x10\x05\x42\x0c\n\n_exit_code\"&\n\rGetJobRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\"&\n\x0fListJobsRequest\x12\x13\n\x0b\x61\x63tive_only\x18\x01 \x01(\x08\",\n\rListJobsReply\x12\x1b\n\x04jobs\x18\x01 \x03(\x0b\x32\r.shoal.v1.Job\"^\n\x11GetJobLogsRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x12\n\ntail_bytes\x18\x04 \x01(\x04\"+\n\x0bJobLogChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0e\n\x06offset\x18\x02 \x01(\x04\"\'\n\x0eStopJobRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\"\x1f\n\x0cStopJobReply\x12\x0f\n\x07stopped\x18\x01 \x01(\x08\")\n\x10\x44\x65leteJobRequest\x12\x15\n\rsubmission_id\x18\x01 \x01(\t\"\x10\n\x0e\x44\x65leteJobReply2\xff\x02\n\x04Jobs\x12\x41\n\tSubmitJob\x12\x1a.shoal.v1.SubmitJobRequest\x1a\x18.shoal.v1.SubmitJobReply\x12\x30\n\x06GetJob\x12\x17.shoal.v1.GetJobRequest\x1a\r.shoal.v1.Job\x12>\n\x08ListJobs\x12\x19.shoal.v1.ListJobsRequest\x1a\x17.shoal.v1.ListJobsReply\x12\x42\n\nGetJobLogs\x12\x1b.shoal.v1.GetJobLogsRequest\x1a\x15.shoal.v1.JobLogChunk0\x01\x12;\n\x07StopJob\x12\x18.shoal.v1.StopJobRequest\x1a\x16.shoal.v1.StopJobReply\x12\x41\n\tDeleteJob\x12\x1a.shoal.v1.DeleteJobRequest\x1a\x18.shoal.v1.DeleteJobReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,33 +44,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SUBMITJOBREPLY']._serialized_start=537
   _globals['_SUBMITJOBREPLY']._serialized_end=598
   _globals['_JOB']._serialized_start=601
-  _globals['_JOB']._serialized_end=1334
+  _globals['_JOB']._serialized_end=1355
   _globals['_JOB_METADATAENTRY']._serialized_start=364
   _globals['_JOB_METADATAENTRY']._serialized_end=411
   _globals['_JOB_ENTRYPOINTRESOURCESENTRY']._serialized_start=413
   _globals['_JOB_ENTRYPOINTRESOURCESENTRY']._serialized_end=471
   _globals['_JOB_ENTRYPOINTLABELSELECTORENTRY']._serialized_start=473
   _globals['_JOB_ENTRYPOINTLABELSELECTORENTRY']._serialized_end=535
-  _globals['_JOB_STATUS']._serialized_start=1222
-  _globals['_JOB_STATUS']._serialized_end=1320
-  _globals['_GETJOBREQUEST']._serialized_start=1336
-  _globals['_GETJOBREQUEST']._serialized_end=1374
-  _globals['_LISTJOBSREQUEST']._serialized_start=1376
-  _globals['_LISTJOBSREQUEST']._serialized_end=1414
-  _globals['_LISTJOBSREPLY']._serialized_start=1416
-  _globals['_LISTJOBSREPLY']._serialized_end=1460
-  _globals['_GETJOBLOGSREQUEST']._serialized_start=1462
-  _globals['_GETJOBLOGSREQUEST']._serialized_end=1556
-  _globals['_JOBLOGCHUNK']._serialized_start=1558
-  _globals['_JOBLOGCHUNK']._serialized_end=1601
-  _globals['_STOPJOBREQUEST']._serialized_start=1603
-  _globals['_STOPJOBREQUEST']._serialized_end=1642
-  _globals['_STOPJOBREPLY']._serialized_start=1644
-  _globals['_STOPJOBREPLY']._serialized_end=1675
-  _globals['_DELETEJOBREQUEST']._serialized_start=1677
-  _globals['_DELETEJOBREQUEST']._serialized_end=1718
-  _globals['_DELETEJOBREPLY']._serialized_start=1720
-  _globals['_DELETEJOBREPLY']._serialized_end=1736
-  _globals['_JOBS']._serialized_start=1739
-  _globals['_JOBS']._serialized_end=2122
+  _globals['_JOB_STATUS']._serialized_start=1243
+  _globals['_JOB_STATUS']._serialized_end=1341
+  _globals['_GETJOBREQUEST']._serialized_start=1357
+  _globals['_GETJOBREQUEST']._serialized_end=1395
+  _globals['_LISTJOBSREQUEST']._serialized_start=1397
+  _globals['_LISTJOBSREQUEST']._serialized_end=1435
+  _globals['_LISTJOBSREPLY']._serialized_start=1437
+  _globals['_LISTJOBSREPLY']._serialized_end=1481
+  _globals['_GETJOBLOGSREQUEST']._serialized_start=1483
+  _globals['_GETJOBLOGSREQUEST']._serialized_end=1577
+  _globals['_JOBLOGCHUNK']._serialized_start=1579
+  _globals['_JOBLOGCHUNK']._serialized_end=1622
+  _globals['_STOPJOBREQUEST']._serialized_start=1624
+  _globals['_STOPJOBREQUEST']._serialized_end=1663
+  _globals['_STOPJOBREPLY']._serialized_start=1665
+  _globals['_STOPJOBREPLY']._serialized_end=1696
+  _globals['_DELETEJOBREQUEST']._serialized_start=1698
+  _globals['_DELETEJOBREQUEST']._serialized_end=1739
+  _globals['_DELETEJOBREPLY']._serialized_start=1741
+  _globals['_DELETEJOBREPLY']._serialized_end=1757
+  _globals['_JOBS']._serialized_start=1760
+  _globals['_JOBS']._serialized_end=2143
 # @@protoc_insertion_point(module_scope)

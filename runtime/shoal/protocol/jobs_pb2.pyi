@@ -106,7 +106,7 @@ class SubmitJobRequest(_message.Message):
     @_builtins.property
     def entrypoint_resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Held while the entrypoint runs: "CPU", "GPU", "memory" in bytes, and the user's own. The job
-        stays PENDING, and counts as demand, until a node has them. It prefers other nodes to the head.
+        stays PENDING, and counts as demand, until a node has them. The head's node comes last.
         """
 
     @_builtins.property
@@ -171,7 +171,7 @@ class Job(_message.Message):
 
     class Status(_Status, metaclass=_StatusEnumTypeWrapper):
         """Every job reaches one of the last three and stays there. One whose entrypoint was lost with its
-        node or with the head is FAILED, and is never started again.
+        node is FAILED, and is never started again.
         """
 
     STATUS_UNSPECIFIED: Job.Status.ValueType  # 0
@@ -255,6 +255,7 @@ class Job(_message.Message):
     NODE_ID_FIELD_NUMBER: _builtins.int
     ENTRYPOINT_LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
     DRIVER_PID_FIELD_NUMBER: _builtins.int
+    INTERRUPTED_FIELD_NUMBER: _builtins.int
     submission_id: _builtins.str
     entrypoint: _builtins.str
     status: Global___Job.Status.ValueType
@@ -269,9 +270,11 @@ class Job(_message.Message):
     job_id: _builtins.str
     """The driver's job id in hexadecimal, once the entrypoint has called `shoal.init()`."""
     node_id: _builtins.str
-    """Where the entrypoint runs, in hexadecimal."""
+    """Where the entrypoint runs or is being set up, in hexadecimal."""
     driver_pid: _builtins.int
     """The driver's, or 0 if there is none or it is forgotten."""
+    interrupted: _builtins.bool
+    """It is FAILED only because its node was drained, so it is worth submitting again."""
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -295,10 +298,11 @@ class Job(_message.Message):
         node_id: _builtins.str = ...,
         entrypoint_label_selector: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         driver_pid: _builtins.int = ...,
+        interrupted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "driver_pid", b"driver_pid", "end_time_ms", b"end_time_ms", "entrypoint", b"entrypoint", "entrypoint_label_selector", b"entrypoint_label_selector", "entrypoint_resources", b"entrypoint_resources", "exit_code", b"exit_code", "job_id", b"job_id", "message", b"message", "metadata", b"metadata", "node_id", b"node_id", "runtime_env_json", b"runtime_env_json", "start_time_ms", b"start_time_ms", "status", b"status", "submission_id", b"submission_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "driver_pid", b"driver_pid", "end_time_ms", b"end_time_ms", "entrypoint", b"entrypoint", "entrypoint_label_selector", b"entrypoint_label_selector", "entrypoint_resources", b"entrypoint_resources", "exit_code", b"exit_code", "interrupted", b"interrupted", "job_id", b"job_id", "message", b"message", "metadata", b"metadata", "node_id", b"node_id", "runtime_env_json", b"runtime_env_json", "start_time_ms", b"start_time_ms", "status", b"status", "submission_id", b"submission_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

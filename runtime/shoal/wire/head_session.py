@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 import sys
+import time
 from typing import Any
 
 import msgspec
@@ -50,6 +51,22 @@ def ask_head(
             ) from None
         reason = getattr(error, "strerror", None) or error
         raise ConnectionError(f"Cannot reach a Shoal head at {where}: {reason}.") from None
+
+
+def await_head(
+    address: Address, credentials: Credentials, request: Request, kind: Any, patience_s: float
+) -> Any:
+    """As `ask_head`, for a head that may have yet to start. It says what it waits for."""
+    deadline, pause_s, said = time.monotonic() + patience_s, 0.05, ""
+    while True:
+        try:
+            return ask_head(address, credentials, request, kind)
+        except ConnectionError as error:
+            if isinstance(error, AuthenticationError) or time.monotonic() >= deadline:
+                raise
+            if said != str(error):
+                print(f"shoal: {(said := str(error))} Waiting for it.", file=sys.stderr)
+            time.sleep(pause_s := min(2 * pause_s, 1.0))
 
 
 def check_python(identity: Identity) -> None:

@@ -64,6 +64,7 @@ class Ending(Record, frozen=True):
     at: float
     exit_code: int | None = None
     job_id: str = ""
+    interrupted: bool = False  # it failed only because its node was drained
 
 
 R = TypeVar("R", bound=Record)

@@ -14,7 +14,7 @@ from shoal.model import ids
 from shoal.model.specs import JobSpec
 from shoal.wire import job_records as records
 from shoal.wire.job_records import Claim, Ending, Submission
-from shoal.wire.messages.head import JobRow
+from shoal.wire.messages.head import ActorRow, JobRow
 
 # In the metadata of a driver that a submitted job started after its first.
 SUBMITTED_AS = "job_submission_id"
@@ -37,6 +37,7 @@ class JobSummary(Struct, kw_only=True):
     node_id: str = ""
     driver_pid: int = 0
     namespace: str | None = None
+    interrupted: bool = False
 
     def ray_fields(self) -> dict[str, Any]:
         """By the names, and with the blanks, of Ray's `JobDetails` and `JobState`."""
@@ -83,7 +84,7 @@ def of_driver(row: JobRow) -> JobSummary:
 def of_submission(
     submission: Submission, claim: Claim | None, ending: Ending | None, driver: JobSpec | None
 ) -> JobSummary:
-    """One that is PENDING has no message yet: see `why_pending`."""
+    """One that is PENDING has no message yet: see `describe_wait`."""
     job = JobSummary(
         submission_id=submission.id,
         entrypoint=submission.entrypoint,
@@ -103,13 +104,15 @@ def of_submission(
             job.job_id, job.driver_pid, job.namespace = name, driver.pid, driver.namespace
     if ending is not None:
         job.status, job.message, job.exit_code = ending.status, ending.message, ending.exit_code
-        job.end_time_ms = int(ending.at * 1000)
+        job.end_time_ms, job.interrupted = int(ending.at * 1000), ending.interrupted
     return job
 
 
-def why_pending(explanation: str | None) -> str:
-    """From the head's answer to `ExplainWait` for the job's supervisor."""
-    return (explanation or "It is starting.").replace(_SUPERVISOR, "Its entrypoint", 1)
+def describe_wait(job: JobSummary, explanation: str | None, supervisor: ActorRow | None) -> None:
+    """From the head's answers to `ExplainWait` and `ListActors` for a PENDING job's supervisor."""
+    job.message = (explanation or "It is starting.").replace(_SUPERVISOR, "Its entrypoint", 1)
+    if supervisor is not None and supervisor.node_id is not None:
+        job.node_id = supervisor.node_id.hex()  # setting up its environment there can take long
 
 
 def with_other_drivers(submitted: list[JobSummary], rows: list[JobRow]) -> list[JobSummary]:

@@ -127,14 +127,22 @@ class JobsApi:
         return web.json_response({"logs": "".join(texts)})
 
     async def _tail(self, request: web.Request) -> web.WebSocketResponse:
-        submission_id = await self._submission(request)
+        """With `offset`, each message is bytes: 8 that say where the rest begins in the output."""
+        submission_id, start = await self._submission(request), request.query.get("offset")
+        if start is not None and not (start.isdecimal() and len(start) < 20):
+            raise ValueError("offset must be a number of bytes.")
         socket = web.WebSocketResponse()
         await socket.prepare(request)
 
         async def send() -> WSCloseCode:
             with suppress(ConnectionError, UnknownJobError, ValueError):
-                async for text in self._texts(submission_id, True):
-                    await socket.send_str(text)
+                if start is None:
+                    async for text in self._texts(submission_id, True):
+                        await socket.send_str(text)
+                else:
+                    chunks = self._jobs.logs_with_offsets(submission_id, True, int(start))
+                    async for offset, chunk in chunks:
+                        await socket.send_bytes(offset.to_bytes(8, "big") + chunk)
                 return WSCloseCode.OK
             return WSCloseCode.INTERNAL_ERROR
 

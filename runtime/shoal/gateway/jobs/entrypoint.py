@@ -28,6 +28,7 @@ class Entrypoint:
         self, command: str, environ: Mapping[str, str], on_output: Callable[[bytes], object]
     ) -> None:
         self.ended = threading.Event()  # and all its output has been read
+        self.ended_at = 0.0
         self._on_output = on_output
         self._process = subprocess.Popen(
             command,
@@ -59,6 +60,7 @@ class Entrypoint:
             elif exited:
                 break
         self._process.wait()
+        self.ended_at = time.time()
         self.ended.set()
 
     def stop(self, grace_s: float) -> None:

@@ -26,6 +26,7 @@ from shoal.model.specs import ActorSpec, Constructor, JobSpec, Scope
 from shoal.scheduling.labels import check_selector
 from shoal.wire.job_records import SUPERVISORS_NAMESPACE, Submission
 from shoal.wire.messages.head import FindActor, LaunchActor, RegisterActor, Request
+from shoal.wire.sockets import LOOPBACK
 
 
 def check(
@@ -72,8 +73,9 @@ def environment_json(env: Mapping[str, Any] | None) -> str:
     return to_json(fields) if fields else ""
 
 
-def new_actor_id(node_id: ids.NodeId) -> ids.ObjectId:
-    owner = ids.new_process_id(node_id, 0)
+def new_actor_id() -> ids.ObjectId:
+    """Its owner, which also names its job, is on no node, so that no node's death touches it."""
+    owner = ids.new_process_id(ids.new_node_id(LOOPBACK, 0), 0)
     return ids.object_id_format(owner).pack(1, ids.ACTOR_INDEX, owner)
 
 
@@ -96,13 +98,14 @@ def requests(submission: Submission) -> list[Request]:
     env = from_json(submission.runtime_env_json)
     env.pop(HOOK, None)  # it is for the job's workers
     code = pickle.dumps(JobSupervisor, 5)
+    selector = check_selector(submission.label_selector)
     spec = ActorSpec(
         submission.actor_id,
         job.id,
         JobSupervisor.__name__,
         blake2b(code, digest_size=16).digest(),
         msgspec.msgpack.encode(Interface(JobSupervisor.__name__, {}, True, 0, -1, False)),
-        Demand(to_amounts(submission.resources), check_selector(submission.label_selector)),
+        Demand(to_amounts(submission.resources), selector, shuns_head=True),
         Scope(to_json(env) if env else "", 1, detached=True),
         _actor_name(submission),
         SUPERVISORS_NAMESPACE,

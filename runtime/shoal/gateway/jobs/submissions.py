@@ -15,12 +15,11 @@ from typing import Any, TypeVar
 
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs import launching
-from shoal.model import ids
 from shoal.model.settings import MIB
 from shoal.model.specs import JobSpec
 from shoal.wire import job_records as records
 from shoal.wire.job_records import Claim, Ending, Record, Submission
-from shoal.wire.job_summaries import JobSummary, of_submission, why_pending
+from shoal.wire.job_summaries import JobSummary, describe_wait, of_submission
 from shoal.wire.messages import head as api
 from shoal.wire.messages.leases import Cause
 
@@ -30,6 +29,7 @@ ENDED_JOBS_KEPT = 1000
 ENDED_LOG_BYTES_KEPT = 256 * MIB
 _TEND_S = 2.0
 _FOLLOW_S = 0.1
+_NOT_RESTARTED = "A submitted job runs only once: submit it again. A ShoalJob does that by itself."
 
 
 class UnknownJobError(LookupError):
@@ -53,9 +53,8 @@ class _Known:
 
 
 class Submissions:
-    def __init__(self, head: HeadAccess, node_id: ids.NodeId) -> None:
+    def __init__(self, head: HeadAccess) -> None:
         self._ask = head.request
-        self._node_id = node_id
         self._known: dict[str, _Known] = {}
 
     async def submit(
@@ -78,7 +77,7 @@ class Submissions:
             dict(metadata),
             dict(resources),
             dict(label_selector or {}),
-            launching.new_actor_id(self._node_id),
+            launching.new_actor_id(),
             time.time(),
         )
         existed = await self._ask(records.write_once(submission_id.encode(), submission))
@@ -195,13 +194,19 @@ class Submissions:
             return None
         if await self._ask(api.KvGet(records.STOP_REQUESTS, known.key)) is not None:
             return Ending(records.STOPPED, "It was stopped.", time.time())
-        rows: list[api.ActorRow] = await self._ask(api.ListActors(), list[api.ActorRow])
-        ends = ((row.cause, row.detail) for row in rows if row.spec.id == known.key)
-        cause, detail = next(ends, (None, "it has ended."))
+        row = await self._supervisor(known)
+        cause, detail = (row.cause, row.detail) if row else (None, "it has ended.")
+        if cause == Cause.DRAINED:
+            message = f"The entrypoint was interrupted: {detail} {_NOT_RESTARTED}"
+            return Ending(records.FAILED, message, time.time(), interrupted=True)
         what = "was lost with its supervisor" if known.claim else "could not be started"
         if known.claim and cause in (Cause.OUT_OF_MEMORY, Cause.CROWDED_OUT):
             what = "ran out of memory"
         return Ending(records.FAILED, f"The entrypoint {what}: {detail}", time.time())
+
+    async def _supervisor(self, known: _Known) -> api.ActorRow | None:
+        rows: list[api.ActorRow] = await self._ask(api.ListActors(id=known.key), list[api.ActorRow])
+        return rows[0] if rows else None
 
     async def _find_drivers(self, jobs: list[_Known]) -> None:
         unsure = [(each, each.ending) for each in jobs if each.claim and not each.driver_is_final]
@@ -214,7 +219,8 @@ class Submissions:
     async def _describe(self, known: _Known) -> JobSummary:
         job = of_submission(known.submission, known.claim, known.ending, known.driver)
         if job.status == records.PENDING:
-            job.message = why_pending(await self._ask(api.ExplainWait(known.key)))
+            explanation = await self._ask(api.ExplainWait(known.key))
+            describe_wait(job, explanation, await self._supervisor(known))
         return job
 
     async def _prune(self, everything: list[_Known]) -> None:

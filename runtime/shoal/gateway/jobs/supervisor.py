@@ -1,4 +1,8 @@
-"""The actor that runs one job's entrypoint, and records what becomes of it."""
+"""The actor that runs one job's entrypoint, and records what becomes of it.
+
+Only its reports wait while the head is away. If its node leaves first it records no ending: the
+gateway does, from the cause that the node gives.
+"""
 
 from __future__ import annotations
 
@@ -25,10 +29,18 @@ from shoal.gateway.jobs.entrypoint import Entrypoint
 from shoal.gateway.jobs.output import OutputPages
 from shoal.model import ids
 from shoal.model.os_text import unescape
+from shoal.model.settings import ORPHAN_EXIT_GRACE_S
 from shoal.runtime_env import parse
 from shoal.wire import job_records as records
 from shoal.wire.job_records import Claim, Ending, Submission
-from shoal.wire.messages.head import JobRow, KillActor, KvGet, ListJobs
+from shoal.wire.messages.head import (
+    ClusterState,
+    GetCluster,
+    JobRow,
+    KillActor,
+    KvGet,
+    ListJobs,
+)
 from shoal.wire.messages.inspection import FAREWELL, Question, Survey
 from shoal.wire.messages.leases import Cause
 from shoal.wire.sockets import format_address
@@ -39,6 +51,8 @@ STOP_GRACE_VARIABLES = ("SHOAL_JOB_STOP_WAIT_TIME_S", "RAY_JOB_STOP_WAIT_TIME_S"
 _STOP_GRACE_S = 3.0
 _REPORT_S = 0.2
 _FAREWELL_S = 0.5
+_LAST_REPORT_S = 2.0
+_LONGEST_LAST_GRACE_S = ORPHAN_EXIT_GRACE_S - _LAST_REPORT_S - 1
 _QUOTED_CHARS = 3800  # with the words before them, a ShoalJob's message holds these
 _QUOTED_LINES = 10
 
@@ -53,7 +67,17 @@ class JobSupervisor:
         self._submission = submission
         self._key = submission.actor_id
         self._output = OutputPages(records.log_space(self._key))
-        threading.Thread(target=self._supervise, name="shoal-job", daemon=True).start()
+        self._entrypoint: Entrypoint | None = None
+        self._was_cut_off = False
+        self._thread = threading.Thread(target=self._supervise, name="shoal-job", daemon=True)
+        self._thread.start()
+
+    def __ray_shutdown__(self) -> None:
+        """Its node is leaving. The entrypoint may save its work, and its last words are kept."""
+        if self._entrypoint is not None and not self._entrypoint.ended.is_set():
+            self._was_cut_off = True  # even if it then exits with 0, it has not done its work
+            self._entrypoint.stop(min(_stop_grace_s(), _LONGEST_LAST_GRACE_S))
+        self._thread.join(_LAST_REPORT_S)
 
     def _supervise(self) -> None:
         ask = self._backend.ask
@@ -61,27 +85,33 @@ class JobSupervisor:
             ask(records.write_once(self._key, Claim(self._backend.process_id, time.time())))
             claim = records.decode(Claim, ask(records.read(Claim, self._key)))
             if claim is not None and claim.worker_id == self._backend.process_id:
-                ask(records.write_once(self._key, self._run()))
+                if (ending := self._run()) is None:
+                    return
+                ask(records.write_once(self._key, ending))
             ask(KillActor(self._key, Cause.EXITED, "its job has ended."))
         except BaseException:
             traceback.print_exc()
             os._exit(1)  # the gateway records the failure
 
-    def _run(self) -> Ending:
+    def _run(self) -> Ending | None:
+        """None if the entrypoint has ended because its node is leaving."""
         scratch = unescape(self._backend.membership.node.temp_dir)
         try:
             with tempfile.TemporaryDirectory(prefix="job-", dir=scratch) as alias_dir:
                 grace_s = _stop_grace_s()
                 environ = self._environ(alias_dir)
                 entrypoint = Entrypoint(self._submission.entrypoint, environ, self._on_output)
+                self._entrypoint = entrypoint
                 stopped = self._follow(entrypoint, grace_s)
         except (OSError, ValueError) as error:
             message = f"The entrypoint could not be started: {error}"
             return Ending(records.FAILED, message, time.time())
-        ended_at, code = time.time(), entrypoint.exit_code
+        ended_at, code = entrypoint.ended_at, entrypoint.exit_code
         refusal = self._output.send(self._backend.ask)
         if stopped:
             status, message = records.STOPPED, "It was stopped."
+        elif self._was_cut_off or (code and self._drain_was_over(ended_at)):
+            return None
         elif code == 0:
             status, message = records.SUCCEEDED, "It finished successfully."
         else:
@@ -102,6 +132,13 @@ class JobSupervisor:
                 entrypoint.stop(grace_s)
                 return True
         return False
+
+    def _drain_was_over(self, at: float) -> bool:
+        """Actors on this node end then, and the entrypoint may fail of that before it is told."""
+        node_id = self._backend.membership.node.id
+        cluster: ClusterState = self._backend.ask(GetCluster(), ClusterState)
+        loads = (row.load for row in cluster.nodes if row.info.id == node_id)
+        return any(load.draining and load.leaves_at <= at for load in loads)
 
     def _driver(self) -> JobRow | None:
         return records.driver_of(self._submission, self._backend.ask(ListJobs(), list[JobRow]))

@@ -10,7 +10,7 @@ from shoal.util.state.rows import JobState
 from shoal.util.state.source import Source
 from shoal.wire import job_records as records
 from shoal.wire import job_summaries as summaries
-from shoal.wire.messages.head import ExplainWait, JobRow, KvList, ListJobs
+from shoal.wire.messages.head import ActorRow, ExplainWait, JobRow, KvList, ListActors, ListJobs
 
 R = TypeVar("R", bound=records.Record)
 
@@ -38,5 +38,6 @@ def _submitted(
     claim = _read(source, records.Claim, key)
     job = summaries.of_submission(submission, claim, ending, driver.spec if driver else None)
     if job.status == records.PENDING:
-        job.message = summaries.why_pending(source.ask(ExplainWait(key), str | None))
+        supervisor = next(iter(source.ask(ListActors(id=key), list[ActorRow])), None)
+        summaries.describe_wait(job, source.ask(ExplainWait(key), str | None), supervisor)
     return job

@@ -1,4 +1,4 @@
-"""Requests to the head, and what it tells those who watch. Tags 50-99.
+"""Requests to the head, and what it tells those who watch. Tags 50-99 and 300.
 
 A request is sent again after a reconnection, so doing one twice must be harmless.
 """
@@ -8,7 +8,7 @@ import sys
 from msgspec import Struct
 
 from shoal.model.ids import NodeId, ObjectId, ProcessId
-from shoal.model.resources import Demand, NodeInfo, NodeLoad
+from shoal.model.resources import Capacity, Demand, NodeInfo, NodeLoad
 from shoal.model.settings import Settings
 from shoal.model.specs import ActorSpec, Constructor, GroupSpec, JobSpec
 from shoal.wire.messages.base import Message
@@ -131,6 +131,18 @@ class RequestResources(Request, tag=55):
     """What the autoscaler should keep room for, in place of the last such request."""
 
     bundles: list[Demand]
+
+
+class WorkerKind(Struct):
+    total: Capacity
+    labels: dict[str, str]
+    more: bool  # one is starting, or would be for work that waits
+
+
+class ExpectWorkers(Request, tag=300):
+    """The kinds of worker node that are kept running or can be started, in place of the last."""
+
+    kinds: list[WorkerKind]
 
 
 class RegisterActor(Request, tag=56):
