@@ -1,11 +1,12 @@
 import json
 import shlex
 
-from kube import Refused, eventually, run
+from kube import Refused, eventually, run, uids
 from ledger import start_ledger
-from manifests import cluster, cluster_spec, container_of, group, job
+from manifests import cluster, cluster_spec, container_of, group, job, template
 
 import shoal
+from shoal.experimental import internal_kv
 
 ON_DEMO = {"clusterSelector": {"shoal.dev/cluster": "demo"}}
 
@@ -140,6 +141,84 @@ def test_a_job_that_loses_its_head_pod_is_retried_on_a_new_cluster(ns):
     status = ns.status("again", "shoaljob")
     assert status["earlierAttempts"][0]["output"] == "hello\n"
     assert status["output"].endswith("bye\n")
+
+
+COUNTING = """
+import itertools, shoal, time
+from shoal.experimental import internal_kv
+shoal.init()
+
+@shoal.remote(num_cpus=0)
+class Counter:
+    count = 0
+    def add(self):
+        self.count += 1
+        return self.count
+
+counter, square = Counter.remote(), shoal.remote(lambda n: n * n)
+for n in itertools.count(1):
+    assert shoal.get([counter.add.remote(), square.remote(n)]) == [n, n * n]
+    print(n)
+    time.sleep(0.05)
+    if n % 100 == 0 and internal_kv._internal_kv_exists("enough"):
+        break
+"""
+
+
+def await_new_head(ns, old):
+    eventually(lambda: any(uid not in old for uid in uids(heads(ns))))
+    ns.kubectl("wait", "pod/demo-head", "--for=condition=Ready", "--timeout=90s")
+    eventually(lambda: ns.status("work", "shoaljob")["reason"] == "Running")
+
+
+def heads(ns):
+    return ns.list("pods", "shoal.dev/node-type=head")
+
+
+def test_a_job_gets_a_worker_from_zero_and_outlives_a_deleted_a_killed_and_a_rolled_head(ns):
+    manifest = cluster(group(replicas=0, maxReplicas=1), enableInTreeAutoscaling=True)
+    ns.start(manifest)
+    ns.apply(job("work", f"python -c {shlex.quote(COUNTING)}", **ON_DEMO))
+    pod = running(ns, "work")["podName"]
+    assert pod != "demo-head"
+    eventually(lambda: can_evict(ns, "demo-head") and not can_evict(ns, pod))
+    for flags in ([], ["--force", "--grace-period=0"]):
+        old = uids(heads(ns))
+        ns.kubectl("delete", "pod", "demo-head", *flags)
+        await_new_head(ns, old)
+    old = uids(heads(ns))
+    container_of(manifest["spec"]["headGroupSpec"])["env"] = [{"name": "V", "value": "2"}]
+    ns.apply(manifest)
+    await_new_head(ns, old)
+
+    with ns.connected("demo"):
+        internal_kv._internal_kv_put("enough", "yes")
+    status = finished(ns, "work")
+    assert (status["reason"], status["attempt"], status["podName"]) == ("Succeeded", 1, pod), status
+    lines = shoal_job(ns, "demo", "logs", status["jobId"]).splitlines()
+    counted = [int(line) for line in lines if not line.startswith("shoal:")]
+    assert counted == list(range(1, counted[-1] + 1)) and counted[-1] % 100 == 0
+
+
+def test_a_job_whose_pod_is_deleted_starts_again_on_a_worker_and_uses_up_no_retry(ns):
+    workers = group(template=template(terminationGracePeriodSeconds=8))
+    manifest = cluster(workers, upgradeStrategy={"type": "Recreate"})
+    ns.start(manifest)
+    ns.apply(job("work", "trap 'echo saved; exit' TERM; echo begun; sleep 999 & wait", **ON_DEMO))
+
+    def pod_of_attempt(number):
+        eventually(lambda: running(ns, "work")["attempt"] == number)
+        eventually(lambda: running(ns, "work").get("output"))
+        return running(ns, "work")["podName"]
+
+    ns.kubectl("delete", "pod", first := pod_of_attempt(1))
+    second = pod_of_attempt(2)
+    container_of(workers)["env"] = [{"name": "V", "value": "2"}]
+    ns.apply(manifest)  # which takes the head too
+    assert len({"demo-head", first, second, pod_of_attempt(3)}) == 4
+    status = ns.status("work", "shoaljob")
+    assert [each["reason"] for each in status["earlierAttempts"]] == ["Interrupted"] * 2
+    assert (status["failed"], status["earlierAttempts"][0]["output"]) == (0, "begun\nsaved\n")
 
 
 def test_an_entrypoint_s_pod_stays_protected_while_the_gateway_is_silent(ns, operator):

@@ -31,7 +31,9 @@ def with_libraries(group_spec):
 
 
 def start(ns, workers, **fields):
-    manifest = cluster(with_libraries(workers), **fields)
+    # The tests take pods from under the work, so the entrypoint has one to itself.
+    drivers = group("driver", workers["replicas"] and 1, resources={"CPU": 0, "driver": 1})
+    manifest = cluster(with_libraries(workers), with_libraries(drivers), **fields)
     with_libraries(manifest["spec"]["headGroupSpec"])
     ns.apply(RESULTS)
     ns.start(manifest)
@@ -39,10 +41,9 @@ def start(ns, workers, **fields):
 
 def submit(ns, program):
     source = (Path(__file__).with_name("programs") / program).read_text()
-    # In the head pod, since an entrypoint is lost with its pod.
     where = {
         "clusterSelector": {"shoal.dev/cluster": "demo"},
-        "entrypointResources": '{"head": 0.1}',
+        "entrypointResources": '{"driver": 1}',
     }
     ns.apply(job("work", f"python -c {shlex.quote(source)}", **where))
 

@@ -1147,6 +1147,9 @@ spec:
               podName:
                 type: string
                 description: The pod whose log has the current attempt's output.
+              podDeleted:
+                type: boolean
+                description: That pod was deleted while the head was away.
               output:
                 type: string
                 description: The last 16 KiB of the current attempt's output.

@@ -29,7 +29,10 @@ async def serve(namespaces: list[str], site: Site, host: str | None, port: int) 
         await runner.setup()
         await web.TCPSite(runner, host, port).start()
         jobs = JobReconciler(
-            kube, lambda cluster: clusters.gateway(cluster), lambda key: clusters.queue.add(key)
+            kube,
+            lambda cluster: clusters.gateway(cluster),
+            lambda key: clusters.queue.add(key),
+            lambda key: clusters.deleted_pods(key),
         )
         clusters: ClusterReconciler = ClusterReconciler(kube, site, jobs.is_abandoned)
         queues = asyncio.gather(clusters.queue.run(), jobs.queue.run())

@@ -40,6 +40,7 @@ class RemoveReplica:
 @dataclass(frozen=True)
 class SubmitJob:
     submission_id: str
+    on_head: bool = False
 
 
 @dataclass(frozen=True)

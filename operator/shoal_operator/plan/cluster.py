@@ -18,10 +18,11 @@ from shoal_operator.plan.entrypoints import locate_entrypoints
 from shoal_operator.plan.groups import GroupPlan
 from shoal_operator.plan.journal import CLAIM, journal_warnings, wanted_claims
 from shoal_operator.plan.pods import Pod, Problem, Replica, replicas_by_group
-from shoal_operator.plan.rollout import head_use, next_to_replace
-from shoal_operator.plan.runtime import Runtime
+from shoal_operator.plan.rollout import head_use, next_to_replace, workers_are_done
+from shoal_operator.plan.runtime import Runtime, WorkerKind
 from shoal_operator.plan.scaling import cheapest_first, starting_size
-from shoal_operator.plan.status import Findings, cluster_status
+from shoal_operator.plan.status import IN_USE, Findings, cluster_status
+from shoal_operator.plan.supply import expected_workers
 from shoal_operator.plan.takeover import mark_bygone, take_over
 from shoal_operator.render import names
 from shoal_operator.render.budgets import render_budget
@@ -53,6 +54,7 @@ class Plan:
     actions: list[ClusterAction]
     status: ClusterStatus
     recovered: list[str]  # groups whose setbacks are over
+    expected: list[WorkerKind]  # for the head to know
 
 
 def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) -> Plan:
@@ -119,7 +121,10 @@ def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) ->
     findings.pods_left, findings.token_rotation = len(seen.pods), seen.token_rotation
     findings.warnings += seen.secret_warnings
     recovered = [plan.group.name for plan in plans if plan.setback and plan.ready >= plan.size]
-    return Plan(actions, cluster_status(cluster, findings, now), recovered)
+    expected = []
+    if _spares_jobs(cluster, head) and not seen.secret_problem:
+        expected = expected_workers(workers, spec.enable_in_tree_autoscaling and not frozen, now)
+    return Plan(actions, cluster_status(cluster, findings, now), recovered, expected)
 
 
 def _survey(
@@ -155,9 +160,19 @@ def _survey(
 
 def _head_use(cluster: Cluster, head: GroupPlan, seen: Observation) -> str | None:
     if seen.runtime is not None:
-        return head_use(seen.runtime, names.head_pod(cluster.id), cluster.spec.journal.enabled)
+        # The first release's jobs do not sit out a head's absence, if they have yet to connect.
+        spares_jobs = _spares_jobs(cluster, head) and seen.runtime.wire_version != 0
+        has_journal = cluster.spec.journal.enabled
+        return head_use(seen.runtime, names.head_pod(cluster.id), has_journal, spares_jobs)
     last = find(cluster.status.conditions, "InUse")
-    return last.message if head.ready and last and last.status == "True" else None
+    return last.message if head.ready and last and last.reason == IN_USE else None
+
+
+def _spares_jobs(cluster: Cluster, head: GroupPlan) -> bool:
+    """Whether the next head would have this one's journal, and could talk to its workers."""
+    claim = names.journal_claim(cluster) if cluster.spec.journal.enabled else None
+    pods = [pod for replica in head.observed for pod in replica.pods]
+    return all((pod.journal_claim, pod.cohort) == (claim, cluster.cohort) for pod in pods)
 
 
 def _remove_all(plans: list[GroupPlan], reason: str) -> None:
@@ -204,12 +219,7 @@ def _roll(cluster: Cluster, findings: Findings, runtime: Runtime | None, now: fl
             plan.remove(RemoveReplica(replica, "Outdated"))
     # The head goes last, so that a bad image has shown itself on a worker.
     autoscaling = cluster.spec.enable_in_tree_autoscaling
-    workers_done = all(
-        plan.has_enough(autoscaling)
-        and plan.ready >= min(plan.size, 1)
-        and not (plan.outdated or plan.draining(now))
-        for plan in findings.workers
-    )
+    workers_done = workers_are_done(findings.workers, autoscaling, now)
     for replica in findings.head.outdated:
         if replica.runs_job:
             continue

@@ -6,11 +6,15 @@ status, and holds until the next.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from shoal_operator.plan.pods import Pod
 from shoal_operator.plan.runtime import Runtime
-from shoal_operator.spec.objects import HEAD
+from shoal_operator.spec.fields import InvalidSpec, Json
+from shoal_operator.spec.job import JobSpec
+from shoal_operator.spec.node import without_nulls
+from shoal_operator.spec.objects import HEAD, Group, read_groups
 from shoal_operator.spec.status import ClusterStatus, find
 
 JOB_IS_RUNNING = "A job is running."
@@ -46,3 +50,23 @@ def locate_entrypoints(
         if not (pod.group == HEAD and pod.trouble)
     ]
     return Entrypoints(sorted(names), before.unplaced_jobs if living else 0)
+
+
+def needs_head_pod(job: JobSpec, cluster: Json) -> bool:
+    """Whether the command names a volume that only the head mounts, as in KubeRay's samples."""
+    try:
+        (head, workers), needs = read_groups(cluster), job.resources()
+    except InvalidSpec:
+        return False
+    offered = {"CPU": 1.0} | head.node.resources
+    if not workers or any(offered.get(name, 0) < amount for name, amount in needs.items()):
+        return False
+    return any(
+        re.search(rf"(?<![\w./-]){re.escape(path)}(?![\w.-])", job.entrypoint)
+        for path in _mount_paths(head).difference(*map(_mount_paths, workers))
+    )
+
+
+def _mount_paths(group: Group) -> set[str]:
+    mounts = without_nulls(group.spec.template)["spec"]["containers"][0].get("volumeMounts", [])
+    return {str(each.get("mountPath", "")).rstrip("/") for each in mounts} - {""}

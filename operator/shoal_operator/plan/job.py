@@ -9,7 +9,8 @@
 An attempt runs at most once. Its submission id is derived, and the gateway starts nothing for an id
 that it knows. That holds only while the head keeps its journal, so the journal's id is written to
 the status in one pass, and the job is submitted in a later one, and only to that journal. An
-attempt whose journal is gone has failed, and only `backoffLimit` runs the job again.
+attempt whose journal is gone has failed, and only `backoffLimit` runs the job again. One that a
+drain cut short has not failed, and the next follows at once.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from msgspec.structs import replace
 from shoal_operator.plan.actions import JobAction, StopJob, SubmitJob
 from shoal_operator.plan.conditions import Conditions
 from shoal_operator.plan.dependents import converge
+from shoal_operator.plan.entrypoints import needs_head_pod
 from shoal_operator.plan.job_output import with_output
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import ACTIVE, Submission
@@ -42,6 +44,7 @@ POLL_S, _SLOWEST_POLL_S = 1.0, 5.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 5, 300
 _MESSAGE_LIMIT = 4000
 _LAST_WORDS_S = 60
+_NEW_HEAD_S = 120
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class JobObservation:
     refusal: Problem | None = None  # of the job's cluster or of its submission, in this pass
     silence: Problem | None = None  # why the head did not answer, if it was called
     output: str | None = None  # the end of the attempt's output, as it was last read
+    pod_is_deleted: bool = False  # the entrypoint's
 
 
 @dataclass(frozen=True)
@@ -190,7 +194,9 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
         return _next_attempt(job, started, now), []
 
     limit_s = spec.active_deadline_seconds
-    if limit_s and now >= epoch_seconds(status.start_time) + limit_s:
+    # Only the head can tell whether it ended in time, so one that is being replaced is awaited.
+    unknown = (phase, status.job_status) == ("Running", "RUNNING") and seen.head is None
+    if limit_s and now >= epoch_seconds(status.start_time) + limit_s + unknown * _NEW_HEAD_S:
         late = f"The job did not end within {limit_s} s. {status.message}"
         return _end(status, "Failed", "DeadlineExceeded", late, now), stop
     if phase == "Retrying":
@@ -255,10 +261,12 @@ def _initializing(job: Job, status: JobStatus, seen: JobObservation, now: float)
 def _running(
     job: Job, status: JobStatus, seen: JobObservation, submission: Submission | None, now: float
 ) -> tuple[JobStatus, list[JobAction]]:
-    if attempt_cluster(job, seen.clusters) is None:
+    if (cluster := attempt_cluster(job, seen.clusters)) is None:
         gone = f"ShoalCluster {status.cluster_name} was deleted."
         return _attempt_failed(job, status, "ClusterDeleted", gone, now), []
     if seen.head is None:
+        # The next head may never hear of this pod's drain, and take its end for a crash.
+        status = replace(status, pod_deleted=status.pod_deleted or seen.pod_is_deleted)
         return _silent(job, status, seen, now), []
     status = replace(status, unreachable_since="")
     if submission is not None:
@@ -268,7 +276,8 @@ def _running(
         lost = "The cluster no longer knows the job: it was deleted there, or the journal was lost."
         return _attempt_failed(job, status, "JobLost", lost, now), []
     why = seen.refusal or Problem("Submitting", "")
-    return _moved(status, "Running", why.reason, why.message), [SubmitJob(status.job_id)]
+    submit = SubmitJob(status.job_id, needs_head_pod(job.spec, cluster))
+    return _moved(status, "Running", why.reason, why.message), [submit]
 
 
 def _suspending(
@@ -317,6 +326,10 @@ def _outcome(job: Job, status: JobStatus, submission: Submission, now: float) ->
         return _end(status, "Complete", "Succeeded", submission.message, now)
     if submission.status == "STOPPED":  # someone meant it, so it is not retried
         return _end(status, "Failed", "Stopped", "The job was stopped on its cluster.", now)
+    if submission.interrupted or (status.pod_deleted and submission.exit_code is None):
+        pod = f"Pod {status.pod_name}" if status.pod_name else "Its pod"
+        message = f"{pod} was drained before the entrypoint ended. This uses up no retry."
+        return _moved(status, "Retrying", "Interrupted", message, attempt_start_time=timestamp(now))
     return _attempt_failed(job, status, "AppFailed", submission.message, now)
 
 

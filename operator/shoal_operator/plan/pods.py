@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from shoal_operator.render import names
 from shoal_operator.render.credentials import TOKEN_FILE_VARIABLE
+from shoal_operator.render.pods import JOURNAL_DIR
 from shoal_operator.spec.fields import Json, epoch_seconds
 from shoal_operator.spec.objects import HEAD
 
@@ -39,6 +40,7 @@ class Pod:
     cohort: str
     image: str
     variables: frozenset[str]  # the names of those that its node has
+    journal_claim: str  # if it is a head that keeps its journal on one
     runs_job: bool = False  # or may, if the gateway is silent
 
     @property
@@ -144,7 +146,14 @@ def read_pod(body: Json) -> Pod:
         cohort=annotations.get(names.COHORT_ANNOTATION, ""),
         image=node.get("image", ""),
         variables=frozenset(each["name"] for each in node.get("env", [])),
+        journal_claim=_claim_at(JOURNAL_DIR, node, body["spec"].get("volumes", [])),
     )
+
+
+def _claim_at(path: str, container: Json, volumes: list[Json]) -> str:
+    mounts = {each["mountPath"]: each["name"] for each in container.get("volumeMounts", [])}
+    volume = next((each for each in volumes if each["name"] == mounts.get(path)), {})
+    return str(volume.get("persistentVolumeClaim", {}).get("claimName", ""))
 
 
 def _number(text: str | None, default: int) -> int:

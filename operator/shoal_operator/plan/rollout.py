@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from shoal_operator.plan.entrypoints import JOB_IS_RUNNING
+from shoal_operator.plan.groups import GroupPlan
 from shoal_operator.plan.pods import Replica
 from shoal_operator.plan.runtime import Runtime
 from shoal_operator.plan.scaling import cheapest_first
@@ -31,11 +32,24 @@ def next_to_replace(
     return useless + working[: max(0, allowance - unavailable)]
 
 
-def head_use(runtime: Runtime, head_pod: str, has_journal: bool) -> str | None:
+def workers_are_done(plans: list[GroupPlan], autoscaling: bool, now: float) -> bool:
+    """Apart from those that run an entrypoint, once another has shown that the update works."""
+    waiting = [replica for plan in plans for replica in plan.outdated]
+    proven = any(r.ready and plan.is_current(r) for plan in plans for r in plan.kept)
+    return all(replica.runs_job and proven for replica in waiting) and all(
+        plan.has_enough(autoscaling) and plan.ready >= min(plan.size, 1) and not plan.draining(now)
+        for plan in plans
+    )
+
+
+def head_use(runtime: Runtime, head_pod: str, has_journal: bool, spares_jobs: bool) -> str | None:
     """What would be lost with the head pod, if anything."""
-    if runtime.active_jobs:
-        return JOB_IS_RUNNING
     head = runtime.nodes.get(head_pod)
+    elsewhere = {node.id for node in runtime.nodes.values() if node is not head and spares_jobs}
+    if any(job.node_id not in elsewhere for job in runtime.active_jobs):
+        return JOB_IS_RUNNING
+    if runtime.active_jobs and head is not None and head.idle_s == 0:
+        return "A job is running, and tasks or actors in the head pod may be its own."
     if head is not None and head.owns_references:
         return "A client is connected, or a driver runs in the head pod."
     if not has_journal and any(node.idle_s == 0 for node in runtime.nodes.values()):

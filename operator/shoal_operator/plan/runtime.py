@@ -53,6 +53,14 @@ class Submission:
     node_id: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
     pod_name: str = ""
+    interrupted: bool = False  # it failed only because its node was drained
+
+
+@dataclass(frozen=True)
+class WorkerKind:
+    resources: dict[str, float]
+    labels: dict[str, str]
+    more: bool  # a pod is starting, or would be for work that waits
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from shoal_operator.spec.objects import Cluster, WorkerGroup, ignored_fields
 from shoal_operator.spec.status import ClusterStatus, GroupStatus, find
 
 INVALID_SPEC = "InvalidSpec"
+IN_USE = "InUse"  # as the reason of that condition: the head pod is held
 CLAIM_GRACE_S = 30  # the scheduler complains of every claim until it is bound
 
 
@@ -48,7 +49,7 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
     else:
         gone = findings.pods_left == 0
         suspended = make("Suspended", gone, "Suspended" if gone else "Suspending")
-    use, rotation = findings.head_use, findings.token_rotation
+    rotation = findings.token_rotation
     conditions = [
         make("Ready", *_readiness(cluster, findings, problem)),
         make("HeadReady", head_ready, "Ready" if head_ready else "NotReady"),
@@ -56,7 +57,7 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
         make("Degraded", True, problem.reason, problem.message)
         if problem
         else make("Degraded", False, "NoProblem"),
-        make("InUse", use is not None, "InUse" if use else "NotInUse", use or ""),
+        make("InUse", *_use(findings)),
         suspended,
     ]
     groups = [_group_status(cluster, plan) for plan in findings.workers]
@@ -100,6 +101,14 @@ def unreadable_status(
     }
     conditions = {each.type: each for each in before.conditions} | changed
     return replace(before, observed_generation=generation, conditions=list(conditions.values()))
+
+
+def _use(findings: Findings) -> tuple[bool, str, str]:
+    if findings.head_use:
+        return True, IN_USE, findings.head_use
+    if findings.entrypoints.pods:
+        return True, "OnWorkers", "A job is running in a worker pod."
+    return False, "NotInUse", ""
 
 
 def _ray_commands(cluster: Cluster) -> list[str]:
@@ -193,6 +202,9 @@ def _progress(cluster: Cluster, findings: Findings, now: float) -> tuple[bool, s
             held = " No worker can be added meanwhile." if plan.estranged else ""
             advice = "Delete the head pod to go on anyway."
             return False, "HeadInUse", f"{findings.head_use}{held} {advice}"
+        if plan.outdated and not leaving and all(r.runs_job for r in plan.outdated):
+            waits = f"{plan.group.title} waits for the job in pod {plan.outdated[0].names[0]}."
+            return False, "Updating", waits
         if plan.outdated or leaving:
             return False, "Updating", f"{plan.group.title} has pods of an older template."
     # An update is over when the last replacement is ready, not when the last old pod is gone.

@@ -52,6 +52,11 @@ class ClusterReconciler:
             else None
         )
 
+    def deleted_pods(self, key: Key) -> list[str]:
+        """Those that are still in their grace period."""
+        pods = self._views[key].pods if key in self._views else []
+        return [pod.name for pod in pods if pod.gone_by is not None]
+
     async def reconcile(self, key: Key) -> float | None:
         view = self._views.setdefault(key, ClusterView())
         view.expire(time.time())
@@ -91,6 +96,10 @@ class ClusterReconciler:
             return 0
         for group in plan.recovered:
             view.backoff.clear(group)
+        if (
+            runtime is not None and runtime.wire_version
+        ):  # before the status lets a job be submitted
+            await view.link.expect_workers(plan.expected, now)
         if await self._perform(view, cluster, plan):
             last = plan.status.last_event
             if runtime is not None and view.gateway is not None:

@@ -17,11 +17,13 @@ from shoal_operator.plan.runtime import (
     Runtime,
     Shape,
     Submission,
+    WorkerKind,
 )
 from shoal_operator.reconcile.text import TAIL_BYTES, OutputTail, printable
 from shoal_operator.spec.objects import Job
 
 TIMEOUT_S = 5
+_ON_HEAD = {"node:__internal_head__": 0.001}
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,12 @@ class Gateway:
         )
         return (await self._admin.DrainNode(request, timeout=TIMEOUT_S)).accepted
 
+    async def expect_workers(self, kinds: list[WorkerKind]) -> None:
+        request = admin_pb2.ExpectWorkersRequest()
+        for kind in kinds:
+            request.kinds.add(resources=kind.resources, labels=kind.labels, more=kind.more)
+        await self._admin.ExpectWorkers(request, timeout=TIMEOUT_S)
+
     async def report(self, submission_id: str) -> HeadReport:
         request = jobs_pb2.GetJobRequest(submission_id=submission_id)
         try:
@@ -112,13 +120,13 @@ class Gateway:
             tail.add(chunk.offset, chunk.data)
         tail.finish_reading(self.credentials.scrub)
 
-    async def submit(self, job: Job, submission_id: str) -> None:
+    async def submit(self, job: Job, submission_id: str, on_head: bool) -> None:
         request = jobs_pb2.SubmitJobRequest(
             submission_id=submission_id,
             entrypoint=job.spec.entrypoint,
             runtime_env_json=job.spec.runtime_env_json(),
             metadata=job.spec.metadata | {OWNER_NAME: job.id.name, OWNER_UID: job.id.uid},
-            entrypoint_resources=job.spec.resources(),
+            entrypoint_resources=(_ON_HEAD if on_head else {}) | job.spec.resources(),
         )
         await self._jobs.SubmitJob(request, timeout=TIMEOUT_S)
 
@@ -138,6 +146,7 @@ class Gateway:
             exit_code=job.exit_code if job.HasField("exit_code") else None,
             node_id=job.node_id,
             metadata=dict(job.metadata),
+            interrupted=job.interrupted,
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -10,7 +11,7 @@ import grpc
 from shoal.protocol.channel import Tls
 from shoal_operator.plan.job import TLS_FAILED, TOKEN_REFUSED
 from shoal_operator.plan.pods import Pod, Problem
-from shoal_operator.plan.runtime import Runtime
+from shoal_operator.plan.runtime import Runtime, WorkerKind
 from shoal_operator.reconcile.call_errors import call_problem
 from shoal_operator.reconcile.gateway import Credentials, Gateway
 from shoal_operator.render import names
@@ -18,6 +19,7 @@ from shoal_operator.render.credentials import ENCRYPTION_VARIABLE, TLS_VARIABLE
 from shoal_operator.spec.objects import Cluster
 
 SILENCE_S = 15  # a head that has just been replaced is not yet a problem
+_REMINDER_S = 20  # a head forgets the workers that it expects after a minute
 
 # What the head proves itself by.
 Proof = Literal["certificate", "token", "nothing"]
@@ -31,6 +33,8 @@ class HeadLink:
         self._proof: Proof = "certificate"
         self._proved_pod = ""  # which is never again spoken to in plain text
         self._silent_since: float | None = None
+        self._told: tuple[Gateway, list[WorkerKind]] | None = None
+        self._told_at = 0.0
 
     async def ask(
         self, cluster: Cluster, head: Pod, credentials: Credentials, now: float
@@ -61,6 +65,14 @@ class HeadLink:
             self._proved_pod = head.uid
         self._silent_since, self.doubts_secrets = None, False
         return answer, None
+
+    async def expect_workers(self, kinds: list[WorkerKind], now: float) -> None:
+        if (gateway := self.gateway) is None:
+            return
+        if self._told != (gateway, kinds) or (kinds and now >= self._told_at + _REMINDER_S):
+            with suppress(grpc.aio.AioRpcError):  # the next pass tries again, and reports a silence
+                await gateway.expect_workers(kinds)
+                self._told, self._told_at = (gateway, kinds), now
 
     async def accepts(self, token: str) -> bool:
         if self.gateway is None:

@@ -52,10 +52,11 @@ class JobReconciler:
         kube: Kube,
         gateway_of: Callable[[Identity], Gateway | None],
         wake_cluster: Callable[[Key], None],
+        deleted_pods: Callable[[Key], list[str]],
     ) -> None:
         self.queue = WorkQueue("ShoalJob", self.reconcile)
         self._kube, self._gateway_of = kube, gateway_of
-        self._wake_cluster = wake_cluster
+        self._wake_cluster, self._deleted_pods = wake_cluster, deleted_pods
         # By ShoalJob: its uid and submission id, and what would be left of a cluster that is lost.
         self._tails: dict[Key, tuple[tuple[str, str], OutputTail]] = {}
         self._running: dict[Key, str] = {}  # submission ids
@@ -100,6 +101,8 @@ class JobReconciler:
         uncalled = seen.clusters and gateway is None and time.monotonic() < self._warm_at
         if uncalled and _needs_its_head(job.status):
             return POLL_S
+        if job.status.pod_name in self._deleted_pods((job.id.namespace, job.status.cluster_name)):
+            seen = dataclasses.replace(seen, pod_is_deleted=True)
         plan = plan_job(job, seen, time.time())
         refusals = [await self._perform(job, action, gateway) for action in plan.actions]
         submitted = any(isinstance(action, SubmitJob) for action in plan.actions)
@@ -172,7 +175,7 @@ class JobReconciler:
                     )
                     await announce(self._kube, job.id, "ClusterDeleted", f"Deleted {meta['name']}")
                 case SubmitJob() if gateway:
-                    await gateway.submit(job, action.submission_id)
+                    await gateway.submit(job, action.submission_id, action.on_head)
                 case StopJob() if gateway:
                     await gateway.stop(action.submission_id)
         except InvalidSpec as error:

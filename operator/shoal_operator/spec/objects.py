@@ -120,6 +120,10 @@ def read_cluster(body: Json) -> Cluster:
     return Cluster(Identity.of(body), spec, cluster_status(body), head, workers, request)
 
 
+def read_groups(body: Json) -> tuple[Group, list[WorkerGroup]]:
+    return resolve_groups(_convert(body.get("spec", {}), ClusterSpec, "spec"), "spec")
+
+
 def cluster_status(body: Json) -> ClusterStatus:
     return msgspec.convert(body.get("status", {}), ClusterStatus)
 
@@ -150,7 +154,7 @@ def check_manifest(body: Json) -> None:
     if body["kind"] == "ShoalJob":
         check_job(_convert(body.get("spec", {}), JobSpec, "spec"))
     else:
-        resolve_groups(_convert(body.get("spec", {}), ClusterSpec, "spec"), "spec")
+        read_groups(body)
 
 
 def resolve_groups(spec: ClusterSpec, path: str) -> tuple[Group, list[WorkerGroup]]:

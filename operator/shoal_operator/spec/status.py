@@ -120,6 +120,7 @@ class JobStatus(Section, frozen=True):
     stopping_since: Annotated[Time, doc("Since when the entrypoint is being stopped.")] = ""
     end_time: Annotated[Time, doc("When the job reached a final state.")] = ""
     pod_name: Annotated[str, doc("The pod whose log has the current attempt's output.")] = ""
+    pod_deleted: Annotated[bool, doc("That pod was deleted while the head was away.")] = False
     output: Annotated[str, doc("The last 16 KiB of the current attempt's output.")] = ""
     output_time: Annotated[Time, doc("When `output` was last brought up to date.")] = ""
     earlier_attempts: Annotated[

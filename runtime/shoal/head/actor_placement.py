@@ -12,7 +12,7 @@ from shoal.head.groups import Groups
 from shoal.head.nodes import PATIENCE_S, RETRY_PAUSE_S, Nodes
 from shoal.head.off_head import OffHead
 from shoal.head.value_files import DamagedError
-from shoal.model.ids import NodeId
+from shoal.model.ids import NodeId, node_of
 from shoal.model.resources import Demand, matching_bundles
 from shoal.scheduling.labels import matches
 from shoal.scheduling.policy import Verdict, choose_node
@@ -53,8 +53,7 @@ class ActorPlacement:
         """False if it has to wait, and so have all with the same demand."""
         demand, view = self._off_head.narrowed(row.spec.demand), self._nodes.view
         # The head's node goes with its pod. Detached actors and submitted jobs should outlive that.
-        lasts = row.spec.detached or self._actors.recipes[row.spec.id].job.submission_id
-        avoid = _HeadNodes(self._nodes) if lasts else ()
+        avoid = _HeadNodes(self._nodes) if row.spec.detached or self._has_lasting_job(row) else ()
         patient = row.spec.id not in self._queue.refusals
         choice = choose_node(view, demand, None, committed=True, avoid=avoid, patient=patient)
         away = demand.node_id in self._nodes.alive and demand.node_id not in view.nodes
@@ -66,6 +65,11 @@ class ActorPlacement:
             view.debit(choice.node_id, demand, committed=True)
             self._ask(row, choice.node_id, 0.0 if choice.verdict is Verdict.FREE else PATIENCE_S)
         return True
+
+    def _has_lasting_job(self, row: ActorRow) -> bool:
+        job = self._actors.recipes[row.spec.id].job
+        home = self._nodes.alive.get(node_of(job.id)) if job.submission_id else None
+        return home is not None and not home.row.info.is_head
 
     def _place_in_group(self, row: ActorRow) -> bool:
         demand = row.spec.demand

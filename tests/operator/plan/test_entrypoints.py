@@ -86,6 +86,8 @@ def test_a_job_that_was_waiting_may_have_started_on_any_pod(world, group):
 def test_a_status_that_names_no_pod_for_its_running_job_protects_them_all(world, group):
     run_job_on(world, world.names()[0])
     del world.status["entrypointPods"], world.status["unplacedJobs"]
+    [in_use] = [each for each in world.status["conditions"] if each["type"] == "InUse"]
+    in_use |= {"reason": "InUse", "message": "A job is running."}  # as the first release wrote it
     world.runtime = None
     world.settle()
     assert not any(can_evict(world, name) for name in world.pods)

@@ -58,9 +58,9 @@ class Run:
             self.status = to_json(plan.status)
         return plan
 
-    def report(self, status, job_id=None, uid="uid-1"):
+    def report(self, status, job_id=None, uid="uid-1", **fields):
         job_id = job_id or self.status["jobId"]
-        self.submissions[job_id] = Submission(job_id, status, metadata={OWNER_UID: uid})
+        self.submissions[job_id] = Submission(job_id, status, metadata={OWNER_UID: uid}, **fields)
 
     def print(self, text, job_id=None):
         job_id = job_id or self.status["jobId"]
@@ -111,6 +111,68 @@ def test_failures_are_retried_with_backoff_up_to_the_limit(start):
     run.report("FAILED")
     assert run.settle() == ("Failed", "AppFailed")
     assert list(run.submissions) == ["mine", "mine-2", "mine-3"] and len(run.clusters) == 1
+
+
+def test_an_attempt_whose_pod_was_drained_is_followed_at_once_and_uses_up_no_retry(start):
+    run = start()
+    run.settle()
+    for _ in range(3):
+        run.report("FAILED", interrupted=True, pod_name="the-pod")
+        run.step(crash=True)
+        assert run.settle() == ("Running", "Running")
+    assert (run.starts, run.status["attempt"], run.status["failed"]) == (4, 4, 0)
+    for earlier in run.status["earlierAttempts"]:
+        assert earlier["reason"] == "Interrupted" and "the-pod was drained" in earlier["message"]
+    run.report("FAILED")
+    assert run.settle() == ("Failed", "AppFailed")
+
+
+@pytest.mark.parametrize(("exit_code", "reason"), [(None, "Running"), (1, "AppFailed")])
+def test_a_pod_that_is_deleted_together_with_the_head_uses_up_no_retry(start, exit_code, reason):
+    run = start()
+    run.settle()
+    run.journal, run.seen = None, {"pod_is_deleted": True}
+    run.settle()
+    run.seen = {}
+    run.settle()
+    run.journal = "journal-1"
+    run.report("FAILED", exit_code=exit_code)
+    assert run.settle()[1] == reason
+    run.report("FAILED")
+    assert run.settle() == ("Failed", "AppFailed") and run.status["failed"] == 1
+
+
+def test_a_deadline_waits_a_little_for_a_head_that_is_being_replaced(start):
+    ends, lost = start(activeDeadlineSeconds=60), start(activeDeadlineSeconds=60)
+    for run in (ends, lost):
+        run.settle()
+        run.journal = None
+        assert run.settle(90) == ("Running", "HeadUnreachable")
+    ends.journal = "journal-1"
+    ends.report("SUCCEEDED")
+    assert ends.settle() == ("Complete", "Succeeded")
+    assert lost.settle(90) == ("Failed", "DeadlineExceeded")
+
+
+@pytest.mark.parametrize(
+    ("fields", "on_workers", "on_head"),
+    [
+        ({"entrypoint": "python /code/main.py"}, False, True),
+        ({"entrypoint": "cd /code && make"}, False, True),
+        ({"entrypoint": "python /code/main.py"}, True, False),
+        ({"entrypoint": "python /codes/a.py /my/code/b"}, False, False),
+        ({"entrypoint": "python /code/main.py", "entrypointNumGpus": 1}, False, False),
+    ],
+)
+def test_an_entrypoint_goes_to_the_head_pod_for_files_that_only_that_has(
+    world, fields, on_workers, on_head
+):
+    for group in [world.spec["headGroupSpec"], world.add_group()][: 1 + on_workers]:
+        container = group["template"]["spec"]["containers"][0]
+        container["volumeMounts"] = [{"name": "code", "mountPath": "/code/"}]
+    run = Run(rayClusterSpec=world.spec, **fields)
+    actions = [action for _ in range(6) for action in run.step().actions]
+    assert [each.on_head for each in actions if isinstance(each, SubmitJob)] == [on_head]
 
 
 def test_the_deadline_stops_the_job_and_is_not_retried(start):
@@ -312,7 +374,7 @@ def test_last_words_are_not_awaited_for_ever(world):
     run = Run(rayClusterSpec=world.spec, shutdownAfterJobFinishes=True, activeDeadlineSeconds=5)
     run.settle()
     run.journal = None
-    assert run.settle(5) == ("Failed", "DeadlineExceeded") and run.clusters
+    assert run.settle(125) == ("Failed", "DeadlineExceeded") and run.clusters
     assert run.step().again_in_s == 1
     run.settle(60)
     assert not run.clusters

@@ -41,19 +41,75 @@ def test_scaling_a_group_or_tuning_the_cluster_replaces_no_pod(world):
     assert world.removed == []
 
 
-def test_an_update_waits_for_a_running_job_and_its_pods_cannot_be_evicted(world):
-    world.add_group(replicas=2)
+def run_job(world, replicas=2):
+    world.add_group(replicas=replicas)
     world.settle()
     driver = world.names()[0]
     world.runtime = {"active_jobs": [Submission("job", "RUNNING", node_id=f"id-{driver}")]}
+    return driver
+
+
+def test_an_update_waits_only_with_the_pod_of_a_running_job_s_entrypoint(world):
+    driver = run_job(world)
     world.set_image("shoal:2")
     world.settle()
-    assert world.images() == ["shoal:1", "shoal:1", "shoal:2"] and driver in world.pods
-    assert (world.budget(None), world.budget("work")) == (1, 2)
+    assert world.images() == ["shoal:1", "shoal:2", "shoal:2"] and driver in world.pods
+    assert (world.budget(None), world.budget("work")) == (0, 2)
+    assert driver in world.condition("UpToDate").message
+    assert (world.condition("InUse").status, world.condition("InUse").reason) == (
+        "True",
+        "OnWorkers",
+    )
     world.runtime = {}
     world.settle()
     assert world.images() == ["shoal:2"] * 3
     assert (world.budget(None), world.budget("work")) == (0, 1)
+
+
+def test_the_head_gets_no_image_that_has_not_run_on_a_worker(world):
+    run_job(world, replicas=1)
+    world.set_image("shoal:2")
+    world.settle()
+    assert world.removed == []
+
+
+@pytest.mark.parametrize(
+    ("before", "edit"),
+    [
+        ({"journal": {"enabled": False}}, {}),
+        ({"journal": {"enabled": False}}, {"journal": {"enabled": True}}),
+        ({}, {"journal": {"enabled": False}}),
+        ({}, {"journal": {"claimName": "mine"}}),
+        ({}, {"encryption": {"enabled": False}}),
+    ],
+)
+def test_the_head_waits_for_a_job_on_a_worker_that_the_next_head_would_lose(world, before, edit):
+    world.spec |= before
+    run_job(world)
+    world.spec |= edit
+    world.spec["headGroupSpec"]["labels"] = {"edition": "2"}
+    world.settle()
+    assert world.removed == [] and world.budget(None) == 1
+    assert world.condition("UpToDate").reason == "HeadInUse"
+
+
+@pytest.mark.parametrize("why", ["on the head", "unplaced", "busy head", "first release"])
+def test_the_head_waits_for_a_job_that_may_need_its_pod(world, why):
+    run_job(world)
+    elsewhere = dict(world.runtime)
+    if why == "busy head":
+        world.nodes["demo-head"] = {"idle_s": 0}
+    elif why == "first release":
+        world.runtime["wire_version"] = 0
+    else:
+        node_id = "id-demo-head" if why == "on the head" else ""
+        world.runtime["active_jobs"] = [Submission("job", "PENDING", node_id=node_id)]
+    world.spec["headGroupSpec"]["labels"] = {"edition": "2"}
+    world.settle()
+    assert world.removed == [] and world.budget(None) == 1
+    world.runtime, world.nodes = elsewhere, {}
+    world.settle()
+    assert world.removed == [("demo-head", "Outdated")]
 
 
 def test_a_silent_gateway_stops_an_update_and_keeps_the_head_s_protection(world):

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import shlex
+import signal
 import socket
 import subprocess
 import time
@@ -14,6 +16,7 @@ import pytest
 from shoal.cluster_utils import Cluster
 from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2_grpc
 from shoal.protocol.channel import Tls
+from shoal_operator.plan.runtime import WorkerKind
 from shoal_operator.reconcile.gateway import Credentials, Gateway
 from shoal_operator.reconcile.jobs import JobReconciler
 from steering import PATIENCE_S
@@ -49,7 +52,7 @@ class Api:
 
         async def passes():
             gateway, deadline = Gateway(target, credentials), time.monotonic() + PATIENCE_S
-            jobs = JobReconciler(self, lambda _: gateway, lambda _: None)
+            jobs = JobReconciler(self, lambda _: gateway, lambda _: None, lambda _: [])
             try:
                 while True:
                     await jobs.reconcile(self.key)
@@ -84,6 +87,30 @@ def test_the_status_ends_with_the_output_as_printable_text_without_the_token(hea
     assert status["output"].endswith(f"{end}\n") and len(status["output"].encode()) == 16384
     assert "red" in status["message"] and "\x1b" not in status["message"]
     assert status["podName"] == "the-pod"
+
+
+def test_a_job_starts_again_on_the_worker_that_replaces_a_drained_one(cluster, tmp_path):
+    started = cluster.add_node(client_port=0).started
+    head = started.client_address, Credentials(started.token)
+
+    async def expect_workers():
+        gateway = Gateway(*head)
+        await gateway.expect_workers([WorkerKind({"CPU": 1}, {}, more=False)])
+        await gateway.close()
+
+    first = cluster.add_node(node_name="first", drain_timeout_s=0.1)
+    asyncio.run(expect_workers())
+    api = Api("drained", entrypoint=f"mkdir {tmp_path}/ran || exit 0; echo begun; sleep 600")
+    api.operate(*head, until=lambda status: status.get("output"))
+    os.kill(first.pid, signal.SIGTERM)
+    api.operate(
+        *head, until=lambda status: "waits for room on a worker" in status.get("message", "")
+    )
+    cluster.add_node(node_name="second")
+    status = api.operate(*head)
+    assert (status["reason"], status["failed"], status["podName"]) == ("Succeeded", 0, "second")
+    [earlier] = status["earlierAttempts"]
+    assert (earlier["reason"], earlier["podName"]) == ("Interrupted", "first")
 
 
 def test_no_cut_leaves_a_part_of_the_token(head):
