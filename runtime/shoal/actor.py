@@ -192,6 +192,8 @@ class ActorClass(Generic[T]):
         reuse = options.get("get_if_exists", False)
         if reuse and not name:
             raise ValueError("get_if_exists needs a name.")
+        # An actor that has moved runs its constructor again, and those that it named still live.
+        reuse = reuse or bool(name and backend.execution.is_moving_in)
         made = backend.ask(FindActor(name, namespace), ActorRow | None) if reuse else None
         if made is None:
             spec, in_order = self._spec(description, options, name, namespace)
@@ -254,5 +256,6 @@ class ActorClass(Generic[T]):
             groups,
             description.is_async,
             hasattr(cls, "__shoal_shows_restarts__") or session.shows_restarts(cls),
+            None if "movable" not in options else bool(options["movable"]),
         )
         return spec, in_order

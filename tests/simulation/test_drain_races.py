@@ -63,7 +63,7 @@ def test_a_drain_ends_though_a_reset_loses_word_of_a_move():
     def driver(client):
         ref = yield from world.submit(client, sleeps(0, LARGE))
         yield from client.process.sleep(1)
-        link = leaving.agent.peers.outgoing[client.process.id]
+        (link,) = leaving.agent.peers.to_owners[client.process.id].carriers()
         world.drain(leaving, deadline_s=100)
         yield from until(client, link.is_busy)
         world.reset(link)

@@ -8,25 +8,27 @@ from simulator.scenario import Scenario, sleeps, until
 from simulator.script import ActorExit
 
 
-def test_a_worker_stays_for_a_reference_that_its_task_has_pickled():
+def test_an_heir_keeps_a_reference_that_a_task_has_pickled():
     world = Scenario(0, 1)
     leaving, pickles = world.members[1], []
 
     def pickle_a_reference(worker, refs):
         refs.append((yield from worker.put(7, [], SMALL)))
         worker.pin(refs[0])
-        pickles.append((worker, refs[0].id))
+        pickles.append(refs[0].id)
 
     def driver(client):
         done = yield from world.submit(client, pickle_a_reference)
         yield from world.value(client, done)
         world.drain(leaving, deadline_s=100)
         yield from client.process.sleep(10)
-        ((worker, object_id),) = pickles
+        (object_id,) = pickles
         ref = client.import_ref(object_id)
         yield from world.value(client, ref)
         client.drop([done, ref])
-        worker.drop([worker.pinned.pop(object_id)])
+        assert leaving.left_in_order
+        (heir,) = [each for each in world.live_clients() if each.is_worker]
+        heir.owners()[1].remains.unpin()  # as the job's end would
 
     world.drive(driver)
 

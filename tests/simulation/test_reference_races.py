@@ -169,7 +169,7 @@ def test_an_actor_stays_until_its_caller_has_borrowed_what_it_returned(end):
         client.drop([box, inner] + [handle] * (end == "its node is drained"))
 
     world.drive(driver)
-    assert world.oracle.seen["borrowed value"] == 1
+    assert world.oracle.seen["borrowed value"] >= 1  # a moved actor's state may be another
 
 
 def test_a_worker_stays_until_it_knows_of_the_actor_to_which_it_gave_its_object():

@@ -73,7 +73,7 @@ def hold_nothing(_answers, _link, _object_id, _inside):
         (References, "after_borrows", never_wait),
         (References, "_send_releases", release_without_waiting),
         (WorkerLease, "begin", begin_though_recalled),
-        (Ending, "_is_needed", retire_though_needed),
+        (Ending, "is_needed", retire_though_needed),
         (Answers, "hold", hold_nothing),
     ],
 )

@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 
@@ -71,17 +70,16 @@ def test_a_gpu_is_lent_again_while_its_last_worker_must_stay_as_an_owner():
     assert shoal.get(size, timeout=PATIENCE_S) == 10**6
 
 
-def test_a_worker_that_must_stay_frees_its_gpu_s_memory_before_that_is_lent(log):
+def test_a_worker_whose_objects_are_in_use_has_gone_before_its_gpu_is_lent():
     def train():
-        cuda = SimpleNamespace(empty_cache=lambda: log.add("emptied"))
-        sys.modules["torch"] = SimpleNamespace(cuda=cuda)
-        model = type("Model", (), {"__del__": lambda _: log.add("collected")})()
-        model.itself = model
-        return [shoal.put(bytes(10**6))]
+        return os.getpid(), shoal.put(bytes(10**6))
 
-    refs = shoal.remote(num_gpus=1)(train).remote()
-    seen = shoal.remote(num_gpus=1)(lambda _: log.lines()).remote(refs)
-    assert shoal.get(seen, timeout=PATIENCE_S)[:2] == ["collected", "emptied"]
+    def look(trained):
+        return os.path.exists(f"/proc/{trained[0]}/fd/0"), len(shoal.get(trained[1]))
+
+    trained = shoal.remote(num_gpus=1)(train).remote()
+    seen = shoal.remote(num_gpus=1)(look).remote(trained)
+    assert shoal.get(seen, timeout=PATIENCE_S) == (False, 10**6)
 
 
 def test_a_thread_that_never_ends_does_not_keep_the_hooks_from_running(log, gate):

@@ -174,6 +174,7 @@ ACTOR_OPTIONS: dict[str, Check] = {
     "max_concurrency": partial(_check_count, 1),
     "concurrency_groups": _check_groups,
     "max_restarts": partial(_check_count, -1),
+    "movable": _flag,
     "max_task_retries": partial(_check_count, -1),
     "max_pending_calls": _check_limit,
     "allow_out_of_order_execution": _flag,

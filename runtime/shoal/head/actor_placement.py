@@ -123,6 +123,7 @@ class ActorPlacement:
         self._queue.unqueue(row)
         try:
             code, constructor = self._actors.code_and_constructor(row)
+            state = self._actors.states.of(row)
         except DamagedError as error:
             self._actors.end(row, Cause.UNSCHEDULABLE, f"the head's journal is damaged: {error}.")
             return
@@ -136,7 +137,7 @@ class ActorPlacement:
         if spec.demand.group_id is not None:
             spec = replace(spec, demand=replace(spec.demand, bundle_index=row.bundle_index))
         order = wire.StartActor(
-            spec, recipe.job, code, constructor, row.incarnation, row.was_alive, patience_s
+            spec, recipe.job, code, constructor, row.incarnation, row.was_alive, patience_s, state
         )
         self._nodes.send(node_id, order)
 

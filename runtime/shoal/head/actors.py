@@ -5,6 +5,9 @@
 An incarnation starts only after the one before has been reported ended, or its node declared
 dead, so only one is ever heard.
 
+A drain asks an actor to move, and it stays ALIVE until it has stopped taking calls and sends
+`KeepState`. A move is not charged.
+
 A *dormant* actor has lost its last handle, but made results that may have to be rebuilt. It is DEAD
 and has given up its process and its name. Only its recipe is kept, so that its owner can send it
 back to RESTARTING, uncharged.
@@ -18,9 +21,11 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from shoal.head.actor_queue import ActorQueue
+from shoal.head.actor_states import ActorStates
 from shoal.head.answers import answers
 from shoal.head.ended import Ended
 from shoal.head.events import EventLog
+from shoal.head.heirs import Heirs
 from shoal.head.journal import Journal, NoRoomError
 from shoal.head.nodes import Nodes
 from shoal.head.watchers import Watchers
@@ -30,6 +35,7 @@ from shoal.model.specs import UNLIMITED, Constructor, JobSpec
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import head as api
 from shoal.wire.messages import nodes as wire
+from shoal.wire.messages.hand_over import KeepState
 from shoal.wire.messages.head import (
     ALIVE,
     DEAD,
@@ -44,6 +50,7 @@ from shoal.wire.routing import handles
 _REMEMBERED_DEAD = 10_000
 _REMEMBERED_GONE = 10_000
 _FINAL = (Cause.EXITED, Cause.CONSTRUCTOR, Cause.RUNTIME_ENV, Cause.GROUP_REMOVED)
+_DRAINED = "its node is being drained."
 
 
 class Recipe(Struct):
@@ -69,6 +76,8 @@ class Actors:
         self.recipes: dict[ObjectId, Recipe] = journal.load("recipe", Recipe)  # if not ended
         self.queue = ActorQueue(self.save, on_queued)
         self.watchers = Watchers()
+        self.states = ActorStates(journal, event_log)
+        self.heirs = Heirs(journal, nodes, self._has_ended, self._end_orphans)
         self.exiting: dict[ProcessId, ProcessId] = {}  # workers of dead actors, and their jobs
         self.on_dead: Callable[[ObjectId], object] = lambda _: None
         self.on_forgotten: Callable[[ActorRow], object] = lambda _: None
@@ -137,8 +146,8 @@ class Actors:
         self.save(row)
         if refusal is not None:
             self.end(row, Cause.UNSCHEDULABLE, refusal)
-        elif not spec.detached and (owner in self._gone or node_of(owner) in self._nodes.dead):
-            self.on_process_gone(owner)
+        elif not spec.detached and self._has_ended(owner) and owner not in self.heirs.rows:
+            self._end_orphans(owner)
         return None
 
     @answers(api.LaunchActor)
@@ -161,10 +170,23 @@ class Actors:
             return
         row = self.rows[request.id]
         if not request.restart or not _may_restart(row):
-            self.end(row, request.cause, request.detail)
+            self.end(row, request.cause, request.detail, request.orphaned)
         elif row.node_id is not None and not row.stopping and request.token != row.last_kill:
             row.last_kill = request.token
             self._stop_for_restart(row, request.cause, request.detail)
+
+    @answers(KeepState)
+    def on_keep_state(self, _link: Link, request: KeepState) -> None:
+        row = self.rows[request.id] if request.id in self.recipes else None
+        if row is None or row.incarnation != request.incarnation:
+            return
+        if row.stopping or row.node_id is None:  # this is a repeat, or it has been killed
+            return
+        self.states.drop(row)
+        if request.state is not None:
+            self.states.keep(row, request.state)
+        row.was_alive = True
+        self._stop_for_restart(row, Cause.DRAINED, request.why_not or _DRAINED)
 
     @answers(api.SetDormant)
     def on_set_dormant(self, _link: Link, request: api.SetDormant) -> None:
@@ -183,6 +205,7 @@ class Actors:
             row.cause, row.detail = Cause.UNREFERENCED, api.UNREFERENCED_DETAIL
             row.stopping = row.node_id is not None
             self._free_name(row)
+            self.states.drop(row)
             self._announce(row)
             self._send_stop(row)
             self.queue.unqueue(row)
@@ -222,6 +245,7 @@ class Actors:
         if row.state not in (ALIVE, DEAD) and not row.stopping:
             row.state, row.worker_id, row.pid = ALIVE, hosted.worker_id, hosted.pid
             row.was_alive, row.label = True, hosted.label
+            self.states.on_constructed(row, hosted.lost_state)
             self._announce(row)
 
     @handles(wire.ActorEnded)
@@ -237,11 +261,16 @@ class Actors:
             return
         if row.stopping and cause not in _FINAL:
             cause, detail = row.cause, row.detail
-        # A move is no fault of the actor's, so it needs only to be the kind that restarts.
-        moved = cause == Cause.DRAINED and (row.spec.max_restarts or not row.was_alive)
+        # A move is no fault of the actor's, so it needs only a state, or to be able to do without.
+        is_whole = row.has_state or not row.was_alive
+        moved = cause == Cause.DRAINED and (is_whole or row.spec.max_restarts)
+        if cause == Cause.DRAINED and row.spec.is_movable and not is_whole:
+            if row.state == ALIVE or row.stopping:
+                self.states.note_lost(row, detail)
         if cause in _FINAL or not (moved or _may_restart(row)):
             self.end(row, cause, detail)
             return
+        row.has_moved = row.has_state
         if not moved:
             row.restarts += 1
             what = f"begins restart {row.restarts}: {detail}"
@@ -253,7 +282,7 @@ class Actors:
 
     def _stop_for_restart(self, row: ActorRow, cause: Cause, detail: str) -> None:
         row.state, row.worker_id, row.stopping = RESTARTING, None, True
-        row.cause, row.detail = cause, detail
+        row.cause, row.detail, row.has_moved = cause, detail, row.has_state
         self._announce(row)
         self._send_stop(row)
 
@@ -272,6 +301,7 @@ class Actors:
             row.state, row.cause, row.detail = DEAD, cause, detail
             row.ended_at = self._host.wall_time()
         row.dormant = False
+        self.states.drop(row)
         self._announce(row)
         self._send_stop(row, orphaned)
         self.queue.remove(row)
@@ -301,12 +331,21 @@ class Actors:
         self.exiting.pop(process_id, None)
         if len(self._gone) > _REMEMBERED_GONE:
             self._gone.popitem(last=False)
-        for row in [self.rows[each] for each in self._by_owner.get(process_id, ())]:
+        self.heirs.on_process_gone(process_id)
+        if process_id not in self.heirs.rows:
+            self._end_orphans(process_id)
+
+    def _has_ended(self, process_id: ProcessId) -> bool:
+        return process_id in self._gone or node_of(process_id) in self._nodes.dead
+
+    def _end_orphans(self, owner: ProcessId) -> None:
+        for row in [self.rows[each] for each in self._by_owner.get(owner, ())]:
             if not row.spec.detached or row.state == DEPENDENCIES_UNREADY:
                 detail = "its owner, the process that created it, has ended."
                 self.end(row, Cause.KILLED, detail, orphaned=True)
 
     def on_node_died(self, node_id: NodeId, reason: str) -> None:
+        self.heirs.on_node_died(node_id)
         for owner in [owner for owner in self._by_owner if node_of(owner) == node_id]:
             self.on_process_gone(owner)
         # A machine that is taken back may go before its drain's deadline. That is no surprise.
@@ -327,12 +366,13 @@ class Actors:
 
     def on_node_draining(self, node_id: NodeId) -> None:
         for row in self.living():
-            if row.node_id == node_id and row.spec.max_restarts and not row.stopping:
-                self._stop_for_restart(row, Cause.DRAINED, "its node is being drained.")
+            if row.node_id == node_id and row.spec.may_return and not row.stopping:
+                move = wire.StopActor(row.spec.id, row.incarnation, Cause.DRAINED, _DRAINED)
+                self._nodes.send(node_id, move)
 
     def check_owner(self, process_id: ProcessId) -> None:
         """Word of its end may have come before its actor did, to a head that has since died."""
-        if process_id in self._by_owner:
+        if process_id in self._by_owner and process_id not in self.heirs.rows:
             self._nodes.send(node_of(process_id), wire.CheckProcesses([process_id]))
 
     def reconcile(self, node: wire.RegisterNode) -> None:
@@ -340,6 +380,7 @@ class Actors:
         node_id, processes = node.info.id, set(node.processes)
         hosted = {(each.id, each.incarnation): each for each in node.actors}
         ended = {(each.id, each.incarnation): each for each in node.ended_actors}
+        self.heirs.reconcile(node_id, processes)
         # An owner that is not listed has ended, or is newer than the list.
         if unlisted := [p for p in self._by_owner if node_of(p) == node_id and p not in processes]:
             self._nodes.send(node_id, wire.CheckProcesses(unlisted))
@@ -380,5 +421,6 @@ def _update(row: ActorRow) -> api.ActorUpdate:
         detail,
         row.dormant,
         row.turn,
-        spec.shows_restarts and row.was_alive,
+        spec.shows_restarts and row.was_alive and not row.has_moved,
+        row.lost_state,
     )

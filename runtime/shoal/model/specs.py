@@ -98,11 +98,22 @@ class ActorSpec(Struct, frozen=True):
     is_async: bool = False
     # Calls without retries fail while it restarts, and for each caller at least one does.
     shows_restarts: bool = False
+    movable: bool | None = None  # as its options say
+
+    @property
+    def is_movable(self) -> bool:
+        """A drain moves it to another node with its state."""
+        return bool(self.max_restarts) if self.movable is None else self.movable
+
+    @property
+    def may_return(self) -> bool:
+        """Its constructor may run again, after a restart or a move."""
+        return bool(self.max_restarts or self.movable)
 
     @property
     def outlives_its_arguments(self) -> bool:
         """It may be restarted long after its creator, and that one's objects, have gone."""
-        return self.detached and bool(self.max_restarts)
+        return self.detached and self.may_return
 
 
 class Constructor(Struct, frozen=True):
@@ -110,6 +121,13 @@ class Constructor(Struct, frozen=True):
 
     args: Value
     dependencies: list[Dependency] = []
+
+
+class SavedState(Struct, frozen=True):
+    """What a moving actor leaves to its next incarnation: a small value, or an object."""
+
+    data: bytes = b""
+    object_id: ObjectId = b""
 
 
 class GroupSpec(Struct, frozen=True):

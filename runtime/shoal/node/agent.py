@@ -15,6 +15,7 @@ from shoal.node.directory import Directory
 from shoal.node.drain import Draining
 from shoal.node.driver_ends import DriverEnds
 from shoal.node.evacuation import Evacuation
+from shoal.node.heirs import Heirs
 from shoal.node.hosting import Hosting
 from shoal.node.leases import Leases
 from shoal.node.sharing import Sharing
@@ -27,6 +28,7 @@ from shoal.node.worker_records import Worker
 from shoal.node.workers import WorkerPool
 from shoal.scheduling.ledger import NodeLedger
 from shoal.store.service import CLIENT_MESSAGES
+from shoal.wire.head_client import HeadClient
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import nodes as wire
 from shoal.wire.messages.processes import (
@@ -62,9 +64,10 @@ class Agent:
         self.membership = membership
         self.drivers: dict[Link, JobSpec] = {}
         self.on_joined: Callable[[], object] = lambda: None
-        self.peers = peers = Peers(host, self)
+        head = HeadClient(host, membership.head_address)
+        self.peers = peers = Peers(host, self, head)
         self.ledger = ledger = NodeLedger(membership.node.total)
-        self.cluster = cluster = Cluster(host, membership, ledger, peers, self, rng)
+        self.cluster = cluster = Cluster(host, head, membership, ledger, peers, self, rng)
         self.directory = Directory(cluster, peers, make_store)
         self.store = store = self.directory.store
         self.pool = pool = WorkerPool(host, membership, spawner, self, self.notify)
@@ -83,7 +86,9 @@ class Agent:
         self.worker_history = WorkerHistory(host, pool.by_id)
         self.routes = routes(
             self,
+            peers,
             pool,
+            Heirs(pool),
             leases,
             waiting,
             self.directory,
@@ -96,7 +101,6 @@ class Agent:
         self.routes.update(dict.fromkeys(CLIENT_MESSAGES, store.on_message))
         cluster.head.routes.update(routes(self, self.hosting, self.draining))
         pool.on_ready, pool.on_gone = self._on_worker_ready, self._on_worker_gone
-        pool.on_change = cluster.report_soon
         self._spawner = spawner
         self._on_exit = on_exit
         # A head that missed the start of these must still end what they left behind.
@@ -120,7 +124,7 @@ class Agent:
         return bool(self.drivers or self.driver_ends.awaited)
 
     def notify(self, job_id: ProcessId, text: str) -> None:
-        self.peers.link(job_id).send(Notice(job_id, text))
+        self.peers.owner_link(job_id).send(Notice(job_id, text))
 
     def exit(self, status: int, reason: str) -> None:
         self._on_exit(status, reason)
@@ -132,15 +136,17 @@ class Agent:
             deliver(self.routes, link, messages)
 
     def on_closed(self, link: Link, _reason: str) -> None:
-        outgoing = self.peers.outgoing.get(link.peer) is link
-        self.peers.forget(link)
+        is_to_owner = self.peers.to_owners.get(link.peer) is link
+        outgoing = self.peers.forget(link)
         self.waiting.on_closed(link)
         self.leases.on_holder_closed(link)
         self.store.on_client_closed(link)
         self.task_relay.on_closed(link)
         self.driver_ends.on_closed(link)
+        if is_to_owner:
+            worker = self.pool.by_link.get(link)
+            self.directory.on_closed(link, not worker.bequeaths if worker else link in self.drivers)
         if outgoing:
-            self.directory.on_closed(link)
             self._evacuation.on_closed(link)
         if link in self.pool.by_link:
             self.pool.on_closed(link)
@@ -163,7 +169,7 @@ class Agent:
         self._introduce(worker.process.link)
 
     def _introduce(self, link: Link) -> None:
-        self.peers.outgoing[link.peer] = link
+        self.peers.to_owners[link.peer] = link
         for node_id, why in list(self.peers.dead_nodes.items())[-64:]:
             link.send(NodeGone(node_id, why.partition(" died: ")[2]))
 
@@ -261,5 +267,5 @@ class Agent:
             self.waiting.pending(),
             [wire.Pending(demand, count, name) for (demand, name), count in running.items()],
             self._idle_since,
-            bool(self.drivers) or any(worker.needed for worker in self.pool.by_id.values()),
+            bool(self.drivers),
         )

@@ -53,6 +53,7 @@ class Cluster:
     def __init__(
         self,
         host: Host,
+        head: HeadClient,
         membership: Membership,
         ledger: NodeLedger,
         peers: Peers,
@@ -62,7 +63,7 @@ class Cluster:
         self.node = membership.node
         self.settings = membership.settings
         self.view = ClusterView(membership.settings, rng)
-        self.head = HeadClient(host, membership.head_address)
+        self.head = head
         self.event_log = EventReporter(host, self.head, self.node.id)
         self.draining = False
         self.leaves_at = 0.0

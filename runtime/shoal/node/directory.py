@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from shoal.model.ids import NodeId, ProcessId, node_of, owner_of_key
+from shoal.model.ids import NodeId, ProcessId, owner_of_key
 from shoal.wire.host import Link
 from shoal.wire.messages.processes import Notice
 from shoal.wire.messages.references import Dropped, Free, Located, Promote, Recount
@@ -30,7 +30,7 @@ class Directory:
     def link_to(self, owner: ProcessId) -> Link:
         """The link is kept, since its end is how the owner's death is learnt."""
         self._owners.setdefault(owner, {})
-        return self._peers.link(owner)
+        return self._peers.owner_link(owner)
 
     def added(self, key: bytes, primary: bool, creator: bytes) -> None:
         link = self.link_to(owner_of_key(key))
@@ -75,14 +75,14 @@ class Directory:
         for key in self._owners.get(link.peer, ()):
             link.send(Located(key))
 
-    def on_closed(self, link: Link) -> None:
-        """For the outgoing link to a process, once `peers` has forgotten it."""
+    def on_closed(self, link: Link, has_died: bool) -> None:
+        """For the link to an owner, once `peers` has forgotten it."""
         owner = link.peer
         if owner not in self._owners:
             return
-        if link.established and node_of(owner) != self._cluster.node.id:
-            # A reset is no proof of death, but a refusal is.
-            self._locate_all(self._peers.link(owner))
+        if link.established and not has_died:
+            # A reset is no proof of death, nor a process's end by plan. A refusal is.
+            self._locate_all(self._peers.owner_link(owner))
         else:
             del self._owners[owner]
             self.store.free_owner(owner)

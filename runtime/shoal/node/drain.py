@@ -1,9 +1,9 @@
 """Leaving the cluster without loss.
 
-The node takes no new work, and the head moves its restartable actors and its bundles. Meanwhile
-`evacuation.py` copies its primaries to other nodes. It leaves when nothing runs on it, nothing is
-stored only on it, none of its processes owns what others use and its callers have read their
-answers, or at the deadline. Actors that cannot move run until then, and then their hooks.
+The node takes no new work, and the head moves its movable actors and its bundles. Its workers hand
+over what they own, and `evacuation.py` copies its primaries to other nodes. It leaves when nothing
+runs on it, nothing is stored only on it and its callers have read their answers, or at the
+deadline. Actors that cannot move run until then, and then their hooks.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from functools import partial
 from shoal.model.events import INFO, NODE_DRAINING, node_event
 from shoal.node.cluster import Cluster
 from shoal.node.evacuation import Evacuation
-from shoal.node.hosting import Hosting
+from shoal.node.hosting import Actor, Hosting
 from shoal.node.leases import Leases
 from shoal.node.sharing import Sharing
 from shoal.node.waiting import Waiting
@@ -78,15 +78,12 @@ class Draining:
         for claim in self._sharing.withdraw_all():
             claim.on_refused()
         self._waiting.reconsider()
-        self._pool.idle_limit = 0
         self._check()
 
     def _check(self) -> None:
         for lease in self._leases.all:
             self._leases.recall(lease)
-        for worker in list(self._pool.by_id.values()):
-            if worker.tenant is None and not worker.spent:
-                self._pool.spend(worker)
+        self._pool.drain()
         moving = self._evacuation.move_primaries()
         if not (moving or self._has_callers() or self._pool.by_link or self._has_drivers()):
             self._leave(self._reason)
@@ -111,16 +108,26 @@ class Draining:
 
     def _give_up(self) -> None:
         """End the work by name, so that its callers know that it was no fault of its own."""
+        self._pool.is_out_of_time = True
         for lease in list(self._leases.all):
-            self._leases.abort(lease, Cause.DRAINED, _OUT_OF_TIME)
+            self._leases.recall(lease)
+            if lease.worker is None:
+                self._leases.abort(lease, Cause.DRAINED, _OUT_OF_TIME)
         for actor in list(self._hosting.actors.values()):
-            moves = bool(actor.spec.max_restarts)  # it has had its time, and its callers wait
-            self._hosting.stop(actor, Cause.DRAINED, _OUT_OF_TIME, moves, orphaned=not moves)
+            if not (actor.constructed and actor.spec.may_return):
+                self._hosting.stop(actor, Cause.DRAINED, _OUT_OF_TIME, orphaned=True)
+        for worker in list(self._pool.by_id.values()):
+            # A movable actor has had its time, and its callers wait.
+            if not (isinstance(worker.tenant, Actor) and worker.tenant.orphaned):
+                if worker.end is not None and worker.end.cause == Cause.DRAINED:
+                    worker.end = None
+                self._pool.cut_short(worker, Cause.DRAINED, _OUT_OF_TIME)
         self._leave_after_hooks()
 
     def _leave_after_hooks(self) -> None:
-        """Each actor that is left has a deadline of its own."""
-        if any(actor.orphaned for actor in self._hosting.actors.values()):
+        """Each worker that is left has a deadline of its own."""
+        self._evacuation.move_primaries()
+        if any(worker.end is not None for worker in self._pool.by_id.values()):
             self._host.call_later(_CHECK_S, self._leave_after_hooks)
         else:
             reason = f"{self._reason}, and the deadline came"

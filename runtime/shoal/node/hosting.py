@@ -37,6 +37,7 @@ class Actor:
         self.worker: Worker | None = None
         self.constructed = False
         self.label = ""
+        self.lost_state = ""
         self.orphaned = False
         self.declared_dead = False  # to the head, while its hooks still run
         self._hosting = hosting
@@ -45,7 +46,9 @@ class Actor:
         worker = self.worker
         worker_id = worker.id if worker and self.constructed else None
         pid = worker.process.pid if worker else 0
-        return wire.HostedActor(self.spec.id, self.incarnation, worker_id, pid, self.label)
+        return wire.HostedActor(
+            self.spec.id, self.incarnation, worker_id, pid, self.label, self.lost_state
+        )
 
     def on_worker_exiting(self, worker: Worker) -> None:
         self._hosting.on_worker_exiting(self, worker)
@@ -113,13 +116,20 @@ class Hosting:
         else:
             actor.worker, worker.tenant = worker, actor
             worker.process.label = actor.spec.class_name
-            construct = Construct(order.spec, order.code, order.constructor, order.restarted)
+            worker.detached = actor.spec.scope.detached
+            construct = Construct(
+                order.spec, order.code, order.constructor, order.restarted, order.incarnation,
+                order.state,
+            )  # fmt: skip
             worker.process.link.send(construct)
 
     @handles(Constructed)
     def on_constructed(self, link: Link, message: Constructed) -> None:
         actor: Actor = self._pool.tenant_of(link)
-        if message.error:
+        actor.lost_state = message.lost_state
+        if message.error and message.error == message.lost_state:
+            self._expect_exit(actor, Cause.CONSTRUCTOR, f"it was moved, and {message.error}")
+        elif message.error:
             self._expect_exit(actor, Cause.CONSTRUCTOR, f"its constructor raised:\n{message.error}")
         else:
             actor.constructed, actor.label = True, message.label
@@ -137,7 +147,8 @@ class Hosting:
     def _expect_exit(self, actor: Actor, cause: Cause, detail: str) -> None:
         assert actor.worker is not None
         actor.worker.end = actor.worker.end or Failure(cause, detail)
-        if cause != Cause.DRAINED and actor.worker.deadline is None:  # a drain has its own
+        has_deadline = actor.worker.deadline is not None or actor.worker.bequeaths
+        if cause != Cause.DRAINED and not has_deadline:  # a drain has its own
             self._pool.set_deadline(actor.worker, ACTOR_EXIT_GRACE_S)
 
     def on_worker_exiting(self, actor: Actor, worker: Worker) -> None:
@@ -149,7 +160,8 @@ class Hosting:
 
     def _declare_dead(self, actor: Actor, worker: Worker) -> None:
         cause, detail = worker.end or (Cause.CRASH, "its worker is exiting.")
-        is_final = cause in (Cause.EXITED, Cause.CONSTRUCTOR) or not actor.spec.max_restarts
+        may_return = actor.spec.may_return if cause == Cause.DRAINED else actor.spec.max_restarts
+        is_final = cause in (Cause.EXITED, Cause.CONSTRUCTOR) or not may_return
         if is_final and not (worker.dead or actor.orphaned):
             actor.declared_dead = True
             detail = f"{detail}\n{worker.last_words}".rstrip()
@@ -164,25 +176,24 @@ class Hosting:
         elif self._sharing.withdraw(order.id):
             self._answer(wire.ActorBooked(order.id, order.incarnation, False))
 
-    def stop(
-        self, actor: Actor, cause: Cause, detail: str, at_once: bool = False, orphaned: bool = False
-    ) -> None:
+    def stop(self, actor: Actor, cause: Cause, detail: str, orphaned: bool = False) -> None:
         if actor.worker is None:
             self.end(actor, Failure(cause, detail))
         elif actor.constructed and orphaned:
             self._orphan(actor, actor.worker, Failure(cause, detail))
-        elif actor.constructed and cause in (Cause.UNREFERENCED, Cause.DRAINED) and not at_once:
+        elif actor.constructed and cause in (Cause.UNREFERENCED, Cause.DRAINED):
             self._expect_exit(actor, cause, detail)
-            actor.worker.process.link.send(EndActor(moving=cause == Cause.DRAINED))
+            time_left_s = self._cluster.leaves_at - self._host.wall_time()
+            actor.worker.process.link.send(EndActor(cause == Cause.DRAINED, False, time_left_s))
         else:
             self._pool.kill(actor.worker, cause, detail)
 
     def _orphan(self, actor: Actor, worker: Worker, why: Failure) -> None:
-        if worker.deadline is None:  # else it is ending already, and keeps the time that it has
+        if worker.deadline is None and not worker.bequeaths:  # else it keeps the time that it has
             actor.orphaned, worker.end = True, worker.end or why
             grace_s = _INTERRUPT_S + _INTERRUPT_PER_ACTOR_S * len(self.actors)
             self._pool.set_deadline(worker, ORPHAN_EXIT_GRACE_S if worker.exiting else grace_s)
-        worker.process.link.send(EndActor(moving=False, orphaned=True))
+        worker.process.link.send(EndActor(why.cause == Cause.DRAINED, orphaned=True))
 
     def end(self, actor: Actor, why: Failure) -> None:
         del self.actors[actor.spec.id]

@@ -48,7 +48,8 @@ class Worker:
         self.hook_timeout_s = 0  # it has no hook; or -1, for no limit
         self.tenant: Tenant | None = None
         self.spent = False
-        self.vacated = False  # it is spent but must stay, and has freed the GPU memory it could
+        self.is_heir = False  # it is spent from the start, and stays for as long as it is needed
+        self.bequeaths = False  # it has ended by plan, and hands over what others need
         self.needed = False  # others may depend on what it owns
         self.detached = False  # it has worked for a detached actor, which outlives the job
         self.idle_since = 0.0

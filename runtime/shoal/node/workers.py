@@ -18,6 +18,7 @@ from shoal.node.vacating import Vacating
 from shoal.node.worker_records import Failure, Kind, Worker
 from shoal.node.worker_starts import WorkerStarts
 from shoal.wire.host import Host, Link, Receiver
+from shoal.wire.messages.hand_over import Bequeathing, HandOverNow
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import (
     HookEnded,
@@ -35,9 +36,9 @@ _NOT_RETRIED = (Cause.RUNTIME_ENV, Cause.CONSTRUCTOR)
 _START_TIMEOUT_S = 120.0
 _LAST_WORDS_S = 0.2
 _LONGEST_PROBE_PAUSE_S = 8.0
-# A spent worker is often needed for a moment, until its caller has its results. Its GPU waits.
-_GPU_PATIENCE_S = 0.25
-_GPU_PROBE_PAUSE_S = 0.02
+_HASTY_HAND_OVER_S = 1.5
+_HEIR_WAIT_S = 2.0  # for the estate that it has been promised
+_PLANNED = (Cause.DRAINED, Cause.EXITED, Cause.UNREFERENCED)
 _JOB_ENDED = "its job ended."
 
 
@@ -67,9 +68,10 @@ class WorkerPool:
         self.deaths: OrderedDict[ProcessId, Failure] = OrderedDict()
         self.on_ready: Callable[[Worker], object] = lambda _: None
         self.on_gone: Callable[[Worker], object] = lambda _: None
-        self.on_change: Callable[[], object] = lambda: None
         self.memory_refusal: Callable[[], str] = str  # why no worker may start, if none may
         self.idle_limit = -(-membership.node.total.amounts.get(CPU, 0) // UNIT)
+        self.is_draining = False
+        self.is_out_of_time = False  # the drain's deadline has come
         self._host = host
         self._membership = membership
         self._starts = WorkerStarts(
@@ -129,6 +131,18 @@ class WorkerPool:
         worker.end = worker.end or Failure(cause, detail)
         worker.process.kill()
 
+    def cut_short(self, worker: Worker, cause: Cause, detail: str) -> None:
+        """As `kill`, after a moment in which it hands over what others need."""
+        self._note_leaving(worker)
+        worker.end = worker.end or Failure(cause, detail)
+        worker.process.link.send(HandOverNow())
+        self.set_deadline(worker, None)
+        self._host.call_later(_HASTY_HAND_OVER_S, partial(self._kill_if_there, worker))
+
+    def _kill_if_there(self, worker: Worker) -> None:
+        if not (worker.hung_up or worker.exit_text):
+            worker.process.kill()
+
     def set_deadline(self, worker: Worker, grace_s: float | None) -> None:
         """It is killed if it is still here by then. This replaces an earlier one."""
         if worker.deadline is not None:
@@ -145,13 +159,31 @@ class WorkerPool:
             detail = f"was killed as it ended: its {what} did not finish in {grace_s:.0f} s."
             label, pid = worker.process.label, worker.process.pid
             self._notify(worker.kind.job_id, f"The worker of {label} (pid {pid}) {detail}")
-            self.kill(worker, Cause.CRASH, f"{self._name(worker)} {detail}")
+            by_plan = worker.end.cause in _PLANNED if worker.end else worker.spent
+            end = self.cut_short if by_plan else self.kill
+            end(worker, Cause.CRASH, f"{self._name(worker)} {detail}")
 
     def close(self, detail: str) -> None:
         """No work gets a worker any more. Idle ones end, and no end is passed on."""
         self._closed_because = detail
-        for worker in [worker for worker in self.by_id.values() if worker.tenant is None]:
-            self._dismiss(worker, detail)
+        for worker in list(self.by_id.values()):
+            if worker.bequeaths:
+                self.kill(worker, Cause.KILLED, detail)
+            elif worker.tenant is None:
+                self._dismiss(worker, detail)
+
+    def drain(self) -> None:
+        """Every worker ends as soon as it has no tenant. Call it until they all have."""
+        if not self.is_draining:
+            self.is_draining, self.idle_limit = True, 0
+            for worker in [worker for worker in self._idle if worker.is_heir]:
+                self._retire(worker)
+        for worker in list(self.by_id.values()):
+            if worker.tenant is None and not worker.spent:
+                self.spend(worker)
+
+    def spare(self, heir: Worker) -> None:
+        heir.probe_at = max(heir.probe_at, self._host.now() + _HEIR_WAIT_S)
 
     def _dismiss(self, worker: Worker, detail: str) -> None:
         """An idle worker tidies up and exits, whatever depends on it."""
@@ -167,7 +199,7 @@ class WorkerPool:
             self._vacating.begin(worker, worker.kind.gpus)
 
     def spend(self, worker: Worker) -> None:
-        """It takes no more work, and ends as soon as nothing depends on it."""
+        """It takes no more work, and ends as soon as it is idle."""
         worker.spent = worker.started  # until then, work is waiting for it
         if worker in self._idle:
             self._unshelve(worker)
@@ -186,6 +218,8 @@ class WorkerPool:
                 self._dismiss(worker, _JOB_ENDED)
         for worker in list(self.by_id.values()):
             self._end_hook_of_ended_job(worker)
+            if worker.bequeaths and worker.kind.job_id == job_id and not worker.detached:
+                self.cut_short(worker, Cause.KILLED, _JOB_ENDED)
 
     # Starting
 
@@ -275,13 +309,18 @@ class WorkerPool:
         self._idle[worker] = None
         worker.idle_since = self._host.now()
         worker.probe_at = worker.idle_since + self._idle_s
-        if worker.spent:
+        if self._must_go(worker):
             self._retire(worker)
+        elif worker.is_heir:
+            self.spare(worker)
         self.reap_later()
+
+    def _must_go(self, worker: Worker) -> bool:
+        return worker.spent and (self.is_draining or not worker.is_heir)
 
     def _retire(self, worker: Worker) -> None:
         """It answers with `TidyingUp` or `Staying`."""
-        worker.process.link.send(Retire())
+        worker.process.link.send(Retire(bequeath=self._must_go(worker)))
         if worker.kind.gpus and worker.deadline is None:  # others will be waiting for that
             self._vacating.begin(worker, worker.kind.gpus)
             self.set_deadline(worker, ACTOR_EXIT_GRACE_S)
@@ -327,17 +366,11 @@ class WorkerPool:
     @handles(Staying)
     def on_staying(self, link: Link, message: Staying) -> None:
         worker = self.by_link[link]
-        worker.vacated |= message.vacated
-        if worker.deadline is not None and worker.end is None and not worker.exiting:
-            if worker.spent and not worker.vacated:
-                again = Retire(vacate=self._host.now() >= worker.idle_since + _GPU_PATIENCE_S)
-                self._host.call_later(_GPU_PROBE_PAUSE_S, partial(link.send, again))
-            else:
-                self.set_deadline(worker, None)
-                self._vacating.end(worker)
+        if not (worker.spent or worker.end or worker.exiting):
+            self.set_deadline(worker, None)
+            self._vacating.end(worker)
         if worker.tenant is None:
             worker.needed = message.needed
-            self.on_change()
             if worker not in self._idle:
                 times = worker.idle_since, worker.probe_at
                 self._shelve(worker)
@@ -356,6 +389,16 @@ class WorkerPool:
                 self.set_deadline(worker, WORKER_EXIT_GRACE_S)
             else:
                 worker.tenant.on_worker_exiting(worker)
+
+    @handles(Bequeathing)
+    def on_bequeathing(self, link: Link, _message: Bequeathing) -> None:
+        """It may wait for slow peers, or for a node, and no user code holds it up."""
+        worker = self.by_link[link]
+        worker.bequeaths = True
+        self.set_deadline(worker, None)
+        link.send(Bequeathing(worker.detached))
+        if self.is_out_of_time or (worker.kind.job_id in self._ended_jobs and not worker.detached):
+            self.cut_short(worker, Cause.KILLED, _JOB_ENDED)
 
     def on_closed(self, link: Link) -> None:
         worker = self.by_link[link]

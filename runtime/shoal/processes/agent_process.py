@@ -131,7 +131,7 @@ class AgentProcess:
         environments.in_use = lambda: {
             (w.kind.job_id, w.kind.runtime_env) for w in agent.pool.by_link.values()
         }
-        processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.link
+        processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.owner_link
         loop.file_shortage.listeners.append(self._tell_jobs)
         loop.serve(listener, agent)
         loop.serve(sockets.listen_local(sockets.local_name(node_id)), agent)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from shoal.wire import sockets
 from shoal.wire.frames import FrameError, decode_frames, encode_frames
 from shoal.wire.handshake import Handshake, StartTls
-from shoal.wire.host import Receiver, Timer
+from shoal.wire.host import Link, Receiver, Timer
 
 if TYPE_CHECKING:
     from shoal.wire.loop import Loop
@@ -24,7 +24,7 @@ _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
 class Connection:
     __slots__ = (
         "peer", "closed", "established", "receiver", "deadline", "sock",
-        "_loop", "_handshake", "_tls", "_outbox", "_unsent", "_partial", "_broken",
+        "_loop", "_handshake", "_tls", "_outbox", "_unsent", "_partial", "_broken", "_stand_in",
     )  # fmt: skip
 
     def __init__(
@@ -43,6 +43,7 @@ class Connection:
         self._unsent = bytearray()
         self._partial = bytearray()
         self._broken = False
+        self._stand_in: Link | None = None
 
     def attach(self, sock: socket.socket) -> None:
         self.sock = sock
@@ -58,9 +59,19 @@ class Connection:
         if self._handshake is not None:
             self._write(self._handshake.open(partial(sockets.stays_on_machine, sock)))
 
+    def hollow_out(self, stand_in: Link) -> Connection:
+        self.flush()
+        assert self.sock is not None
+        rest = Connection(self._loop, self.peer, self.receiver, None)
+        rest.sock, rest._tls, rest._broken = self.sock, self._tls, self._broken
+        rest._unsent, rest._partial = self._unsent, self._partial
+        self._loop.rewatch(self.sock.fileno(), rest._on_event)
+        self.sock, self._stand_in = None, stand_in
+        return rest
+
     @property
     def backlog_bytes(self) -> int:
-        return len(self._unsent)
+        return len(self._unsent) if self._stand_in is None else self._stand_in.backlog_bytes
 
     def send(self, message: Any) -> None:
         if not self._outbox:
@@ -72,6 +83,10 @@ class Connection:
     def flush(self) -> None:
         if self._outbox and self.established:
             outbox, self._outbox = self._outbox, []
+            if self._stand_in is not None:
+                for message in outbox:
+                    self._stand_in.send(message)
+                return
             try:
                 self._write(encode_frames(outbox))
             except (FrameError, UnicodeEncodeError, OverflowError) as error:
@@ -83,6 +98,9 @@ class Connection:
         self.closed = True
         self.flush()
         self._outbox = []
+        if self._stand_in is not None:
+            self._stand_in.close(reason)
+            return
         self._unsent.clear()
         self._broken = True
         if self.sock is not None:

@@ -30,7 +30,7 @@ class HeadClient:
         self.unanswered: dict[int, tuple[Request, OnAnswer | None]] = {}
         self.link: Link | None = None
         self._host = host
-        self._started = False
+        self._started = self._stopped = False
         self._last_id = 0
         self._pause_s = _FIRST_PAUSE_S
 
@@ -38,6 +38,15 @@ class HeadClient:
         if not self._started:
             self._started = True
             self._connect()
+
+    def stop(self) -> None:
+        """For good."""
+        self._started = self._stopped = True
+        self.reconnect()
+
+    def reconnect(self) -> None:
+        if self.link is not None:
+            self.link.close("the head has changed")
 
     def send(self, message: Any) -> None:
         if self.link is not None:
@@ -51,6 +60,8 @@ class HeadClient:
         self.send(request)
 
     def _connect(self) -> None:
+        if self._stopped:
+            return
         link = self.link = self._host.connect(HEAD_ID, self, self.address)
         for callback in self.on_connect:
             callback()

@@ -17,9 +17,8 @@ class Link(Protocol):
     """An ordered stream of messages to and from one peer."""
 
     peer: bytes  # a process id, a node id, HEAD_ID, or empty for a passing visitor
-
-    @property
-    def closed(self) -> bool: ...
+    receiver: Receiver
+    closed: bool
 
     @property
     def established(self) -> bool:
@@ -57,5 +56,14 @@ class Host(Protocol):
     def call_soon(self, callback: Callable[[], object]) -> None:
         """Run once the current events are handled, before their messages go out."""
 
+    def flush(self) -> None:
+        """Run what `call_soon` was given, and send what waits."""
+
     def connect(self, peer: bytes, receiver: Receiver, address: Address | None = None) -> Link:
         """Open a new link. Only the head needs an `address`: other ids carry theirs."""
+
+    def hollow_out(self, link: Link, stand_in: Link) -> Link:
+        """Returns a new link that has taken over the connection of `link`, which is established.
+
+        From now on `link` passes `send`, `close` and `backlog_bytes` on to `stand_in`.
+        """

@@ -26,7 +26,7 @@ from shoal.wire.accepting import RETRY_S, Acceptor, Strangers
 from shoal.wire.connection import Connection
 from shoal.wire.credentials import Credentials
 from shoal.wire.handshake import ClientHandshake, ServerHandshake
-from shoal.wire.host import HEAD_ID, Address, Receiver
+from shoal.wire.host import HEAD_ID, Address, Link, Receiver
 
 _READ_BYTES = 256 * 1024
 _DIAL_TIMEOUT_S = 10.0
@@ -112,6 +112,9 @@ class Loop:
         self._watchers[fd] = on_event
         self._epoll.register(fd, select.EPOLLIN)
 
+    def rewatch(self, fd: int, on_event: Callable[[int], object]) -> None:
+        self._watchers[fd] = on_event
+
     def unwatch(self, fd: int) -> None:
         if self._watchers.pop(fd, None) is not None:
             self._epoll.unregister(fd)
@@ -160,6 +163,12 @@ class Loop:
         else:
             self._dial(connection, (ids.ip_of(peer), ids.port_of(peer)))
         return connection
+
+    def hollow_out(self, link: Link, stand_in: Link) -> Connection:
+        assert isinstance(link, Connection)
+        self._connections.remove(link)
+        self._connections.add(rest := link.hollow_out(stand_in))
+        return rest
 
     def _look_up(self, connection: Connection, address: Address) -> None:
         try:

@@ -43,7 +43,7 @@ _KILLED = "it was killed by `ray.kill`."
 _are_plain = PLAIN_TYPES.issuperset
 
 
-class _Captured:
+class Captured:
     """What a function needs alive. Workers keep it too, until this is dropped."""
 
     def __init__(self, refs: list[ObjectRef[Any]]) -> None:
@@ -100,7 +100,7 @@ class Calls:
         return self.define(pack_code(self._objects, target, name, inline))
 
     def define(self, code: PackedCode) -> Code:
-        captured = _Captured(code.refs)
+        captured = Captured(code.refs)
         if code.refs:
             forget = partial(self._owner.leasing.forget_code, code.id)
             weakref.finalize(captured, self._loop.call_from_thread, forget).atexit = False
@@ -194,7 +194,7 @@ class Calls:
     ) -> ObjectRef[Any] | ActorRow | None:
         creation = self._owner.creation
         data, dependencies, refs = packed
-        assert isinstance(code.value, Inline) and isinstance(code.captured, _Captured)
+        assert isinstance(code.value, Inline) and isinstance(code.captured, Captured)
         answers: list[Answer] = []
         with self._lock:
             if spec.name:

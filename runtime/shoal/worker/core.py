@@ -116,6 +116,8 @@ class Core:
 
         inquiries = Inquiries(process_id, self.reports.hand_over, make_inspector)
         owner.peers.outgoing[node_id] = agent
+        if execution.is_worker:
+            owner.settle_on(node_id)
         owner.routes.update(routes(explainer, inquiries))
         owner.routes.update(dict.fromkeys(AGENT_MESSAGES, lambda _, each: store.on_message(each)))
         owner.on_head_replaced.append(reporter.start_anew)

@@ -37,7 +37,7 @@ class Explainer:
             done(self._trace(object_id))
         else:
             self._asked.setdefault(object_id, []).append(done)
-            self._owner.peers.link(ids.owner_of(object_id)).send(ExplainObject(object_id))
+            self._owner.peers.owner_link(ids.owner_of(object_id)).send(ExplainObject(object_id))
 
     @handles(ExplainObject)
     def on_explain(self, link: Link, message: ExplainObject) -> None:

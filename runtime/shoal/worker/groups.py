@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from shoal.model.errors import TaskPlacementGroupRemoved, as_value
 from shoal.model.ids import ObjectId
 from shoal.model.specs import GroupSpec
 from shoal.wire.head_session import read_answer
@@ -65,21 +64,8 @@ class Groups:
     def resolve_when_placed(
         self, group_id: ObjectId, object_id: ObjectId, data: bytes
     ) -> ObjectRef[Any]:
-        references = self._references
-
-        def check() -> None:
-            if group.state == CREATED:
-                references.resolve(entry, data)
-            elif group.state == REMOVED:
-                error = TaskPlacementGroupRemoved(f"Placement group {group_id.hex()} was removed.")
-                references.resolve(entry, as_value(error))
-            elif entry.count:
-                group.watchers.append(check)
-
         with self._lock:
-            group = self._watch.get(group_id)
-            entry = Entry(object_id)
-            references.entries[entry.id] = entry
-            check()
+            entry = self._references.entries[object_id] = Entry(object_id)
+            self._watch.resolve_when_placed(group_id, entry, data)
             self._tend()
             return new_ref(entry, self._objects)

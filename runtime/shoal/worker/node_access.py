@@ -92,7 +92,7 @@ class NodeAccess:
     def tell_driver(self, progress: Progress) -> None:
         with self._poller.lock:
             if self._poller.running:
-                self._owner.peers.link(self._job_id).send(progress)
+                self._owner.peers.owner_link(self._job_id).send(progress)
                 self._poller.tend()
 
     def after_borrows(self, callback: Callable[[], object]) -> None:

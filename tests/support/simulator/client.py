@@ -77,20 +77,28 @@ class Client:
         process.world.clients[process.id] = self
         process.on_exit.append(partial(self.oracle.on_process_ended, self))
 
+    def owners(self):
+        return [self.owner]
+
     def _write_copy(self, key, data, done):
-        copy = self.references.entries[ids.object_of_key(key)]
-        (original,) = [
-            each for each in self.references.entries.values() if each.stored_copy is copy
-        ]
+        (owner,) = [each for each in self.owners() if each.id == ids.owner_of_key(key)]
+        entries = owner.references.entries
+        copy = entries[ids.object_of_key(key)]
+        (original,) = [each for each in entries.values() if each.stored_copy is copy]
         self.oracle.on_copied(copy.id, original.id)
         self.store.write_later(key, data, done)
 
     def _on_link_closed(self, link, reason):
         if link is self.agent:
             self.process.exit_soon("lost its agent")
-        elif "reset" in reason and link.established and link.peer in self.process.world.clients:
-            # A caller whose link to an agent was reset gives up its links to the workers too.
-            self.oracle.on_reset([self.process, link.other.process])
+        else:
+            self.note_reset(link, reason)
+
+    def note_reset(self, link, reason):
+        """A caller whose link to an agent was reset gives up its links to the workers too."""
+        clients = self.process.world.clients
+        if "reset" in reason and link.established and link.peer in clients:
+            self.oracle.on_reset([self.process, clients[link.peer].process])
 
     def block(self, ready, timeout_s=None):
         """For other tasks. A worker lends its CPU meanwhile."""

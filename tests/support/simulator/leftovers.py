@@ -39,7 +39,9 @@ def _of_client(client):
     yield "unread errors", list(owner.unread.held)
     yield "requests to the head", [request for request, _ in owner.head.unanswered.values()]
     yield from _closed_links(owner)
+    yield "roaming links", [link for link in owner.peers.roaming.links if link.closed]
     if client.is_worker:
+        yield "estates", list(client.heir.estates)
         yield "calls", list(client.inbox.active)
         yield "results held", [list(each) for each in client.answers.held.values() if each]
 
@@ -69,6 +71,8 @@ def _of_head(world, drivers_have_ended):
     head = world.head
     yield "actors", {key: row.state for key, row in head.actors.rows.items() if row.state != DEAD}
     yield "recipes", list(head.actors.recipes) + head.journal.keys("class")
+    yield "saved states", head.journal.keys("state")
+    yield "heirs", list(head.actors.heirs.rows) + head.journal.keys("heir")
     yield "actors to place", [row.spec.id for row in head.actors.queue.waiting()]
     yield "groups", {key: row.state for key, row in head.groups.living.items()}
     live = {node.id for node in world.live_nodes()}

@@ -6,6 +6,7 @@ Messages are really encoded and decoded. A link keeps their order, and nothing e
 import math
 import zlib
 from collections import deque
+from copy import copy
 from functools import partial
 
 from shoal.model.ids import node_of
@@ -45,17 +46,31 @@ class Link:
         self._broken = False
         self._window = math.inf  # frames that the peer may leave unread
         self._is_full = False
+        self._stand_in = self._rest = None
         process.links[self] = None
 
     def __repr__(self):
         return f"<link of {self.process.name} to {self.process.world.name_of(self.peer)}>"
 
+    def hollow_out(self, stand_in):
+        """The clock holds this one's methods, so it passes on what still comes to them."""
+        rest = self._rest = copy(self)
+        self.other.other, self._stand_in, self._outbox = rest, stand_in, []
+        del self.process.links[self]
+        self.process.links[rest] = None
+        self.process.dirty.append(rest)
+        return rest
+
     @property
     def backlog_bytes(self):
+        if self._stand_in is not None:
+            return self._stand_in.backlog_bytes
         return len(self._outbox) if self._is_full and not self.closed else 0
 
     def send(self, message):
-        if not self.closed:
+        if self._stand_in is not None:
+            self._stand_in.send(message)
+        elif not self.closed:
             if not self._outbox:
                 self.process.dirty.append(self)
             self._outbox.append(message)
@@ -70,11 +85,14 @@ class Link:
             self.transmit(encode_frames(outbox))
 
     def _write_backlog(self):
-        self.process.dirty.append(self)
+        self.process.dirty.append(self._rest or self)
         self.process.wake()
 
     def close(self, reason="closed"):
         if self.closed:
+            return
+        if self._stand_in is not None:
+            self._stand_in.close(reason)
             return
         self.closed = True
         self.flush()
@@ -98,7 +116,9 @@ class Link:
             self.other.arrive(self._flying.popleft())
 
     def arrive(self, item):
-        if not self.closed:
+        if self._rest is not None:
+            self._rest.arrive(item)
+        elif not self.closed:
             self._arrived.append(item)
             self.process.readable[self] = None
             self.process.wake()
@@ -131,7 +151,7 @@ class Link:
 
     def _read_on(self):
         if self._arrived and not self.closed:
-            self.process.readable[self] = None
+            self.process.readable[self._rest or self] = None
             self.process.wake()
 
     def on_process_ended(self, violent):

@@ -57,6 +57,7 @@ class ActorRecord:
         self.may_die = False  # user code has done what ends it
         self.restarts_asked = 0
         self.incarnations = []
+        self.saved = None  # by which worker, with how many calls run and which fences
 
 
 class Oracle:
@@ -71,6 +72,9 @@ class Oracle:
         self._inside = {}  # the objects that each is inside of
         self._branches = set()
         self._ends = {}  # how each process ended
+        self._by_plan = set()  # those that ended so, and in time
+        self._hosts = {}  # the heirs of each owner
+        self._forebears = {}  # the first process of each actor that has moved with its state
         self._exposed = set()  # objects that a process held as it died, or as its link broke
         self._freed = set()
         self._removed_groups = set()
@@ -96,6 +100,15 @@ class Oracle:
             self._ends.get(process_id, "retired") != "retired"
             or self._is_fenced(process_id)
             or process_id in self._reset
+        )
+
+    def _has_died(self, owner_id):
+        """Not by plan, in its own process or in an heir."""
+        return any(
+            (each in self._ends and each not in self._by_plan)
+            or self._is_fenced(each)
+            or each in self._reset
+            for each in (owner_id, *self._hosts.get(owner_id, ()))
         )
 
     # What happens
@@ -143,31 +156,43 @@ class Oracle:
         self._removed_groups.add(group_id)
 
     def on_ending(self, worker):
-        if worker.ending.is_planned and worker.actor is None:
-            lost = [*worker.pinned, *(link for link in worker.inbox.callers if link.backlog_bytes)]
-            self.require(not lost, f"{worker.process.name} retired, and took along {lost}")
+        if worker.ending.is_planned and not worker.is_hurried:
+            self._by_plan.add(worker.process.id)
+            if worker.actor is None:
+                unsent = [link for link in worker.inbox.callers if link.backlog_bytes]
+                lost = [*worker.pinned, *unsent]
+                self.require(not lost, f"{worker.process.name} retired, and took along {lost}")
+
+    def on_inherited(self, heir, estate):
+        hosts = self._hosts.setdefault(estate.id, [])
+        self.seen["inherited again" if hosts else "inherited"] += 1
+        self.seen["inherited task"] += bool(estate.tasks.pending)
+        hosts.append(heir.process.id)
+
+    def on_saved(self, worker, fenced):
+        self.actors[worker.actor.id].saved = worker.process.id, worker.calls_run, fenced
+
+    def on_restored(self, worker):
+        """Returns the actors for which it has fences."""
+        self.seen["moved actor"] += 1
+        record, name = self.actors[worker.actor.id], worker.process.name
+        saver, calls_run, fenced = record.saved
+        if not self._any("lost node", "killed", "reset", "deadline"):
+            self.require(worker.calls_run == calls_run, f"{name} has taken an old state")
+            self._forebears[worker.process.id] = self._forebears.get(saver, saver)
+        return fenced
 
     def on_process_ended(self, client, how):
         self._ends[client.process.id] = how
+        if client.process.id not in self._by_plan:
+            self.expose(client)
         if how != "retired":
-            self.expose(
-                client, in_order=how == "ended as an actor" and not self._is_exiting(client)
-            )
             self.happened["death"] += 1
             self.happened["death of a task's worker"] += client.is_worker and not client.actor
 
-    def _is_exiting(self, client):
-        return self.actors[client.actor.id].may_die
-
-    def expose(self, client, in_order=False):
-        """An actor that was asked to end must first see the references in its results home."""
-        held = client.answers.held.values() if in_order else ()
-        returned = {entry.id for each in held for sent in each.values() for entry in sent[-1]}
-        self._exposed.update(
-            object_id
-            for object_id in client.references.entries
-            if object_id not in returned or ids.owner_of(object_id) == client.process.id
-        )
+    def expose(self, client):
+        for owner in client.owners():
+            self._exposed.update(owner.references.entries)
 
     def on_reset(self, processes):
         self.happened["reset"] += 1
@@ -233,7 +258,7 @@ class Oracle:
             self._any("lost node", "damage", "reset")
             or (last.raised and task.spec.retry_exceptions)
             or (self._has_failed(last.client.process.id) and not self._has_moved(last))
-            or self._has_failed(owner),
+            or self._has_died(owner),
             f"{name} started again, though nothing had failed",
         )
         for other in task.runs:
@@ -248,7 +273,7 @@ class Oracle:
     def _check_order(self, task, link):
         if any(run.answered for run in task.runs):
             return  # a result that is being rebuilt, or an exception that is retried
-        caller = ids.owner_of(task.id)
+        caller = self._forebears.get(owner := ids.owner_of(task.id), owner)
         for line in [link] if task.runs or self._reset else [link, (caller, task.actor_id)]:
             last = self._last_call.get(line, task)
             self.require(
@@ -287,9 +312,17 @@ class Oracle:
                     f"{other.process.name} and {client.process.name} are the same actor",
                 )
             self._check_resources(client.node)
+        if record.incarnations and order.state is None and order.spec.is_movable:
+            self.require(
+                self._blows(record) or not order.restarted or self._has_slept(order.spec.id),
+                f"{self._name(order.spec.id)} has lost its state, though nothing had failed",
+            )
         self.seen["restart" if record.incarnations else "actor"] += 1
-        self.seen["woken actor"] += self._world.head.actors.rows[order.spec.id].turn > 0
+        self.seen["woken actor"] += self._has_slept(order.spec.id)
         record.incarnations.append(client)
+
+    def _has_slept(self, actor_id):
+        return self._world.head.actors.rows[actor_id].turn > 0
 
     # What user code gets
 
@@ -393,7 +426,7 @@ class Oracle:
                 task = self.tasks.get(task.parent)
             return task is not None
         if kind is errors.OwnerDiedError:
-            return self._has_failed(ids.owner_of(about)) or self._is_exposed(about)
+            return self._has_died(ids.owner_of(about)) or self._is_exposed(about)
         if kind is errors.ReferenceCountingAssertionError:
             return self._is_exposed(about)
         if kind is errors.ObjectFreedError:
@@ -439,7 +472,7 @@ class Oracle:
 
     def _may_end(self, record):
         spec = record.spec
-        creator_failed = self._has_failed(ids.owner_of(spec.id))
+        creator_failed = self._has_died(ids.owner_of(spec.id))
         return (
             record.may_die
             or (spec.demand.group_id is not None and self._is_group_gone(spec.demand.group_id))

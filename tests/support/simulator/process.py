@@ -67,6 +67,9 @@ class Process:
     def connect(self, peer, receiver, address=None):
         return self.world.network.connect(self, peer, receiver, has_deadline=address is not None)
 
+    def hollow_out(self, link, stand_in):
+        return link.hollow_out(stand_in)
+
     def stop_listening(self):
         self.listening = False
         for link in [link for link in self.links if link.receiver is None]:
@@ -82,6 +85,12 @@ class Process:
         self._threads.append(thread)
         self.call_later(0, lambda: None)
         return thread
+
+    def stop_other_threads(self, own):
+        """As when one keeps the lock. What they hold is dropped."""
+        others, self._threads[:] = [each for each in self._threads if each is not own], [own]
+        for thread in others:
+            thread.steps.close()
 
     def wait(self, ready, timeout_s=None):
         """Returns whether `ready()` came true."""

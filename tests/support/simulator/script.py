@@ -6,6 +6,7 @@ and so does a task for a reference that came through an actor. And actors and gr
 budget that always leaves room for the largest task.
 """
 
+from functools import partial
 from random import Random
 
 from shoal.model import ids
@@ -122,7 +123,7 @@ class Script:
             self._result = (yield from program(client, self.held)) or ([], TINY)
             return
         if client.actor is not None:
-            self._keep(self._some(self.held))
+            self.keep(self._some(self.held))
             # One that could lead back to this call's result would make a cycle, and leak.
             kept = [ref for ref in client.stash if self._oracle.is_leaf(ref.id)]
             self.held += [Ref(client.copy(ref).entry, True) for ref in self._some(kept)]
@@ -137,20 +138,23 @@ class Script:
 
     def construct(self, arguments):
         self._rng = Random(self._client.actor.id)
-        self._keep(arguments)
+        self.keep(arguments)
         self._client.drop(arguments)
         yield from self.pause()
         if self._has("raise", 0.1):
             raise Raised
 
-    def _keep(self, refs):
+    def keep(self, refs):
         """For a while only: an actor that kept its own handle would never end."""
         client = self._client
         for ref in map(client.copy, refs):
             client.stash.append(ref)
-            client.process.call_later(
-                self._rng.random(), lambda ref=ref: (client.stash.remove(ref), client.drop([ref]))
-            )
+            client.process.call_later(self._rng.random(), partial(self._unstash, ref))
+
+    def _unstash(self, ref):
+        if ref in self._client.stash:
+            self._client.stash.remove(ref)
+            self._client.drop([ref])
 
     def result(self):
         """The references inside one of the call's results, and its size."""
@@ -401,6 +405,7 @@ class Script:
             detached=detached,
             max_restarts=rng.choice([0, 1, -1, -1]),
             max_concurrency=rng.choice([1, 1, 1, 3]),
+            movable=rng.choice([None, None, True, True, False]),
         )
         handle = yield from client.create_actor(spec, *self._arguments())
         if handle is not None:

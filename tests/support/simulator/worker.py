@@ -3,22 +3,49 @@
 from collections import deque
 from functools import partial
 
-from shoal.wire.messages.processes import Construct, Constructed, EndLease, Retire, WorkerReady
+from shoal.model.specs import SavedState
+from shoal.model.values import Failed
+from shoal.wire.messages.hand_over import HandOverNow
+from shoal.wire.messages.processes import (
+    Construct,
+    Constructed,
+    EndLease,
+    Notice,
+    Retire,
+    WorkerReady,
+)
 from shoal.wire.routing import routes
 from shoal.worker.execution.actor_ending import ActorEnding
 from shoal.worker.execution.actor_queue import ActorQueue
 from shoal.worker.execution.answers import Answers
+from shoal.worker.execution.departure import Departure
 from shoal.worker.execution.ending import Ending
 from shoal.worker.execution.inbox import Inbox
 from shoal.worker.execution.worker_lease import WorkerLease
 from shoal.worker.retrieval import Retrieval
-from simulator.client import Client
+from shoal.worker.succession.heir import Heir
+from simulator.client import LARGE, TINY, Client, Ref
 from simulator.invoker import ArgumentLost, Interrupted, Invoker, Raised, load_arguments
 from simulator.script import ActorExit, Script
 
 
 class Dismissed(Exception):
     """The signal that ends an orphan's last call."""
+
+
+class _Program:
+    def __init__(self, worker):
+        self._worker = worker
+
+    def pinned(self):
+        return [ref.entry for ref in self._worker.pinned.values()]
+
+    def let_go(self):
+        worker = self._worker
+        worker.drop_stash()
+        worker.drop(list(worker.pinned.values()))
+        worker.pinned.clear()
+        worker.sweep()
 
 
 class Worker(Client):
@@ -30,14 +57,22 @@ class Worker(Client):
         self.gpu_ids = setup.gpu_ids
         self.inbox = inbox = Inbox(owner.tasks)
         self.answers = answers = Answers(process, inbox, owner.references)
-        self.ending = Ending(agent_link, owner, inbox, answers, self.pinned, self.sweep)
+        self.heir = heir = Heir(owner, lambda: self.ending.is_decided, self._equip)
+        self.ending = Ending(agent_link, owner, heir, inbox, answers, self.pinned, self.sweep)
+        self.departure = Departure(
+            process, agent_link, owner, heir, inbox, self.ending, _Program(self)
+        )
+        self.is_hurried = False
+        self.calls_run = 0  # with its stash, an actor's state
         self.stash = []  # references that the actor keeps between calls
         self.has_lent = False  # the running task has lent its CPU at some time
         self._lease = WorkerLease(settings, inbox, owner.leasing.requests, claim, agent_link.send)
         self._invoker = Invoker(self, answers)
         self._is_in_a_call = False  # an actor's main thread
         inbox.accept, inbox.interrupt = self._lease.queue.append, self._interrupt_task
-        owner.routes.update(routes(inbox, answers, self._lease))
+        owner.settle_on(node.id)
+        owner.routes.update(routes(inbox, answers, self._lease, heir, self.departure))
+        owner.routes[HandOverNow] = self._on_hand_over_now
         owner.on_link_closed += [inbox.on_closed, answers.on_closed]
         self._main = process.start_thread(self._live())
 
@@ -46,8 +81,39 @@ class Worker(Client):
         if (order := (yield from self._serve_tasks())) is not None:
             yield from self._be_actor(order)
         self.ending.announce()
+        if self.ending.is_planned:
+            yield from self._depart(self._main)
         self.oracle.on_ending(self)
         self.process.exit_soon("retired" if order is None else "ended as an actor")
+
+    def owners(self):
+        return [self.owner, *self.heir.owners()]
+
+    def _equip(self, estate):
+        estate.routes[Notice] = lambda _link, _notice: None
+        estate.on_link_closed.append(self.note_reset)
+        self.oracle.on_inherited(self, estate)
+
+    def _depart(self, thread):
+        self.process.stop_other_threads(thread)
+        self.sweep()
+        yield from self._sit_out(self.departure.steps())
+
+    def _sit_out(self, pauses):
+        for pause in pauses:
+            self.process.flush()
+            yield from self.process.wait(*pause)
+
+    def _on_hand_over_now(self, _link, _message):
+        def depart():
+            if not self.departure.has_begun:
+                if self.ending.is_planned:
+                    yield from self._depart(thread)
+                self.process.exit_soon("ran out of time")
+
+        self.is_hurried = True
+        self.departure.hurry()
+        thread = self.process.start_thread(depart())
 
     # Tasks
 
@@ -102,9 +168,9 @@ class Worker(Client):
         self.actor, arguments = spec, []
         self._calls = calls = ActorQueue(process, spec, self.answers, self.ending, self._open_lane)
         self._actor_ending = ActorEnding(
-            process, self.agent, self.owner, inbox, self.ending, spec, self
+            process, self.agent, self.owner, inbox, self.answers, calls, self.ending, order, self
         )
-        inbox.accept, inbox.interrupt = calls.accept, calls.interrupt
+        inbox.accept, inbox.interrupt = calls.put, calls.interrupt
         self.owner.routes.update(routes(self._actor_ending))
         self.oracle.on_construct(self, order)
         try:
@@ -114,8 +180,12 @@ class Worker(Client):
             self.oracle.actors[spec.id].may_die = True
             self.agent.send(Constructed("it raised"))
             return
+        lost_state = "" if order.state is None else (yield from self._restore(order.state))
+        if lost_state and not spec.max_restarts:
+            self.agent.send(Constructed(lost_state, "", lost_state))
+            return
         yield lambda: not self.references.unanswered_borrows
-        self.agent.send(Constructed())
+        self.agent.send(Constructed("", "", lost_state))
         while not self.ending.is_decided:
             if not calls.main:
                 yield lambda: calls.main or self.ending.is_decided
@@ -124,9 +194,51 @@ class Worker(Client):
                 yield from self._run_call(calls.main.popleft())
                 self._is_in_a_call = False
                 process.flush()
-        for pause in self._actor_ending.wind_down():
-            process.flush()
-            yield from process.wait(*pause)
+        yield from self._sit_out(self._actor_ending.wind_down())
+        if self._actor_ending.wants_state:
+            yield from self._save()
+        else:
+            self.drop_stash()
+
+    def drop_stash(self):
+        self.drop(self.stash)
+        self.stash.clear()
+
+    def _save(self):
+        """The fences come first among its references."""
+        fences = self.owner.remains.fences(self.owner.new_id)
+        refs = [*map(Ref, fences.values()), *self.stash]
+        size = self.process.world.rng.choice([TINY, LARGE])
+        self.oracle.on_saved(self, list(fences))
+        if refs or size != TINY:
+            held = [(yield from self.put(self.calls_run, refs, max(size, LARGE)))]
+            saved = SavedState(object_id=held[0].id)
+        else:
+            held, saved = [], SavedState(self.serialize(self.calls_run, [], TINY)[0])
+        pauses = self._actor_ending.leave_state(saved, [ref.entry for ref in held])
+        try:
+            yield from self._sit_out(pauses)
+        finally:
+            self.drop([*held, *refs[: len(fences)]])
+
+    def _restore(self, saved):
+        if not saved.object_id:
+            result = self.load(saved.data)
+        else:
+            ref = self.import_ref(saved.object_id)
+            try:
+                result = yield from self.get(ref)
+            finally:
+                self.drop([ref])
+        if type(result) is Failed:
+            return "it is lost"
+        self.calls_run, refs = result
+        fenced = self.oracle.on_restored(self)
+        for actor_id, fence in zip(fenced, refs, strict=False):
+            self.owner.actors.channel(actor_id, in_order=True).wait_for(fence.entry)
+        Script(self, self.actor.scope).keep(refs[len(fenced) :])
+        self.drop(refs[len(fenced) :])
+        return ""
 
     def _open_lane(self, _group, limit):
         def work():
@@ -142,6 +254,7 @@ class Worker(Client):
     def _run_call(self, invocation):
         if not self._calls.begin(invocation):
             return
+        self.calls_run += 1
         try:
             yield from self._invoker.run(invocation, Script(self, self.actor.scope))
         except ArgumentLost as lost:

@@ -7,6 +7,7 @@ from typing import Any, Union
 from shoal.wire.messages import (  # noqa: F401  # each adds its subclasses of Message
     calls,
     events,
+    hand_over,
     head,
     inspection,
     leases,

@@ -68,6 +68,9 @@ class ActorRow(Struct):
     dormant: bool = False  # DEAD, but its owner may need it again to rebuild a result
     turn: int = 0  # of its last `SetDormant`
     label: str = ""  # what its class's own `__repr__` gave, once it was constructed
+    has_state: bool = False  # the journal has one, saved for its next incarnation
+    has_moved: bool = False  # its last incarnation saved one, and it has not been lost
+    lost_state: str = ""  # why it came out of its last move without one, if it did
 
 
 class GroupRow(Struct):
@@ -164,6 +167,7 @@ class KillActor(Request, tag=58):
     detail: str
     restart: bool = False
     token: bytes = b""  # tells a repeat of a kill that allows a restart from a new one
+    orphaned: bool = False  # by its owner, so it runs its hooks
 
 
 class SetDormant(Request, tag=80):
@@ -209,6 +213,7 @@ class ActorUpdate(Message, tag=62):
     dormant: bool = False
     turn: int = 0
     shows_restarts: bool = False
+    lost_state: str = ""
 
     @property
     def is_final(self) -> bool:

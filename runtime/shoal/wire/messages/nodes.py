@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from shoal.model.ids import NodeId, ObjectId, ProcessId
 from shoal.model.resources import Demand, NodeInfo, NodeLoad
-from shoal.model.specs import ActorSpec, Constructor, JobSpec
+from shoal.model.specs import ActorSpec, Constructor, JobSpec, SavedState
 from shoal.model.values import Stored
 from shoal.wire.messages.base import Message
 from shoal.wire.messages.leases import Cause
@@ -17,6 +17,7 @@ class HostedActor(Struct, array_like=True):
     worker_id: ProcessId | None  # None until its constructor has returned
     pid: int
     label: str = ""
+    lost_state: str = ""  # why it could not take its saved state
 
 
 class ActorEnded(Message, tag=160):
@@ -118,6 +119,7 @@ class StartActor(Message, tag=172):
     incarnation: int
     restarted: bool
     patience_s: float
+    state: SavedState | None = None
 
 
 class ActorBooked(Message, tag=173):

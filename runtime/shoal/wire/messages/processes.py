@@ -5,7 +5,7 @@ from msgspec import Struct
 from shoal.model.ids import NodeId, ProcessId
 from shoal.model.resources import NodeInfo
 from shoal.model.settings import Settings
-from shoal.model.specs import ActorSpec, Constructor, JobSpec
+from shoal.model.specs import ActorSpec, Constructor, JobSpec, SavedState
 from shoal.wire.host import Address
 from shoal.wire.messages.base import Message
 
@@ -110,12 +110,11 @@ class Retire(Message, tag=139):
 
     only_ask: bool = False
     forced: bool = False  # even if they do
-    vacate: bool = False  # if they do, free the GPU memory that you can: your GPUs will be lent
+    bequeath: bool = False  # if they do, hand over to an heir what they need, and exit
 
 
 class Staying(Message, tag=140):
     needed: bool
-    vacated: bool = False
 
 
 class Construct(Message, tag=141):
@@ -123,18 +122,22 @@ class Construct(Message, tag=141):
     code: bytes
     constructor: Constructor
     restarted: bool
+    incarnation: int
+    state: SavedState | None
 
 
 class Constructed(Message, tag=142):
     error: str = ""
     label: str = ""  # for its output, in place of its class's name
+    lost_state: str = ""  # why it could not take its saved state
 
 
 class EndActor(Message, tag=143):
     """Finish the calls that have started, and exit."""
 
-    moving: bool
+    drained: bool  # so it moves, unless it is orphaned
     orphaned: bool = False  # by its owner, its job or its node: its calls have only a moment
+    time_left_s: float = 0.0  # until the drain's deadline
 
 
 class ActorExiting(Message, tag=144):

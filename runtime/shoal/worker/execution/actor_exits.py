@@ -8,15 +8,15 @@ from __future__ import annotations
 import os
 import signal
 import threading
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 from shoal.model import ids
 from shoal.model.errors import AsyncioActorExit
-from shoal.wire.host import Link
-from shoal.wire.loop import Loop
 from shoal.wire.routing import routes
-from shoal.worker.execution.actor_ending import ActorEnding
+from shoal.worker.execution.actor_ending import ActorEnding, RunningActor
 from shoal.worker.execution.context import Execution, running_variable
+from shoal.worker.execution.departure import Pause
 from shoal.worker.execution.ending import Ending
 from shoal.worker.execution.exiting import Dismissed, Terminated, last_words
 from shoal.worker.execution.inbox import Inbox, Invocation
@@ -28,13 +28,12 @@ from shoal.worker.ownership.owner import Owner
 class ActorExits:
     def __init__(
         self,
-        loop: Loop,
         poller: LeaderFollowers,
-        agent: Link,
         owner: Owner,
         execution: Execution,
         inbox: Inbox,
         ending: Ending,
+        make_ending: Callable[[RunningActor], ActorEnding],
     ) -> None:
         assert execution.actor is not None
         self.request: SystemExit | None = None  # to be raised again once the hooks have run
@@ -44,9 +43,9 @@ class ActorExits:
         self._execution = execution
         self._inbox = inbox
         self._ending = ending
-        self._actor_ending = ActorEnding(loop, agent, owner, inbox, ending, self._spec, self)
+        self.actor_ending = make_ending(self)
         self._interrupting = False
-        owner.routes.update(routes(self._actor_ending))
+        owner.routes.update(routes(self.actor_ending))
         execution.exit_actor = self._exit_actor
 
     def handle_signals(self) -> None:
@@ -80,7 +79,7 @@ class ActorExits:
 
     def _exit_actor(self) -> None:
         with self._poller.lock:
-            self._actor_ending.on_exit_actor()
+            self.actor_ending.on_exit_actor()
             self._poller.tend()
         if self._spec.is_async:
             import asyncio
@@ -104,11 +103,10 @@ class ActorExits:
         with self._poller.lock:
             self.request = request.with_traceback(None)
             if self._poller.running:
-                self._actor_ending.on_system_exit(invocation, words)
+                self.actor_ending.on_system_exit(invocation, words)
                 self._poller.tend()
 
-    def wind_down(self) -> None:
-        pauses = self._actor_ending.wind_down()
+    def sit_out(self, pauses: Iterator[Pause]) -> None:
         while True:
             with self._poller.lock:
                 if (pause := next(pauses, None)) is None:

@@ -1,18 +1,21 @@
-"""The user's object in an actor: making it, finding its methods, and letting it go."""
+"""The user's object in an actor: making it, finding its methods, saving it and letting it go."""
 
 from __future__ import annotations
 
 import sys
 import weakref
 from collections.abc import Callable, Container
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
+from shoal.model.specs import SavedState
 from shoal.wire.messages.processes import Construct
+from shoal.worker.execution.actor_state import ActorState, Loaded
 from shoal.worker.execution.arguments import Arguments
 from shoal.worker.execution.context import Execution
 from shoal.worker.execution.exiting import attempt, collect_garbage
 from shoal.worker.execution.inbox import Target
+from shoal.worker.object_ref import ObjectRef
 from shoal.worker.remote_errors import describe
 from shoal.worker.session import session
 
@@ -20,6 +23,12 @@ if TYPE_CHECKING:
     from shoal.worker.execution.async_lane import AsyncLane
 
 _LABEL_CHARS = 100
+_REASON_CHARS = 1000
+
+
+def _brief(error: Exception) -> str:
+    text = f"{type(error).__name__}: {error}"[:_REASON_CHARS]
+    return text.encode(errors="backslashreplace").decode()
 
 
 class ActorInstance:
@@ -29,10 +38,13 @@ class ActorInstance:
         groups: Container[str],
         execution: Execution,
         arguments: Arguments,
+        state: ActorState,
         ip: str,
         await_borrows: Callable[[], object],
     ) -> None:
         self.lane: AsyncLane | None = None  # the one that ran an async actor's constructor
+        self.lost_state = ""  # why it could not take its saved state
+        self._state = state
         self._order = order
         self._spec = order.spec
         self._groups = groups
@@ -43,24 +55,70 @@ class ActorInstance:
 
     def construct(self, new_lane: Callable[[int], AsyncLane]) -> str:
         """Returns why it failed, if it did."""
-        execution, spec, constructor = self._execution, self._spec, self._order.constructor
+        execution, spec = self._execution, self._spec
         try:
-            cls = execution.constructing = self._arguments.load_class(self._order.code)
-            args, kwargs = self._arguments.load(constructor.args, constructor.dependencies)
+            execution.constructing = self._arguments.load_class(self._order.code)
             if spec.is_async:
                 session.prepare_asyncio()
-                lane = self.lane = new_lane(spec.max_concurrency)
-                execution.instance = lane.construct(cls, args, kwargs)
-            else:
-                execution.instance = cls(*args, **kwargs)
+                self.lane = new_lane(spec.max_concurrency)
+            if (saved := self._order.state) is None or not self._move_in(saved):
+                if self.lost_state and not spec.max_restarts:
+                    return self.lost_state
+                self._make(lambda: None)
         except SystemExit:
             raise
         except BaseException as error:
             return describe(error, f"{spec.class_name}.__init__", self._ip)
-        execution.constructing = None
+        execution.constructing, execution.is_moving_in = None, False
         # The creator lets go of the arguments when it hears that the actor is alive.
         self._await_borrows()
         return ""
+
+    def _make(self, then: Callable[[], object]) -> None:
+        def adopt(instance: object) -> None:
+            self._execution.instance = instance
+            then()
+
+        cls: Any = self._execution.constructing
+        constructor = self._order.constructor
+        args, kwargs = self._arguments.load(constructor.args, constructor.dependencies)
+        if self.lane is not None:
+            self.lane.construct(cls, args, kwargs, adopt)
+        else:
+            adopt(cls(*args, **kwargs))
+
+    def _move_in(self, saved: SavedState) -> bool:
+        """False if an instance has yet to be made: one that took a part of its state is no good."""
+        self._execution.is_moving_in, is_spoilt = True, False
+
+        def restore(loaded: Loaded) -> None:
+            nonlocal is_spoilt
+            try:
+                self._state.restore(self._execution.instance, loaded)
+            except Exception as error:
+                is_spoilt = True
+                self._note_lost(error)
+
+        try:
+            loaded = self._state.fetch(saved)
+        except Exception as error:
+            self._note_lost(error)
+            return False
+        self._make(lambda: restore(loaded))
+        return not is_spoilt
+
+    def _note_lost(self, error: Exception) -> None:
+        self.lost_state = f"its saved state could not be loaded: {_brief(error)}"
+
+    def save(self) -> tuple[SavedState | str, list[ObjectRef[Any]]]:
+        """Its state or why there is none, and the reference that the state needs."""
+        with self.lane.paused() if self.lane else nullcontext(lambda: None) as stay_paused:
+            try:
+                saved = self._state.save(self._execution.instance)
+            except Exception as error:
+                return f"it could not be saved: {_brief(error)}", []
+            stay_paused()
+            return saved
 
     def label(self) -> str:
         """What to put before its output, if its class says so with a `__repr__`."""

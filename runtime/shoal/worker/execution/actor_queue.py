@@ -9,10 +9,11 @@ from functools import partial
 from shoal.model.ids import ObjectId
 from shoal.model.specs import SYSTEM_GROUP, ActorSpec
 from shoal.model.values import Value
-from shoal.wire.host import Host
+from shoal.wire.host import Host, Link
 from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.ending import Ending
 from shoal.worker.execution.inbox import Invocation
+from shoal.worker.execution.lull import Lull
 from shoal.worker.execution.set_aside import SetAside
 
 # Takes the calls of one concurrency group, and runs each that `begin` allows.
@@ -31,6 +32,7 @@ class ActorQueue:
         """`open_lane` is given a group, and how many of its calls may run at once."""
         self.main: deque[Invocation] = deque()  # for the main thread, which runs them in order
         self.limits = {SYSTEM_GROUP: 1, **spec.concurrency_groups, "": spec.max_concurrency}
+        self.lull: Lull | None = None  # while it is set, it decides which calls start
         self._host = host
         self._now = host.wall_time
         self._answers = answers
@@ -41,18 +43,22 @@ class ActorQueue:
         if spec.max_concurrency == 1 and not spec.is_async:
             self._lanes[""] = self.main.append
 
-    def accept(self, invocation: Invocation) -> None:
+    def group_of(self, invocation: Invocation) -> str:
+        group = invocation.target.spec.concurrency_group
+        return group if group in self.limits else ""  # it fails when it is run
+
+    def put(self, invocation: Invocation) -> None:
         target = invocation.target
         if target.lane is None:
-            group = target.spec.concurrency_group
-            group = group if group in self.limits else ""  # it fails when it is run
-            if group not in self._lanes:
+            if (group := self.group_of(invocation)) not in self._lanes:
                 self._lanes[group] = self._open_lane(group, self.limits[group])
             target.lane = self._lanes[group]
         target.lane(invocation)
 
     def begin(self, invocation: Invocation) -> bool:
         """Whether to run it: it may have been cancelled, or the actor may be ending."""
+        if self.lull is not None and not self.lull.admits(invocation):
+            return False
         if invocation.cancelled or self._ending.is_decided:
             return False
         if self._aside.calls and self._is_in_order(invocation):
@@ -60,6 +66,9 @@ class ActorQueue:
                 return False
         invocation.started_at = self._now()
         return True
+
+    def stalled_callers(self) -> set[Link]:
+        return {each.link for each in self._aside.calls}
 
     def _is_in_order(self, invocation: Invocation) -> bool:
         return bool(invocation.target.lane == self.main.append)
@@ -89,4 +98,4 @@ class ActorQueue:
             self.main.extendleft(reversed(calls))
         else:
             self.main.extendleft(reversed(calls[1:]))
-            self.accept(invocation)
+            self.put(invocation)

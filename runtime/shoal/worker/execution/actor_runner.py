@@ -18,6 +18,7 @@ from shoal.worker.execution.inbox import Invocation
 from shoal.worker.execution.invoker import Invoker
 from shoal.worker.execution.thread_lane import ThreadLane
 from shoal.worker.leader_followers import LeaderFollowers
+from shoal.worker.reading import entry_of
 
 if TYPE_CHECKING:
     from shoal.worker.execution.async_lane import AsyncLane
@@ -52,17 +53,24 @@ class ActorRunner:
         instance, exits = self._instance, self._exits
         exits.handle_signals()
         error = instance.construct(self._new_async_lane)
-        tell_agent(Constructed(error, "" if error else instance.label()))
+        tell_agent(Constructed(error, "" if error else instance.label(), instance.lost_state))
         if not error:
             try:
                 self._serve()
             except SystemExit as request:  # from a signal's handler, between calls
                 exits.on_system_exit(None, request)
             if self._poller.running:  # a forked child that exits is not the actor
-                exits.wind_down()
-                instance.let_go()
+                exits.sit_out(exits.actor_ending.wind_down())
+                if not (exits.actor_ending.wants_state and self._save()):
+                    instance.let_go()
             if exits.request is not None:
                 raise exits.request
+
+    def _save(self) -> bool:
+        """If so, the actor goes on elsewhere, and its hooks must not undo what it has."""
+        saved, refs = self._instance.save()
+        self._exits.sit_out(self._exits.actor_ending.leave_state(saved, list(map(entry_of, refs))))
+        return not isinstance(saved, str)
 
     def _serve(self) -> None:
         poller, execution, ending = self._poller, self._execution, self._ending

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from shoal.model import ids
-from shoal.model.errors import TaskCancelledError, as_value
+from shoal.model.errors import ActorUnavailableError, TaskCancelledError, as_value
 from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Value
 from shoal.wire.host import Host, Link
@@ -26,6 +26,7 @@ class Answers:
     def __init__(self, host: Host, inbox: Inbox, references: References) -> None:
         # References inside results, for each attempt, until their caller has borrowed them.
         self.held: dict[Link, dict[ObjectId, list[list[Entry]]]] = {}
+        self.evicted: dict[Invocation, ActorUnavailableError] = {}  # cancelled by a move
         self._now = host.wall_time
         self._active = inbox.active
         self._references = references
@@ -67,6 +68,10 @@ class Answers:
         self.send_outcome(invocation, [*made, error], text[-_ERROR_TEXT_CHARS:], retry)
 
     def send_cancelled(self, invocation: Invocation) -> None:
+        if (why := self.evicted.pop(invocation, None)) is not None:
+            text = f"ActorUnavailableError: {why}"
+            self.send_outcome(invocation, [as_value(why)], text, retry=True)
+            return
         name, task_id = invocation.target.spec.name, invocation.call.task_id
         text = f"Task {name} ({task_id.hex()}) was cancelled."
         error = as_value(TaskCancelledError(text))

@@ -9,6 +9,7 @@ import traceback
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from time import monotonic
 from typing import Any, Protocol
@@ -62,13 +63,40 @@ class AsyncLane:
             except KeyboardInterrupt:
                 traceback.print_exc()
 
-    def construct(self, cls: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Inside the loop, so that a constructor can start tasks, or be a coroutine."""
-        if not inspect.iscoroutinefunction(cls.__init__):
-            return self.call(partial(cls, *args, **kwargs))
-        instance = cls.__new__(cls, *args, **kwargs)
-        self.call(partial(instance.__init__, *args, **kwargs))
-        return instance
+    def construct(
+        self, cls: Any, args: Any, kwargs: dict[str, Any], then: Callable[[Any], object]
+    ) -> None:
+        """Inside the loop, so that a constructor can start tasks, or be a coroutine.
+
+        `then` gets the instance before such a task has begun.
+        """
+
+        async def construct() -> None:
+            if inspect.iscoroutinefunction(cls.__init__):
+                instance = cls.__new__(cls, *args, **kwargs)
+                await instance.__init__(*args, **kwargs)
+            else:
+                instance = cls(*args, **kwargs)
+            then(instance)
+
+        self.call(construct)
+
+    @contextmanager
+    def paused(self) -> Iterator[Callable[[], object]]:
+        """No task runs meanwhile, nor ever again if what this gives is called."""
+        is_paused, go_on, for_good = threading.Event(), threading.Event(), threading.Event()
+
+        def pause() -> None:
+            is_paused.set()
+            go_on.wait()
+
+        self._loop.call_soon_threadsafe(pause)
+        is_paused.wait()
+        try:
+            yield for_good.set
+        finally:
+            if not for_good.is_set():
+                go_on.set()
 
     def call(self, function: Callable[[], Any]) -> Any:
         """Run it inside the loop, and wait."""

@@ -27,6 +27,7 @@ class Execution:
         self.instance: Any = None
         self.survivor: Callable[[], object] = lambda: None  # the instance, weakly, once let go
         self.restarted = False
+        self.is_moving_in = False  # the constructor runs, and a saved state will follow
         self.gpu_ids = list(gpu_ids)
         self.exit_actor: Callable[[], None] | None = None
 

@@ -1,9 +1,10 @@
 """Whether a worker ends, and whether that is by plan. Pure logic.
 
-Every end of a task's worker or of an actor is settled in `Ending.decide`, and nowhere else.
+Every end of a task's worker or of an actor is settled in `Ending.decide`, and nowhere else. After
+one that is by plan, `departure.py` hands over what others still need.
 
-    by plan        a `Retire` that it may refuse: it is idle or spent, or its node drains
-                   an `EndActor` that leaves it time: it moves, or its last handle has gone
+    by plan        a `Retire` that is not forced: it is idle or spent, or its node drains
+                   an `EndActor` in a drain, or because its last handle has gone
                    `exit_actor`
     not by plan    a forced `Retire`, or an orphan's `EndActor`: its job or its owner is gone
                    `sys.exit`, SIGTERM, a constructor that raised, a fault of Shoal's own
@@ -11,6 +12,7 @@ Every end of a task's worker or of an actor is settled in `Ending.decide`, and n
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Sized
 
 from shoal.wire.host import Link
@@ -18,6 +20,13 @@ from shoal.wire.messages.processes import Retire, Staying, TidyingUp
 from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.inbox import Inbox
 from shoal.worker.ownership.owner import Owner
+from shoal.worker.succession.heir import Heir
+
+
+class Role(enum.Enum):
+    TASKS = enum.auto()
+    ACTOR = enum.auto()
+    SAVED_ACTOR = enum.auto()  # it goes on elsewhere
 
 
 class Ending:
@@ -25,6 +34,7 @@ class Ending:
         self,
         agent: Link,
         owner: Owner,
+        heir: Heir,
         inbox: Inbox,
         answers: Answers,
         pinned: Sized,
@@ -33,8 +43,11 @@ class Ending:
         """`pinned` has the references that the program has pickled for itself."""
         self.is_decided = False  # no call starts any more
         self.is_planned = False
+        self.role = Role.TASKS
+        self.sends_callers_on = False  # to the actor's next incarnation
         self._agent = agent
         self._owner = owner
+        self._heir = heir
         self._inbox = inbox
         self._answers = answers
         self._pinned = pinned
@@ -52,16 +65,23 @@ class Ending:
 
     def consider(self, order: Retire) -> Staying | None:
         """Between tasks. Returns the answer of a worker that stays."""
-        if not order.forced and ((needed := self._is_needed()) or order.only_ask):
-            return Staying(needed, order.vacate)
+        if not (order.forced or order.bequeath):
+            self._sweep()
+            if (needed := self.is_needed()) or order.only_ask:
+                return Staying(needed)
         self.decide(by_plan=not order.forced)
         return None
 
-    def _is_needed(self) -> bool:
-        self._sweep()
-        if self._owner.is_needed or self._pinned or any(self._answers.held.values()):
-            return True
-        return self.has_unsent_replies()
+    def is_needed(self) -> bool:
+        return self._heir.is_needed() or self.owes_callers() or self.has_estate()
+
+    def has_estate(self) -> bool:
+        if self.role is Role.ACTOR:
+            return self._owner.remains.is_held_by_others
+        return bool(self._pinned) or self._owner.is_needed()
+
+    def owes_callers(self) -> bool:
+        return any(self._answers.held.values()) or self.has_unsent_replies()
 
     def has_unsent_replies(self) -> bool:
         return any(link.backlog_bytes for link in self._inbox.callers)

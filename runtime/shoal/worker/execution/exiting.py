@@ -108,15 +108,6 @@ def collect_garbage() -> None:
         _finish(file, file.flush)
 
 
-def free_gpu_memory() -> None:
-    """For a worker that cannot exit yet. These libraries keep what their arrays have let go of."""
-    collect_garbage()
-    if torch := sys.modules.get("torch"):
-        torch.cuda.empty_cache()  # it does not start CUDA
-    if cupy := sys.modules.get("cupy"):
-        cupy.get_default_memory_pool().free_all_blocks()
-
-
 def _close_files() -> None:
     """Those that modules, classes and threads still hold."""
     files = _writable_files()

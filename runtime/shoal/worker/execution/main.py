@@ -29,23 +29,30 @@ from shoal.wire.routing import routes
 from shoal.worker.classes import keep_own_attributes
 from shoal.worker.core import Core, listen
 from shoal.worker.execution import exiting
+from shoal.worker.execution.actor_ending import ActorEnding
 from shoal.worker.execution.actor_exits import ActorExits
 from shoal.worker.execution.actor_instance import ActorInstance
 from shoal.worker.execution.actor_queue import ActorQueue
 from shoal.worker.execution.actor_runner import ActorRunner, set_aside
+from shoal.worker.execution.actor_state import ActorState
 from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.arguments import Arguments
 from shoal.worker.execution.context import Execution
+from shoal.worker.execution.departure import Departure
 from shoal.worker.execution.ending import Ending
 from shoal.worker.execution.environment import enter_environment
 from shoal.worker.execution.inbox import Inbox
 from shoal.worker.execution.invoker import Invoker
+from shoal.worker.execution.last_steps import LastSteps, ProgramRefs
 from shoal.worker.execution.leftovers import open_streams
 from shoal.worker.execution.replies import Replies
 from shoal.worker.execution.setup_hook import run_hook
 from shoal.worker.execution.task_runner import TaskRunner
 from shoal.worker.execution.worker_lease import WorkerLease
+from shoal.worker.explanation import Explainer
+from shoal.worker.ownership.owner import Owner
 from shoal.worker.session import session
+from shoal.worker.succession.heir import Heir
 
 if TYPE_CHECKING:
     from shoal.worker.execution.async_lane import AsyncLane
@@ -62,10 +69,14 @@ def run_worker(
     core = _connect(setup, credentials, agent_fd, arena_fd)
     status = 1
     try:
-        status = _serve_to_the_end(core, claim_fd, setup.hooked_env)
+        inbox = core.execution.inbox = Inbox(core.owner.tasks)
+        answers = Answers(core.loop, inbox, core.owner.references)
+        ending, last_steps = _prepare_the_end(core, inbox, answers)
+        status = _serve_to_the_end(core, inbox, answers, ending, claim_fd, setup.hooked_env)
         exiting.tidy_up(core.execution.survivor)
+        last_steps.take(status)
         core.teardown.deliver_last_calls(WORKER_EXIT_GRACE_S - 2 * _REPORTS_S)
-        _send_reports(core)
+        _send_reports(core, with_unread=True)
     finally:
         if status == -signal.SIGTERM:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -73,11 +84,29 @@ def run_worker(
         os._exit(status & 0xFF)
 
 
-def _serve_to_the_end(core: Core, claim_fd: int, hooked_env: str) -> int:
+def _prepare_the_end(core: Core, inbox: Inbox, answers: Answers) -> tuple[Ending, LastSteps]:
+    loop, agent, owner, objects = core.loop, core.agent, core.owner, core.objects
+    heir = Heir(owner, lambda: ending.is_decided, _equip)
+    ending: Ending = Ending(agent, owner, heir, inbox, answers, objects.pinned, objects.sweep)
+    departure = Departure(loop, agent, owner, heir, inbox, ending, ProgramRefs(owner, objects))
+    steps = LastSteps(loop, core.poller, agent, owner, objects, core.reports, ending, departure)
+    owner.routes.update(routes(heir, departure, steps))
+    return ending, steps
+
+
+def _equip(estate: Owner) -> None:
+    estate.routes.update(routes(Explainer(estate)))
+    estate.routes[Notice] = _on_notice
+
+
+def _on_notice(_link: Link, notice: Notice) -> None:
+    _say(notice.text)
+
+
+def _serve_to_the_end(
+    core: Core, inbox: Inbox, answers: Answers, ending: Ending, claim_fd: int, hooked_env: str
+) -> int:
     """Returns the exit status, or minus the signal to die of."""
-    inbox = core.execution.inbox = Inbox(core.owner.tasks)
-    answers = Answers(core.loop, inbox, core.owner.references)
-    ending = Ending(core.agent, core.owner, inbox, answers, core.objects.pinned, core.objects.sweep)
     try:
         _serve(core, inbox, answers, ending, claim_fd, hooked_env)
     except BaseException as reason:
@@ -88,7 +117,8 @@ def _serve_to_the_end(core: Core, claim_fd: int, hooked_env: str) -> int:
         _announce(core, ending, "")
         return 0
     finally:
-        _send_reports(core)  # before the hooks too, which may never end
+        # Before the hooks too, which may never end. An heir would keep the unread errors.
+        _send_reports(core, with_unread=not (ending.is_planned and core.owner.references.lent))
 
 
 def _announce(core: Core, ending: Ending, last_words: str) -> None:
@@ -151,7 +181,7 @@ def _serve(
     invoker = Invoker(waiter, arguments, replies, arguments.load_function)
     tasks = TaskRunner(loop, poller, waiter, execution, inbox, lease, ending, invoker)
     owner.routes.update(routes(inbox, answers, lease))
-    owner.routes[Notice] = lambda _, notice: _say(notice.text)
+    owner.routes[Notice] = _on_notice
     owner.on_link_closed.insert(0, partial(_die_with_agent, core))
     owner.on_link_closed += [inbox.on_closed, answers.on_closed, replies.on_closed]
     loop.file_shortage.listeners.append(partial(_make_way, core))
@@ -186,14 +216,18 @@ def _become_actor(
 
     queue = ActorQueue(loop, spec, answers, ending, lambda *group: runner.open_lane(*group))
     ip, await_borrows = ids.ip_of(owner.id), partial(waiter.wait, lambda: not borrows)
-    instance = ActorInstance(order, queue.limits, execution, arguments, ip, await_borrows)
-    exits = ActorExits(loop, poller, core.agent, owner, execution, inbox, ending)
+    state = ActorState(poller, owner, core.objects)
+    instance = ActorInstance(order, queue.limits, execution, arguments, state, ip, await_borrows)
+    make_ending = partial(
+        ActorEnding, loop, core.agent, owner, inbox, answers, queue, ending, order
+    )
+    exits = ActorExits(poller, owner, execution, inbox, ending, make_ending)
     on_argument_lost = partial(set_aside, poller, queue, arguments)
     invoker = Invoker(waiter, arguments, replies, instance.resolve, on_argument_lost)
     runner: ActorRunner = ActorRunner(
         poller, execution, ending, queue, invoker, instance, exits, new_async_lane
     )
-    inbox.accept, inbox.interrupt = queue.accept, queue.interrupt
+    inbox.accept, inbox.interrupt = queue.put, queue.interrupt
     return runner
 
 
@@ -220,10 +254,11 @@ def _die_with_agent(core: Core, link: Link, _reason: str) -> None:
         os._exit(1)
 
 
-def _send_reports(core: Core) -> None:
+def _send_reports(core: Core, with_unread: bool) -> None:
     if core.poller.running:
         with core.poller.lock:
-            core.owner.unread.report_all()
+            if with_unread:
+                core.owner.unread.report_all()
             core.reports.hand_over()
             core.loop.flush()
         core.poller.wait(lambda: not core.agent.backlog_bytes, _REPORTS_S)

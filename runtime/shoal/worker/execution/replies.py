@@ -172,7 +172,7 @@ class Replies:
         while link.backlog_bytes and link not in self._slow_readers:
             poller = select.poll()
             with self._lock:
-                if link.closed:
+                if link.closed or link.sock is None:  # its caller has moved
                     return
                 poller.register(link.sock, select.POLLOUT)
             if not poller.poll(_SLOW_READER_S * 1000):

@@ -17,7 +17,6 @@ from shoal.wire.loop import Loop
 from shoal.wire.messages.processes import Construct, EndLease, Retire
 from shoal.worker.execution.context import Execution
 from shoal.worker.execution.ending import Ending
-from shoal.worker.execution.exiting import attempt, free_gpu_memory
 from shoal.worker.execution.inbox import Inbox, Invocation, Target
 from shoal.worker.execution.invoker import Invoker
 from shoal.worker.execution.leftovers import Leftovers
@@ -111,8 +110,6 @@ class TaskRunner:
         with self._poller.lock:
             if (staying := self._ending.consider(order)) is None:
                 return True
-        if order.vacate:
-            attempt(free_gpu_memory)
         self._lease.tell_agent(staying)
         return False
 

@@ -68,9 +68,11 @@ class ActorChannel:
         self.unsent: deque[Task] = deque()
         self.sent: dict[ObjectId, Task] = {}
         self.on_change: Callable[[], object] | None = None
+        self.on_idle: list[Callable[[], object]] = []
         self.leaving = False
+        self.in_order = in_order
         self._calls = calls
-        self._in_order = in_order
+        self._is_fenced = False  # an earlier incarnation of this process has calls to go first
         self._open = False  # the link leads to the incarnation that is alive
         self._slots: dict[TaskSpec, int] = {}
         self._waiting: set[Task] = set()  # for arguments, without holding up later calls
@@ -90,7 +92,7 @@ class ActorChannel:
             sent[task.id] = task
             send_call(task, self, self.link, self._slots)  # type: ignore[arg-type]
             return len(sent) == 1
-        if task.state == WAITING and (task.attempt or not self._in_order):
+        if task.state == WAITING and (task.attempt or not self.in_order):
             self._waiting.add(task)
         elif task.attempt:
             self._waiting.discard(task)
@@ -128,9 +130,27 @@ class ActorChannel:
             entry.count += 1
             self._handle = entry
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.sent or self.unsent or self._waiting or self._in_doubt or self._is_fenced)
+
+    def wait_for(self, fence: Entry) -> None:
+        """No call is sent until it has a value. This takes over a count on it."""
+        if fence.value is None:
+            self._is_fenced, self._open = True, False
+            self._calls.references.watch(fence, partial(self.wait_for, fence))
+            return
+        self._is_fenced = False
+        self._open = self.link is not None and self.link.peer == self.latest.worker_id
+        self._calls.references.release([fence])
+        self._advance()
+
     def release_handle_if_idle(self) -> None:
-        is_busy = self.sent or self.unsent or self._waiting or self._in_doubt
-        if self._handle is not None and not is_busy:
+        if self.is_busy:
+            return
+        while self.on_idle:
+            self.on_idle.pop()()
+        if self._handle is not None:
             handle, self._handle = self._handle, None
             # The actor holds the references in its results until they are borrowed.
             references = self._calls.references
@@ -185,7 +205,8 @@ class ActorChannel:
     def _dial(self) -> bool:
         """Only with a call to send: an actor that moves waits until it has heard on every link."""
         state, worker_id = self.latest.state, self.latest.worker_id
-        if self.link is None and not self._dial_due and state == ALIVE and worker_id is not None:
+        may_dial = self.link is None and not (self._dial_due or self._is_fenced)
+        if may_dial and state == ALIVE and worker_id is not None:
             self.link = self._calls.open(self, worker_id)
             self._open, self._slots, self.leaving = True, {}, False
         return self._open
@@ -197,6 +218,9 @@ class ActorChannel:
             return  # the head has yet to hear that this process made it dormant, or woke it
         if update.shows_restarts and self.latest.worker_id not in (None, update.worker_id):
             self._unseen_restart = True
+        if update.lost_state not in ("", self.latest.lost_state) and self.latest.incarnation:
+            self._calls.unread.on_state_lost(update.lost_state)
+            self._unseen_restart = update.shows_restarts
         self.latest, self._failed_dials = update, 0
         # An old link is left to end by itself: replies may still be on their way.
         self._open = self._open and self.link is not None and self.link.peer == update.worker_id

@@ -56,6 +56,7 @@ class ActorCreation:
         unread: UnreadErrors,
     ) -> None:
         self.holds: dict[ObjectId, list[Entry]] = {}
+        self.detached: set[ObjectId] = set()
         self._refused: set[ObjectId] = set()  # their names were taken, which the caller is told
         self._room_bytes = settings.task_rpc_inlined_bytes_limit
         self._job = job
@@ -71,16 +72,20 @@ class ActorCreation:
         handle = self._references.entries[spec.id] = Entry(spec.id)
         if spec.max_restarts and not spec.detached:
             self._revivable[spec.id] = handle
-
-        def registered(answer: Answer) -> None:
-            if spec.name and not answer.error and read_answer(answer, Any) is not None:
-                self._refused.add(spec.id)
-            self._references.resolve(handle, _REGISTERED)
-            if on_answer is not None:
-                on_answer(answer)
-
+        if spec.detached:
+            self.detached.add(spec.id)
+        registered = partial(self._on_registered, spec, handle, on_answer)
         self._head.request(RegisterActor(spec, self._job, code), registered)
         return handle
+
+    def _on_registered(
+        self, spec: ActorSpec, handle: Entry, on_answer: OnAnswer | None, answer: Answer
+    ) -> None:
+        if spec.name and not answer.error and read_answer(answer, Any) is not None:
+            self._refused.add(spec.id)
+        self._references.resolve(handle, _REGISTERED)
+        if on_answer is not None:
+            on_answer(answer)
 
     def launch(
         self,
@@ -128,6 +133,7 @@ class ActorCreation:
         latest = channel.latest
         if latest.is_final:
             channel.on_change = None
+            self.detached.discard(spec.id)
             if spec.id in self._refused:
                 self._refused.remove(spec.id)
             elif not (error := death_error(latest)).intended:
@@ -136,7 +142,7 @@ class ActorCreation:
         elif latest.state == RESTARTING and spec.max_restarts < 0:
             if latest.incarnation >= CRASH_LOOP_ATTEMPTS and latest.cause in _CRASHES:
                 self._unread.on_crash_loop(spec.class_name, latest.detail)
-        if latest.is_final or (latest.state == ALIVE and not spec.max_restarts):
+        if latest.is_final or (latest.state == ALIVE and not spec.may_return):
             self._references.release(self.holds.pop(spec.id, ()))
 
     def on_last_handle(self, handle: Entry) -> None:

@@ -52,7 +52,7 @@ class Adoption:
         self, adopter: ProcessId, size_bytes: int, refs: list[ObjectId], done: OnAdopted
     ) -> None:
         """The caller must hold `refs` until `done`."""
-        link = self._peers.link(adopter)
+        link = self._peers.owner_link(adopter)
         self.unanswered.setdefault(link, deque()).append(done)
         link.send(Adopt(size_bytes, refs))
 

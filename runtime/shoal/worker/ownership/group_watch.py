@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
+from shoal.model.errors import TaskPlacementGroupRemoved, as_value
 from shoal.model.ids import NodeId, ObjectId, ProcessId
 from shoal.model.resources import Demand, matching_bundles
 from shoal.model.specs import GroupSpec
 from shoal.wire.head_client import HeadClient, OnAnswer
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.head import (
+    CREATED,
     PENDING,
     REMOVED,
     CreateGroup,
@@ -19,6 +22,8 @@ from shoal.wire.messages.head import (
     WatchGroup,
 )
 from shoal.wire.routing import handles
+from shoal.worker.ownership.records import Entry
+from shoal.worker.ownership.references import References
 
 
 class Group:
@@ -38,9 +43,10 @@ class Group:
 
 
 class GroupWatch:
-    def __init__(self, host: Host, head: HeadClient) -> None:
+    def __init__(self, host: Host, head: HeadClient, references: References) -> None:
         self._host = host
         self._head = head
+        self._references = references
         self._groups: dict[ObjectId, Group] = {}
         head.on_connect.append(self._watch_all)
 
@@ -63,6 +69,18 @@ class GroupWatch:
 
     def report_refused(self, job_id: ProcessId, name: str, demand: Demand) -> None:
         self._head.send(RefusedByBundles(job_id, name, demand))
+
+    def resolve_when_placed(self, group_id: ObjectId, entry: Entry, data: bytes) -> None:
+        self._check_placed(group_id, self.get(group_id), entry, data)
+
+    def _check_placed(self, group_id: ObjectId, group: Group, entry: Entry, data: bytes) -> None:
+        if group.state == CREATED:
+            self._references.resolve(entry, data)
+        elif group.state == REMOVED:
+            error = TaskPlacementGroupRemoved(f"Placement group {group_id.hex()} was removed.")
+            self._references.resolve(entry, as_value(error))
+        elif entry.count:
+            group.watchers.append(partial(self._check_placed, group_id, group, entry, data))
 
     def _watch_all(self) -> None:
         for group_id, group in self._groups.items():

@@ -88,10 +88,16 @@ class Leasing:
         self._queues_until_cleaning = _QUEUES_BEFORE_CLEANING
         self._group_of: dict[TaskQueue, Group] = {}
         self._joined: set[Link] = set()
+        self._own_agent: Link | None = None
         self._slots: dict[Link, dict[TaskSpec, int]] = {}
+        self._may_move = False
         self._last_request_id = 0
         self._to_check: dict[Lease, None] = {}
         self._backlogs: dict[TaskQueue, None] = {}
+
+    def settle_on(self, node_id: NodeId) -> None:
+        """From now on its leases can move, so they do not share the process's link to its agent."""
+        self._node_id, self._own_agent, self._may_move = node_id, None, True
 
     def queue_for(self, spec: TaskSpec) -> TaskQueue:
         self._queues_until_cleaning -= 1
@@ -198,7 +204,11 @@ class Leasing:
         return max(sizes, key=lambda each: (sizes[each], each == self._node_id), default=None)
 
     def _send(self, request: Request, node_id: NodeId, **changes: object) -> None:
-        agent = request.agent = self._peers.link(node_id)
+        if node_id != self._node_id or not self._may_move:
+            agent = self._peers.link(node_id)
+        elif (agent := self._own_agent) is None or agent not in self._joined:  # type: ignore[assignment]
+            agent = self._own_agent = self._peers.open(node_id)
+        request.agent = agent
         if agent not in self._joined:
             self._joined.add(agent)
             agent.send(wire.Join(self._job))

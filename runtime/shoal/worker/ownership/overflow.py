@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import count
 
 from shoal.model.errors import RayError, as_value
-from shoal.model.ids import ObjectId, ProcessId, node_of, object_id_format, store_key
+from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of, object_id_format, store_key
 from shoal.model.settings import ALWAYS_INLINE_BYTES
 from shoal.model.values import Failed, Inline, Stored
 from shoal.worker.ownership.copies import Copies
@@ -32,8 +31,10 @@ class Overflow:
         copies: Copies,
         write: WriteToStore,
     ) -> None:
+        self.node_id: NodeId = node_of(own_id)
+        self.unwritten = 0
         self._own_id = own_id
-        self._numbers = count(_FIRST_NUMBER)
+        self._next_number = _FIRST_NUMBER
         self._references = references
         self._copies = copies
         self._write = write
@@ -54,15 +55,18 @@ class Overflow:
     def _copy_of(self, entry: Entry, data: bytes, refs: list[ObjectId]) -> Entry:
         copy = entry.stored_copy
         if copy is None or not copy.count or type(copy.value) is Failed:
-            copy_id = object_id_format(self._own_id).pack(next(self._numbers), 0, self._own_id)
+            copy_id = object_id_format(self._own_id).pack(self._next_number, 0, self._own_id)
+            self._next_number += 1
+            self.unwritten += 1
             copy = entry.stored_copy = Entry(copy_id)
             self._references.entries[copy.id] = copy
             entry.contained = [*(entry.contained or ()), copy]
-            stored = Stored(store_key(copy.id, 0), len(data), [node_of(self._own_id)], refs)
+            stored = Stored(store_key(copy.id, 0), len(data), [self.node_id], refs)
             self._write(stored.key, data, partial(self._on_written, copy, stored))
         return copy
 
     def _on_written(self, copy: Entry, stored: Stored, error: RayError | None) -> None:
+        self.unwritten -= 1
         if error is not None:
             self._references.resolve(copy, as_value(error))
         elif copy.count:

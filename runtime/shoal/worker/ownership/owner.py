@@ -9,14 +9,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from shoal.model import errors, ids
-from shoal.model.ids import ObjectId, ProcessId
+from shoal.model.ids import NodeId, ObjectId, ProcessId
 from shoal.model.specs import JobSpec
 from shoal.model.values import Failed, Stored, Value
 from shoal.wire.head_client import HeadClient
 from shoal.wire.host import Host, Link
+from shoal.wire.messages.hand_over import Reach, Reached
 from shoal.wire.messages.processes import HeadChanged, Membership, NodeGone
 from shoal.wire.messages.references import CancelOwned, FreeOwned
 from shoal.wire.peers import Peers
+from shoal.wire.roaming import turn_away
 from shoal.wire.routing import deliver, handles, routes
 from shoal.worker.ownership.actor_calls import ActorCalls
 from shoal.worker.ownership.actor_creation import ActorCreation
@@ -25,6 +27,7 @@ from shoal.worker.ownership.copies import Copies
 from shoal.worker.ownership.group_watch import GroupWatch
 from shoal.worker.ownership.leasing import Leasing
 from shoal.worker.ownership.lineage import Lineage
+from shoal.worker.ownership.movable_host import MovableHost
 from shoal.worker.ownership.overflow import Overflow, WriteToStore
 from shoal.worker.ownership.records import (
     BORROWED,
@@ -38,6 +41,7 @@ from shoal.worker.ownership.records import (
     Task,
 )
 from shoal.worker.ownership.references import References
+from shoal.worker.ownership.remains import Remains
 from shoal.worker.ownership.tasks import Tasks
 from shoal.worker.ownership.unread_errors import UnreadErrors
 from shoal.worker.serialization import CARRIED_BYTES
@@ -50,6 +54,11 @@ _FETCH_ERRORS: dict[str, type[errors.RayError]] = {
     "NO_FILES": errors.RaySystemError,
     "NO_DISK": errors.OutOfDiskError,
 }
+_WIRING = ("routes", "on_link_closed", "on_head_replaced", "on_node_died", "hosts", "_pack_id")
+
+
+def _ignore(_link: Link, _message: object) -> None:
+    pass
 
 
 def store_error(miss: str, detail: str) -> errors.RayError:
@@ -70,18 +79,25 @@ class Owner:
         if not job.keeps_lineage:
             settings = replace(settings, lineage_pinning_enabled=False)
         self.id = own_id
+        self.job = job
         self.node_id = ids.node_of(own_id)
-        self.peers = peers = Peers(host, self)
+        self.turn = 0  # grows with each attempt to hand it over
+        # These stay with the process, when the rest moves to an heir.
+        self.lookups = HeadClient(host, membership.head_address)
+        self.peers = peers = Peers(host, self, self.lookups)
+        self._report_unread, self._write_to_store = report_unread, write_to_store
+
+        self.host = host = MovableHost(host)
         self.head = head = HeadClient(host, membership.head_address)
         self.references = references = References(own_id, host, peers, self)
         self.copies = Copies(host, peers, self._is_running, self._on_lost)
         self.lineage = Lineage(host, settings, references, self)
         self.unread = unread = UnreadErrors(own_id, host, peers, job, report_unread)
-        overflow = Overflow(own_id, references, self.copies, write_to_store)
+        self.overflow = overflow = Overflow(own_id, references, self.copies, write_to_store)
         self.tasks = tasks = Tasks(
             host, settings, references, self.copies, self.lineage, overflow, unread
         )
-        self.groups = GroupWatch(host, head)
+        self.groups = GroupWatch(host, head, references)
         self.leasing = Leasing(
             host, settings, job, self.node_id, peers, tasks, self.groups, self.on_miss
         )
@@ -90,15 +106,27 @@ class Owner:
             settings, job, head, references, self.lineage, self.actors, overflow, unread
         )
         self.adoption = Adoption(host, peers, references, self.copies, self.new_id)
-        self.routes = routes(
-            self, references, self.copies, tasks, self.leasing, self.actors, self.adoption, unread
+        self.remains = Remains(
+            own_id, head, references, tasks, self.lineage, self.leasing, self.actors, self.creation
         )
+        head.routes.update(routes(self.groups, self.actors))
+        self._last_number = 0
+        self._wire()
+
+    def _wire(self) -> None:
+        """What is not part of an estate. Whoever hosts the owner adds to these."""
+        self.routes = routes(self, self.peers, *self._parts())
         self.on_link_closed: list[Callable[[Link, str], object]] = []
         self.on_head_replaced: list[Callable[[], object]] = []
-        head.routes.update(routes(self.groups, self.actors))
-        self._host = host
-        self._pack_id = ids.object_id_format(own_id).pack
-        self._last_number = 0
+        self.on_node_died: list[Callable[[NodeGone], object]] = []
+        # Who takes a link that has sent `Reach`: for this owner, and for each guest of its process.
+        self.hosts: dict[ProcessId, Callable[[Link, list[Any]], object]] = {self.id: self.greet}
+        self._pack_id = ids.object_id_format(self.id).pack
+        self._is_frozen = False
+
+    def _parts(self) -> list[object]:
+        calls = [self.tasks, self.leasing, self.actors]
+        return [self.references, self.copies, self.adoption, self.unread, *calls]
 
     def new_id(self, index: int = 0) -> ObjectId:
         self._last_number += 1
@@ -118,7 +146,7 @@ class Owner:
 
         The task takes over a count on each of `holds`. A `task_id` is one that a client has chosen.
         """
-        spec, now = callee.spec, self._host.wall_time()
+        spec, now = callee.spec, self.host.wall_time()
         task = Task(task_id or self.new_id(), callee, route, args, spec.max_retries, parent, now)
         if holds:
             task.dependencies, task.holds = dependencies or None, holds
@@ -136,7 +164,7 @@ class Owner:
     def bind_plain(self, callee: Callee, route: Route) -> SubmitPlain:
         """The call path: what `submit` does, for one result and arguments with no references."""
         entries, pending, history = self.references.entries, self.tasks.pending, self.tasks.history
-        own_id, pack_id, now = self.id, self._pack_id, self._host.wall_time
+        own_id, pack_id, now = self.id, self._pack_id, self.host.wall_time
         retries, add = callee.spec.max_retries, route.add
 
         def submit(args: bytes, parent: ObjectId | None) -> tuple[Entry, bool]:
@@ -162,12 +190,13 @@ class Owner:
         if entry.kind == OWNED:
             self.tasks.cancel(ids.task_of(entry.id), force, recursive)
         elif entry.kind == BORROWED:
-            self.peers.link(ids.owner_of(entry.id)).send(CancelOwned(entry.id, force, recursive))
+            owner = self.peers.owner_link(ids.owner_of(entry.id))
+            owner.send(CancelOwned(entry.id, force, recursive))
 
     def free(self, entry: Entry) -> None:
         """Drop a stored value while references to it remain."""
         if entry.kind == BORROWED:
-            self.peers.link(ids.owner_of(entry.id)).send(FreeOwned(entry.id))
+            self.peers.owner_link(ids.owner_of(entry.id)).send(FreeOwned(entry.id))
         elif entry.kind == OWNED and entry.value is None:
             self.references.watch(entry, partial(self.free, entry))
         elif entry.kind == OWNED and entry.count:
@@ -189,14 +218,42 @@ class Owner:
         self.references.report_missed(entry, value)
         return None
 
-    @property
     def is_needed(self) -> bool:
         """Whether anything would be lost if this process ended now."""
         unfinished = self.tasks.has_unfinished() or self.creation.holds or self.head.unanswered
-        return bool(self.references.lent or unfinished) or any(
+        kept = self.remains.pinned or self.remains.saved
+        return bool(self.references.lent or unfinished or kept) or any(
             entry.kind == OWNED and entry.count and ids.is_actor_id(entry.id)
             for entry in self.references.entries.values()
         )
+
+    # Moving: see `worker/succession/`
+
+    def surroundings(self) -> list[object]:
+        """What is this process's. In an heir, that one's takes the place of each."""
+        wire = [self.host.real, self.peers.roaming, self.lookups]
+        return [*wire, self.tasks.history, self._report_unread, self._write_to_store]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name not in _WIRING}
+
+    def settle_on(self, node_id: NodeId) -> None:
+        """Call for one that may move."""
+        self.node_id = self.overflow.node_id = node_id
+        self.leasing.settle_on(node_id)
+
+    def freeze(self) -> None:
+        """It does nothing more. The links of its process go on, and close as their nodes die."""
+        self._is_frozen = True
+        self.host.halt()
+        self.head.stop()
+        self.routes.update(dict.fromkeys(routes(*self._parts()), _ignore))
+
+    def thaw(self, node_id: NodeId) -> None:
+        """In its heir."""
+        self._wire()
+        self.settle_on(node_id)
+        self.host.resume()
 
     # Lifecycle
 
@@ -219,7 +276,7 @@ class Owner:
 
     def on_revived(self, entry: Entry) -> None:
         if not ids.is_actor_id(entry.id):
-            self._host.call_soon(partial(self.tasks.rebuild, entry, "it is needed again"))
+            self.host.call_soon(partial(self.tasks.rebuild, entry, "it is needed again"))
 
     def on_missed(self, entry: Entry, missed: Stored) -> None:
         nodes = ", ".join(node_id.hex() for node_id in missed.nodes)
@@ -243,14 +300,25 @@ class Owner:
     # Receiver
 
     def on_messages(self, link: Link, messages: list[Any]) -> None:
-        if link in self.peers.known or self.peers.admit(link):
+        if link in self.peers.known:
             deliver(self.routes, link, messages)
+        elif messages and type(first := messages[0]) is Reach:
+            self.hosts.get(first.owner, turn_away)(link, messages)
+        elif self.peers.admit(link):
+            deliver(self.routes, link, messages)
+
+    def greet(self, link: Link, messages: list[Any]) -> None:
+        link.receiver = self
+        if self.peers.admit(link):
+            link.send(Reached(True))
+            deliver(self.routes, link, messages[1:])
 
     def on_closed(self, link: Link, reason: str) -> None:
         self.adoption.on_closed(link, reason)
         self.references.on_closed(link, reason)
         self.peers.forget(link)
-        self.copies.on_closed(link)
+        if not self._is_frozen:
+            self.copies.on_closed(link)
         self.tasks.on_closed(link)
         self.leasing.on_closed(link, reason)
         self.actors.on_closed(link, reason)
@@ -259,14 +327,17 @@ class Owner:
             callback(link, reason)
 
     @handles(NodeGone)
-    def on_node_gone(self, _link: Link, message: NodeGone) -> None:
+    def on_node_gone(self, _link: Link | None, message: NodeGone) -> None:
         self.peers.on_node_died(message.node_id, message.reason)
-        self.copies.on_node_died(message.node_id)
+        if not self._is_frozen:
+            self.copies.on_node_died(message.node_id)
+        for callback in self.on_node_died:
+            callback(message)
 
     @handles(HeadChanged)
     def on_head_changed(self, _link: Link, _message: HeadChanged) -> None:
-        if self.head.link is not None:
-            self.head.link.close("the head has changed")
+        self.head.reconnect()
+        self.lookups.reconnect()
         for callback in self.on_head_replaced:
             callback()
 

@@ -9,12 +9,13 @@ The rule that makes this safe: *a sender holds a reference until the owner knows
     in a task's arguments        the caller's task               the reply, or `ArgsDone`
     in a task's result           the worker                      `ResultsDone`
     in another object's value    that object's owner             that object is freed
-    in a pickle of the user's    the process that pickled it     it exits
+    in a pickle of the user's    the process that pickled it     its job or its actor ends
 
 A receiver sends `Borrow` at once. Every message by which it lets a sender go (`Release`,
 `ArgsDone`, `ResultsDone`) waits in `after_borrows` until all its earlier `Borrow`s have been
 answered. A broken link stands for the peer's death: an owner forgets that borrower, and a
-borrower's references fail with OwnerDiedError.
+borrower's references fail with OwnerDiedError. A process that ends by plan breaks none: its links
+pass to its heir with all the rest (`worker/succession/`).
 """
 
 from __future__ import annotations
@@ -85,7 +86,7 @@ class References:
                 entry = self.entries[object_id] = Entry(object_id)
                 borrow = True
             if borrow and (owner := owner_of(object_id)) != self._own_id:
-                entry.kind, link = BORROWED, self._peers.link(owner)
+                entry.kind, link = BORROWED, self._peers.owner_link(owner)
                 self.borrowed.setdefault(link, {})[object_id] = entry
                 new.setdefault(link, []).append(object_id)
             acquired.append(entry)
@@ -159,7 +160,7 @@ class References:
             self.release(contained)
 
     def _give_back(self, entry: Entry) -> None:
-        link = self._peers.outgoing[owner_of(entry.id)]
+        link = self._peers.to_owners[owner_of(entry.id)]
         del self.borrowed[link][entry.id]
         self._awaited.discard(entry.id)
         if not self._releases:
@@ -208,7 +209,7 @@ class References:
         """Make sure that a value is on its way."""
         if entry.kind == BORROWED and entry.value is None and entry.id not in self._awaited:
             self._awaited.add(entry.id)
-            self._peers.link(owner_of(entry.id)).send(Await(entry.id, missed))
+            self._peers.owner_link(owner_of(entry.id)).send(Await(entry.id, missed))
 
     def report_missed(self, entry: Entry, missed: Stored) -> None:
         """None of the nodes in `missed` had the value."""
@@ -295,6 +296,6 @@ def _owner_died(object_id: ObjectId, reason: str) -> Failed:
     text = (
         f"Object {object_id.hex()} is lost because its owner, the process that created it, is gone "
         f"(process {owner.hex()} on node {node_of(owner).hex()}: {reason}). Create objects that "
-        "must outlive a worker in the driver or in a long-lived actor."
+        "must outlive a worker's crash in the driver or in a long-lived actor."
     )
     return as_value(OwnerDiedError(text, object_id.hex()))

@@ -214,6 +214,10 @@ class Tasks:
         """Counts a task whose worker has yet to borrow what it was given."""
         return bool(self.pending) or any(self._parked_args.values())
 
+    def parked_args(self) -> list[Entry]:
+        parked = self._parked_args.values()
+        return [entry for by_task in parked for held in by_task.values() for entry in held]
+
     def on_closed(self, link: Link) -> None:
         for held in self._parked_args.pop(link, {}).values():
             self._references.release(held)

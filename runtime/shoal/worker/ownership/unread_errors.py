@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import pickle
 import re
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 
@@ -19,6 +19,7 @@ from shoal.model.ids import ObjectId, ProcessId, is_actor_id, owner_of
 from shoal.model.specs import JobSpec
 from shoal.model.values import Failed
 from shoal.wire.host import Host, Link
+from shoal.wire.messages.hand_over import StateLost
 from shoal.wire.messages.references import ErrorRead, HoldsUnread, ReportUnread, UnreadReports
 from shoal.wire.peers import Peers
 from shoal.wire.routing import handles
@@ -57,6 +58,7 @@ class UnreadErrors:
         self.held: dict[ObjectId, tuple[Unread, str]] = {}  # with the name of the object's task
         self.holding_workers: dict[Link, None] = {}
         self._own_id = own_id
+        self._job_id = job.id
         self._host = host
         self._peers = peers
         self._report = report
@@ -65,6 +67,7 @@ class UnreadErrors:
         self._deaths: OrderedDict[ObjectId, Unread] = OrderedDict()
         self._graces: dict[Unread, None] = {}
         self._reported: set[tuple[str, str]] = set()
+        self._lost_states: deque[str] = deque(maxlen=_REPORTED_KINDS)
 
     # Holding
 
@@ -81,7 +84,7 @@ class UnreadErrors:
         if not unread.holders:
             self._give_up(unread, self._report)
         elif self._driver_to_tell is not None and not unread.settled:
-            self._peers.link(self._driver_to_tell).send(HoldsUnread())
+            self._peers.owner_link(self._driver_to_tell).send(HoldsUnread())
             self._driver_to_tell = None
 
     def death_of(self, actor_id: ObjectId) -> Unread:
@@ -133,7 +136,7 @@ class UnreadErrors:
                 self._tell_owner(unread.actor_id)
 
     def _tell_owner(self, some_id: ObjectId) -> None:
-        self._peers.link(owner_of(some_id)).send(ErrorRead(some_id))
+        self._peers.owner_link(owner_of(some_id)).send(ErrorRead(some_id))
 
     @handles(ErrorRead)
     def on_read_elsewhere(self, _link: Link, message: ErrorRead) -> None:
@@ -165,6 +168,18 @@ class UnreadErrors:
                 f"{name} has been tried {CRASH_LOOP_ATTEMPTS} times or more, and will be again, as "
                 f"its retries have no limit. The last time: {error}"
             )
+
+    def on_state_lost(self, text: str) -> None:
+        """Of an actor that this process calls. Its driver says it, once for all its workers."""
+        if self._job_id != self._own_id:
+            self._peers.owner_link(self._job_id).send(StateLost(text))
+        elif text not in self._lost_states:
+            self._lost_states.append(text)
+            self._report(text)
+
+    @handles(StateLost)
+    def on_state_lost_elsewhere(self, _link: Link, message: StateLost) -> None:
+        self.on_state_lost(message.text)
 
     def _is_news(self, name: str, kind: str) -> bool:
         """True once for each pair."""

@@ -1,0 +1,98 @@
+"""Where each owner is that has outlived its process. See `worker/succession/bequest.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+
+from msgspec import Struct
+
+from shoal.head.answers import answers
+from shoal.head.journal import Journal
+from shoal.head.nodes import Nodes
+from shoal.model.ids import NodeId, ProcessId, node_of
+from shoal.wire.host import Link
+from shoal.wire.messages import hand_over as wire
+from shoal.wire.messages.nodes import CheckProcesses
+
+
+class HeirRow(Struct):
+    heir: ProcessId
+    turn: int
+
+
+class Heirs:
+    def __init__(
+        self,
+        journal: Journal,
+        nodes: Nodes,
+        has_ended: Callable[[ProcessId], bool],
+        on_owner_gone: Callable[[ProcessId], object],
+    ) -> None:
+        self.rows: dict[ProcessId, HeirRow] = journal.load("heir", HeirRow)
+        self._journal = journal
+        self._nodes = nodes
+        self._has_ended = has_ended
+        self._on_owner_gone = on_owner_gone
+        self._estates: dict[ProcessId, dict[ProcessId, None]] = {}  # of each heir
+        for owner, row in self.rows.items():
+            self._estates.setdefault(row.heir, {})[owner] = None
+
+    @answers(wire.ChooseHeirNode)
+    def on_choose_node(self, _link: Link, request: wire.ChooseHeirNode) -> NodeId | None:
+        """The asker's own, or else the newest worker node, which a rollout will take last."""
+        staying = [
+            node.info
+            for node_id, node in self._nodes.view.nodes.items()
+            if not node.load.draining and node_id not in request.avoid
+        ]
+        best = max(
+            staying,
+            key=lambda node: (node.id == request.near, not node.is_head, node.started_at),
+            default=None,
+        )
+        return None if best is None else best.id
+
+    @answers(wire.Bequeath)
+    def on_bequeath(self, link: Link, request: wire.Bequeath) -> bool:
+        if self._has_ended(request.heir) or self._has_ended(link.peer):
+            return False
+        if (row := self.rows.get(request.owner)) is None or row.turn < request.turn:
+            self._forget(request.owner)
+            row = self.rows[request.owner] = HeirRow(request.heir, request.turn)
+            self._estates.setdefault(request.heir, {})[request.owner] = None
+            self._journal.put("heir", request.owner, row)
+            # Word of its end may have gone to a head that has since died.
+            self._nodes.send(node_of(request.heir), CheckProcesses([request.heir]))
+        return True
+
+    @answers(wire.FindHeir)
+    def on_find(self, _link: Link, request: wire.FindHeir) -> ProcessId | None:
+        return row.heir if (row := self.rows.get(request.owner)) else None
+
+    @answers(wire.EstateEnded)
+    def on_estate_ended(self, _link: Link, request: wire.EstateEnded) -> None:
+        if (row := self.rows.get(request.owner)) is not None and row.turn == request.turn:
+            self._end(request.owner)
+
+    def on_process_gone(self, process_id: ProcessId) -> None:
+        for owner in list(self._estates.get(process_id, ())):
+            self._end(owner)
+
+    def on_node_died(self, node_id: NodeId) -> None:
+        for heir in [heir for heir in self._estates if node_of(heir) == node_id]:
+            self.on_process_gone(heir)
+
+    def reconcile(self, node_id: NodeId, processes: Container[ProcessId]) -> None:
+        if unlisted := [p for p in self._estates if node_of(p) == node_id and p not in processes]:
+            self._nodes.send(node_id, CheckProcesses(unlisted))
+
+    def _end(self, owner: ProcessId) -> None:
+        self._forget(owner)
+        self._journal.put("heir", owner, None)
+        self._on_owner_gone(owner)
+
+    def _forget(self, owner: ProcessId) -> None:
+        if (row := self.rows.pop(owner, None)) is not None:
+            del self._estates[row.heir][owner]
+            if not self._estates[row.heir]:
+                del self._estates[row.heir]

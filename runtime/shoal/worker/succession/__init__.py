@@ -1,0 +1,1 @@
+"""How an owner outlives its process. `bequest.py` has the protocol."""
