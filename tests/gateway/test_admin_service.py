@@ -91,3 +91,21 @@ def test_errors_are_announced_in_the_state_and_listed(admin, cluster):
     with pytest.raises(grpc.RpcError) as caught:
         admin.ListEvents(pb.ListEventsRequest(severity="bad"))
     assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_an_actor_that_a_drain_will_move_is_demand_before_it_has_stopped(admin, cluster, gate, log):
+    @shoal.remote(num_cpus=0)
+    class Busy:
+        def work(self):
+            log.add()
+            gate.wait()
+
+    node = cluster.add_node(resources={"moves": 1, "stays": 1})
+    moves = Busy.options(resources={"moves": 1}, max_restarts=1).remote()
+    stays = Busy.options(resources={"stays": 1}).remote()
+    _calls = moves.work.remote(), stays.work.remote()
+    log.wait_for(2)
+    assert not state(admin).demand
+    admin.DrainNode(pb.DrainNodeRequest(node_id=node.node_id))
+    eventually(lambda: shapes(state(admin).demand) == {(("moves", 1),): 1})
+    gate.open()

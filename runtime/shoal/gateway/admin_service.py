@@ -92,13 +92,14 @@ def _worker_kind(kind: pb.WorkerKind) -> api.WorkerKind:
 
 def describe_cluster(cluster_id: str, cluster: api.ClusterState, now: float) -> pb.ClusterState:
     tasks = [each for row in cluster.nodes if row.alive for each in row.activity.pending]
+    actors = cluster.pending_actors + cluster.moving_actors
     requested = [Pending(demand, 1) for demand in cluster.requested]
     groups = sorted(cluster.pending_groups, key=lambda group: group.created_at)
     return pb.ClusterState(
         cluster_id=cluster_id,
         wire_version=WIRE_VERSION,
         nodes=[_node(row, now) for row in cluster.nodes],
-        demand=_merged(tasks, pb.Demand.TASK) + _merged(cluster.pending_actors, pb.Demand.ACTOR),
+        demand=_merged(tasks, pb.Demand.TASK) + _merged(actors, pb.Demand.ACTOR),
         pending_placement_groups=list(map(_group, groups)),
         requested=_merged(requested, pb.Demand.KIND_UNSPECIFIED),
     )

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from random import Random
 from typing import Any
 
 from shoal.head.actor_placement import ActorPlacement
 from shoal.head.actors import Actors
 from shoal.head.answers import answers
+from shoal.head.demand import as_demand, moving_actors
 from shoal.head.events import EventLog
 from shoal.head.explanations import Explanations
 from shoal.head.groups import Groups
@@ -92,14 +92,13 @@ class Head:
 
     @answers(api.GetCluster)
     def on_get_cluster(self, _link: Link, _request: api.GetCluster) -> api.ClusterState:
-        waiting = self.actors.queue.waiting()
-        counts = Counter((row.spec.demand, row.spec.class_name) for row in waiting)
-        actors = [
-            wire.Pending(self._off_head.narrowed(demand), count, name)
-            for (demand, name), count in counts.items()
-        ]
-        groups = list(self.groups.pending.values())
-        return api.ClusterState(self.nodes.rows(), actors, groups, self._requested)
+        return api.ClusterState(
+            self.nodes.rows(),
+            as_demand(self.actors.queue.waiting(), self._off_head.narrowed),
+            list(self.groups.pending.values()),
+            self._requested,
+            as_demand(moving_actors(self.actors, self.nodes), self._off_head.narrowed),
+        )
 
     @answers(api.ListLiveFamilies)
     def on_list_live_families(self, _link: Link, _request: api.ListLiveFamilies) -> list[ProcessId]:

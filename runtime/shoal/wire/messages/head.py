@@ -94,6 +94,7 @@ class ClusterState(Struct):
     pending_actors: list[Pending]
     pending_groups: list[GroupRow]
     requested: list[Demand]
+    moving_actors: list[Pending] = []  # still on a draining node
 
 
 class Request(Message, kw_only=True):
