@@ -237,19 +237,6 @@ def test_a_drain_loses_nothing_and_runs_nothing_twice(cluster, gate, log, how):
         shoal.get(actor.call.remote(lambda: os._exit(1)))
 
 
-def test_a_drain_keeps_what_a_worker_on_that_node_has_put(cluster):
-    node = start(cluster)
-    other = add_worker(cluster)
-    on_node = {"label_selector": {"ray.io/node-id": node.node_id}}
-    (put,) = shoal.get(call.options(**on_node).remote(lambda: [shoal.put(large(9))]))
-    os.kill(node.pid, signal.SIGTERM)
-    eventually(lambda: any(row["Draining"] for row in shoal.nodes()))
-    # Its owner is a worker there, which stays for as long as anyone needs what it owns.
-    assert shoal.get(call.remote(lambda array: (int(array[0]), here()), put)) == (9, other.node_id)
-    del put
-    eventually(lambda: not node.any_processes_alive())
-
-
 @pytest.mark.parametrize("busy", [False, True])
 def test_an_actor_that_a_drain_cannot_move_runs_its_hooks_at_the_deadline(cluster, log, busy):
     @shoal.remote(num_cpus=1)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from msgspec.msgpack import decode, encode
+from msgspec.structs import replace
 
 from shoal.head.actors import Actors
 from shoal.head.groups import Groups
@@ -72,11 +73,24 @@ class Surveys:
         if question.topic == CENSUS:
             link.send(Answer(request.request_id, encode(Findings([(HEAD_ID, self._census())]))))
             return
+        question = self._with_heirs(question)
         wanted = nodes if question.only is None else set(map(node_of, question.only))
         away = [each for each, node in nodes.items() if node.link is None and each in wanted]
         links = [node.link for node in nodes.values() if node.link is not None]
         wait_s = question.patience_s + _AGENT_GRACE_S
         self.gatherer.ask(links, question, wait_s, partial(self._finish, link, request, away))
+
+    def _with_heirs(self, question: Question) -> Question:
+        """An owner that has moved is asked in its heir."""
+        if not (rows := self._actors.heirs.rows):
+            return question
+        only, hints = question.only, dict(question.hints)
+        if only is not None:
+            only = [*only, *(rows[each].heir for each in only if each in rows)]
+        for owner in question.hints.keys() & rows.keys():  # each is a list
+            before = decode(hints.get(heir := rows[owner].heir) or encode([]))
+            hints[heir] = encode(before + decode(hints.pop(owner)))
+        return replace(question, only=only, hints=hints)
 
     def _finish(self, link: Link, request: Survey, away: list[bytes], findings: Findings) -> None:
         alive = self._nodes.alive

@@ -53,8 +53,9 @@ class Inspector:
     def answer(self, question: wire.Question, reply: Callable[[wire.Findings], object]) -> None:
         own_id = self._owner.id
 
-        def done(body: bytes, cut_short: bool) -> None:
-            reply(wire.Findings([(own_id, body)] * bool(body), [(own_id, CUT_SHORT)] * cut_short))
+        def done(bodies: list[bytes], cut_short: bool) -> None:
+            reports = [(own_id, body) for body in bodies]
+            reply(wire.Findings(reports, [(own_id, CUT_SHORT)] * cut_short))
 
         def failed(error: Exception) -> None:
             reply(wire.unanswered(own_id, error))
@@ -62,16 +63,23 @@ class Inspector:
         patience_s = _SHARE_OF_PATIENCE * question.patience_s
         Scan(self._host, self._report(question), patience_s, done, failed)
 
-    def _report(self, question: wire.Question) -> Slices[bytes]:
-        """Empty if there is nothing to say, which is so for most workers."""
+    def _report(self, question: wire.Question) -> Slices[list[bytes]]:
+        """None if there is nothing to say, as for most workers. An heir speaks for its estates."""
+        estates = self._execution.estates()
         if question.topic == wire.RUNNING:
-            return encode(running) if (running := (yield from self._running())) else b""
+            return [encode(running)] if (running := (yield from self._running())) else []
         if question.topic == wire.TASKS:
             started = decode(question.hints.get(self._owner.id) or encode([]), type=list[Started])
             selection = decode(question.body, type=Selection)
-            if not self._reporter.has_tasks:
-                return b""
-            return encode((yield from self._tasks(started, selection)))  # or the head would answer
+            pending = self._owner.tasks.pending
+            if estates:
+                pending = {
+                    key: task for each in estates for key, task in each.tasks.pending.items()
+                }
+            if not (self._reporter.has_tasks or pending):
+                return []
+            # Even if it is empty, or the head would answer.
+            return [encode((yield from self._tasks(pending, started, selection)))]
         if question.topic == wire.REFERENCES:
             from shoal.worker.reference_report import describe_references
 
@@ -80,10 +88,18 @@ class Inspector:
                 decode(question.body, type=Selection),
                 not self._execution.is_worker,
             )
-            report = describe_references(self._owner, self._objects.pinned, is_driver, selection)
-            return encode((yield from report))
+            reports = [describe_references(self._owner, self._objects.pinned, is_driver, selection)]
+            for each in estates:
+                pinned = [entry.id for entry in each.remains.pinned]
+                reports.append(describe_references(each, pinned, is_driver, selection))
+            bodies = []
+            for report in reports:
+                bodies.append(encode((yield from report)))
+            return bodies
         if question.topic == wire.EXPLANATION:
-            return encode(explained) if (explained := self._explain(question.body)) else b""
+            owners = (each for each in estates if each.id == ids.owner_of(question.body))
+            explained = _explain(next(owners, self._owner), question.body)
+            return [encode(explained)] if explained else []
         raise ValueError(f"unknown topic {question.topic}")
 
     def _running(self) -> Slices[list[Started]]:
@@ -97,12 +113,14 @@ class Inspector:
             running += [(each.call.task_id, each.call.attempt, each.started_at) for each in begun]
         return running
 
-    def _tasks(self, started: list[Started], selection: Selection) -> Slices[TaskReport]:
+    def _tasks(
+        self, pending: dict[bytes, Task], started: list[Started], selection: Selection
+    ) -> Slices[TaskReport]:
         """Running tasks, other unfinished ones oldest first, and ended attempts newest first."""
         self._reporter.catch_up()
         tasks, totals = self._owner.tasks, self._reporter.totals.items()
         remembered = len(tasks.history)
-        records = self._unfinished(_candidates(tasks.pending, selection), started, selection)
+        records = self._unfinished(pending, started, selection)
         if not (selection.counting and is_by_kind(selection.filters)):
             records = chain(records, ended_records(self._job_id, tasks.history.newest_first()))
         report = yield from select(records, selection)
@@ -113,12 +131,12 @@ class Inspector:
         return report
 
     def _unfinished(
-        self, others: list[Task], started: list[Started], selection: Selection
+        self, pending: dict[bytes, Task], started: list[Started], selection: Selection
     ) -> Iterator[TaskRecord | None]:
-        tasks = self._owner.tasks
+        others = _candidates(pending, selection)
         running: dict[Task, TaskRecord] = {}
         for task_id, attempt, started_at in started:
-            task = tasks.pending.get(task_id)
+            task = pending.get(task_id)
             if task and task.state == SENT and task.attempt == attempt and task.callee.spec.record:
                 record = running[task] = unfinished_record(self._job_id, task)
                 record.state, record.started_at = "RUNNING", started_at
@@ -129,23 +147,24 @@ class Inspector:
             part = list(filterfalse(running.__contains__, others[start : start + _SLICE]))
             yield from _sift(self._job_id, part, selection)
 
-    def _explain(self, object_id: bytes) -> Explained | None:
-        """This asker holds no reference, so it may name an object that is gone, or never was."""
-        owner, task_id = self._owner, ids.task_of(object_id)
-        if object_id in owner.references.entries:
-            answers: list[Explained] = []
-            self._explainer.explain(object_id, answers.append)
-            return answers[0]
-        if (task := owner.tasks.pending.get(task_id)) is None:
-            return None
-        spec = task.callee.spec
-        explained = Explained(object_id, f"Task {spec.name} is {task.state}.")
-        if task.state == QUEUED:
-            if spec.code_id:
-                explained.demand = spec.demand
-            else:
-                explained.actor_id = task.route.id  # type: ignore[attr-defined]
-        return explained
+
+def _explain(owner: Owner, object_id: bytes) -> Explained | None:
+    """This asker holds no reference, so it may name an object that is gone, or never was."""
+    task_id = ids.task_of(object_id)
+    if object_id in owner.references.entries:
+        answers: list[Explained] = []
+        Explainer(owner).explain(object_id, answers.append)
+        return answers[0]
+    if (task := owner.tasks.pending.get(task_id)) is None:
+        return None
+    spec = task.callee.spec
+    explained = Explained(object_id, f"Task {spec.name} is {task.state}.")
+    if task.state == QUEUED:
+        if spec.code_id:
+            explained.demand = spec.demand
+        else:
+            explained.actor_id = task.route.id  # type: ignore[attr-defined]
+    return explained
 
 
 def _candidates(pending: dict[bytes, Task], selection: Selection) -> list[Task]:

@@ -11,6 +11,7 @@ from shoal.model.ids import task_of
 if TYPE_CHECKING:
     from shoal.model.specs import ActorSpec
     from shoal.worker.execution.inbox import Inbox, Invocation
+    from shoal.worker.ownership.owner import Owner
 
 # Set on an actor's threads and in its coroutines, where several calls run at once.
 running_variable: ContextVar[Invocation | None] = ContextVar("running", default=None)
@@ -21,6 +22,7 @@ class Execution:
     def __init__(self, is_worker: bool = False, gpu_ids: Sequence[str] = ()) -> None:
         self.is_worker = is_worker
         self.inbox: Inbox | None = None
+        self.estates: Callable[[], list[Owner]] = list  # the owners that it has inherited
         self.running: Invocation | None = None  # on the main thread
         self.actor: ActorSpec | None = None
         self.constructing: type | None = None  # the actor's class, until there is an instance

@@ -90,6 +90,8 @@ class LastSteps:
         loop.dispatch(loop.poll(min(loop.timeout_s(loop.now()), _LOOK_S)))
 
     def _exit(self, status: int) -> None:
+        if not self._departure.has_bequeathed:
+            self._owner.unread.report_all()
         self._reports.hand_over()
         self._loop.flush()
         deadline = self._loop.now() + _REPORTS_S

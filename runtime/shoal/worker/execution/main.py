@@ -87,6 +87,7 @@ def run_worker(
 def _prepare_the_end(core: Core, inbox: Inbox, answers: Answers) -> tuple[Ending, LastSteps]:
     loop, agent, owner, objects = core.loop, core.agent, core.owner, core.objects
     heir = Heir(owner, lambda: ending.is_decided, _equip)
+    core.execution.estates = heir.owners
     ending: Ending = Ending(agent, owner, heir, inbox, answers, objects.pinned, objects.sweep)
     departure = Departure(loop, agent, owner, heir, inbox, ending, ProgramRefs(owner, objects))
     steps = LastSteps(loop, core.poller, agent, owner, objects, core.reports, ending, departure)
@@ -117,8 +118,8 @@ def _serve_to_the_end(
         _announce(core, ending, "")
         return 0
     finally:
-        # Before the hooks too, which may never end. An heir would keep the unread errors.
-        _send_reports(core, with_unread=not (ending.is_planned and core.owner.references.lent))
+        # Before the hooks too, which may never end. Others may yet read what an heir keeps.
+        _send_reports(core, with_unread=not ending.is_planned)
 
 
 def _announce(core: Core, ending: Ending, last_words: str) -> None:
