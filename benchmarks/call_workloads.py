@@ -161,18 +161,18 @@ def shared_array(engine):
     return lambda: engine.gather([call(array, n) for n in range(20)]), list(range(20))
 
 
-@workload(1, needs="Ray's API")
+@workload(40, needs="Ray's API")
 def placement_groups(engine):
-    """Each is reserved, waited for and removed."""
+    """Reserved and removed. Not one by one, as Ray would then pause for most of the time."""
     util = engine.ray.util
 
     def step():
-        group = util.placement_group([{"CPU": 0.5}] * 2)
-        reserved = group.wait(30)
-        util.remove_placement_group(group)
+        groups = [util.placement_group([{"CPU": 0.002}] * 3) for _ in range(40)]
+        reserved = sum(group.wait(30) for group in groups)
+        list(map(util.remove_placement_group, groups))
         return reserved
 
-    return step, True
+    return step, 40
 
 
 @workload(1, needs="Ray's API")
