@@ -23,6 +23,7 @@ def evict_head(ns):
     ns.kubectl("create", "--raw", path, "--filename=-", stdin=eviction)
 
 
+@pytest.mark.alone
 def test_a_rolling_update_and_a_node_drain_under_load_lose_nothing_and_repeat_nothing(ns):
     ns.start(versioned("1"))
     original, ready_counts = names(ns.pods("work")), []
