@@ -8,10 +8,12 @@ import grpc
 import pytest
 
 from securing import self_signed
+from shoal.head.off_head import EXPECTATION_S
 from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2, jobs_pb2_grpc
 from shoal.protocol.channel import Tls
 from shoal.wire.certificates import derive
 from shoal_operator.plan.pods import read_pod
+from shoal_operator.plan.runtime import WorkerKind
 from shoal_operator.reconcile.gateway import Credentials
 from shoal_operator.reconcile.head_link import SILENCE_S, HeadLink
 
@@ -23,12 +25,17 @@ CREDENTIALS = Credentials(TOKEN, Tls(OWN["ca.crt"].encode(), "head"))
 class Head(admin_pb2_grpc.AdminServicer, jobs_pb2_grpc.JobsServicer):
     def __init__(self, world):
         self.world, self.link, self.heard, self.port = world, HeadLink(), [], 0
+        self.expected = []
 
     async def GetClusterState(self, request, context):
         self.heard.append(dict(context.invocation_metadata())["authorization"])
         if self.heard[-1] != f"Bearer {TOKEN}":
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "no")
         return admin_pb2.ClusterState()
+
+    async def ExpectWorkers(self, request, context):
+        self.expected.append(len(request.kinds))
+        return admin_pb2.ExpectWorkersReply()
 
     async def ListJobs(self, request, context):
         return jobs_pb2.ListJobsReply()
@@ -120,3 +127,23 @@ def test_a_refused_token_is_read_again_before_it_is_reported(world):
             assert await head.ask() == "answered" and not head.link.doubts_secrets
 
     asyncio.run(scene(Head(world)))
+
+
+def test_a_head_is_told_of_workers_as_they_change_before_it_forgets_and_when_it_is_new(world):
+    world.settle()
+    head, one = Head(world), [WorkerKind({"CPU": 1}, {}, True)]
+
+    async def tell():
+        async with head.showing("own"):
+            for kinds, uid, now in [
+                (one, "old", 0),
+                (one, "old", 1),
+                (one * 2, "old", 2),
+                (one * 2, "old", EXPECTATION_S / 2),
+                (one * 2, "new", EXPECTATION_S / 2 + 1),
+            ]:
+                await head.ask(uid=uid)
+                await head.link.expect_workers(kinds, now)
+
+    asyncio.run(tell())
+    assert head.expected == [1, 2, 2, 2]
