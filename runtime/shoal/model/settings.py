@@ -93,6 +93,8 @@ class Settings(Struct, frozen=True):
     lineage_pinning_enabled: bool = True
     # Most bytes of finished tasks that one process keeps for that.
     max_lineage_bytes: _Count = GIB
+    # On how many nodes each stored object that cannot be rebuilt is kept.
+    irreplaceable_object_copies: _Positive = 1
     # Pause before a failed task runs again.
     task_retry_delay_ms: _Count = 0
     # How long a new node is spared health checks.

@@ -21,6 +21,7 @@ from shoal.node.leases import Leases
 from shoal.node.sharing import Sharing
 from shoal.node.spawning import Spawner
 from shoal.node.stopping import Stopping
+from shoal.node.taking import Taking
 from shoal.node.task_relay import TaskRelay
 from shoal.node.waiting import Waiting
 from shoal.node.worker_history import WorkerHistory
@@ -75,7 +76,7 @@ class Agent:
         self.waiting = waiting = Waiting(host, cluster, ledger, leases, store, self.notify)
         self.sharing = sharing = Sharing(host, leases, waiting)
         self.hosting = Hosting(host, cluster, ledger, pool, leases, waiting, sharing, self._on_room)
-        self._evacuation = Evacuation(cluster, peers, store, self.directory)
+        self._evacuation = Evacuation(host, cluster, peers, store, self.directory)
         self.draining = Draining(
             host, cluster, pool, leases, waiting, sharing, self.hosting, self._evacuation,
             self._has_drivers, on_exit,
@@ -95,6 +96,7 @@ class Agent:
             self.hosting,
             self.draining,
             self._evacuation,
+            Taking(cluster, store),
             self.driver_ends,
             self.task_relay,
         )

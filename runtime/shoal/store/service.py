@@ -123,6 +123,10 @@ class StoreService:
         entries, own_id = self._table.entries.values(), self._loop.own_id
         return [Stored(entry.key, entry.size_bytes, [own_id]) for entry in entries if entry.primary]
 
+    def room_bytes(self) -> int:
+        """How much more it can keep as primaries before any has to be on disk."""
+        return self._space.totals.capacity_bytes - self._table.primary_bytes
+
     def pins(self) -> Iterator[tuple[bytes, bytes, int]]:
         """Each reader, with the key (empty once it is freed) and the size of what it holds."""
         for link, session in self._sessions.items():

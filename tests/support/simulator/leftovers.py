@@ -30,6 +30,7 @@ def _of_client(client):
     yield "borrowed", [list(each) for each in references.borrowed.values() if each]
     yield "unanswered borrows", references.unanswered_borrows
     yield "stored", list(owner.copies.stored)
+    yield "kept on several nodes", list(owner.redundancy.wishes)
     yield "lineage", list(owner.lineage.tasks) or owner.lineage.size_bytes
     yield "lease requests", list(owner.leasing.requests)
     yield "leases", list(owner.leasing.leases)

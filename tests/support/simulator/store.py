@@ -66,6 +66,7 @@ class Store:
         self.creations = {}  # by link and request
         self.loads = {}
         self.pulls = {}
+        self.capacity_bytes = 2**30
         self._sizes = {}
         self._events = events
         self._world = host.world
@@ -141,6 +142,9 @@ class Store:
 
     def primaries(self):
         return [Stored(key, size, [self.host.id]) for key, size in self.primary.items()]
+
+    def room_bytes(self):
+        return self.capacity_bytes - sum(self.primary.values())
 
     def evictable(self):
         pinned = {key for pull in self.pulls for key in pull.keys}

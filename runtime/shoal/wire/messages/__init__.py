@@ -6,6 +6,7 @@ from typing import Any, Union
 
 from shoal.wire.messages import (  # noqa: F401  # each adds its subclasses of Message
     calls,
+    copies,
     events,
     hand_over,
     head,

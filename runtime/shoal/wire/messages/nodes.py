@@ -5,7 +5,6 @@ from msgspec import Struct
 from shoal.model.ids import NodeId, ObjectId, ProcessId
 from shoal.model.resources import Demand, NodeInfo, NodeLoad
 from shoal.model.specs import ActorSpec, Constructor, JobSpec, SavedState
-from shoal.model.values import Stored
 from shoal.wire.messages.base import Message
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import JobOutcome
@@ -169,14 +168,3 @@ class Drain(Message, tag=179):
 
 class NodeLeaving(Message, tag=180):
     reason: str
-
-
-class Adopt(Message, tag=181):
-    """Take these primaries off a draining node."""
-
-    values: list[Stored]
-
-
-class Adopted(Message, tag=182):
-    keys: list[bytes]
-    failed: list[bytes]

@@ -15,7 +15,14 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from shoal.model.ids import ObjectId, ProcessId, node_of, object_of_key, store_key
+from shoal.model.ids import (
+    ObjectId,
+    ProcessId,
+    node_of,
+    object_id_format,
+    object_of_key,
+    store_key,
+)
 from shoal.model.values import Stored
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.references import Adopt, Adopted
@@ -26,6 +33,7 @@ from shoal.worker.ownership.records import Entry
 from shoal.worker.ownership.references import References
 
 _LATE_BORROW_S = 5.0
+_FIRST_NUMBER = 2**61  # apart from the ids that a session's client chooses for itself
 
 # Gets an entry with one count, or why the adopter could not be reached.
 OnAdopted = Callable[[Entry | str], object]
@@ -33,12 +41,7 @@ OnAdopted = Callable[[Entry | str], object]
 
 class Adoption:
     def __init__(
-        self,
-        host: Host,
-        peers: Peers,
-        references: References,
-        copies: Copies,
-        new_id: Callable[[], ObjectId],
+        self, own_id: ProcessId, host: Host, peers: Peers, references: References, copies: Copies
     ) -> None:
         self.unanswered: dict[Link, deque[OnAdopted]] = {}
         self._putters: set[Link] = set()
@@ -46,7 +49,8 @@ class Adoption:
         self._peers = peers
         self._references = references
         self._copies = copies
-        self._new_id = new_id
+        self._own_id = own_id
+        self._last_number = _FIRST_NUMBER
 
     def ask(
         self, adopter: ProcessId, size_bytes: int, refs: list[ObjectId], done: OnAdopted
@@ -58,14 +62,16 @@ class Adoption:
 
     @handles(Adopt)
     def on_adopt(self, link: Link, message: Adopt) -> None:
-        references, object_id = self._references, self._new_id()
+        references, own_id = self._references, self._own_id
+        self._last_number += 1
+        object_id = object_id_format(own_id).pack(self._last_number, 0, own_id)
         key = store_key(object_id, 0)
         value = Stored(key, message.size_bytes, [node_of(link.peer)], message.refs)
         entry = Entry(object_id, None, value)
         entry.contained = references.acquire(message.refs, for_others=True)
         references.add_lent(link, entry)
         self._putters.add(link)
-        self._copies.track(entry, value)
+        self._copies.track(entry, value, is_written=False)
         references.after_borrows(partial(link.send, Adopted(value)))
 
     @handles(Adopted)

@@ -30,6 +30,8 @@ class Copies:
         on_lost: Callable[[Entry, str], None],
     ) -> None:
         self.stored: dict[bytes, Entry] = {}  # by store key
+        # Hears the key of one that is new, has lost a copy, or is gone.
+        self.on_changed: Callable[[bytes], object] | None = None
         self._host = host
         self._peers = peers
         self._is_running = is_running
@@ -39,9 +41,11 @@ class Copies:
         self._frees: dict[NodeId, list[bytes]] = {}
         self._freed_on: set[Link] = set()
 
-    def track(self, entry: Entry, value: Stored) -> Stored:
+    def track(self, entry: Entry, value: Stored, is_written: bool = True) -> Stored:
         """Returns the value with every copy that is known by now."""
         self.stored[value.key] = entry
+        if is_written:
+            self._note_change(value.key)
         if early := self._early.get(task_of(entry.id), {}).pop(value.key, None):
             others = [each for each in early if each not in self._peers.dead_nodes]
             return _at(value, list(dict.fromkeys([*value.nodes, *others])))
@@ -50,6 +54,11 @@ class Copies:
     def discard(self, value: Stored) -> None:
         self.stored.pop(value.key, None)
         self._free(value.key, value.nodes)
+        self._note_change(value.key)
+
+    def _note_change(self, key: bytes) -> None:
+        if self.on_changed is not None:
+            self.on_changed(key)
 
     def on_attempt_ended(self, task_id: ObjectId) -> None:
         for key, nodes in self._early.pop(task_id, {}).items():
@@ -99,6 +108,7 @@ class Copies:
             entry.value = _at(value, left)
             if left[0] != value.nodes[0]:
                 self._peers.link(left[0]).send(Promote(key))
+            self._note_change(key)
         else:
             self.discard(value)
             entry.value = None

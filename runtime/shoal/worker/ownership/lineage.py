@@ -10,6 +10,7 @@ of its actor, if that is one of `revivable`.
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -17,7 +18,7 @@ from shoal.model.ids import ObjectId, is_actor_id
 from shoal.model.settings import Settings
 from shoal.model.values import Inline
 from shoal.wire.host import Host
-from shoal.worker.ownership.records import OWNED, Entry, Kept, Task
+from shoal.worker.ownership.records import FAILED, FINISHED, OWNED, Entry, Kept, Task
 from shoal.worker.ownership.references import References
 
 _TASK_OVERHEAD_BYTES = 600
@@ -43,6 +44,7 @@ class Lineage:
         self, host: Host, settings: Settings, references: References, revival: Revival
     ) -> None:
         self.revivable: dict[ObjectId, Entry] = {}  # own actors that can restart: their handles
+        self.on_unrecoverable: Callable[[Task], object] | None = None
         self._revival = revival
         self.size_bytes = 0
         self.tasks: OrderedDict[ObjectId, Task] = OrderedDict()
@@ -55,15 +57,33 @@ class Lineage:
         if not task.outputs:
             _strip(task, "")
         elif not self._settings.lineage_pinning_enabled:
-            _strip(task, DISABLED)
+            self._give_up(task, DISABLED)
         elif task.cancelled or not task.retries_left:
-            _strip(task, CANCELLED if task.cancelled else NO_RETRIES)
+            self._give_up(task, CANCELLED if task.cancelled else NO_RETRIES)
         else:
             self._hold_arguments(task)
             while self.size_bytes > self._settings.max_lineage_bytes:
                 oldest = next(iter(self.tasks.values()))
                 self._let_go(oldest)
-                _strip(oldest, EVICTED)
+                self._give_up(oldest, EVICTED)
+
+    def _give_up(self, task: Task, why: str) -> None:
+        _strip(task, why)
+        if self.on_unrecoverable is not None:
+            self.on_unrecoverable(task)
+
+    def can_repeat(self, task: Task | None) -> bool:
+        """Whether its results could be rebuilt: now, or for an unfinished one once it has ended."""
+        if task is None or not self._is_kept(task):
+            return False
+        recipes = (each.task for each in task.holds or () if each.kind == OWNED and each.task)
+        return all(map(self._is_kept, recipes))
+
+    def _is_kept(self, task: Task) -> bool:
+        if task.state in (FINISHED, FAILED):
+            return task.lineage is not None and task.lineage.is_whole
+        enabled = self._settings.lineage_pinning_enabled
+        return enabled and task.retries_left != 0 and not task.cancelled
 
     def _hold_arguments(self, task: Task) -> None:
         holds = task.holds or []
@@ -72,6 +92,7 @@ class Lineage:
             if entry.kind == OWNED and entry.task is not None:
                 entry.lineage_count += 1
                 kept.recipes.append(entry)
+                kept.is_whole = kept.is_whole and self._is_kept(entry.task)
             elif not is_actor_id(entry.id):
                 kept.size_bytes += _size(entry.value)
                 if entry.kind == OWNED and type(entry.value) is bytes:

@@ -23,6 +23,7 @@ from shoal.wire.routing import deliver, handles, routes
 from shoal.worker.ownership.actor_calls import ActorCalls
 from shoal.worker.ownership.actor_creation import ActorCreation
 from shoal.worker.ownership.adoption import Adoption
+from shoal.worker.ownership.appraising import Appraising
 from shoal.worker.ownership.copies import Copies
 from shoal.worker.ownership.group_watch import GroupWatch
 from shoal.worker.ownership.leasing import Leasing
@@ -40,6 +41,7 @@ from shoal.worker.ownership.records import (
     Stream,
     Task,
 )
+from shoal.worker.ownership.redundancy import Redundancy
 from shoal.worker.ownership.references import References
 from shoal.worker.ownership.remains import Remains
 from shoal.worker.ownership.tasks import Tasks
@@ -105,7 +107,11 @@ class Owner:
         self.creation = ActorCreation(
             settings, job, head, references, self.lineage, self.actors, overflow, unread
         )
-        self.adoption = Adoption(host, peers, references, self.copies, self.new_id)
+        self.adoption = Adoption(own_id, host, peers, references, self.copies)
+        self.appraising = Appraising(self.copies, self.lineage, tasks.pending)
+        self.redundancy = Redundancy(
+            host, settings, peers, references, self.copies, self.lineage, self._agent
+        )
         self.remains = Remains(
             own_id, head, references, tasks, self.lineage, self.leasing, self.actors, self.creation
         )
@@ -126,7 +132,8 @@ class Owner:
 
     def _parts(self) -> list[object]:
         calls = [self.tasks, self.leasing, self.actors]
-        return [self.references, self.copies, self.adoption, self.unread, *calls]
+        stored = [self.copies, self.adoption, self.appraising, self.redundancy]
+        return [self.references, self.unread, *stored, *calls]
 
     def new_id(self, index: int = 0) -> ObjectId:
         self._last_number += 1
@@ -285,6 +292,9 @@ class Owner:
     def _on_lost(self, entry: Entry, reason: str) -> None:
         self.tasks.rebuild(entry, reason)
 
+    def _agent(self) -> Link:
+        return self.peers.link(self.node_id)
+
     def _is_running(self, task_id: ObjectId) -> bool:
         task = self.tasks.pending.get(task_id)
         return task is not None and task.state == SENT
@@ -319,6 +329,7 @@ class Owner:
         self.peers.forget(link)
         if not self._is_frozen:
             self.copies.on_closed(link)
+            self.redundancy.on_closed(link)
         self.tasks.on_closed(link)
         self.leasing.on_closed(link, reason)
         self.actors.on_closed(link, reason)

@@ -145,6 +145,7 @@ class Kept(Struct, gc=False):
     values: list[Entry]  # cannot be rebuilt, so their values are kept
     recipes: list[Entry]  # only their tasks are kept
     size_bytes: int
+    is_whole: bool = True  # the tasks of its recipes could run again too, when it was kept
 
 
 # One finished attempt: task id, spec, attempt, parent, actor id, worker id, the wall times of

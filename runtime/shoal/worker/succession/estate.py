@@ -26,6 +26,7 @@ from shoal.worker.ownership.records import Entry, Task
 
 _OWN_MODULES = (
     "shoal.worker.ownership.",
+    "shoal.store.shipping.",
     "shoal.wire.",
     "shoal.model.",
     "builtins.",
