@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, Protocol, TypeVar, overload
 
 from shoal.actor import ActorClass, ActorHandle
 from shoal.actor_handle import is_known_dead, put_for
-from shoal.calling.options import check_name
+from shoal.calling.options import check_count, check_name
 from shoal.lifecycle import connected
 from shoal.remote_function import RemoteFunction
 from shoal.wire.messages.head import ActorRow, FindActor
@@ -55,18 +56,35 @@ def remote(*targets: Any, **options: Any) -> Any:
     return decorate(targets[0]) if targets else decorate
 
 
-def put(value: T, *, _owner: ActorHandle[Any] | None = None) -> ObjectRef[T]:
+def put(value: T, *, copies: int = 1, _owner: ActorHandle[Any] | None = None) -> ObjectRef[T]:
     """Keep a value in the cluster for as long as a reference to it exists, and its owner lives.
 
     The owner is this process, or the actor `_owner`, for which this waits if it has not started.
+
+    With `copies`, that many nodes keep it, and this waits until they have it. What a task or an
+    actor puts so is owned by the job's driver, unless `_owner` is given or the code is detached.
     """
     if type(value) is ObjectRef:
         raise TypeError("An ObjectRef cannot be put. Wrap it in a list if that is what you want.")
+    if type(copies) is not int or copies != 1:
+        check_count(1, "copies", copies)
+    backend = session.backend or connected()
     if _owner is not None:
         if not isinstance(_owner, ActorHandle):
             raise TypeError(f"_owner must be an actor's handle, not {type(_owner).__name__}.")
-        return put_for(_owner, value)
-    return (session.backend or connected()).objects.put(value)
+        ref = put_for(_owner, value)
+    elif copies == 1:
+        return backend.objects.put(value)
+    else:
+        ref = backend.put_to_keep(value)
+    wanted = max(int(copies), backend.membership.settings.irreplaceable_object_copies)
+    if wanted > 1 and 0 < (kept := backend.keep_copies(ref, wanted)) < copies:
+        warnings.warn(
+            f"put was asked for copies={copies}, but only {kept} of the cluster's nodes can keep "
+            "the value now. The rest are made when nodes join, or have room.",
+            stacklevel=2,
+        )
+    return ref
 
 
 @overload

@@ -61,7 +61,7 @@ def check_name(name: str, value: Any) -> None:
         raise ValueError(f"{name} is not valid Unicode: {value!r}.")
 
 
-def _check_count(least: int, name: str, value: Any) -> None:
+def check_count(least: int, name: str, value: Any) -> None:
     _check_type(numbers.Integral, "an integer", name, value)
     if not least <= value < 2**62:
         meaning = "-1 for no limit, or 0 or more" if least == -1 else f"{least} or more"
@@ -69,14 +69,14 @@ def _check_count(least: int, name: str, value: Any) -> None:
 
 
 def _check_limit(name: str, value: Any) -> None:
-    _check_count(-1, name, value)
+    check_count(-1, name, value)
     if value == 0:
         raise ValueError(f"{name} must be -1 for no limit, or 1 or more, not 0.")
 
 
 def _check_num_returns(name: str, value: Any) -> None:
     if not isinstance(value, str):
-        _check_count(0, name, value)
+        check_count(0, name, value)
     elif value not in ("streaming", "dynamic"):
         raise ValueError(f'{name} must be a number, "streaming" or "dynamic", not {value!r}.')
 
@@ -92,7 +92,7 @@ def _check_groups(name: str, groups: Any) -> None:
     _check_type(dict, "a dict of names and sizes", name, groups)
     for group, size in groups.items():
         check_name(f"A name in {name}", group)
-        _check_count(1, f"{name}[{group!r}]", size)
+        check_count(1, f"{name}[{group!r}]", size)
 
 
 def _check_lifetime(name: str, value: Any) -> None:
@@ -146,7 +146,7 @@ _PLACEMENT: dict[str, Check] = {
     "label_selector": lambda _, value: check_selector(value),
     "scheduling_strategy": _check_strategy,
     "placement_group": _check_group,
-    "placement_group_bundle_index": partial(_check_count, -1),
+    "placement_group_bundle_index": partial(check_count, -1),
     "placement_group_capture_child_tasks": _flag,
     "runtime_env": lambda _, value: runtime_env.check(value),
     "fallback_strategy": _check_fallbacks,
@@ -162,8 +162,8 @@ TASK_OPTIONS: dict[str, Check] = {
     **_ANY,
     **_PLACEMENT,
     **_CALL,
-    "max_retries": partial(_check_count, -1),
-    "max_calls": partial(_check_count, 0),
+    "max_retries": partial(check_count, -1),
+    "max_calls": partial(check_count, 0),
 }
 ACTOR_OPTIONS: dict[str, Check] = {
     **_ANY,
@@ -171,11 +171,11 @@ ACTOR_OPTIONS: dict[str, Check] = {
     "namespace": check_name,
     "lifetime": _check_lifetime,
     "get_if_exists": _flag,
-    "max_concurrency": partial(_check_count, 1),
+    "max_concurrency": partial(check_count, 1),
     "concurrency_groups": _check_groups,
-    "max_restarts": partial(_check_count, -1),
+    "max_restarts": partial(check_count, -1),
     "movable": _flag,
-    "max_task_retries": partial(_check_count, -1),
+    "max_task_retries": partial(check_count, -1),
     "max_pending_calls": _check_limit,
     "allow_out_of_order_execution": _flag,
     "enable_tensor_transport": _refuse,
@@ -184,7 +184,7 @@ ACTOR_OPTIONS: dict[str, Check] = {
 METHOD_OPTIONS: dict[str, Check] = {
     **_ANY,
     **_CALL,
-    "max_task_retries": partial(_check_count, -1),
+    "max_task_retries": partial(check_count, -1),
     "concurrency_group": check_name,
     "tensor_transport": _refuse,
 }

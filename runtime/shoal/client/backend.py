@@ -101,6 +101,12 @@ class ClientBackend:
     def put_for(self, value: object, actor_id: ObjectId, in_order: bool) -> ObjectRef[Any]:
         return self.objects.put_for(value, actor_id, in_order)
 
+    def put_to_keep(self, value: object) -> ObjectRef[Any]:
+        return self.objects.put_to_keep(value)
+
+    def keep_copies(self, ref: ObjectRef[Any], copies: int) -> int:
+        return self.objects.keep_copies(ref, copies)
+
     def ask(self, request: Request, kind: Any = Any) -> Any:
         # Defaults are left out, so that an older cluster refuses only what it would get wrong.
         fields = {

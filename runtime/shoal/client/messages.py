@@ -25,6 +25,7 @@ NEWEST_PROTOCOL = 2
 RAISED_SINCE_PROTOCOL = 2
 FALLBACKS_SINCE_PROTOCOL = 2
 ADOPT_SINCE_PROTOCOL = 2
+COPIES_SINCE_PROTOCOL = 2
 SESSION_HEADER = "shoal-session"
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -83,6 +84,13 @@ class Adopt(Question, tag=20):
     in_order: bool
     size_bytes: int
     nested: list[ObjectId]
+
+
+class KeepCopies(Question, tag=21):
+    """For an object that was just put. The reply is the number of nodes that keep it."""
+
+    id: ObjectId
+    copies: int
 
 
 class Hold(Message, tag=13):
@@ -284,6 +292,6 @@ FromClient = (
     Chunk | Put | BeginUpload | EndUpload | Hold | Release | Watch | Download | StopDownload | Free
     | DefineCode | BindTask | BindMethod | Call | CreateActor | Kill | Cancel | Take | Abandon
     | CreateGroup | RemoveGroup | WaitForGroup | WaitUntilGroupKnown | GroupReady | Ask | Explain
-    | Close | Raised | Adopt
+    | Close | Raised | Adopt | KeepCopies
 )  # fmt: skip
 FromSession = Chunk | Reply | Ready | Found | Yielded | Printed | Ended

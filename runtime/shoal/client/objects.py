@@ -47,6 +47,7 @@ class ClientObjects:
     ) -> None:
         self._tells_of_reads = protocol >= say.RAISED_SINCE_PROTOCOL
         self._can_adopt = protocol >= say.ADOPT_SINCE_PROTOCOL
+        self._can_keep_copies = protocol >= say.COPIES_SINCE_PROTOCOL
         self._conversation = conversation
         self._references = references
         self._inline_bytes = inline_bytes
@@ -116,6 +117,14 @@ class ClientObjects:
         read_reply(replies[0])
         self._transfers.upload(refs[0], serialized)
         return refs[0]
+
+    def put_to_keep(self, value: object) -> ObjectRef[Any]:
+        if not self._can_keep_copies:
+            raise ValueError("The cluster's release of Shoal is too old for put with copies.")
+        return self.put(value)
+
+    def keep_copies(self, ref: ObjectRef[Any], copies: int) -> int:
+        return int(self._conversation.ask(say.KeepCopies, ref.binary(), copies))
 
     def free(self, refs: list[ObjectRef[Any]]) -> None:
         check_own(self, refs)

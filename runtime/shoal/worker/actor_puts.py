@@ -60,16 +60,17 @@ class ActorPuts:
                 raise death_error(latest)
             if latest.state != ALIVE or latest.worker_id is None:
                 continue
-            answer = self._ask(latest.worker_id, size_bytes, refs)
+            answer = self.ask(latest.worker_id, size_bytes, refs)
             if not isinstance(answer, str):
                 return answer
             if not self._waiter.wait(lambda: channel.latest != latest, _VERDICT_TIMEOUT_S):  # noqa: B023
                 text = f"Actor {actor_id.hex()} cannot be reached ({answer}). Nothing was put."
                 raise ActorUnavailableError(text, actor_id.hex())
 
-    def _ask(
+    def ask(
         self, adopter: ProcessId, size_bytes: int, refs: list[ObjectId]
     ) -> ObjectRef[Any] | str:
+        """A new object of that process's, or why it cannot be reached."""
         answers: list[ObjectRef[Any] | str] = []
 
         def done(answer: Entry | str) -> None:

@@ -133,6 +133,15 @@ class Backend(Protocol):
     def put_for(self, value: object, actor_id: ObjectId, in_order: bool) -> ObjectRef[Any]:
         """Put a value that the actor will own."""
 
+    def put_to_keep(self, value: object) -> ObjectRef[Any]:
+        """Put a value for `keep_copies`, with an owner that may outlive this node."""
+
+    def keep_copies(self, ref: ObjectRef[Any], copies: int) -> int:
+        """For one that was just put. Returns on how many nodes it is, once no more are to come.
+
+        That is 0 for a value that is in no store: a small one, or one that is lost already.
+        """
+
     def ask(self, request: Request, kind: Any = Any) -> Any:
         """Ask the head, and wait. A refusal is a ValueError."""
 

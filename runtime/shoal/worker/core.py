@@ -31,6 +31,7 @@ from shoal.worker.groups import Groups
 from shoal.worker.head_requests import HeadRequests
 from shoal.worker.head_silence import HeadSilence
 from shoal.worker.inquiries import Inquiries
+from shoal.worker.kept_puts import KeptPuts
 from shoal.worker.leader_followers import LeaderFollowers
 from shoal.worker.lending import FutureLender
 from shoal.worker.node_access import NodeAccess
@@ -100,6 +101,7 @@ class Core:
         self.calls = Calls(loop, poller, waiter, owner, self.head, objects, streams, execution)
         self.groups = Groups(poller, waiter, owner, objects)
         self.actor_puts = ActorPuts(poller, waiter, owner, objects, execution)
+        self.kept_puts = KeptPuts(poller, waiter, owner, objects, self.actor_puts, job.id)
 
         # Being looked at
         explainer = Explainer(owner)
@@ -134,6 +136,12 @@ class Core:
 
     def put_for(self, value: object, actor_id: ObjectId, in_order: bool) -> ObjectRef[Any]:
         return self.actor_puts.put(value, actor_id, in_order)
+
+    def put_to_keep(self, value: object) -> ObjectRef[Any]:
+        return self.kept_puts.put(value)
+
+    def keep_copies(self, ref: ObjectRef[Any], copies: int) -> int:
+        return self.kept_puts.keep(ref, copies)
 
     def ask(self, request: Request, kind: Any = Any) -> Any:
         return self.head.ask(request, kind)

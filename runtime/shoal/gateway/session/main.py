@@ -87,8 +87,9 @@ def _relay(driver: Driver, line: Line, protocol: int) -> say.Close | None:
     """Until the client closes the session, or has been away for too long."""
     lock, owner, replies = driver.poller.lock, driver.owner, Replies(driver.poller, line)
     objects = RelayedObjects(
-        lock, owner, driver.store, driver.objects, driver.actor_puts, line, replies, protocol
-    )
+        lock, owner, driver.store, driver.objects, driver.actor_puts, driver.kept_puts,
+        line, replies, protocol,
+    )  # fmt: skip
     handlers: dict[type, Callable[..., Any]] = routes(
         objects,
         RelayedCalls(driver.loop, lock, driver.calls, owner.references, line, replies, objects),

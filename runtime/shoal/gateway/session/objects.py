@@ -19,6 +19,7 @@ from shoal.model.values import Failed, Inline, Stored
 from shoal.store.client import Block, StoreClient
 from shoal.wire.routing import handles
 from shoal.worker.actor_puts import ActorPuts
+from shoal.worker.kept_puts import KeptPuts
 from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.ownership.records import Entry
@@ -44,6 +45,7 @@ class RelayedObjects:
         store: StoreClient,
         objects: Objects,
         actor_puts: ActorPuts,
+        kept_puts: KeptPuts,
         line: Line,
         replies: Replies,
         protocol: int,
@@ -54,6 +56,7 @@ class RelayedObjects:
         self._store = store
         self._objects = objects
         self._actor_puts = actor_puts
+        self._kept_puts = kept_puts
         self._references = owner.references
         self._unread = owner.unread
         self._hears_of_reads = protocol >= say.RAISED_SINCE_PROTOCOL
@@ -122,6 +125,11 @@ class RelayedObjects:
             return ref.binary()
 
         self._replies.later(message.request, adopt)
+
+    @handles(say.KeepCopies)
+    def on_keep_copies(self, message: say.KeepCopies) -> None:
+        keep = partial(self._kept_puts.keep, self.held[message.id], message.copies)
+        self._replies.later(message.request, keep)
 
     @handles(say.BeginUpload)
     def on_begin_upload(self, message: say.BeginUpload) -> None:
