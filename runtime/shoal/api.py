@@ -67,6 +67,8 @@ def put(value: T, *, copies: int = 1, _owner: ActorHandle[Any] | None = None) ->
     if type(value) is ObjectRef:
         raise TypeError("An ObjectRef cannot be put. Wrap it in a list if that is what you want.")
     if type(copies) is not int or copies != 1:
+        if isinstance(copies, bool):
+            raise TypeError(f"copies must be a number of nodes, not {copies}.")
         check_count(1, "copies", copies)
     backend = session.backend or connected()
     if _owner is not None:

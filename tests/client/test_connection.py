@@ -231,6 +231,14 @@ def test_a_mismatch_is_explained_at_connect(address, monkeypatch, changes, advic
         shoal.init(address)
 
 
+def test_a_cluster_of_the_first_protocol_refuses_copies_by_name(address, monkeypatch):
+    monkeypatch.setattr(messages, "NEWEST_PROTOCOL", 1)
+    shoal.init(address)
+    with pytest.raises(ValueError, match="too old for put with copies"):
+        shoal.put(7, copies=2)
+    assert shoal.get(shoal.put(7, copies=1)) == 7
+
+
 def test_a_newer_client_works_and_is_told_what_the_cluster_lacks(address, monkeypatch):
     monkeypatch.setattr(messages, "NEWEST_PROTOCOL", 900)
     shoal.init(address)

@@ -25,6 +25,7 @@ def test_every_invariant_holds(climate):
         if climate_of(seed) == climate:
             seen += run_seed(seed).oracle.seen
     work = ["task", "actor call", "stream", "group", "borrowed value", "unread error"]
+    work += ["kept twice"]
     work += ["woken actor"] * ("damage" in CLIMATES[climate])
     assert [each for each in work + CLIMATES[climate] if not seen[each]] == []
 

@@ -6,8 +6,10 @@ import shoal
 from shoal.experimental import get_object_locations
 from shoal.lifecycle import connected
 from shoal.model.settings import MIB
-from shoal.util.memory import store_stats
+from shoal.util.state.client import StateClient
 from shoal.wire.messages.head import DrainNode
+from shoal.wire.messages.inspection import STORES
+from shoal.wire.messages.store import StoreStats
 from steering import PATIENCE_S, eventually
 
 pytestmark = pytest.mark.filterwarnings("error:put was asked")
@@ -23,12 +25,17 @@ class Actor:
 
 def on(node, function):
     """The result of a call that cannot be repeated."""
-    where = {"shoal.io/node-id": node.node_id}
+    where = {"ray.io/node-id": node.node_id}
     return shoal.remote(label_selector=where, max_retries=0)(function).remote()
 
 
 def holders(ref):
     return set(get_object_locations([ref])[ref]["node_ids"])
+
+
+def store_stats():
+    answers = StateClient.find(None, PATIENCE_S).source().survey(STORES, StoreStats)
+    return {node_id.hex(): stats for node_id, stats in answers}
 
 
 def kill(cluster, node):

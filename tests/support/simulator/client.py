@@ -25,6 +25,7 @@ from simulator.store import StoreClient
 
 # Sizes of values: a reference carries it, it travels in messages, it is stored, it needs admission.
 TINY, SMALL, LARGE, HUGE = 0, CARRIED_BYTES, MIB // 2, 20 * MIB
+_LOSSES = ("death", "lost node", "damage", "reset", "free")
 
 
 class Exported(Struct, array_like=True):
@@ -178,6 +179,9 @@ class Client:
         yield from self.block(lambda: channel.latest.state in (ALIVE, DEAD), timeout_s)
         if channel.latest.state != ALIVE or channel.latest.worker_id == self.process.id:
             return None
+        return (yield from self._put_for(channel.latest.worker_id, digest, refs, size))
+
+    def _put_for(self, adopter, digest, refs, size):
         data, counted = self.serialize(digest, refs, size)
         inner, answers, held = [ref.id for ref in counted], [], []
         keep = held.extend
@@ -188,7 +192,7 @@ class Client:
 
         size = max(size, LARGE)
         try:
-            self.owner.adoption.ask(channel.latest.worker_id, size, inner, done)
+            self.owner.adoption.ask(adopter, size, inner, done)
             yield answers.__len__
             if not held:
                 return None
@@ -199,6 +203,31 @@ class Client:
         finally:  # after an interruption, as the garbage collector would
             self.drop(held)
             keep = self.drop
+
+    def put_to_keep(self, digest, refs, size, detached=False):
+        """Returns None if the driver is not there to take it."""
+        if detached or not self.is_worker:
+            return (yield from self.put(digest, refs, size))
+        return (yield from self._put_for(self.job.id, digest, refs, size))
+
+    def keep_copies(self, ref, copies):
+        """Returns on how many nodes it is kept."""
+        if type(value := ref.entry.value) is not Stored:
+            return 0
+        counts = []
+        self.owner.redundancy.keep(ref.id, copies, counts.append)
+        yield counts.__len__
+        self.oracle.seen["kept twice"] += counts[0] > 1
+        if self.is_undisturbed():
+            found = len(holders(self.process.world, value.key))
+            self.oracle.require(found >= counts[0], f"{counts[0]} copies are only {found}")
+        return counts[0]
+
+    def is_undisturbed(self):
+        """Nothing has happened that takes a copy away."""
+        return not any(self.oracle.happened[each] for each in _LOSSES) and not (
+            self.process.world.draining
+        )
 
     def get(self, ref, timeout_s=None):
         """Returns what `load` does, the `Failed`, or None if it is late. The oracle sees it all."""
@@ -293,6 +322,11 @@ class Client:
             yield lambda: handle.value is not None or not handle.count
         token = self.process.world.rng.randbytes(8)
         yield from self.ask(KillActor(actor_id, Cause.KILLED, "it was killed.", restart, token))
+
+
+def holders(world, key):
+    """The nodes that keep it as a primary, in truth."""
+    return [node for node in world.live_nodes() if key in node.agent.store.primary]
 
 
 def _is_carried(hint):

@@ -46,6 +46,7 @@ def _settings(rng):
         task_retry_delay_ms=rng.choice([0, 0, 50]),
         health_check_failure_threshold=rng.choice([6, 15]),
         task_rpc_inlined_bytes_limit=rng.choice([2**20, 2**20, 0]),
+        irreplaceable_object_copies=rng.choice([1, 1, 2]),
         head_restart_grace_ms=30_000,
     )
 

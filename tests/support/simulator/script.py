@@ -13,7 +13,7 @@ from shoal.model import ids
 from shoal.model.resources import CPU, GPU, Demand, to_amounts
 from shoal.model.specs import DYNAMIC, STREAMING, ActorSpec, GroupSpec, Scope, TaskSpec
 from shoal.wire.messages.head import ActorRow, FindActor, KvGet, KvPut
-from simulator.client import HUGE, LARGE, SMALL, TINY, Ref
+from simulator.client import HUGE, LARGE, SMALL, TINY, Ref, holders
 from simulator.invoker import Raised
 from simulator.oracle import item_count
 
@@ -24,7 +24,7 @@ _USUAL_STEPS = {"task": 8, "get": 4, "drop": 3, "pause": 2}
 _OPTIONAL_STEPS = {
     "burst": 1, "put": 2, "wait": 1, "stream": 2, "cancel": 1, "free": 0.3, "actor": 2, "call": 8,
     "look_up": 1, "kill": 0.5, "group": 1, "remove_group": 0.3, "key_value": 0.3, "unbox": 1,
-    "hire": 1, "give": 2,
+    "hire": 1, "give": 2, "put_twice": 2,
 }  # fmt: skip
 _EMPHASES = [
     {},
@@ -104,10 +104,23 @@ class Script:
         while unseen := [ref for ref in self._objects() if ref.id not in seen]:
             seen.add(unseen[0].id)
             yield from self._get(unseen[0])
+        while self._lacks_a_copy():
+            yield from self._client.process.sleep(0.3)
         self.close()
         self._groups = [spec for spec in self._groups if not spec.detached]
         while self._groups:
             yield from self._remove_group()
+
+    def _lacks_a_copy(self):
+        """A reset or damage can take a copy away without its owner's hearing of it."""
+        world, happened = self._world, self._oracle.happened
+        if happened["reset"] or happened["damage"] or self._client.node.id in world.lost_nodes:
+            return False
+        staying = [node for node in world.live_nodes() if not node.agent.cluster.draining]
+        return any(
+            len(holders(world, key)) < min(wish.copies, len(staying))
+            for key, wish in self._client.owner.redundancy.wishes.items()
+        )
 
     def run_call(self, salt, invocation):
         client, spec, rng = self._client, invocation.target.spec, Random(salt)
@@ -322,6 +335,14 @@ class Script:
             content = self._rng.getrandbits(30), *self.result()
             if ref := (yield from self._client.put_for(actor_id, *content, self._rng.random())):
                 self.held.append(ref)
+                if "put_twice" in self._load.steps:
+                    yield from self._client.keep_copies(ref, 2)
+
+    def _put_twice(self):
+        content = self._rng.getrandbits(30), *self.result()
+        if ref := (yield from self._client.put_to_keep(*content, self._scope.detached)):
+            self.held.append(ref)
+            yield from self._client.keep_copies(ref, self._rng.choice([2, 2, 3]))
 
     def _get(self, ref=None):
         timeout_s = None
