@@ -70,7 +70,7 @@ class ActorState:
                 self._owner.references.retain(entry := entry_of(fence))
                 self._owner.actors.channel(actor_id, in_order=True).wait_for(entry)
             self._poller.tend()
-        buffers = map(bytearray, loaded.buffers)
+        buffers = (memoryview(bytearray(each)) for each in loaded.buffers)
         _apply(instance, *pickle.loads(b"".join(loaded.chunks), buffers=buffers))
 
 
