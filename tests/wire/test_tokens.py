@@ -13,7 +13,9 @@ def test_a_short_or_repetitive_token_is_weak(token):
 
 
 @pytest.mark.parametrize(
-    "token", [new_token(), str(uuid.UUID(int=3**80)), "kP3_x9QzL0aVbN7-rT2mYw"]
+    "token",
+    [new_token(), str(uuid.UUID(int=3**80)), "kP3_x9QzL0aVbN7-rT2mYw"],
+    ids=["shoal", "uuid", "base64"],
 )
 def test_what_the_usual_tools_make_is_strong(token):
     assert is_strong(token)
