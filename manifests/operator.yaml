@@ -31,9 +31,13 @@ rules:
   - get
   - list
   - watch
-  - create
-  - patch
-  - delete
+- apiGroups:
+  - shoal.dev
+  resources:
+  - shoalclusters/status
+  - shoalclusters/finalizers
+  verbs:
+  - update
 - apiGroups:
   - shoal.dev
   resources:
@@ -45,12 +49,18 @@ rules:
 - apiGroups:
   - shoal.dev
   resources:
-  - shoalclusters/status
   - shoaljobs/status
-  - shoalclusters/finalizers
   - shoaljobs/finalizers
   verbs:
   - update
+- apiGroups:
+  - shoal.dev
+  resources:
+  - shoalclusters
+  verbs:
+  - create
+  - patch
+  - delete
 - apiGroups:
   - ''
   resources:

@@ -13,6 +13,7 @@ from shoal_operator.reconcile.clusters import ClusterReconciler
 from shoal_operator.reconcile.jobs import JobReconciler
 from shoal_operator.reconcile.kube import ApiError, Kube
 from shoal_operator.render.site import Site
+from shoal_operator.spec.kinds import KINDS
 from shoal_operator.watches import kopf_registry, kopf_settings
 
 
@@ -35,10 +36,11 @@ async def serve(namespaces: list[str], site: Site, host: str | None, port: int) 
             lambda key: clusters.deleted_pods(key),
         )
         clusters: ClusterReconciler = ClusterReconciler(kube, site, jobs.is_abandoned)
-        queues = asyncio.gather(clusters.queue.run(), jobs.queue.run())
+        by_kind = {"ShoalCluster": clusters.queue, "ShoalJob": jobs.queue}
+        queues = asyncio.gather(*(queue.run() for queue in by_kind.values()))
         try:
             await kopf.operator(
-                registry=kopf_registry(clusters, jobs),
+                registry=kopf_registry(clusters, by_kind),
                 settings=kopf_settings(),
                 standalone=True,
                 clusterwide=not namespaces,
@@ -57,7 +59,7 @@ async def serve(namespaces: list[str], site: Site, host: str | None, port: int) 
 async def _check_access(kube: Kube, namespaces: list[str]) -> None:
     """kopf would wait in silence for a CRD that is missing."""
     for namespace in namespaces or [""]:
-        for kind in ("ShoalCluster", "ShoalJob"):
+        for kind in KINDS:
             try:
                 await kube.select(kind, namespace, {}, limit="1")
             except (ApiError, aiohttp.ClientError, TimeoutError) as error:

@@ -11,8 +11,8 @@ import kopf
 
 from shoal_operator.reconcile.cluster_view import DEPENDENT_KINDS
 from shoal_operator.reconcile.clusters import ClusterReconciler
-from shoal_operator.reconcile.jobs import JobReconciler
 from shoal_operator.reconcile.kube import RESOURCES
+from shoal_operator.reconcile.queue import WorkQueue
 from shoal_operator.render.names import CLUSTER_LABEL
 
 _CHILD_KINDS = ("Pod", *DEPENDENT_KINDS)
@@ -32,22 +32,23 @@ def kopf_settings() -> kopf.OperatorSettings:
     return settings
 
 
-def kopf_registry(clusters: ClusterReconciler, jobs: JobReconciler) -> kopf.OperatorRegistry:
+def kopf_registry(
+    clusters: ClusterReconciler, queues: dict[str, WorkQueue]
+) -> kopf.OperatorRegistry:
+    """A change wakes the object's own queue, and its owners'. `queues` has one for each kind."""
+
     async def on_event(*, body: kopf.Body, param: Any = None, **_: Any) -> None:
-        namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
-        if param == "ShoalJob":
-            jobs.queue.add((namespace, name))
-        elif param == "ShoalCluster":
-            clusters.changed((namespace, name), param)
-        for owner in body["metadata"].get("ownerReferences", []):
-            if owner["kind"] == "ShoalCluster":
-                clusters.changed((namespace, owner["name"]), param)
-            elif owner["kind"] == "ShoalJob":
-                jobs.queue.add((namespace, owner["name"]))
+        meta = body["metadata"]
+        for each in [{"kind": param, "name": meta["name"]}, *meta.get("ownerReferences", [])]:
+            key = meta["namespace"], each["name"]
+            if each["kind"] == "ShoalCluster":
+                clusters.changed(key, param)
+            elif each["kind"] in queues:
+                queues[each["kind"]].add(key)
 
     registry = kopf.OperatorRegistry()
     kopf.on.login(registry=registry)(kopf.login_via_client)
-    for kind in ("ShoalCluster", "ShoalJob", *_CHILD_KINDS):
+    for kind in (*queues, *_CHILD_KINDS):
         resource = RESOURCES[kind]
         register = kopf.on.event(
             resource.api_version, resource.plural, id=kind, param=kind, registry=registry

@@ -13,16 +13,27 @@ app.kubernetes.io/name: shoal-operator
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{/* Shoal's resources, with spaces between them: each CRD's file is named for its plural. */}}
+{{- define "shoal-operator.plurals" -}}
+{{- $plurals := list }}
+{{- range $path, $_ := .Files.Glob "files/*.yaml" }}
+{{- $plurals = append $plurals (base $path | trimSuffix ".yaml") }}
+{{- end }}
+{{- join " " $plurals }}
+{{- end -}}
+
 {{- define "shoal-operator.rules" -}}
+{{- range include "shoal-operator.plurals" . | splitList " " -}}
 - apiGroups: [shoal.dev]
-  resources: [shoalclusters]
-  verbs: [get, list, watch, create, patch, delete]
-- apiGroups: [shoal.dev]
-  resources: [shoaljobs]
+  resources: [{{ . }}]
   verbs: [get, list, watch]
 - apiGroups: [shoal.dev]
-  resources: [shoalclusters/status, shoaljobs/status, shoalclusters/finalizers, shoaljobs/finalizers]
+  resources: [{{ . }}/status, {{ . }}/finalizers]
   verbs: [update]
+{{ end -}}
+- apiGroups: [shoal.dev]
+  resources: [shoalclusters]
+  verbs: [create, patch, delete]
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, create, delete]

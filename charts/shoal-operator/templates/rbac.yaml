@@ -50,7 +50,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [shoal.dev]
-    resources: [shoalclusters, shoaljobs]
+    resources: [{{ include "shoal-operator.plurals" $ | replace " " ", " }}]
     verbs: [{{ $verbs }}]
 {{- end }}
 {{- end }}

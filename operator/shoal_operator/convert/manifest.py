@@ -1,12 +1,14 @@
-"""Converts a whole file. What is not a RayCluster or a RayJob passes through as written."""
+"""Converts a whole file. What is not KubeRay's passes through as written."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any
 
+from shoal_operator.convert.conversion import Conversion
 from shoal_operator.convert.documents import UnreadableFile, read_documents, to_yaml
-from shoal_operator.convert.kuberay import KINDS, POD_LABELS, Conversion
+from shoal_operator.convert.groups import POD_LABELS
+from shoal_operator.convert.kuberay import CONVERTERS, convert_object
 from shoal_operator.spec.fields import Json
 
 
@@ -39,14 +41,14 @@ def _add(result: Converted, source: Any, text: str, image: str | None) -> None:
         raise UnreadableFile("an item of the list is no Kubernetes object: it has no kind")
     title = _title(source)
     is_kuberay = str(source.get("apiVersion")).startswith("ray.io/")
-    if is_kuberay and source["kind"] in KINDS:
+    if is_kuberay and source["kind"] in CONVERTERS:
         conversion = Conversion(image)
-        text = to_yaml(conversion.convert(source))
+        text = to_yaml(convert_object(conversion, source))
         result.notes += [f"{title}: {note}" for note in conversion.notes]
         result.errors += [f"{title}: {error}" for error in conversion.errors]
     elif is_kuberay:
-        result.errors.append(f"{title}: not converted: only a RayCluster or a RayJob can be")
-    elif source["kind"] in KINDS:
+        result.errors.append(f"{title}: not converted: Shoal has no such kind")
+    elif source["kind"] in CONVERTERS:
         result.errors.append(f"{title}: not converted: its apiVersion is not ray.io/v1")
     else:
         result.notes += [

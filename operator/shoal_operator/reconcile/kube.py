@@ -10,6 +10,7 @@ from kubernetes.aio import client, config
 
 from shoal_operator import metrics
 from shoal_operator.spec.fields import API_VERSION, Json, timestamp
+from shoal_operator.spec.kinds import KINDS
 from shoal_operator.spec.objects import Identity
 
 FIELD_MANAGER = "shoal-operator"
@@ -24,8 +25,7 @@ class Resource:
 
 
 RESOURCES = {
-    "ShoalCluster": Resource(API_VERSION, "shoalclusters"),
-    "ShoalJob": Resource(API_VERSION, "shoaljobs"),
+    **{name: Resource(API_VERSION, kind.plural) for name, kind in KINDS.items()},
     "Pod": Resource("v1", "pods"),
     "Service": Resource("v1", "services"),
     "Secret": Resource("v1", "secrets"),

@@ -95,9 +95,14 @@ def tls_server_name(cluster: Cluster) -> str:
     return (cluster.spec.tls and cluster.spec.tls.server_name) or service_host(cluster.id)
 
 
+def owner_label(kind: str) -> str:
+    """CLUSTER_LABEL for a ShoalCluster, JOB_LABEL for a ShoalJob, and so on."""
+    return f"shoal.dev/{kind.removeprefix('Shoal').lower()}"
+
+
 def selector(owner: Identity, group: str | None = None) -> dict[str, str]:
-    """Selects all that belongs to a cluster or a job, or one group's pods."""
-    labels = {JOB_LABEL if owner.kind == "ShoalJob" else CLUSTER_LABEL: label_value(owner.name)}
+    """Selects all that belongs to a resource, or one group's pods."""
+    labels = {owner_label(owner.kind): label_value(owner.name)}
     if group == HEAD:
         labels[NODE_TYPE_LABEL] = "head"
     elif group is not None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec.inspect as types
 
-from shoal_operator.spec.cluster import ClusterSpec
 from shoal_operator.spec.fields import GROUP, VERSION, Json
-from shoal_operator.spec.job import JobSpec
-from shoal_operator.spec.status import ClusterStatus, JobStatus
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
 
@@ -29,64 +28,53 @@ _LIMITS = {
 }
 
 
-def cluster_crd() -> Json:
-    ready = '.status.conditions[?(@.type=="Ready")]'
-    columns = [
-        _column("Status", f"{ready}.reason"),
-        _column("Desired", ".status.desiredWorkerReplicas", "integer"),
-        _column("Ready", ".status.readyWorkerReplicas", "integer"),
-        _column("CPUs", ".status.resources.CPU"),
-        _column("GPUs", ".status.resources.GPU"),
-        _column("Age", ".metadata.creationTimestamp", "date"),
-        _column("Client", ".status.endpoints.client") | {"priority": 1},
-        _column("Message", f"{ready}.message") | {"priority": 1},
-    ]
-    about = "A head pod and groups of worker pods that run tasks and actors."
-    return _crd("ShoalCluster", about, ClusterSpec, ClusterStatus, columns)
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    about: str
+    spec: type
+    status: type
+    columns: list[Json]  # of `kubectl get`
+    check: Callable[[Json], object]  # raises InvalidSpec for a manifest that would not run
 
-
-def job_crd() -> Json:
-    columns = [
-        _column("Status", ".status.jobDeploymentStatus"),
-        _column("Reason", ".status.reason"),
-        _column("Attempt", ".status.attempt", "integer"),
-        _column("Cluster", ".status.clusterName"),
-        _column("Age", ".metadata.creationTimestamp", "date"),
-        _column("Id", ".status.jobId") | {"priority": 1},
-    ]
-    about = "A command that runs to its end on a new or an existing ShoalCluster."
-    return _crd("ShoalJob", about, JobSpec, JobStatus, columns)
+    @property
+    def plural(self) -> str:
+        return f"{self.name.lower()}s"
 
 
 def schema_of(kind: type) -> Json:
     return _schema(types.type_info(kind))
 
 
-def _column(name: str, path: str, kind: str = "string") -> Json:
+def column(name: str, path: str, kind: str = "string") -> Json:
     return {"name": name, "type": kind, "jsonPath": path}
 
 
-def _crd(kind: str, about: str, spec: type, status: type, columns: list[Json]) -> Json:
-    singular = kind.lower()
+def crd_of(kind: Kind) -> Json:
     root = {
         "type": "object",
-        "description": about,
+        "description": kind.about,
         "required": ["spec"],
-        "properties": {"spec": schema_of(spec), "status": schema_of(status)},
+        "properties": {"spec": schema_of(kind.spec), "status": schema_of(kind.status)},
     }
     version = {
         "name": VERSION,
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
-        "additionalPrinterColumns": columns,
+        "additionalPrinterColumns": kind.columns,
         "schema": {"openAPIV3Schema": root},
     }
-    names = {"kind": kind, "singular": singular, "plural": f"{singular}s", "categories": ["shoal"]}
+    names = {
+        "kind": kind.name,
+        "singular": kind.name.lower(),
+        "plural": kind.plural,
+        "categories": ["shoal"],
+    }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{singular}s.{GROUP}"},
+        "metadata": {"name": f"{kind.plural}.{GROUP}"},
         "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
     }
 

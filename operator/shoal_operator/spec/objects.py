@@ -114,14 +114,14 @@ class Job:
 
 
 def read_cluster(body: Json) -> Cluster:
-    spec = _convert(body.get("spec", {}), ClusterSpec, "spec")
+    spec = read_as(body.get("spec", {}), ClusterSpec, "spec")
     head, workers = resolve_groups(spec, "spec")
     request = body["metadata"].get("annotations", {}).get(ROTATE_ANNOTATION, "")
     return Cluster(Identity.of(body), spec, cluster_status(body), head, workers, request)
 
 
 def read_groups(body: Json) -> tuple[Group, list[WorkerGroup]]:
-    return resolve_groups(_convert(body.get("spec", {}), ClusterSpec, "spec"), "spec")
+    return resolve_groups(read_as(body.get("spec", {}), ClusterSpec, "spec"), "spec")
 
 
 def cluster_status(body: Json) -> ClusterStatus:
@@ -129,7 +129,7 @@ def cluster_status(body: Json) -> ClusterStatus:
 
 
 def read_job(body: Json) -> Job:
-    spec = _convert(body.get("spec", {}), JobSpec, "spec")
+    spec = read_as(body.get("spec", {}), JobSpec, "spec")
     cluster_spec = body["spec"].get("rayClusterSpec")
     return Job(Identity.of(body), spec, job_status(body), cluster_spec)
 
@@ -149,20 +149,12 @@ def check_job(spec: JobSpec) -> None:
         resolve_groups(spec.ray_cluster_spec, "spec.rayClusterSpec")
 
 
-def check_manifest(body: Json) -> None:
-    """Checks a ShoalCluster or a ShoalJob that has not been to an API server."""
-    if body["kind"] == "ShoalJob":
-        check_job(_convert(body.get("spec", {}), JobSpec, "spec"))
-    else:
-        read_groups(body)
-
-
 def resolve_groups(spec: ClusterSpec, path: str) -> tuple[Group, list[WorkerGroup]]:
     node = resolve_node(spec.head_group_spec, f"{path}.headGroupSpec")
     if len(set(node.ports.values())) < len(node.ports):
         raise InvalidSpec(f"{path}.headGroupSpec.rayStartParams gives one port to two listeners.")
     service_ports = spec.head_group_spec.head_service.spec.get("ports", [])
-    _convert(service_ports, list[Json], f"{path}.headGroupSpec.headService.spec.ports")
+    read_as(service_ports, list[Json], f"{path}.headGroupSpec.headService.spec.ports")
     if spec.tls is not None and spec.encryption.enabled is False:
         raise InvalidSpec(f"{path}.tls is set, but {path}.encryption.enabled is false.")
     shared = _shared(spec, node)
@@ -224,7 +216,7 @@ def _revision(group: GroupSpec, more: Json) -> str:
     return digest({key: value for key, value in (written | more).items() if value})
 
 
-def _convert(value: Any, kind: type[T], path: str) -> T:
+def read_as(value: Any, kind: type[T], path: str) -> T:
     try:
         return msgspec.convert(without_nulls(value), kind)
     except msgspec.ValidationError as error:

@@ -9,7 +9,8 @@ import yaml
 from kubernetes.utils import parse_quantity as kubernetes_quantity
 
 from shoal_operator.spec.fields import InvalidSpec
-from shoal_operator.spec.objects import check_manifest, ignored_fields
+from shoal_operator.spec.kinds import check_manifest
+from shoal_operator.spec.objects import ignored_fields
 from shoal_operator.spec.quantity import parse_quantity
 
 ROOT = Path(__file__).parents[3]

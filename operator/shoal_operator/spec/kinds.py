@@ -1,0 +1,55 @@
+"""Shoal's kinds of resource. The CRDs, their reference and the operator's watches follow this."""
+
+from __future__ import annotations
+
+from shoal_operator.spec.cluster import ClusterSpec
+from shoal_operator.spec.crd import Kind, column
+from shoal_operator.spec.fields import Json
+from shoal_operator.spec.job import JobSpec
+from shoal_operator.spec.objects import check_job, read_as, read_groups
+from shoal_operator.spec.status import ClusterStatus, JobStatus
+
+_READY = '.status.conditions[?(@.type=="Ready")]'
+_AGE = column("Age", ".metadata.creationTimestamp", "date")
+_WIDE = {"priority": 1}
+
+CLUSTER = Kind(
+    "ShoalCluster",
+    "A head pod and groups of worker pods that run tasks and actors.",
+    ClusterSpec,
+    ClusterStatus,
+    [
+        column("Status", f"{_READY}.reason"),
+        column("Desired", ".status.desiredWorkerReplicas", "integer"),
+        column("Ready", ".status.readyWorkerReplicas", "integer"),
+        column("CPUs", ".status.resources.CPU"),
+        column("GPUs", ".status.resources.GPU"),
+        _AGE,
+        column("Client", ".status.endpoints.client") | _WIDE,
+        column("Message", f"{_READY}.message") | _WIDE,
+    ],
+    read_groups,
+)
+
+JOB = Kind(
+    "ShoalJob",
+    "A command that runs to its end on a new or an existing ShoalCluster.",
+    JobSpec,
+    JobStatus,
+    [
+        column("Status", ".status.jobDeploymentStatus"),
+        column("Reason", ".status.reason"),
+        column("Attempt", ".status.attempt", "integer"),
+        column("Cluster", ".status.clusterName"),
+        _AGE,
+        column("Id", ".status.jobId") | _WIDE,
+    ],
+    lambda body: check_job(read_as(body.get("spec", {}), JobSpec, "spec")),
+)
+
+KINDS = {kind.name: kind for kind in (CLUSTER, JOB)}
+
+
+def check_manifest(body: Json) -> None:
+    """Checks a resource that has not been to an API server."""
+    KINDS[body["kind"]].check(body)
