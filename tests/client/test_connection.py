@@ -17,6 +17,7 @@ from shoal.client.frames import write_frame
 from shoal.client.link import Link
 from shoal.exceptions import AuthenticationError, RaySystemError
 from shoal.lifecycle import connected
+from shoal.util.queue import Queue
 from shoal.wire.messages.head import KvGet
 from steering import PATIENCE_S, eventually, is_alive
 from tcp_proxy import Proxy
@@ -237,6 +238,16 @@ def test_a_cluster_of_the_first_protocol_refuses_copies_by_name(address, monkeyp
     with pytest.raises(ValueError, match="too old for put with copies"):
         shoal.put(7, copies=2)
     assert shoal.get(shoal.put(7, copies=1)) == 7
+
+
+def test_a_cluster_of_the_first_protocol_refuses_movable_by_name(address, monkeypatch):
+    monkeypatch.setattr(messages, "NEWEST_PROTOCOL", 1)
+    shoal.init(address)
+    with pytest.raises(ValueError, match="too old for movable"):
+        shoal.remote(movable=True)(type("Plain", (), {})).remote()
+    items = Queue()  # it is movable only by default
+    items.put(7)
+    assert items.get() == 7
 
 
 def test_a_newer_client_works_and_is_told_what_the_cluster_lacks(address, monkeypatch):

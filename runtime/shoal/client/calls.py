@@ -92,6 +92,8 @@ class ClientCalls:
         kwargs: dict[str, Any],
     ) -> ObjectRef[Any] | ActorRow | None:
         self._check_understood(spec.demand)
+        if spec.movable is not None and self._protocol < say.MOVABLE_SINCE_PROTOCOL:
+            raise ValueError("The cluster's release of Shoal is too old for movable.")
         packed = pack_for_actor(self._objects, spec, args, kwargs)
         entry = self._references.add(spec.id, unwatched=True)
         handle = new_ref(entry, self._objects)

@@ -26,6 +26,7 @@ RAISED_SINCE_PROTOCOL = 2
 FALLBACKS_SINCE_PROTOCOL = 2
 ADOPT_SINCE_PROTOCOL = 2
 COPIES_SINCE_PROTOCOL = 2
+MOVABLE_SINCE_PROTOCOL = 2
 SESSION_HEADER = "shoal-session"
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
