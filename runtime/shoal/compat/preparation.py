@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 
-from shoal.compat import preloading, wheel
+from shoal.compat import library_actors, preloading, wheel
 from shoal.compat.large_imports import collector_paused, pause_for_large_packages
 from shoal.worker.session import session
 
@@ -37,14 +37,12 @@ def _prepare(name: str) -> None:
     import_module("ray._private.log").generate_logging_config()
     if structured_logs := sys.modules.get("shoal.worker.structured_logs"):
         structured_logs.take_libraries_logs()
+    session.shows_restarts = library_actors.is_runner
+    session.restarts_afresh = library_actors.restarts_afresh
     if name == "ray.train":  # Tune's trials run in a session of Train's
         from shoal.compat.private.launch_hooks import call_launch_hook
 
         session.check_grouped = call_launch_hook
-    elif name == "ray.rllib":
-        from shoal.compat.private.runners import is_runner
-
-        session.shows_restarts = is_runner
     elif name == "ray.serve":
         _prepare_serve()
 

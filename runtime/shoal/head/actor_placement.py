@@ -59,12 +59,19 @@ class ActorPlacement:
         away = demand.node_id in self._nodes.alive and demand.node_id not in view.nodes
         if choice.verdict is Verdict.UNSCHEDULABLE and not away:
             self._actors.end(row, Cause.UNSCHEDULABLE, choice.reason)
+        elif choice.node_id is None and self._has_lost_its_node(demand):
+            self._actors.end(row, Cause.UNSCHEDULABLE, f"its node {demand.only_node} has gone.")
         elif choice.node_id is None:
             return False
         else:
             view.debit(choice.node_id, demand, committed=True)
             self._ask(row, choice.node_id, 0.0 if choice.verdict is Verdict.FREE else PATIENCE_S)
         return True
+
+    def _has_lost_its_node(self, demand: Demand) -> bool:
+        """A node's id never comes back, and a detached actor that waited would keep its name."""
+        tie = demand.only_node
+        return tie is not None and any(tie == each.hex() for each in self._nodes.dead)
 
     def _has_lasting_job(self, row: ActorRow) -> bool:
         job = self._actors.recipes[row.spec.id].job

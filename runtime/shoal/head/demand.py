@@ -8,7 +8,6 @@ from collections.abc import Callable
 from shoal.head.actors import Actors
 from shoal.head.nodes import Nodes
 from shoal.model.resources import Demand
-from shoal.model.specs import ActorSpec
 from shoal.wire.messages.head import DEAD, ActorRow
 from shoal.wire.messages.nodes import Pending
 
@@ -24,10 +23,6 @@ def moving_actors(actors: Actors, nodes: Nodes) -> list[ActorRow]:
     return [
         row
         for row in (actors.living() if draining else ())
-        if row.node_id in draining and row.state != DEAD and _will_move(row.spec)
+        if row.node_id in draining and row.state != DEAD and row.spec.leaves_in_a_drain
         if row.spec.id not in actors.queue.asked.get(row.node_id, ())  # it counts as waiting
     ]
-
-
-def _will_move(spec: ActorSpec) -> bool:
-    return spec.may_return and (spec.demand.node_id is None or spec.demand.soft)

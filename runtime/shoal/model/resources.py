@@ -61,6 +61,14 @@ class Demand(Struct, frozen=True, array_like=True, cache_hash=True):
     def selectors(self) -> tuple[Selector, ...]:
         return self.selector, *self.fallbacks
 
+    @property
+    def only_node(self) -> str | None:
+        """The id, in hex, of the node to which it is tied."""
+        if self.node_id is not None and not self.soft:
+            return self.node_id.hex()
+        named = dict(self.selector).get(NODE_ID_LABEL, "")
+        return named if named.isalnum() and not self.fallbacks else None
+
     def alternatives(self) -> list["Demand"]:
         """A demand with no fallbacks for each selector, the most wanted first."""
         if not self.fallbacks:

@@ -99,16 +99,25 @@ class ActorSpec(Struct, frozen=True):
     # Calls without retries fail while it restarts, and for each caller at least one does.
     shows_restarts: bool = False
     movable: bool | None = None  # as its options say
+    movable_by_default: bool | None = None  # as its class says
 
     @property
     def is_movable(self) -> bool:
         """A drain moves it to another node with its state."""
-        return bool(self.max_restarts) if self.movable is None else self.movable
+        if self.demand.only_node is not None:
+            return False
+        said = self.movable_by_default if self.movable is None else self.movable
+        return bool(self.max_restarts) if said is None else said
 
     @property
     def may_return(self) -> bool:
         """Its constructor may run again, after a restart or a move."""
-        return bool(self.max_restarts or self.movable)
+        return bool(self.max_restarts) or self.is_movable
+
+    @property
+    def leaves_in_a_drain(self) -> bool:
+        """Otherwise it runs until the deadline."""
+        return self.may_return and self.demand.only_node is None
 
     @property
     def outlives_its_arguments(self) -> bool:

@@ -114,7 +114,7 @@ class Draining:
             if lease.worker is None:
                 self._leases.abort(lease, Cause.DRAINED, _OUT_OF_TIME)
         for actor in list(self._hosting.actors.values()):
-            if not (actor.constructed and actor.spec.may_return):
+            if not (actor.constructed and actor.spec.leaves_in_a_drain):
                 self._hosting.stop(actor, Cause.DRAINED, _OUT_OF_TIME, orphaned=True)
         for worker in list(self._pool.by_id.values()):
             # A movable actor has had its time, and its callers wait.

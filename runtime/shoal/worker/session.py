@@ -19,6 +19,7 @@ class Session:
         "after_init",
         "check_grouped",
         "shows_restarts",
+        "restarts_afresh",
         "prepare_asyncio",
         "keeps_found",
     )
@@ -32,6 +33,8 @@ class Session:
         self.check_grouped: Callable[[object, Demand], None] | None = None
         # Decides `ActorSpec.shows_restarts` for a class.
         self.shows_restarts: Callable[[type], bool] = lambda _: False
+        # Whether a library's class must not be moved with its state.
+        self.restarts_afresh: Callable[[type], bool] = lambda _: False
         # Runs in an async actor before its event loop is made.
         self.prepare_asyncio: Callable[[], object] = lambda: None
         # Whether `get_actor` may give this name's last handle again, until it hears of a death.
