@@ -84,8 +84,17 @@ class Deployment:
     def explain(self, error: RayChannelError) -> RayError:
         """The death of an actor, if that is why a channel has closed."""
         if self._death is None and not self.is_stopped and self._hub.node_access.is_connected:
-            self._death = self._find_death()
+            self._death = self._find_move(error) or self._find_death()
         return error if self._death is None else self._death.with_traceback(None)
+
+    def _find_move(self, error: RayChannelError) -> RayActorError | None:
+        for actor in self._actors:
+            if stage.moved(actor._actor_id.binary()) in str(error):
+                text = f"{actor} was moved off a draining node without its graph. Compile it again."
+                death = ActorDiedError(text, actor._actor_id.hex())
+                death.preempted = True
+                return death
+        return None
 
     def _find_death(self) -> RayActorError | None:
         asked, deadline = self._ask_all(stage.locate), monotonic() + _INQUIRY_S

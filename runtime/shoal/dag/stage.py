@@ -68,6 +68,11 @@ def stop(_instance: object, graph: bytes, reason: str, patience_s: float) -> boo
     return graph not in _threads
 
 
+def moved(actor_id: bytes) -> str:
+    """Why a graph has ended."""
+    return f"actor {actor_id.hex()} was moved off a draining node, without its graph"
+
+
 class _Stage:
     def __init__(
         self,
@@ -90,6 +95,20 @@ class _Stage:
             )
             for step in program.steps
         ]
+        self._is_leaving = False
+        assert hub.execution.inbox is not None
+        self._before_moving = hub.execution.inbox.before_moving
+        self._before_moving.add(self._leave)
+
+    def _leave(self) -> bool:
+        """The instance may be saved only between two steps, and no step may follow."""
+        actor = self._hub.execution.actor
+        if actor is not None and not self._is_leaving:
+            self._is_leaving = True
+            for endpoint in self._hub.all_endpoints():
+                if endpoint.spec.graph == self._graph:
+                    self._hub.end_soon(endpoint, moved(actor.id))
+        return False  # it is asked no more once the loop has ended
 
     def _outlet(self, spec: ChannelSpec | None) -> Outlet | None:
         if spec is None:
@@ -125,6 +144,7 @@ class _Stage:
             self._hub.end_graph(self._graph, BROKEN, reason)
             self._steps.clear()
             del _threads[self._graph]
+            self._before_moving.remove(self._leave)
 
     def _loop(self) -> None:
         result: Any

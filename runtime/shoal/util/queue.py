@@ -1,7 +1,8 @@
 """A first-in, first-out queue that any task or actor can be given.
 
 A reader waits in one call and takes in another. So a reader that has died, or has given up, while
-it waited is never handed an item.
+it waited is never handed an item. When a drain moves the actor, those who wait are sent away
+with nothing done, and call again.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import asyncio
 import queue
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
 from types import EllipsisType
@@ -19,6 +20,7 @@ from typing import Any
 from shoal.actor_handle import ActorHandle, with_methods
 from shoal.api import cancel, get, kill, remote, wait
 from shoal.exceptions import RayError
+from shoal.lifecycle import connected
 from shoal.worker.object_ref import ObjectRef
 
 # Each blocked caller holds a slot, and blocked readers must never keep a writer out.
@@ -35,6 +37,10 @@ class Full(queue.Full):
     pass
 
 
+class _Moving(RuntimeError):
+    pass
+
+
 class _Line:
     """Those who wait until `is_open()`, oldest first."""
 
@@ -42,9 +48,12 @@ class _Line:
         self._is_open = is_open
         self._waiting: OrderedDict[asyncio.Future[None], None] = OrderedDict()
         self._timer: asyncio.TimerHandle | None = None
+        self._is_dismissed = False
 
     async def wait(self, timeout_s: float | None) -> None:
         if not self._is_open():
+            if self._is_dismissed and timeout_s != 0:
+                raise _Moving("The queue is moving to another node. Call again.")
             self._waiting[turn := asyncio.get_running_loop().create_future()] = None
             try:
                 await asyncio.wait([turn], timeout=timeout_s)
@@ -57,6 +66,10 @@ class _Line:
         if self._waiting and self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_TURN_S, self._wake_the_rest)
 
+    def dismiss(self) -> None:
+        self._is_dismissed = True
+        self.wake(len(self._waiting))
+
     def _wake_the_rest(self) -> None:
         self._timer = None
         if self._is_open():
@@ -64,11 +77,27 @@ class _Line:
 
 
 class _QueueActor:
+    __shoal_movable__ = True
+
     def __init__(self, maxsize: int) -> None:
         self._maxsize = maxsize
         self._items: deque[Any] = deque()
         self._readers = _Line(self._items.__len__)
         self._writers = _Line(partial(self._has_room, 1))
+        self._loop = asyncio.get_running_loop()
+        if (inbox := connected().execution.inbox) is not None:
+            inbox.before_moving.add(self._dismiss_callers)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"items": self._items}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._items.extend(state["items"])
+
+    def _dismiss_callers(self) -> bool:
+        for line in self._readers, self._writers:
+            self._loop.call_soon_threadsafe(line.dismiss)
+        return True
 
     def _has_room(self, count: int) -> bool:
         return not 0 < self._maxsize < len(self._items) + count
@@ -105,7 +134,8 @@ class _QueueActor:
         return []
 
     async def wait_for_item(self, timeout_s: float | None) -> None:
-        await self._readers.wait(timeout_s)
+        with suppress(_Moving):
+            await self._readers.wait(timeout_s)
 
     async def get_batch(self, count: int) -> list[Any]:
         """That many, or none."""
@@ -156,13 +186,17 @@ class Queue:
         return 0 < self.maxsize <= self.qsize()
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        with _cancelling(self._open.put.remote(item, _patience_s(block, timeout))) as added:
-            if not get(added):
+        for left_s in _time_left(_patience_s(block, timeout)):
+            with suppress(_Moving), _cancelling(self._open.put.remote(item, left_s)) as added:
+                if get(added):
+                    return
                 raise Full
 
     async def put_async(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        with _cancelling(self._open.put.remote(item, _patience_s(block, timeout))) as added:
-            if not await added:
+        for left_s in _time_left(_patience_s(block, timeout)):
+            with suppress(_Moving), _cancelling(self._open.put.remote(item, left_s)) as added:
+                if await added:
+                    return
                 raise Full
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:

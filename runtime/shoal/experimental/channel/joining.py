@@ -42,7 +42,7 @@ def join(hub: Hub, spec: ChannelSpec, timeout_s: float | None) -> Inlet:
         who = f"Actor {actor_id.hex()}" if actor_id else "This process"
         raise RaySystemError(
             f"{who}, on node {node_id.hex()}, is not among the channel's readers. List each "
-            "reader, with its node, when the channel is made."
+            "reader, with its node, when the channel is made. One that has moved needs a new one."
         )
     with hub.attaching:
         if (endpoint := hub.endpoints.get(spec.id)) is None:

@@ -108,7 +108,10 @@ class Channel(ChannelInterface):
         if self._outlet is None:
             hub = current_hub()
             if hub.id != self._spec.hub:
-                raise RaySystemError("Only the process that made a channel can write to it.")
+                raise RaySystemError(
+                    "Only the process that made a channel can write to it. An actor that has "
+                    "moved must make a new one."
+                )
             if (endpoint := hub.endpoints.get(self._spec.id)) is None or endpoint.outlet is None:
                 raise closed_error(hub.why_ended(self._spec.id) or "it ended long ago")
             self._outlet = endpoint.outlet

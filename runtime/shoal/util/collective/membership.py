@@ -9,7 +9,7 @@ from typing import Any
 
 from shoal.actor_handle import ActorHandle
 from shoal.api import cancel, get, wait
-from shoal.exceptions import ActorDiedError
+from shoal.exceptions import RayActorError
 from shoal.runtime_context import get_runtime_context
 from shoal.util.collective import transport
 from shoal.util.collective.rendezvous import Address, Seat, find_rendezvous, open_rendezvous
@@ -56,7 +56,7 @@ class Member:
                 if wait([self._answer], timeout=min(left_s, _PATIENCE_S))[0]:
                     return get(self._answer)  # type: ignore[no-any-return]
                 absent = get(self._rendezvous.absent.remote(self.seat.world_size))
-            except ActorDiedError:  # it went with an earlier group of this name
+            except RayActorError:  # it went with an earlier group of this name, or had to move
                 if not left_s:
                     raise
                 self._arrive()
@@ -135,7 +135,8 @@ def member_of(group_name: str) -> Member:
         if (seat := _own_seat(group_name)) is None:
             raise RuntimeError(
                 f"This process is in no collective group {group_name!r}. "
-                "Call init_collective_group here, or create_collective_group for this actor."
+                "Call init_collective_group here, or create_collective_group for this actor. "
+                "One that has restarted, or that a drain has moved, must join again."
             )
         _join(group_name, seat)
     return _members[group_name]

@@ -31,6 +31,8 @@ class _Arrival(NamedTuple):
 
 
 class Rendezvous:
+    __shoal_movable__ = True  # between meetings, when no one has arrived
+
     def __init__(self) -> None:
         self._declared: dict[str, Seat] = {}
         self._arrivals: dict[int, _Arrival] = {}

@@ -54,6 +54,8 @@ class _Order(NamedTuple):
 class PoolActor:
     """Clients of other releases call this too, so its methods only gain optional parameters."""
 
+    __shoal_movable__ = True
+
     def __init__(
         self,
         initializer: Callable[..., object] | None,
@@ -63,6 +65,9 @@ class PoolActor:
         self._initialized = Initialized(marker.__globals__ if marker else {})
         if initializer is not None:
             self._initialized.run(partial(initializer, *initargs))
+
+    def __getstate__(self) -> None:
+        """A process that a drain moves starts from its initializer, as any new one does."""
 
     def run(
         self,

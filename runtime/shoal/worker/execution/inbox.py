@@ -58,6 +58,9 @@ class Inbox:
         self.ended_lease_id = -1
         self.accept: Callable[[Invocation], object] = lambda _: None
         self.interrupt: Callable[[Invocation], object] = lambda _: None
+        # Asked again and again once the actor is to move, so none may block. Each ends work that
+        # would go on for ever, and says whether it has left the instance alone.
+        self.before_moving: set[Callable[[], bool]] = set()
         self._tasks = tasks
 
     def _caller(self, link: Link) -> _Caller:

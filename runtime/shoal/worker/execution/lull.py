@@ -54,6 +54,7 @@ class Lull:
         """After `patience_s` the gate stays shut, and `on_overdue` gets the calls that run."""
         self._host = host
         self._active = inbox.active
+        self._before_moving = inbox.before_moving
         self._lanes = lanes
         self._on_lull = on_lull
         self._on_overdue = on_overdue
@@ -84,7 +85,8 @@ class Lull:
     def _look(self) -> None:
         now, calls = self._host.now(), list(self._active.values())
         self._running = [each for each in calls if each.started_at]
-        if not self._running:
+        answers = [ask() for ask in self._before_moving.copy()]
+        if not self._running and all(answers):
             self._on_lull()
             return
         self._host.call_later(_LOOK_S + _LOOK_PER_CALL_S * len(calls), self._look)
