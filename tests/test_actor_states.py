@@ -1,11 +1,23 @@
 """What a moving actor takes along, for classes as users write them."""
 
+import asyncio
+import collections
+import functools
+import queue
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import shoal
 from draining import ON_A_WORKER, Rollout
-from steering import PATIENCE_S
+from shoal.exceptions import ActorDiedError
+from steering import PATIENCE_S, eventually
+
+JOBS = 200
+JOB_S = 0.01
 
 
 @pytest.fixture
@@ -13,16 +25,16 @@ def rollout(cluster):
     return Rollout(cluster)
 
 
-def after_a_move(rollout, *classes):
+def after_a_move(rollout, *classes, deadline_s=600):
     """Each has `fill`, for before, and `check`. One that loses its state dies."""
     options = {"movable": True, **ON_A_WORKER}
     actors = [shoal.remote(**options)(cls).remote() for cls in classes]
     shoal.get([actor.fill.remote() for actor in actors])
-    rollout.roll()
+    rollout.roll(deadline_s)
     return shoal.get([actor.check.remote() for actor in actors], timeout=PATIENCE_S)
 
 
-def test_frames_and_a_model_with_its_optimizer_move(rollout):
+def test_frames_and_a_model_with_its_optimizer_and_gradients_move(rollout):
     pandas, torch = pytest.importorskip("pandas"), pytest.importorskip("torch")
 
     class Table:
@@ -41,10 +53,215 @@ def test_frames_and_a_model_with_its_optimizer_move(rollout):
         def fill(self):
             self.weight.sum().backward()
             self.optimizer.step()
-            self.optimizer.zero_grad()
 
         def check(self):
-            self.fill()
+            self.optimizer.step()
             return self.weight[0].item()
 
     assert after_a_move(rollout, Table, Trainer) == [[7, 1], -2.5]
+
+
+def test_a_helper_class_of_the_program_shares_the_new_process_s_globals(rollout):
+    program = {"__name__": "__main__", "threading": threading}
+    exec(
+        """
+MODEL = None
+
+class Helper:
+    def model(self):
+        return MODEL
+
+class Server:
+    def __init__(self):
+        global MODEL
+        MODEL = threading.Lock()
+
+    def fill(self):
+        self.helper = Helper()
+
+    def check(self):
+        return self.helper.model() is MODEL and isinstance(self.helper, Helper)
+""",
+        program,
+    )
+    assert after_a_move(rollout, program["Server"]) == [True]
+
+
+def test_locks_queues_and_threads_move_in_slots_in_containers_and_under_two_names(rollout):
+    class Slotted:
+        __slots__ = ("count", "gone", "lock")
+
+        def __init__(self):
+            self.count, self.gone, self.lock = 0, True, threading.Lock()
+
+        def fill(self):
+            self.count = 1
+            del self.gone
+
+        def check(self):
+            return self.count, hasattr(self, "gone"), self.lock.locked()
+
+    class Threaded:
+        def __init__(self):
+            self.lock, self.stop = threading.Lock(), threading.Event()
+            self.changed = threading.Condition(self.lock)
+            self.threads = [threading.Thread(target=self.stop.wait) for _ in range(2)]
+            for thread in self.threads:
+                thread.start()
+
+        @functools.cached_property
+        def queues(self):
+            return {"last": queue.LifoQueue(), "first": queue.SimpleQueue()}
+
+        def fill(self):
+            for each in self.queues.values():
+                each.put(1), each.put(2)
+            self.same, self.ended = self.queues["last"], threading.Thread()
+            self.ended.start()
+
+        def check(self):
+            taken = [each.get() for each in self.queues.values()]
+            alive = [each.is_alive() for each in (*self.threads, self.ended)]
+            self.stop.set()
+            return taken, self.same is self.queues["last"], alive
+
+    class Async:
+        def __init__(self):
+            self.loop, self.events = asyncio.get_running_loop(), {}
+            self.locks = collections.defaultdict(asyncio.Lock)
+            self.tasks = {asyncio.create_task(asyncio.Event().wait())}
+
+        async def fill(self):
+            async with self.locks["key"]:
+                self.events["key"] = event = asyncio.Event()
+                self.loop.call_soon(event.set)
+                await event.wait()
+            self.sum = asyncio.create_task(asyncio.sleep(JOB_S, 3))
+
+        async def check(self):
+            is_own_loop = self.loop is asyncio.get_running_loop()
+            ended = [each.done() for each in self.tasks]
+            return is_own_loop, self.events["key"].is_set(), ended, await self.sum
+
+    assert after_a_move(rollout, Slotted, Threaded, Async) == [
+        (1, False, False),
+        ([2, 1], True, [True, True, False]),
+        (True, True, [False], 3),
+    ]
+
+
+def test_each_job_of_a_background_worker_is_done_once(rollout, log):
+    class Consumer:
+        def __init__(self):
+            self.jobs, self.done = queue.Queue(), []
+            self.thread = threading.Thread(target=self.consume)
+            self.thread.start()
+
+        def consume(self):
+            while (job := self.jobs.get()) is not None:
+                time.sleep(JOB_S)
+                log.add(job), self.done.append(job), self.jobs.task_done()
+
+        def fill(self):
+            for job in range(JOBS):
+                self.jobs.put(job)
+
+        def check(self):
+            self.jobs.put(None), self.thread.join()
+            return self.done
+
+    class AsyncConsumer:
+        def __init__(self):
+            self.jobs, self.done = asyncio.Queue(), []
+            self.task = asyncio.create_task(self.consume())
+
+        async def consume(self):
+            while True:
+                self.done.append(await asyncio.sleep(JOB_S, await self.jobs.get()))
+                self.jobs.task_done()
+
+        async def fill(self):
+            for job in range(JOBS):
+                self.jobs.put_nowait(job)
+
+        async def check(self):
+            await self.jobs.join()
+            return self.done
+
+    class Pooled:
+        def __init__(self):
+            self.pool, self.done = ThreadPoolExecutor(1), []
+
+        def fill(self):
+            for job in range(JOBS):
+                self.pool.submit(lambda job: (time.sleep(JOB_S), self.done.append(job)), job)
+
+        def check(self):
+            return self.done
+
+    assert after_a_move(rollout, Consumer, AsyncConsumer, Pooled) == [list(range(JOBS))] * 3
+    assert len(log.lines()) == JOBS
+
+
+def test_a_lock_keeps_a_background_worker_from_a_state_that_is_saved_or_restored(rollout):
+    class Ticker:
+        def __init__(self):
+            self.count, self.ticks, self.lock = 0, [], threading.Lock()
+            threading.Thread(target=self.tick, daemon=True).start()
+            eventually(self.lock.locked)
+
+        def tick(self):
+            while True:
+                with self.lock:
+                    count = self.count
+                    time.sleep(10 * JOB_S)
+                    self.count = count + 1
+                    self.ticks.append(count)
+                time.sleep(JOB_S / 10)
+
+        def fill(self):
+            eventually(lambda: self.count > 2)
+
+        def check(self):
+            with self.lock:
+                return self.count > 2 and self.ticks == list(range(self.count))
+
+    class AsyncTicker:
+        def __init__(self):
+            self.is_filled, self.lock = False, asyncio.Lock()
+            self.task = asyncio.create_task(self.tick())
+
+        async def tick(self):
+            while True:
+                async with self.lock:
+                    await asyncio.sleep(JOB_S)
+
+        async def fill(self):
+            self.is_filled = True
+
+        async def check(self):
+            return self.is_filled
+
+    assert after_a_move(rollout, Ticker, AsyncTicker) == [True, True]
+
+
+def test_a_thread_that_a_move_would_stop_for_good_is_named_and_the_hooks_get_the_queue(
+    rollout, log
+):
+    class Lazy:
+        def __init__(self):
+            self.thread = threading.Thread(target=threading.Event().wait, daemon=True)
+            self.jobs = queue.Queue()
+
+        def fill(self):
+            self.thread.start(), self.jobs.put("job")
+
+        def check(self):
+            pass
+
+        def __ray_shutdown__(self):
+            log.add(self.jobs.get_nowait())
+
+    with pytest.raises(ActorDiedError, match=r"'thread' holds a thread .* still running"):
+        after_a_move(rollout, Lazy, deadline_s=15)
+    assert log.wait_for(1) == ["job"]

@@ -14,6 +14,7 @@ from __future__ import annotations
 import io
 import pickle
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
@@ -22,6 +23,16 @@ _PLAIN_MODULES = ("builtins", "collections")
 _is_original: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 # In an actor: for each copy, hashes of its attributes that are plain data, as they were last sent.
 _last_sent: weakref.WeakKeyDictionary[type, dict[str, int]] | None = None
+
+Classes = dict[tuple[str, str], type]  # by module and name
+
+
+def copied_classes() -> Classes:
+    """Those that have come to this process by value, but for any that share a name."""
+    copies = [cls for cls, is_original in list(_is_original.items()) if not is_original]
+    keys = [(cls.__module__, cls.__qualname__) for cls in copies]
+    uses = Counter(keys)
+    return {key: cls for key, cls in zip(keys, copies, strict=True) if uses[key] == 1}
 
 
 def keep_own_attributes() -> None:

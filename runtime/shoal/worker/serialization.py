@@ -15,7 +15,7 @@ import struct
 import threading
 from collections.abc import Callable
 from copyreg import dispatch_table
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -139,6 +139,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             obj.__module__ == "__main__" or "<locals>" in getattr(obj, "__qualname__", "")
         ):
             return _cache, (obj.__wrapped__, obj.cache_parameters())  # pickle takes it by name
+        if cls is cached_property:  # before Python 3.12 it holds a lock
+            return cls, (obj.func,), {name: v for name, v in vars(obj).items() if name != "lock"}
         if isinstance(obj, BaseException) and _needs_rebuilding(cls):
             return rebuild_exception, (cls, *exception_state(obj))
         library = _library_of(getattr(cls, "__module__", None))
@@ -171,6 +173,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented
 
 
+class _OverriddenPickler(_Pickler):
+    reduce: Callable[[Any], Any]
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduction = self.reduce(obj)
+        return super().reducer_override(obj) if reduction is NotImplemented else reduction
+
+
 @lru_cache(1024)
 def _library_of(module: str | None) -> str | None:
     """For the modules whose classes hold memory that has to arrive writable, or be trimmed."""
@@ -195,12 +205,20 @@ def _needs_rebuilding(cls: type[BaseException]) -> bool:
     )
 
 
-def serialize(value: object) -> Serialized:
-    """The result may share memory with `value`, so use it before that can change."""
+def serialize(value: object, reduce: Callable[[Any], Any] | None = None) -> Serialized:
+    """The result may share memory with `value`, so use it before that can change.
+
+    `reduce` is asked first, as pickle's `reducer_override` is.
+    """
     serialized = Serialized()
     outer, _state.collector = _state.collector, serialized
     try:
-        _Pickler(serialized, 5, serialized.buffers.append).dump(value)
+        if reduce is None:
+            _Pickler(serialized, 5, serialized.buffers.append).dump(value)
+        else:
+            pickler = _OverriddenPickler(serialized, 5, serialized.buffers.append)
+            pickler.reduce = reduce
+            pickler.dump(value)
     finally:
         _state.collector = outer
     serialized.lay_out()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Container
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Container, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from operator import call
 from typing import TYPE_CHECKING, Any
 
 from shoal.model.specs import SavedState
@@ -43,6 +44,7 @@ class ActorInstance:
         await_borrows: Callable[[], object],
     ) -> None:
         self.lane: AsyncLane | None = None  # the one that ran an async actor's constructor
+        self.other_lanes: list[AsyncLane] = []  # of its concurrency groups
         self.lost_state = ""  # why it could not take its saved state
         self._state = state
         self._order = order
@@ -58,6 +60,7 @@ class ActorInstance:
         execution, spec = self._execution, self._spec
         try:
             execution.constructing = self._arguments.load_class(self._order.code)
+            self._state.on_class_loaded()
             if spec.is_async:
                 session.prepare_asyncio()
                 self.lane = new_lane(spec.max_concurrency)
@@ -77,6 +80,8 @@ class ActorInstance:
     def _make(self, then: Callable[[], object]) -> None:
         def adopt(instance: object) -> None:
             self._execution.instance = instance
+            if self._spec.is_movable:
+                self._state.on_constructed(instance)
             then()
 
         cls: Any = self._execution.constructing
@@ -110,15 +115,20 @@ class ActorInstance:
     def _note_lost(self, error: Exception) -> None:
         self.lost_state = f"its saved state could not be loaded: {_brief(error)}"
 
-    def save(self) -> tuple[SavedState | str, list[ObjectRef[Any]]]:
+    def save(self, patience_s: float) -> tuple[SavedState | str, list[ObjectRef[Any]]]:
         """Its state or why there is none, and the reference that the state needs."""
-        with self.lane.paused() if self.lane else nullcontext(lambda: None) as stay_paused:
-            try:
-                saved = self._state.save(self._execution.instance)
-            except Exception as error:
-                return f"it could not be saved: {_brief(error)}", []
-            stay_paused()
-            return saved
+        inside = self.lane.call if self.lane else call
+        try:
+            return self._state.save(self._execution.instance, inside, self._paused, patience_s)
+        except Exception as error:
+            return f"it could not be saved: {_brief(error)}", []
+
+    @contextmanager
+    def _paused(self) -> Iterator[Callable[[], object]]:
+        with ExitStack() as pauses:
+            lanes = filter(None, [self.lane, *self.other_lanes])
+            for_good = [pauses.enter_context(lane.paused()) for lane in lanes]
+            yield lambda: list(map(call, for_good))
 
     def label(self) -> str:
         """What to put before its output, if its class says so with a `__repr__`."""

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from shoal.worker.execution.async_lane import AsyncLane
 
 _FOREVER_S = 3600.0
+_LONGEST_REST_S = 10.0
 
 
 class ActorRunner:
@@ -68,7 +69,7 @@ class ActorRunner:
 
     def _save(self) -> bool:
         """If so, the actor goes on elsewhere, and its hooks must not undo what it has."""
-        saved, refs = self._instance.save()
+        saved, refs = self._instance.save(_LONGEST_REST_S)
         self._exits.sit_out(self._exits.actor_ending.leave_state(saved, list(map(entry_of, refs))))
         return not isinstance(saved, str)
 
@@ -115,7 +116,8 @@ class ActorRunner:
             return ThreadLane(limit, self._run_on_thread).put
         if not group and self._instance.lane is not None:
             return self._instance.lane.put
-        return self._new_async_lane(limit).put
+        self._instance.other_lanes.append(lane := self._new_async_lane(limit))
+        return lane.put
 
 
 def set_aside(

@@ -1,29 +1,43 @@
 """A moving actor's state, as one value: saving it, and giving it to a new instance.
 
-The state is what pickle takes of the instance: its `__getstate__`, or else its attributes. It is
-pickled apart, inside the value, so that its arrays arrive as writable copies and pin nothing.
+The state is pickled apart, inside the value, so that its arrays arrive as writable copies and pin
+nothing.
 """
 
 from __future__ import annotations
 
-import copyreg
 import pickle
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from operator import call
 from typing import Any, NamedTuple
 
 from shoal.model.ids import ObjectId
 from shoal.model.specs import SavedState
-from shoal.worker.execution.live_attributes import Renewal, is_live
+from shoal.worker.classes import Classes, copied_classes
+from shoal.worker.execution.background import Background, Inside, abandon_pools, count_running
+from shoal.worker.execution.live_attributes import Live
+from shoal.worker.execution.state_pickle import (
+    Parts,
+    Surroundings,
+    has_own,
+    live_in,
+    load_state,
+    serialize_state,
+)
 from shoal.worker.leader_followers import LeaderFollowers
 from shoal.worker.object_ref import ObjectRef, new_ref
 from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.reading import entry_of
-from shoal.worker.serialization import Serialized, custom_reducers, serialize
-from shoal.worker.session import session
+from shoal.worker.serialization import Serialized, serialize
 
 _JOURNALLED_BYTES = 64 * 1024
-_ADVICE = "Leave it out with __getstate__, and the constructor will make it anew."
+_RESTORE_PATIENCE_S = 10.0
+
+# Stops an async actor's loops, for good if what it gives is called.
+Paused = Callable[[], AbstractContextManager[Callable[[], object]]]
 
 
 class Loaded(NamedTuple):
@@ -33,29 +47,52 @@ class Loaded(NamedTuple):
     fences: dict[ObjectId, ObjectRef[None]]  # see `Remains.fences`
 
 
-def this_instance() -> object:
-    assert session.backend is not None
-    return session.backend.execution.instance
-
-
 class ActorState:
     def __init__(self, poller: LeaderFollowers, owner: Owner, objects: Objects) -> None:
         self._poller = poller
         self._owner = owner
         self._objects = objects
+        self._classes: Classes = {}
+        self._started: Counter[str] = Counter()  # threads and tasks, by the constructor
 
-    def save(self, instance: object) -> tuple[SavedState, list[ObjectRef[Any]]]:
+    def on_class_loaded(self) -> None:
+        self._classes = copied_classes()
+
+    def on_constructed(self, instance: object) -> None:
+        with suppress(Exception):  # then saving it will say why
+            self._started = count_running(live_in(instance))
+
+    def save(
+        self, instance: object, inside: Inside, paused: Paused, patience_s: float
+    ) -> tuple[SavedState, list[ObjectRef[Any]]]:
         """With the reference that keeps it, unless the head does."""
-        with ExitStack() as locks:
-            inner = _serialize(instance, locks)
-            with self._poller.lock:
-                made = self._owner.remains.fences(self._owner.new_id)
-                fences = {key: new_ref(entry, self._objects) for key, entry in made.items()}
-            chunks = list(map(pickle.PickleBuffer, inner.chunks))
-            whole = serialize((chunks, inner.buffers, inner.refs, fences))
-            if whole.size_bytes <= _JOURNALLED_BYTES and not whole.refs:
-                return SavedState(whole.to_bytes()), []
-            ref = self._objects.put_serialized(whole, _JOURNALLED_BYTES)
+        background = Background(inside, self._started, patience_s)
+        # What `__getstate__` leaves out is not Shoal's to wait for.
+        left_out = inside(lambda: _left_out(instance))
+
+        def find() -> list[Live]:
+            return [each for each in live_in(instance) if each.place[0] not in left_out]
+
+        with background.at_rest(find), paused() as stay_paused, ExitStack() as locks:
+            own_parts = Parts.of(instance) if has_own(instance, "__getstate__") else None
+            background.take_locks(find(), locks)
+            background.check(lives := find())
+            parts = own_parts or Parts.of(instance)
+            inner = serialize_state(instance, parts, self._classes, background.items_of)
+            kept = self._keep(inner)
+            abandon_pools(lives, type(instance).__name__)
+            stay_paused()
+        return kept
+
+    def _keep(self, inner: Serialized) -> tuple[SavedState, list[ObjectRef[Any]]]:
+        with self._poller.lock:
+            made = self._owner.remains.fences(self._owner.new_id)
+            fences = {key: new_ref(entry, self._objects) for key, entry in made.items()}
+        chunks = list(map(pickle.PickleBuffer, inner.chunks))
+        whole = serialize((chunks, inner.buffers, inner.refs, fences))
+        if whole.size_bytes <= _JOURNALLED_BYTES and not whole.refs:
+            return SavedState(whole.to_bytes()), []
+        ref = self._objects.put_serialized(whole, _JOURNALLED_BYTES)
         return SavedState(object_id=ref.binary()), [ref]
 
     def fetch(self, saved: SavedState) -> Loaded:
@@ -71,57 +108,16 @@ class ActorState:
                 self._owner.actors.channel(actor_id, in_order=True).wait_for(entry)
             self._poller.tend()
         buffers = (memoryview(bytearray(each)) for each in loaded.buffers)
-        _apply(instance, *pickle.loads(b"".join(loaded.chunks), buffers=buffers))
+        with ExitStack() as locks:
+            # A thread that the constructor has begun must not write back what it read before.
+            lives = live_in(instance)
+            with suppress(TypeError):  # one that stays held guards nothing of the state
+                Background(call, self._started, _RESTORE_PATIENCE_S).take_locks(lives, locks)
+            surroundings = Surroundings(instance, self._classes, {e.place: e for e in lives})
+            load_state(b"".join(loaded.chunks), buffers, surroundings)
 
 
-def _has_own(instance: object, name: str) -> bool:
-    return getattr(type(instance), name, None) is not getattr(object, name, None)
-
-
-def _serialize(instance: Any, locks: ExitStack) -> Serialized:
-    make, _, state, items, pairs = (*instance.__reduce_ex__(5), None, None, None)[:5]
-    if make not in (copyreg.__newobj__, copyreg.__newobj_ex__) and state is None:  # type: ignore[attr-defined]
-        raise TypeError("its __reduce__ gives no state. Give it __getstate__ and __setstate__.")
-    renewals: dict[str, Renewal] = {}
-    if type(state) is dict and not _has_own(instance, "__setstate__"):
-        renewals = {
-            name: Renewal(name, each, locks) for name, each in state.items() if is_live(each)
-        }
-        state = {name: each for name, each in state.items() if name not in renewals}
-    cls = type(instance)
-    custom_reducers[cls] = lambda each: (this_instance, ()) if each is instance else NotImplemented
-    try:
-        return serialize((state, renewals, items and list(items), pairs and dict(pairs)))
-    except Exception as error:
-        for name, each in state.items() if type(state) is dict else ():
-            try:
-                serialize(each)
-            except Exception:
-                raise TypeError(f"its attribute {name!r}: {error}. {_ADVICE}") from None
-        raise
-    finally:
-        del custom_reducers[cls]
-
-
-def _apply(instance: Any, state: Any, renewals: dict[str, Renewal], items: Any, pairs: Any) -> None:
-    """As pickle does, but to an instance that its constructor has filled."""
-    if items is not None:
-        instance.clear()
-        instance.extend(items)
-    if pairs is not None:
-        instance.clear()
-        instance.update(pairs)
-    if _has_own(instance, "__setstate__"):
-        if state is not None:
-            instance.__setstate__(state)
-        return
-    attributes, slots = state if type(state) is tuple else (state, None)
-    attributes, own = dict(attributes or {}), getattr(instance, "__dict__", {})
-    for name, renewal in renewals.items():
-        attributes[name] = renewal.apply(own.get(name))
-    own.update(attributes)  # first, since a thread that the constructor began may be reading them
-    if not _has_own(instance, "__getstate__"):
-        for name in own.keys() - attributes.keys():
-            del own[name]
-    for name, value in (slots or {}).items():
-        setattr(instance, name, value)
+def _left_out(instance: object) -> set[str]:
+    if not (has_own(instance, "__getstate__") and (lives := live_in(instance))):
+        return set()
+    return {each.place[0] for each in lives} - Parts.of(instance).attributes().keys()

@@ -25,6 +25,7 @@ from shoal.worker.execution.context import Execution
 from shoal.worker.remote_errors import describe
 
 _JOIN_S = 1.0
+_MOVED_JOIN_S = 0.02  # what its threads do now is no part of its state, and its callers wait
 _LAST_WORDS_CHARS = 8000
 _FILE_BASE: type = io.RawIOBase.__mro__[-2]  # that of every file, and quicker to test than an ABC
 _WITHOUT_BUFFERS = (io.FileIO, io.BytesIO, io.StringIO)
@@ -53,9 +54,10 @@ def last_words(reason: BaseException, execution: Execution, ip: str) -> str:
     return describe(reason, name, ip)[-_LAST_WORDS_CHARS:]
 
 
-def tidy_up(survivor: Callable[[], object]) -> None:
+def tidy_up(survivor: Callable[[], object], has_moved: bool) -> None:
     """`survivor` gives the actor's instance, if something else has kept it alive."""
-    attempt(partial(_briefly, threading._shutdown))  # type: ignore[attr-defined]  # ends pools too
+    join_threads = threading._shutdown  # type: ignore[attr-defined]  # it ends pools too
+    attempt(partial(_briefly, join_threads, _MOVED_JOIN_S if has_moved else _JOIN_S))
     # Its hook joins its children, so it is taken out from among those that may take their time.
     join_children = getattr(sys.modules.get("multiprocessing.util"), "_exit_function", None)
     if join_children is not None:
@@ -63,7 +65,7 @@ def tidy_up(survivor: Callable[[], object]) -> None:
     attempt(atexit._run_exitfuncs)
     attempt(partial(_destroy, survivor))
     if join_children is not None:
-        attempt(partial(_briefly, join_children))
+        attempt(partial(_briefly, join_children, _JOIN_S))
     _close_files()
     _flush_c_streams()
 
@@ -78,13 +80,13 @@ def attempt(step: Callable[[], object]) -> None:
         traceback.print_exc()
 
 
-def _briefly(wait: Callable[[], object]) -> None:
+def _briefly(wait: Callable[[], object], patience_s: float) -> None:
     def give_up(_number: int, _frame: FrameType | None) -> None:
         raise _OutOfPatience
 
     with suppress(_OutOfPatience):
         signal.signal(signal.SIGALRM, give_up)
-        signal.setitimer(signal.ITIMER_REAL, _JOIN_S)
+        signal.setitimer(signal.ITIMER_REAL, patience_s)
         try:
             wait()
         finally:

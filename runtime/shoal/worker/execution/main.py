@@ -39,7 +39,7 @@ from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.arguments import Arguments
 from shoal.worker.execution.context import Execution
 from shoal.worker.execution.departure import Departure
-from shoal.worker.execution.ending import Ending
+from shoal.worker.execution.ending import Ending, Role
 from shoal.worker.execution.environment import enter_environment
 from shoal.worker.execution.inbox import Inbox
 from shoal.worker.execution.invoker import Invoker
@@ -73,7 +73,7 @@ def run_worker(
         answers = Answers(core.loop, inbox, core.owner.references)
         ending, last_steps = _prepare_the_end(core, inbox, answers)
         status = _serve_to_the_end(core, inbox, answers, ending, claim_fd, setup.hooked_env)
-        exiting.tidy_up(core.execution.survivor)
+        exiting.tidy_up(core.execution.survivor, ending.role is Role.SAVED_ACTOR)
         last_steps.take(status)
         core.teardown.deliver_last_calls(WORKER_EXIT_GRACE_S - 2 * _REPORTS_S)
         _send_reports(core, with_unread=True)
