@@ -10,7 +10,6 @@ import uuid
 import pytest
 from kube import Namespace, Operator
 
-
 OPERATOR = Operator("shoal-e2e-operator")
 
 

@@ -18,6 +18,7 @@ from shoal.node.evacuation import Evacuation
 from shoal.node.heirs import Heirs
 from shoal.node.hosting import Hosting
 from shoal.node.leases import Leases
+from shoal.node.losses import Losses
 from shoal.node.sharing import Sharing
 from shoal.node.spawning import Spawner
 from shoal.node.stopping import Stopping
@@ -77,9 +78,10 @@ class Agent:
         self.sharing = sharing = Sharing(host, leases, waiting)
         self.hosting = Hosting(host, cluster, ledger, pool, leases, waiting, sharing, self._on_room)
         self._evacuation = Evacuation(host, cluster, peers, store, self.directory)
+        losses = Losses(cluster, peers, pool, self._evacuation, self.drivers.values)
         self.draining = Draining(
             host, cluster, pool, leases, waiting, sharing, self.hosting, self._evacuation,
-            self._has_drivers, on_exit,
+            losses, self._has_drivers, on_exit,
         )  # fmt: skip
         self.driver_ends = DriverEnds(host, cluster.head.send)
         self.stopping = Stopping(host, pool, leases, self.hosting)
@@ -99,6 +101,7 @@ class Agent:
             Taking(cluster, store),
             self.driver_ends,
             self.task_relay,
+            cluster.event_log,
         )
         self.routes.update(dict.fromkeys(CLIENT_MESSAGES, store.on_message))
         cluster.head.routes.update(routes(self, self.hosting, self.draining))

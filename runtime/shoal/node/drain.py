@@ -16,6 +16,7 @@ from shoal.node.cluster import Cluster
 from shoal.node.evacuation import Evacuation
 from shoal.node.hosting import Actor, Hosting
 from shoal.node.leases import Leases
+from shoal.node.losses import Losses
 from shoal.node.sharing import Sharing
 from shoal.node.waiting import Waiting
 from shoal.node.workers import WorkerPool
@@ -26,6 +27,7 @@ from shoal.wire.routing import handles
 
 _CHECK_S = 0.05
 _LAST_WORDS_S = 0.3
+_REPORT_S = 0.2
 _OUT_OF_TIME = "its node was drained, and the deadline came."
 
 
@@ -40,6 +42,7 @@ class Draining:
         sharing: Sharing,
         hosting: Hosting,
         evacuation: Evacuation,
+        losses: Losses,
         has_drivers: Callable[[], bool],
         on_exit: Callable[[int, str], object],
     ) -> None:
@@ -51,6 +54,7 @@ class Draining:
         self._sharing = sharing
         self._hosting = hosting
         self._evacuation = evacuation
+        self._losses = losses
         self._has_drivers = has_drivers
         self._on_exit = on_exit
         self._reason = ""
@@ -113,6 +117,7 @@ class Draining:
             self._leases.recall(lease)
             if lease.worker is None:
                 self._leases.abort(lease, Cause.DRAINED, _OUT_OF_TIME)
+        self._losses.on_deadline()
         for actor in list(self._hosting.actors.values()):
             if not (actor.constructed and actor.spec.leaves_in_a_drain):
                 self._hosting.stop(actor, Cause.DRAINED, _OUT_OF_TIME, orphaned=True)
@@ -131,8 +136,14 @@ class Draining:
             self._host.call_later(_CHECK_S, self._leave_after_hooks)
         else:
             reason = f"{self._reason}, and the deadline came"
-            self._host.call_later(_LAST_WORDS_S, partial(self._leave, reason))
+            self._host.call_later(_LAST_WORDS_S, partial(self._count_losses, reason))
 
-    def _leave(self, reason: str) -> None:
+    def _count_losses(self, reason: str) -> None:
+        if lost := self._losses.report(self._reason):
+            self._host.call_later(_REPORT_S, partial(self._leave, reason, lost))
+        else:
+            self._leave(reason)
+
+    def _leave(self, reason: str, lost: str = "") -> None:
         self._cluster.head.send(NodeLeaving(f"it was drained: {reason}"))
-        self._on_exit(0, f"drained: {reason}")
+        self._on_exit(0, f"drained: {reason}. {lost}".rstrip(". "))

@@ -7,9 +7,10 @@ from functools import partial
 from shoal.model.events import ERROR, Event
 from shoal.model.ids import NodeId
 from shoal.wire.head_client import HeadClient
-from shoal.wire.host import Host
-from shoal.wire.messages.events import AddEvent
+from shoal.wire.host import Host, Link
+from shoal.wire.messages.events import AddEvent, PassOnEvents
 from shoal.wire.messages.head import Answer
+from shoal.wire.routing import handles
 
 # How many wait for a head that is away. Errors have as much room again.
 MOST_WAITING = 500
@@ -28,6 +29,14 @@ class EventReporter:
         event.reporter, event.serial = self._node_id, self._last_serial
         event.time = self._host.wall_time()
         self._send(event)
+
+    def pass_on(self, link: Link) -> None:
+        link.send(PassOnEvents(list(self._waiting.values())))
+
+    @handles(PassOnEvents)
+    def on_passed_on(self, _link: Link, message: PassOnEvents) -> None:
+        for event in message.events:
+            self._send(event)
 
     def _send(self, event: Event) -> None:
         if len(self._waiting) < MOST_WAITING * (2 if event.severity == ERROR else 1):

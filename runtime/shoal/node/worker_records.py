@@ -50,6 +50,7 @@ class Worker:
         self.spent = False
         self.is_heir = False  # it is spent from the start, and stays for as long as it is needed
         self.bequeaths = False  # it has ended by plan, and hands over what others need
+        self.overstayed = False  # it was killed when its time to do that had run out
         self.needed = False  # others may depend on what it owns
         self.detached = False  # it has worked for a detached actor, which outlives the job
         self.idle_since = 0.0

@@ -141,6 +141,7 @@ class WorkerPool:
 
     def _kill_if_there(self, worker: Worker) -> None:
         if not (worker.hung_up or worker.exit_text):
+            worker.overstayed = True
             worker.process.kill()
 
     def set_deadline(self, worker: Worker, grace_s: float | None) -> None:

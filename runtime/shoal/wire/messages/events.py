@@ -1,6 +1,7 @@
 """Requests about the cluster's events. Tags 290-299."""
 
 from shoal.model.events import Event
+from shoal.wire.messages.base import Message
 from shoal.wire.messages.head import Request
 
 
@@ -8,6 +9,12 @@ class AddEvent(Request, tag=290):
     """From an agent."""
 
     event: Event
+
+
+class PassOnEvents(Message, tag=292):
+    """From an agent that leaves to one that stays: the head has not answered these."""
+
+    events: list[Event]
 
 
 class GetLastError(Request, tag=293):
