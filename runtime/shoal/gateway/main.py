@@ -91,7 +91,8 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     from shoal.gateway.grpc_strangers import GrpcStrangers, most_connections
     from shoal.gateway.jobs_service import JobsService
     from shoal.gateway.packages_service import PackagesService
-    from shoal.protocol import admin_pb2_grpc, client_pb2_grpc, jobs_pb2_grpc
+    from shoal.gateway.serve_service import ServeService
+    from shoal.protocol import admin_pb2_grpc, client_pb2_grpc, jobs_pb2_grpc, serve_pb2_grpc
     from shoal.protocol.ports import add_ports, port_options
     from shoal.protocol.token_check import RequireToken
 
@@ -109,6 +110,7 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
     jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)
     client_pb2_grpc.add_PackagesServicer_to_server(PackagesService(services.head), server)
+    serve_pb2_grpc.add_ServeServicer_to_server(ServeService(services.serve), server)
     clients = ClientService(services.credentials, services.node_id)
     server.add_generic_rpc_handlers([clients.handler()])
     add_ports(server, addresses, services.credentials)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs.submissions import Submissions
+from shoal.gateway.serve_relay import ServeRelay
 from shoal.model.ids import NodeId
 from shoal.wire.credentials import Credentials
 from shoal.wire.host import Address
@@ -16,3 +17,4 @@ class Services:
         self.node_id = node_id
         self.head = HeadAccess(head_address, credentials)
         self.jobs = Submissions(self.head)
+        self.serve = ServeRelay(head_address, credentials, node_id)

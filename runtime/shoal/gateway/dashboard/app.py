@@ -74,7 +74,7 @@ def build_app(services: Services, on_proven: Callable[[web.Request], object]) ->
             *(web.get(path, health) for path in HEALTH_PATHS),
             *_static_routes(),
             *JobsApi(services.head, jobs).routes(),
-            *ServeRoutes(head_address, credentials, services.node_id).routes(),
+            *ServeRoutes(services.serve).routes(),
             *state.routes(),
             *LogRoutes(jobs, queries).routes(),
         ]

@@ -1,40 +1,19 @@
-"""Ray Serve's REST routes. A driver in a process of its own answers them, and only JSON passes."""
+"""Ray Serve's REST routes."""
 
 from __future__ import annotations
 
-import asyncio
-import os
-import subprocess
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import msgspec
 from aiohttp import web
 
-from shoal.compat.serve_driver import Answer, Question
-from shoal.connecting.job_description import NODE_ID_VARIABLE
-from shoal.launch.spawn import python_command
-from shoal.model.ids import NodeId
-from shoal.model.settings import MIB
-from shoal.wire.credentials import Credentials
-from shoal.wire.host import Address
-from shoal.wire.sockets import format_address
-from shoal.wire.tokens import TOKEN_VARIABLE
-
-_ANSWER_S = 100.0  # less than the clients wait
-_IDLE_S = 60.0
-_MAX_ANSWER_BYTES = 256 * MIB
+from shoal.compat.serve_driver import Question
+from shoal.gateway.serve_relay import ServeRelay
 
 
 class ServeRoutes:
-    def __init__(self, head_address: Address, credentials: Credentials, node_id: NodeId) -> None:
-        self._head_address = head_address
-        self._credentials = credentials
-        self._node_id = node_id
-        self._turn = asyncio.Lock()
-        self._driver: asyncio.subprocess.Process | None = None
-        self._idle: asyncio.TimerHandle | None = None
+    def __init__(self, relay: ServeRelay) -> None:
+        self._ask = relay.ask
 
     def routes(self) -> list[web.RouteDef]:
         applications = "/api/serve/applications{slash:/?}"
@@ -48,60 +27,7 @@ class ServeRoutes:
 
     async def _relay(self, action: Any, request: web.Request) -> web.Response:
         question = Question(action, {**request.query, **request.match_info}, await request.read())
-        try:
-            answer = await asyncio.wait_for(self._ask(question), _ANSWER_S)
-        except asyncio.TimeoutError:
-            raise ConnectionError(
-                f"Serve's controller has not answered for {_ANSWER_S:.0f} s. `shoal list actors` "
-                "shows its state."
-            ) from None
+        answer = await self._ask(question)
         if answer.json:
             return web.json_response(body=answer.json, status=answer.status)
         return web.Response(status=answer.status, text=answer.text)
-
-    async def _ask(self, question: Question) -> Answer:
-        async with self._turn:
-            if self._idle is not None:
-                self._idle.cancel()
-            if self._driver is None or self._driver.returncode is not None:
-                self._driver = await self._start()
-            try:
-                answer = await _exchange(self._driver, question)
-            except BaseException:  # or its answer would be taken for that of the next question
-                with suppress(ProcessLookupError):
-                    self._driver.kill()
-                self._driver = None
-                raise
-            if answer.is_serving:
-                self._idle = asyncio.get_running_loop().call_later(_IDLE_S, self._dismiss)
-            else:
-                self._dismiss()
-            return answer
-
-    async def _start(self) -> asyncio.subprocess.Process:
-        address = format_address(*self._head_address)
-        return await asyncio.create_subprocess_exec(
-            *python_command("shoal.compat.serve_driver", "shoal-serve-api", address),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            limit=_MAX_ANSWER_BYTES,
-            env={
-                **os.environ,
-                **self._credentials.variables,
-                TOKEN_VARIABLE: self._credentials.token,
-                NODE_ID_VARIABLE: self._node_id.hex(),
-            },
-        )
-
-    def _dismiss(self) -> None:
-        driver, self._driver = self._driver, None
-        if driver is not None and driver.stdin is not None:
-            driver.stdin.close()
-
-
-async def _exchange(driver: asyncio.subprocess.Process, question: Question) -> Answer:
-    assert driver.stdin is not None and driver.stdout is not None
-    driver.stdin.write(msgspec.json.encode(question) + b"\n")
-    if not (line := await driver.stdout.readline()).endswith(b"\n"):
-        raise ConnectionError("The driver for Serve's routes died. The head node's log says why.")
-    return msgspec.json.decode(line, type=Answer)
