@@ -402,6 +402,12 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     description: NetworkPolicy peers that may reach the metrics port.
+                  ingress:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Further NetworkPolicy ingress rules, for the ports of your own programs.
                 description: Limits who can connect to the pods.
               headServiceAnnotations:
                 type: object
@@ -528,6 +534,11 @@ spec:
                 items:
                   type: string
                 description: Pods that run a job's entrypoint, or may while the gateway is silent.
+              servingPods:
+                type: array
+                items:
+                  type: string
+                description: In a ShoalService's cluster, the pods whose proxy takes requests.
               unplacedJobs:
                 type: integer
                 description: Jobs whose entrypoint was last seen without a pod.
@@ -953,6 +964,12 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         description: NetworkPolicy peers that may reach the metrics port.
+                      ingress:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further NetworkPolicy ingress rules, for the ports of your own programs.
                     description: Limits who can connect to the pods.
                   headServiceAnnotations:
                     type: object

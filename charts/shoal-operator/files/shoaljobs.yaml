@@ -407,6 +407,12 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         description: NetworkPolicy peers that may reach the metrics port.
+                      ingress:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further NetworkPolicy ingress rules, for the ports of your own programs.
                     description: Limits who can connect to the pods.
                   headServiceAnnotations:
                     type: object

@@ -163,6 +163,8 @@ def _head_use(cluster: Cluster, head: GroupPlan, seen: Observation) -> str | Non
         # The first release's jobs do not sit out a head's absence, if they have yet to connect.
         spares_jobs = _spares_jobs(cluster, head) and seen.runtime.wire_version != 0
         has_journal = cluster.spec.journal.enabled
+        if any(pod.has_proxy is not None for pod in head.pods) and not seen.runtime.active_jobs:
+            return None  # the driver through which the operator watches Serve is always there
         return head_use(seen.runtime, names.head_pod(cluster.id), has_journal, spares_jobs)
     last = find(cluster.status.conditions, "InUse")
     return last.message if head.ready and last and last.reason == IN_USE else None
@@ -270,7 +272,9 @@ def _budget(cluster: Cluster, plan: GroupPlan, findings: Findings) -> Json:
     elif plan is findings.head:
         least = 1 if findings.head_use else 0
     else:
-        least = max(0, plan.size * plan.hosts - cluster.spec.upgrade_strategy.allowance(plan.size))
+        # A budget counts only Ready pods, which those of a service are not without a proxy.
+        counted = plan.size * plan.hosts - sum(p.ready and p.has_proxy is False for p in plan.pods)
+        least = max(0, counted - cluster.spec.upgrade_strategy.allowance(plan.size))
     return render_budget(cluster.id, plan.group.name, min(least, 2**31 - 1), runs_job)
 
 

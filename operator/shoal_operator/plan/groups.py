@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from shoal_operator.plan.actions import RemoveReplica
-from shoal_operator.plan.pods import Problem, Replica
+from shoal_operator.plan.pods import Pod, Problem, Replica
 from shoal_operator.spec.objects import Group, WorkerGroup
 
 
@@ -38,6 +38,10 @@ class GroupPlan:
     @property
     def hosts(self) -> int:
         return self.group.spec.num_of_hosts if isinstance(self.group, WorkerGroup) else 1
+
+    @property
+    def pods(self) -> list[Pod]:
+        return [pod for replica in self.kept for pod in replica.pods]
 
     @property
     def ready(self) -> int:

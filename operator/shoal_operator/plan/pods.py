@@ -42,6 +42,7 @@ class Pod:
     variables: frozenset[str]  # the names of those that its node has
     journal_claim: str  # if it is a head that keeps its journal on one
     runs_job: bool = False  # or may, if the gateway is silent
+    has_proxy: bool | None = None  # None unless it is a ShoalService's
 
     @property
     def follows_token(self) -> bool:
@@ -128,6 +129,10 @@ def read_pod(body: Json) -> Pod:
     node = next((each for each in containers if each.get("name") == node_name), containers[0])
     finished = _finished(body, node_name)
     ready = conditions.get("Ready", {}).get("status") == "True" and not (deleted or finished)
+    has_proxy = None
+    if names.SERVICE_LABEL in labels:
+        has_proxy = ready
+        ready = ready or (_has_joined(status, conditions, node) and not (deleted or finished))
     trouble = None if ready else _trouble(status, conditions.get("PodScheduled", {}))
     is_head = labels.get(names.NODE_TYPE_LABEL) == "head"
     return Pod(
@@ -147,7 +152,16 @@ def read_pod(body: Json) -> Pod:
         image=node.get("image", ""),
         variables=frozenset(each["name"] for each in node.get("env", [])),
         journal_claim=_claim_at(JOURNAL_DIR, node, body["spec"].get("volumes", [])),
+        has_proxy=has_proxy,
     )
+
+
+def _has_joined(status: Json, conditions: dict[str, Json], node: Json) -> bool:
+    """A service's pod is Ready only with a proxy. Its startup probe tells of its node."""
+    if conditions.get("ContainersReady", {}).get("status") == "True":
+        return False  # so something else keeps it from being Ready, such as a lost machine
+    containers = status.get("containerStatuses", [])
+    return any(each["name"] == node.get("name") and each.get("started") for each in containers)
 
 
 def _claim_at(path: str, container: Json, volumes: list[Json]) -> str:

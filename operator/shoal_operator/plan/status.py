@@ -78,6 +78,7 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
         inherited_image=cluster.status.inherited_image,
         journal=journal_place(cluster),
         entrypoint_pods=findings.entrypoints.pods,
+        serving_pods=sorted(pod.name for p in findings.plans for pod in p.pods if pod.has_proxy),
         unplaced_jobs=findings.entrypoints.unplaced,
         draining_nodes=findings.draining_nodes,
         last_event=cluster.status.last_event,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import grpc
 
-from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2, jobs_pb2_grpc
+from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2, jobs_pb2_grpc, serve_pb2_grpc
 from shoal.protocol.channel import Tls, open_aio_channel
 from shoal_operator.plan.job import OWNER_NAME, OWNER_UID, HeadReport
 from shoal_operator.plan.runtime import (
@@ -50,6 +50,7 @@ class Gateway:
         self._channel = open_aio_channel(target, credentials.token, credentials.tls, options)
         self._admin = admin_pb2_grpc.AdminStub(self._channel)
         self._jobs = jobs_pb2_grpc.JobsStub(self._channel)
+        self.serve = serve_pb2_grpc.ServeStub(self._channel)
 
     async def close(self) -> None:
         # A job's pass may be using it. Its call must time out first: a call that is cancelled

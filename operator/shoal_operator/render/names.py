@@ -10,6 +10,7 @@ from shoal_operator.spec.objects import HEAD, Cluster, Identity, digest
 MANAGED_BY = {"app.kubernetes.io/managed-by": "shoal-operator"}
 CLUSTER_LABEL = "shoal.dev/cluster"
 JOB_LABEL = "shoal.dev/job"
+SERVICE_LABEL = "shoal.dev/service"
 NODE_TYPE_LABEL = "shoal.dev/node-type"
 GROUP_LABEL = "shoal.dev/group"
 REVISION_LABEL = "shoal.dev/revision"

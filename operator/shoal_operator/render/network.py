@@ -110,6 +110,7 @@ def render_network_policy(cluster: Cluster, site: Site) -> Json:
     ):
         if peers:  # a rule without peers would admit everyone
             ingress.append({"from": peers, "ports": [{"port": port} for port in ports]})
+    ingress += policy.ingress
     return {
         "apiVersion": "networking.k8s.io/v1",
         "kind": "NetworkPolicy",

@@ -220,6 +220,9 @@ class NetworkPolicy(Section, frozen=True):
         list[Json], doc("NetworkPolicy peers that may reach the client and dashboard ports.")
     ] = []
     metrics: Annotated[list[Json], doc("NetworkPolicy peers that may reach the metrics port.")] = []
+    ingress: Annotated[
+        list[Json], doc("Further NetworkPolicy ingress rules, for the ports of your own programs.")
+    ] = []
 
 
 class ClusterSpec(Section, frozen=True):

@@ -50,6 +50,8 @@ def to_json(value: Any) -> Any:
         return {key: to_json(item) for key, item in pairs if item not in (None, "", [], {})}
     if isinstance(value, list):
         return [to_json(item) for item in value]
+    if isinstance(value, dict):
+        return {key: to_json(item) for key, item in value.items()}
     return value
 
 

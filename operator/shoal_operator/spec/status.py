@@ -67,6 +67,9 @@ class ClusterStatus(Section, frozen=True):
     entrypoint_pods: Annotated[
         list[str], doc("Pods that run a job's entrypoint, or may while the gateway is silent.")
     ] = []
+    serving_pods: Annotated[
+        list[str], doc("In a ShoalService's cluster, the pods whose proxy takes requests.")
+    ] = []
     unplaced_jobs: Annotated[int, doc("Jobs whose entrypoint was last seen without a pod.")] = 0
     draining_nodes: Annotated[
         dict[str, str], doc("Pods that go when their node has drained, with that node's id.")
