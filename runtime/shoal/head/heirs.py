@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Container
 
 from msgspec import Struct
@@ -13,6 +14,8 @@ from shoal.model.ids import NodeId, ProcessId, node_of
 from shoal.wire.host import Link
 from shoal.wire.messages import hand_over as wire
 from shoal.wire.messages.nodes import CheckProcesses
+
+_REMEMBERED_EARLY_ENDS = 1000
 
 
 class HeirRow(Struct):
@@ -34,6 +37,8 @@ class Heirs:
         self._has_ended = has_ended
         self._on_owner_gone = on_owner_gone
         self._estates: dict[ProcessId, dict[ProcessId, None]] = {}  # of each heir
+        # An heir whose giver has died may say so before the giver's `Bequeath` comes.
+        self._ended_early: OrderedDict[ProcessId, int] = OrderedDict()
         for owner, row in self.rows.items():
             self._estates.setdefault(row.heir, {})[owner] = None
 
@@ -56,6 +61,8 @@ class Heirs:
     def on_bequeath(self, link: Link, request: wire.Bequeath) -> bool:
         if self._has_ended(request.heir) or self._has_ended(link.peer):
             return False
+        if self._ended_early.get(request.owner) == request.turn:
+            return False
         if (row := self.rows.get(request.owner)) is None or row.turn < request.turn:
             self._forget(request.owner)
             row = self.rows[request.owner] = HeirRow(request.heir, request.turn)
@@ -71,7 +78,11 @@ class Heirs:
 
     @answers(wire.EstateEnded)
     def on_estate_ended(self, _link: Link, request: wire.EstateEnded) -> None:
-        if (row := self.rows.get(request.owner)) is not None and row.turn == request.turn:
+        if (row := self.rows.get(request.owner)) is None or row.turn < request.turn:
+            self._ended_early[request.owner] = request.turn
+            if len(self._ended_early) > _REMEMBERED_EARLY_ENDS:
+                self._ended_early.popitem(last=False)
+        elif row.turn == request.turn:
             self._end(request.owner)
 
     def on_process_gone(self, process_id: ProcessId) -> None:
