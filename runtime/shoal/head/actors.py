@@ -31,7 +31,7 @@ from shoal.head.nodes import Nodes
 from shoal.head.watchers import Watchers
 from shoal.model.events import ACTOR_RESTARTED, WARNING, actor_event
 from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of, owner_of
-from shoal.model.specs import UNLIMITED, Constructor, JobSpec
+from shoal.model.specs import UNLIMITED, ActorSpec, Constructor, JobSpec
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import head as api
 from shoal.wire.messages import nodes as wire
@@ -81,6 +81,7 @@ class Actors:
         self.exiting: dict[ProcessId, ProcessId] = {}  # workers of dead actors, and their jobs
         self.on_dead: Callable[[ObjectId], object] = lambda _: None
         self.on_forgotten: Callable[[ActorRow], object] = lambda _: None
+        self.job_goes_on: Callable[[ActorSpec], bool] = lambda _: False
         self._host = host
         self._journal = journal
         self._event_log = event_log
@@ -286,9 +287,12 @@ class Actors:
         self._announce(row)
         self._send_stop(row)
 
-    def _send_stop(self, row: ActorRow, orphaned: bool = False) -> None:
+    def _send_stop(self, row: ActorRow) -> None:
         if row.node_id is not None:
-            stop = wire.StopActor(row.spec.id, row.incarnation, row.cause, row.detail, orphaned)
+            bequeath = row.orphaned and self.job_goes_on(row.spec)
+            stop = wire.StopActor(
+                row.spec.id, row.incarnation, row.cause, row.detail, row.orphaned, bequeath
+            )
             self._nodes.send(row.node_id, stop)
             if row.state == DEAD and row.worker_id and row.worker_id not in self._gone:
                 self.exiting[row.worker_id] = row.spec.job_id
@@ -300,10 +304,10 @@ class Actors:
         if not row.dormant:
             row.state, row.cause, row.detail = DEAD, cause, detail
             row.ended_at = self._host.wall_time()
-        row.dormant = False
+        row.dormant, row.orphaned = False, orphaned
         self.states.drop(row)
         self._announce(row)
-        self._send_stop(row, orphaned)
+        self._send_stop(row)
         self.queue.remove(row)
         self._forget_recipe(row)
         self._dead.add(spec.id, row.cause not in MEANT_ENDS)
@@ -398,7 +402,11 @@ class Actors:
             else:
                 self.queue.add(row)
         for key in hosted:
-            self._nodes.send(node_id, wire.StopActor(*key, Cause.KILLED, "it has ended."))
+            dead = self.rows.get(key[0])
+            if dead and (dead.state, dead.node_id, dead.incarnation) == (DEAD, node_id, key[1]):
+                self._send_stop(dead)  # as before: it may be running its hooks, or handing over
+            else:
+                self._nodes.send(node_id, wire.StopActor(*key, Cause.KILLED, "it has ended."))
         self._forget_exiting(node_id, processes)
 
 

@@ -23,9 +23,10 @@ from shoal.head.package_storage import PackageStorage
 from shoal.head.packages import Packages, Users
 from shoal.head.stalls import Stalls
 from shoal.head.surveys import Surveys
-from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of
+from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of, owner_of
 from shoal.model.resources import Demand, NodeLoad
 from shoal.model.settings import Settings
+from shoal.model.specs import ActorSpec
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import head as api
 from shoal.wire.messages import nodes as wire
@@ -68,6 +69,7 @@ class Head:
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten
+        actors.job_goes_on = self._job_goes_on
         groups.on_change, groups.is_orphan = self._on_group_changed, self._is_orphan
         for row in actors.living():
             if row.state != api.DEPENDENCIES_UNREADY and row.node_id is None:
@@ -176,6 +178,12 @@ class Head:
         self._job_ends.end_actors(job_id)
         self._remove_orphans()
         self.nodes.broadcast(wire.JobEnded(job_id))
+
+    def _job_goes_on(self, actor: ActorSpec) -> bool:
+        """For an orphan. A detached actor's helpers are needed after their job, as that one is."""
+        job_id = actor.job_id
+        is_running = self.jobs.is_running(job_id) and not self._job_ends.is_ending(job_id)
+        return actor.scope.detached or (is_running and owner_of(actor.id) != job_id)
 
     def _on_actor_queued(self) -> None:
         self.placement.place_soon()

@@ -23,18 +23,22 @@ class JobEnds:
         owners = {row.worker_id for row in rows if not row.dormant} | self._actors.exiting.keys()
         self._end([row for row in rows if owner_of(row.spec.id) not in owners])
 
+    def is_ending(self, job_id: ProcessId) -> bool:
+        """Its driver is waiting for its actors to end."""
+        return any(request.job_id == job_id for _, request in self._waiting)
+
     def _end(self, rows: list[ActorRow]) -> None:
         for row in rows:
             self._actors.end(row, Cause.KILLED, "its job has ended.", orphaned=True)
 
     @handles(EndActors)
     def on_end_actors(self, link: Link, request: EndActors) -> None:
+        self._waiting.append((link, request))
         if request.only is not None:
             rows = filter(None, map(self._actors.rows.get, request.only))
             self._end([row for row in rows if _ends_with(row, request.job_id)])
         else:
             self.end_actors(request.job_id)
-        self._waiting.append((link, request))
         self.answer()
 
     def answer(self) -> None:

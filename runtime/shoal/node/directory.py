@@ -67,12 +67,12 @@ class Directory:
             self.dropped(message.key)
 
     @handles(Recount)
-    def on_recount(self, link: Link, _message: Recount) -> None:
-        self._locate_all(link)
+    def on_recount(self, link: Link, message: Recount) -> None:
+        self._locate_all(message.owner, link)
 
-    def _locate_all(self, link: Link) -> None:
+    def _locate_all(self, owner: ProcessId, link: Link) -> None:
         """An owner frees what it is told of and does not want."""
-        for key in self._owners.get(link.peer, ()):
+        for key in self._owners.get(owner, ()):
             link.send(Located(key))
 
     def on_closed(self, link: Link, has_died: bool) -> None:
@@ -82,7 +82,7 @@ class Directory:
             return
         if link.established and not has_died:
             # A reset is no proof of death, nor a process's end by plan. A refusal is.
-            self._locate_all(self._peers.owner_link(owner))
+            self._locate_all(owner, self._peers.owner_link(owner))
         else:
             del self._owners[owner]
             self.store.free_owner(owner)

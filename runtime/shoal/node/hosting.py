@@ -131,7 +131,7 @@ class Hosting:
             self._expect_exit(actor, Cause.CONSTRUCTOR, f"it was moved, and {message.error}")
         elif message.error:
             self._expect_exit(actor, Cause.CONSTRUCTOR, f"its constructor raised:\n{message.error}")
-        else:
+        elif self._pool.by_link[link].end is None:  # else it has been stopped, as one not yet alive
             actor.constructed, actor.label = True, message.label
             if message.label and actor.worker is not None:
                 actor.worker.process.label = message.label
@@ -172,28 +172,37 @@ class Hosting:
         actor = self.actors.get(order.id)
         if actor is not None and actor.incarnation == order.incarnation:
             if not actor.declared_dead:
-                self.stop(actor, order.cause, order.detail, orphaned=order.orphaned)
+                self.stop(actor, order.cause, order.detail, order.orphaned, order.bequeath)
         elif self._sharing.withdraw(order.id):
             self._answer(wire.ActorBooked(order.id, order.incarnation, False))
 
-    def stop(self, actor: Actor, cause: Cause, detail: str, orphaned: bool = False) -> None:
+    def stop(
+        self,
+        actor: Actor,
+        cause: Cause,
+        detail: str,
+        orphaned: bool = False,
+        bequeath: bool = False,
+    ) -> None:
         if actor.worker is None:
             self.end(actor, Failure(cause, detail))
         elif actor.constructed and orphaned:
-            self._orphan(actor, actor.worker, Failure(cause, detail))
+            self._orphan(actor, actor.worker, Failure(cause, detail), bequeath)
         elif actor.constructed and cause in (Cause.UNREFERENCED, Cause.DRAINED):
             self._expect_exit(actor, cause, detail)
             time_left_s = self._cluster.leaves_at - self._host.wall_time()
             actor.worker.process.link.send(EndActor(cause == Cause.DRAINED, False, time_left_s))
+        elif bequeath or cause in (Cause.UNREFERENCED, Cause.DRAINED):
+            self._pool.cut_short(actor.worker, cause, detail)
         else:
             self._pool.kill(actor.worker, cause, detail)
 
-    def _orphan(self, actor: Actor, worker: Worker, why: Failure) -> None:
+    def _orphan(self, actor: Actor, worker: Worker, why: Failure, bequeath: bool) -> None:
         if worker.deadline is None and not worker.bequeaths:  # else it keeps the time that it has
             actor.orphaned, worker.end = True, worker.end or why
             grace_s = _INTERRUPT_S + _INTERRUPT_PER_ACTOR_S * len(self.actors)
             self._pool.set_deadline(worker, ORPHAN_EXIT_GRACE_S if worker.exiting else grace_s)
-        worker.process.link.send(EndActor(why.cause == Cause.DRAINED, orphaned=True))
+        worker.process.link.send(EndActor(why.cause == Cause.DRAINED, True, bequeath=bequeath))
 
     def end(self, actor: Actor, why: Failure) -> None:
         del self.actors[actor.spec.id]

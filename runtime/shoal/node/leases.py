@@ -174,7 +174,7 @@ class Leases:
         if lease.worker is None:
             # Nothing has run, so a drain only sends the request elsewhere.
             lease.refusal = Failure(Cause.BUSY if cause == Cause.DRAINED else cause, detail)
-        elif lease.started:
+        elif lease.started and lease.worker.end is None:  # else its end is in hand
             self._pool.kill(lease.worker, cause, detail)
 
     def finish(self, lease: Lease) -> None:
@@ -208,7 +208,11 @@ class Leases:
     def on_recall(self, _link: Link, message: wire.RecallLease) -> None:
         if (lease := self._by_id.get(message.lease_id)) is not None:
             self.recall(lease)
-            if lease.started == message.kill_index + 1:
+            if lease.started != message.kill_index + 1:
+                return
+            if message.bequeath and lease.started and lease.worker is not None:
+                self._pool.cut_short(lease.worker, Cause.KILLED, "its caller has ended.")
+            else:
                 self.abort(lease, Cause.KILLED, "it was cancelled with force=True.")
 
     @handles(wire.AskWhyLost)

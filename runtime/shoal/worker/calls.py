@@ -46,7 +46,8 @@ _are_plain = PLAIN_TYPES.issuperset
 class Captured:
     """What a function needs alive. Workers keep it too, until this is dropped."""
 
-    def __init__(self, refs: list[ObjectRef[Any]]) -> None:
+    def __init__(self, code_id: bytes, refs: list[ObjectRef[Any]]) -> None:
+        self.code_id = code_id
         self.refs = refs
 
 
@@ -100,7 +101,7 @@ class Calls:
         return self.define(pack_code(self._objects, target, name, inline))
 
     def define(self, code: PackedCode) -> Code:
-        captured = Captured(code.refs)
+        captured = Captured(code.id, code.refs)
         if code.refs:
             forget = partial(self._owner.leasing.forget_code, code.id)
             weakref.finalize(captured, self._loop.call_from_thread, forget).atexit = False

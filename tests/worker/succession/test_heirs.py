@@ -146,6 +146,27 @@ def test_what_no_one_else_can_reach_ends_with_an_actor(gate, log):
     assert len(shoal.get(kept)) == LARGE
 
 
+@pytest.mark.parametrize("helper", ["child", "task"])
+def test_what_an_actor_s_helper_has_made_outlives_them_both(helper, gate, log):
+    def make_and_stay(keeper):
+        keeper.call.remote(lambda box: setattr(os, "box", box), [shoal.put(np.zeros(LARGE))])
+        log.add(os.getpid())
+        gate.wait()
+
+    def delegate(keeper):
+        run = Caller.remote().call if helper == "child" else call
+        Caller.kept = run, run.remote(make_and_stay, keeper)
+
+    actor, keeper = Caller.remote(), Caller.remote()
+    shoal.get(actor.call.remote(delegate, keeper))
+    (pid,) = map(int, log.wait_for(1))
+    (made,) = eventually(lambda: shoal.get(keeper.call.remote(lambda: vars(os).get("box"))))
+    del actor
+    eventually(lambda: not is_alive(pid))
+    reader = Caller.remote()
+    assert shoal.get(reader.call.remote(lambda box: len(shoal.get(box[0])), [made])) == LARGE
+
+
 def test_an_argument_outlives_an_actor_that_has_passed_it_on_and_exited(gate):
     def pass_on(other):
         other.call.remote(lambda box: setattr(os, "seen", len(shoal.get(box[0]))), [put()])

@@ -71,6 +71,7 @@ class ActorRow(Struct):
     has_state: bool = False  # the journal has one, saved for its next incarnation
     has_moved: bool = False  # its last incarnation saved one, and it has not been lost
     lost_state: str = ""  # why it came out of its last move without one, if it did
+    orphaned: bool = False  # it has ended with its owner or its job, and so runs its hooks
 
 
 class GroupRow(Struct):

@@ -94,6 +94,7 @@ class RecallLease(Message, tag=39):
 
     lease_id: int
     kill_index: int = -1
+    bequeath: bool = False  # the worker first hands over what others need of it
 
 
 class LeaseEnded(Message, tag=40):

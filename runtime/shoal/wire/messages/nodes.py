@@ -139,6 +139,7 @@ class StopActor(Message, tag=175):
     cause: Cause  # KILLED is at once; UNREFERENCED and DRAINED let running calls finish
     detail: str
     orphaned: bool = False  # by its owner or its job: whatever the cause, it runs its hooks
+    bequeath: bool = False  # an orphan whose job goes on, and may need what it owns
 
 
 class ReserveBundles(Message, tag=176):

@@ -138,6 +138,7 @@ class EndActor(Message, tag=143):
     drained: bool  # so it moves, unless it is orphaned
     orphaned: bool = False  # by its owner, its job or its node: its calls have only a moment
     time_left_s: float = 0.0  # until the drain's deadline
+    bequeath: bool = False  # as in `StopActor`
 
 
 class ActorExiting(Message, tag=144):

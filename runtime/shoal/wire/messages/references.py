@@ -1,6 +1,6 @@
 """Between an object's owner, its borrowers and the nodes that store it. Tags 14-29, 220-225."""
 
-from shoal.model.ids import NodeId, ObjectId
+from shoal.model.ids import NodeId, ObjectId, ProcessId
 from shoal.model.resources import Demand
 from shoal.model.values import Stored, Value
 from shoal.wire.messages.base import Message
@@ -47,7 +47,9 @@ class Located(Message, tag=22):
 
 
 class Recount(Message, tag=14):
-    """A `Free` may have been lost: send `Located` again for each of the sender's objects."""
+    """A `Free` may have been lost: send `Located` again for each of the owner's objects."""
+
+    owner: ProcessId
 
 
 class Dropped(Message, tag=23):
@@ -119,4 +121,4 @@ class Adopt(Message, tag=224):
 class Adopted(Message, tag=225):
     """Answers the oldest unanswered `Adopt` on this link."""
 
-    value: Stored
+    value: Stored | None  # None from a process that is ending

@@ -97,7 +97,7 @@ class ActorEnding:
         elif message.orphaned:
             self._moving = False
             last_calls_s = _LAST_CALLS_S if self._actor.has_exit_hook() else _LAST_CALLS_UNHOOKED_S
-            self._stop_by(self._host.now() + last_calls_s, message.drained)
+            self._stop_by(self._host.now() + last_calls_s, message.drained or message.bequeath)
         elif not message.drained:
             self._moving = False
             self._ending.decide(by_plan=True)

@@ -36,8 +36,11 @@ class Program(Protocol):
 
     def pinned(self) -> list[Entry]: ...
 
-    def let_go(self) -> None:
-        """Give up the count of each of its references, and abandon its generators."""
+    def let_go(self) -> list[bytes]:
+        """Give up the count of each of its references, and abandon its generators.
+
+        Returns the ids of its functions that capture references.
+        """
 
 
 class Departure:
@@ -76,9 +79,11 @@ class Departure:
         self._detached = answer.detached
 
     def steps(self) -> Iterator[Pause]:
-        self.has_begun = True
+        self.has_begun = self._owner.adoption.is_closed = True
         if self._ending.is_needed():
             yield from self._hand_over()
+        if self._ending.role is Role.ACTOR and not self.has_bequeathed:
+            self._owner.remains.end_unreachable()  # or its tasks' workers would be killed
         if self._ending.sends_callers_on:
             self._host.stop_listening()
             # No limit but the drain's: a busy caller that missed `Leaving` would lose its calls.
@@ -102,9 +107,9 @@ class Departure:
         remains.keep_code()
         if role is Role.ACTOR:
             remains.is_orphaned = True
-        else:
+        elif not remains.is_orphaned:  # a moving actor may have died by now
             remains.pin(self._program.pinned())
-        self._program.let_go()
+        remains.code_ids = self._program.let_go()
         running = {key for key, each in self._inbox.active.items() if each.started_at}
         if remains.is_orphaned or running:
             remains.end_unreachable(None if remains.is_orphaned else running)

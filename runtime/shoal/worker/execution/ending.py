@@ -4,9 +4,9 @@ Every end of a task's worker or of an actor is settled in `Ending.decide`, and n
 one that is by plan, `departure.py` hands over what others still need.
 
     by plan        a `Retire` that is not forced: it is idle or spent, or its node drains
-                   an `EndActor` in a drain, or because its last handle has gone
+                   an `EndActor` in a drain, or because its last handle or its creator has gone
                    `exit_actor`
-    not by plan    a forced `Retire`, or an orphan's `EndActor`: its job or its owner is gone
+    not by plan    a forced `Retire`, or an `EndActor` because its driver or its job is gone
                    `sys.exit`, SIGTERM, a constructor that raised, a fault of Shoal's own
 """
 

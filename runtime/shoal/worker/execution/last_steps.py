@@ -38,7 +38,7 @@ class ProgramRefs:
     def pinned(self) -> list[Entry]:
         return list(map(entry_of, self._objects.pinned.values()))
 
-    def let_go(self) -> None:
+    def let_go(self) -> list[bytes]:
         gc.unfreeze()
         kinds = (ObjectRef, ObjectRefGenerator, Captured)
         self._found = [each for each in gc.get_objects() if type(each) in kinds]
@@ -49,6 +49,7 @@ class ProgramRefs:
             elif type(each) is ObjectRef and getattr(each, "_objects", None) is self._objects:
                 self._objects.drop(entry_of(each))
         self._objects.sweep()
+        return [each.code_id for each in self._found if type(each) is Captured and each.refs]
 
 
 class LastSteps:

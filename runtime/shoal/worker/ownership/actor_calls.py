@@ -120,7 +120,7 @@ class ActorChannel:
         if not self.sent:
             self._calls.release_later(self)
 
-    def interrupt(self, task: Task, force: bool) -> None:
+    def interrupt(self, task: Task, force: bool, spare: bool) -> None:
         """The actor decides what a cancellation does."""
 
     # An actor lives until its calls are answered, so they count as a handle.

@@ -44,6 +44,7 @@ class Adoption:
         self, own_id: ProcessId, host: Host, peers: Peers, references: References, copies: Copies
     ) -> None:
         self.unanswered: dict[Link, deque[OnAdopted]] = {}
+        self.is_closed = False  # it may already have been decided that there is no estate
         self._putters: set[Link] = set()
         self._host = host
         self._peers = peers
@@ -63,6 +64,9 @@ class Adoption:
     @handles(Adopt)
     def on_adopt(self, link: Link, message: Adopt) -> None:
         references, own_id = self._references, self._own_id
+        if self.is_closed:
+            references.after_borrows(partial(link.send, Adopted(None)))
+            return
         self._last_number += 1
         object_id = object_id_format(own_id).pack(self._last_number, 0, own_id)
         key = store_key(object_id, 0)
@@ -76,8 +80,11 @@ class Adoption:
 
     @handles(Adopted)
     def on_adopted(self, link: Link, message: Adopted) -> None:
-        entry = self._references.add_borrowed(link, object_of_key(message.value.key), message.value)
-        self.unanswered[link].popleft()(entry)
+        done = self.unanswered[link].popleft()
+        if (value := message.value) is None:
+            done("its process is ending")
+        else:
+            done(self._references.add_borrowed(link, object_of_key(value.key), value))
 
     def on_closed(self, link: Link, reason: str) -> None:
         """Call before `References.on_closed`."""

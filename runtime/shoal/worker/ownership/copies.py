@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from shoal.model.ids import NodeId, ObjectId, object_of_key, task_of
+from shoal.model.ids import NodeId, ObjectId, ProcessId, object_of_key, task_of
 from shoal.model.values import Stored
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.references import (
@@ -24,6 +24,7 @@ from shoal.worker.ownership.records import Entry
 class Copies:
     def __init__(
         self,
+        own_id: ProcessId,
         host: Host,
         peers: Peers,
         is_running: Callable[[ObjectId], bool],
@@ -32,6 +33,7 @@ class Copies:
         self.stored: dict[bytes, Entry] = {}  # by store key
         # Hears the key of one that is new, has lost a copy, or is gone.
         self.on_changed: Callable[[bytes], object] | None = None
+        self._own_id = own_id
         self._host = host
         self._peers = peers
         self._is_running = is_running
@@ -86,7 +88,7 @@ class Copies:
         if link in self._freed_on:
             self._freed_on.remove(link)
             if link.established and link.peer not in self._peers.dead_nodes:
-                self._send(link.peer, Recount())
+                self._send(link.peer, Recount(self._own_id))
 
     def add(self, key: bytes, node_id: NodeId) -> None:
         if (entry := self.stored.get(key)) is not None:

@@ -90,6 +90,7 @@ class Leasing:
         self._joined: set[Link] = set()
         self._own_agent: Link | None = None
         self._slots: dict[Link, dict[TaskSpec, int]] = {}
+        self._code_sent: dict[Link, set[bytes]] = {}  # a worker keeps it when its slot is cleared
         self._may_move = False
         self._last_request_id = 0
         self._to_check: dict[Lease, None] = {}
@@ -132,7 +133,10 @@ class Leasing:
 
     def forget_code(self, code_id: bytes) -> None:
         for link, slots in self._slots.items():
-            if any(spec.code_id == code_id for spec in slots):
+            sent = self._code_sent.setdefault(link, set())
+            sent.update(spec.code_id for spec in slots)
+            if code_id in sent:
+                sent.remove(code_id)
                 slots.clear()
                 link.send(Forget(code_id))
 
@@ -303,9 +307,9 @@ class Leasing:
         lease.agent.send(wire.ReturnLease(lease.id))
         self.forget(lease)
 
-    def recall(self, lease: Lease, kill_index: int = -1) -> None:
+    def recall(self, lease: Lease, kill_index: int = -1, spare: bool = False) -> None:
         self._retire(lease)
-        lease.agent.send(wire.RecallLease(lease.id, kill_index))
+        lease.agent.send(wire.RecallLease(lease.id, kill_index, spare))
 
     def forget(self, lease: Lease) -> None:
         self._retire(lease)
@@ -391,6 +395,7 @@ class Leasing:
 
     def on_closed(self, link: Link, reason: str) -> None:
         if self._slots.pop(link, None) is not None:
+            self._code_sent.pop(link, None)
             for lease in [lease for lease in self.leases.values() if lease.link is link]:
                 self._on_worker_closed(lease, reason)
         if link not in self._joined:

@@ -92,7 +92,7 @@ class Owner:
         self.host = host = MovableHost(host)
         self.head = head = HeadClient(host, membership.head_address)
         self.references = references = References(own_id, host, peers, self)
-        self.copies = Copies(host, peers, self._is_running, self._on_lost)
+        self.copies = Copies(own_id, host, peers, self._is_running, self._on_lost)
         self.lineage = Lineage(host, settings, references, self)
         self.unread = unread = UnreadErrors(own_id, host, peers, job, report_unread)
         self.overflow = overflow = Overflow(own_id, references, self.copies, write_to_store)

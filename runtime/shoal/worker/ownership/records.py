@@ -83,7 +83,7 @@ class Line(Protocol):
 
     def on_answered(self, task: Task, seconds: float) -> None: ...
 
-    def interrupt(self, task: Task, force: bool) -> None:
+    def interrupt(self, task: Task, force: bool, spare: bool) -> None:
         """The task is being cancelled."""
 
 

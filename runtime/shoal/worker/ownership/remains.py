@@ -40,6 +40,7 @@ class Remains:
     ) -> None:
         self.pinned: list[Entry] = []  # by pickles of the program's own
         self.saved: list[Entry] = []  # for the next incarnation of this process's actor
+        self.code_ids: list[bytes] = []  # of its functions that capture references
         self.is_orphaned = False  # no one wants what others cannot reach
         self._own_id = own_id
         self._head = head
@@ -49,7 +50,6 @@ class Remains:
         self._leasing = leasing
         self._actors = actors
         self._creation = creation
-        self._code_ids: dict[bytes, None] = {}  # of functions that capture references
 
     @property
     def is_held_by_others(self) -> bool:
@@ -84,12 +84,9 @@ class Remains:
 
     def _captured_by(self, task: Task) -> list[ObjectId]:
         code = task.callee.code
-        captured = code.refs if type(code) is Inline else []
         if type(code) is Stored:
-            captured = [ids.object_of_key(code.key)]
-        if captured:
-            self._code_ids[task.callee.spec.code_id] = None
-        return captured
+            return [ids.object_of_key(code.key)]
+        return code.refs if type(code) is Inline else []
 
     # For an actor that moves
 
@@ -124,9 +121,9 @@ class Remains:
     def tidy(self) -> None:
         if self.is_orphaned:
             self.end_unreachable()
-        if self._code_ids:  # workers borrow what a function captures for as long as they keep it
+        if self.code_ids:  # workers borrow what a function captures for as long as they keep it
             in_use = {task.callee.spec.code_id for task in self._tasks.pending.values()}
-            for code_id in self._code_ids:
+            for code_id in self.code_ids:
                 if code_id not in in_use:
                     self._leasing.forget_code(code_id)
 
@@ -151,7 +148,7 @@ class Remains:
                 todo += self._needs_of(record, calls)
         for task in [each for each in pending.values() if each.callee.spec.code_id]:
             if task not in reachable and not task.cancelled:
-                self._tasks.cancel(task.id, force=True, recursive=True)
+                self._tasks.cancel(task.id, force=True, recursive=True, spare=True)
         for actor_id in filter(self._ends_with_owner, list(self._actors.channels)):
             if self._references.entries[actor_id] not in reachable:
                 self._head.request(KillActor(actor_id, Cause.KILLED, _ORPHANED, orphaned=True))

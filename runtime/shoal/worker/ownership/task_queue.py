@@ -51,7 +51,7 @@ class LeaseSource(Protocol):
 
     def check_later(self, lease: Lease) -> None: ...
 
-    def recall(self, lease: Lease, kill_index: int = -1) -> None: ...
+    def recall(self, lease: Lease, kill_index: int = -1, spare: bool = False) -> None: ...
 
     def give_back(self, lease: Lease) -> None: ...
 
@@ -117,10 +117,10 @@ class Lease:
         elif not self.sent:
             queue.on_lease_free(self)
 
-    def interrupt(self, task: Task, force: bool) -> None:
+    def interrupt(self, task: Task, force: bool, spare: bool) -> None:
         position = self.sent.index(task)
         if force or position:
-            self.queue.leasing.recall(self, self.answered + position if force else -1)
+            self.queue.leasing.recall(self, self.answered + position if force else -1, spare)
 
 
 class Family:

@@ -425,7 +425,8 @@ class Tasks:
 
     # Cancelling
 
-    def cancel(self, task_id: ObjectId, force: bool, recursive: bool) -> None:
+    def cancel(self, task_id: ObjectId, force: bool, recursive: bool, spare: bool = False) -> None:
+        """With `spare`, a worker that is ended by force first hands over what others need of it."""
         if (task := self.pending.get(task_id)) is None:
             return
         task.cancelled = True
@@ -434,7 +435,7 @@ class Tasks:
         elif (line := task.line) is not None:
             if line.link is not None:
                 line.link.send(Cancel(task.id, recursive))
-            line.interrupt(task, force)
+            line.interrupt(task, force, spare)
 
     def cancel_children(self, parent: ObjectId) -> None:
         for task in [task for task in self.pending.values() if task.parent == parent]:
