@@ -7,15 +7,24 @@ from collections import Counter
 
 import pytest
 
+from shoal.head.actor_states import ActorStates
+from shoal.head.heirs import Heirs
 from shoal.wire.messages.references import Release
 from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.ending import Ending
 from shoal.worker.execution.worker_lease import WorkerLease
 from shoal.worker.ownership.references import References
-from simulator.faults import CLIMATES
+from shoal.worker.ownership.remains import Remains
+from shoal.worker.succession.heir import Inheritance
+from simulator.faults import AMBUSHES, CLIMATES
+from simulator.oracle import Violation
 from simulator.run import SeedFailed, climate_of, run_seed
 
-SEEDS = range(330)
+SEEDS = range(25 * len(CLIMATES))
+OF_ROLLOUTS = [
+    "inherited", "inherited task", "inherited again", "moved actor", "actor moved again", "fence",
+    "waited through a drain", "captured reference",
+]  # fmt: skip
 
 
 @pytest.mark.parametrize("climate", CLIMATES)
@@ -27,6 +36,9 @@ def test_every_invariant_holds(climate):
     work = ["task", "actor call", "stream", "group", "borrowed value", "unread error"]
     work += ["kept twice"]
     work += ["woken actor"] * ("damage" in CLIMATES[climate])
+    if climate in AMBUSHES:
+        work = [*OF_ROLLOUTS, *AMBUSHES[climate]]
+        work += ["noticed death"] * ("kill_heir" in work)
     assert [each for each in work + CLIMATES[climate] if not seen[each]] == []
 
 
@@ -83,3 +95,47 @@ def test_a_broken_protocol_is_caught_and_its_seed_is_named(monkeypatch, part, me
     with pytest.raises(SeedFailed, match=r"python -m simulator \d+ --trace"):
         for seed in SEEDS:
             run_seed(seed)
+
+
+def lose_the_mail(_estate, _mail):
+    pass
+
+
+def record_only_the_first_heir(heirs, link, request, on_bequeath=Heirs.on_bequeath):
+    return request.owner in heirs.rows or on_bequeath(heirs, link, request)
+
+
+def outlive_the_heir(_heirs, _process_id):
+    pass
+
+
+def forget_the_state(_states, _row):
+    return None
+
+
+def set_no_fences(_remains, _new_id):
+    return {}
+
+
+def keep_no_code(_remains):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("part", "method", "broken"),
+    [
+        (Inheritance, "on_mail", lose_the_mail),
+        (Heirs, "on_bequeath", record_only_the_first_heir),
+        (Heirs, "on_process_gone", outlive_the_heir),
+        (ActorStates, "of", forget_the_state),
+        (Remains, "fences", set_no_fences),
+        (Remains, "keep_code", keep_no_code),
+    ],
+)
+def test_a_broken_hand_over_is_caught(monkeypatch, part, method, broken):
+    monkeypatch.setattr(part, method, broken)
+    with pytest.raises(SeedFailed) as caught:
+        for seed in SEEDS:
+            if climate_of(seed) in AMBUSHES:
+                run_seed(seed)
+    assert type(caught.value.__cause__) is Violation

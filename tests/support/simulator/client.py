@@ -67,8 +67,10 @@ class Client:
         )
         self.references = owner.references
         self.pinned = {}  # references that user code has pickled for itself
+        self.captures = {}  # the references inside each function that has any
         self._prefetcher = Prefetcher(owner, self.store)
         self._callees = {}
+        self._codes = {}
         self._dropped = []
         process.receiver = agent_link.receiver = owner
         owner.peers.outgoing[node.id] = agent_link
@@ -258,6 +260,25 @@ class Client:
 
     # Calls
 
+    def define(self, refs):
+        """Returns the id of a function, which takes over the references that it captures."""
+        code_id = b"captor%s" % self.owner.new_id()
+        self.captures[code_id] = refs
+        self._codes[code_id] = Inline(self.serialize(0, refs, TINY)[0], [ref.id for ref in refs])
+        self.oracle.seen["captured reference"] += 1
+        return code_id
+
+    def undefine(self, code_id):
+        """It is collected once no task has it, as `Captured` is."""
+        if code_id not in self.captures:
+            return
+        tasks = [*self.owner.tasks.pending.values(), *self.owner.lineage.tasks.values()]
+        if any(task.callee.spec.code_id == code_id for task in tasks):
+            self.process.call_later(0.3, partial(self.undefine, code_id))
+        else:
+            self.owner.leasing.forget_code(code_id)
+            self.drop(self.captures.pop(code_id))
+
     def _pack(self, salt, top, nested, size):
         """Returns the arguments, the dependencies, and the entries that are now held for them."""
         data, counted = self.serialize(salt, nested, size)
@@ -279,7 +300,8 @@ class Client:
             route = owner.leasing.queue_for(spec)
         else:
             route = owner.actors.channel(actor_id, self.oracle.actors[actor_id].in_order)
-        callee = self._callees.setdefault(spec, Callee(spec, b"code" if spec.code_id else None))
+        code = self._codes.get(spec.code_id, b"code" if spec.code_id else None)
+        callee = self._callees.setdefault(spec, Callee(spec, code))
         if spec.num_returns == 1 and not holds:
             entry, _ = owner.bind_plain(callee, route)(args, parent)
             task_id, entries, stream = entry.id, [entry], None
@@ -287,7 +309,8 @@ class Client:
             task, entries, _ = owner.submit(callee, route, args, parent, dependencies, holds)
             task_id, stream = task.id, task.stream
         top_ids = [ref.id for ref in top]
-        self.oracle.on_submit(task_id, spec, parent, salt, top_ids, actor_id, bool(holds))
+        has_refs = bool(holds) or type(code) is Inline
+        self.oracle.on_submit(task_id, spec, parent, salt, top_ids, actor_id, has_refs)
         risky = bool(actor_id or spec.demand.group_id) or any(ref.risky for ref in top)
         return [Ref(entry, risky) for entry in entries], stream
 

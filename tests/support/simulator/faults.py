@@ -1,17 +1,20 @@
 """What goes wrong, and when. A run has one climate, so that a fault excuses as little as it can."""
 
+import math
 from functools import partial
 
 from shoal.model import ids
 from shoal.wire.host import HEAD_ID
 from shoal.wire.messages.head import DrainNode
 from shoal.wire.messages.leases import Cause
+from simulator.ambushes import DEADLY, HARMLESS, OF_THE_HEAD, Ambushes
 
 _HARMLESS = ["evict", "stall", "slow_dials", "join"]
 _HEAD = ["restart_head", "restart_head", "stall_head", "reset_head_link"]
 _PROCESSES = ["kill_worker", "kill_worker", "kill_worker", "kill_driver", "run_out_of_memory"]
 _NODES = ["kill_node", "kill_node", "vanish_node", "freeze_node", "damage", "hasty_drain"]
 _NETWORK = ["partition", "reset"]
+_ROLLOUT = ["roll", "roll", "roll", "roll", "drain_all", "slow_dials"]
 CLIMATES = {
     "calm": _HARMLESS,
     "drains": ["drain", "drain", *_HARMLESS],
@@ -23,24 +26,46 @@ CLIMATES = {
     "head and deaths": [*_HEAD, "kill_worker", "kill_driver", "kill_node", "kill_head_node"],
     "drains and deaths": ["drain", "drain", "hasty_drain", "kill_worker", "kill_node"],
     "storm": [*_HARMLESS, *_HEAD, *_PROCESSES, *_NODES, *_NETWORK, "drain", "kill_head_node"],
+    "rollouts": _ROLLOUT,
+    "rollouts and head": _ROLLOUT,
+    "rollouts and deaths": _ROLLOUT,
+}
+AMBUSHES = {
+    "rollouts": HARMLESS,
+    "rollouts and head": [*OF_THE_HEAD, "drain_heir", "drain_peer"],
+    "rollouts and deaths": [*DEADLY, "drain_heir", "drain_peer", "restart_head"],
 }
 _NO_DEADLINE_S = 1e6
 
 
-class Faults:
+class Faults(Ambushes):
     def __init__(self, world, rng, climate, turn):
         """A climate's runs take turns at the first fault, so that luck leaves no kind out."""
         self._world = world
         self._rng = rng
         self._kinds = CLIMATES[climate]
         self._first = self._kinds[turn % len(self._kinds)]
-        self._left = rng.choice([1, 3, 6, 12])
+        self._left = rng.choice([6, 12] if climate in AMBUSHES else [1, 3, 6, 12])
         # Counted in messages and not in seconds, so that faults strike where things happen.
         self._gap = rng.choice([50, 150, 400])
         self._countdown = rng.randrange(400)
         self._wakings_left = 6 * ("damage" in self._kinds)
+        self._lie_in_wait(AMBUSHES.get(climate, []), turn)
+        if climate in AMBUSHES:  # a rollout goes by the clock, so that actors settle in between
+            self._countdown = math.inf
+            self._roll_on(rng.choice([0.3, 0.6, 1.2]))
 
-    def on_traffic(self):
+    def _roll_on(self, gap_s):
+        def go_on():
+            if self._left:
+                self._left -= 1
+                self._strike()
+                self._roll_on(gap_s)
+
+        self._world.clock.after(gap_s * self._rng.random(), go_on)
+
+    def on_traffic(self, message):
+        self._watch(message)
         self._countdown -= 1
         if self._wakings_left and self._rng.random() < 0.1:
             self._damage_a_dormant_actor_s_result()
@@ -51,10 +76,13 @@ class Faults:
             self._world.clock.after(rng.random() * 0.001, self._strike)
 
     def stop(self):
-        self._left = self._wakings_left = 0
+        self._left = self._wakings_left = self._ambushes_left = 0
 
     def _strike(self):
         kind, self._first = self._first or self._rng.choice(self._kinds), None
+        self._hit(kind)
+
+    def _hit(self, kind):
         self._world.log(f"FAULT {kind}")
         self._world.oracle.seen[kind] += 1
         getattr(self, kind)()
@@ -100,18 +128,35 @@ class Faults:
 
     def drain(self, deadline_s=_NO_DEADLINE_S):
         for node in self._a_node():
-            if self._rng.random() < 0.5:
-                begin = partial(node.agent.draining.begin, deadline_s, "it got SIGTERM")
-                node.process.call_later(0, begin)
-            elif node.agent.cluster.joined:
-                self._world.ask_as_admin(DrainNode(node.id, deadline_s))
-            else:
-                continue
-            self._world.oracle.happened["deadline"] += deadline_s < _NO_DEADLINE_S
+            self._drain(node, deadline_s)
             if self._rng.random() < 0.3:
                 self._world.clock.after(self._rng.random() * 0.01, self._stall_a_driver)
-            self._world.draining[node] = None
-            self._world.replace(node)
+
+    def _drain(self, node, deadline_s=_NO_DEADLINE_S):
+        if node.agent.cluster.joined and self._rng.random() < 0.5:
+            self._world.ask_as_admin(DrainNode(node.id, deadline_s))
+        else:
+            begin = partial(node.agent.draining.begin, deadline_s, "it got SIGTERM")
+            node.process.call_later(0, begin)
+        self._world.on_drain(node, deadline_s)
+        self._world.replace(node)
+
+    def _staying(self):
+        world = self._world
+        return [n for n in world.live_nodes() if not (n.info.is_head or n in world.draining)]
+
+    def roll(self):
+        """Most often one whose workers others need."""
+        staying = self._staying()
+        needed = [each.node for each in self._workers() if each.is_in_use()]
+        for node in self._pick(staying + 3 * [node for node in needed if node in staying]):
+            if self._rng.random() < 0.6:
+                self._world.replace(node, within_s=0)
+            self._drain(node)
+
+    def drain_all(self):
+        for node in self._staying():
+            self._drain(node)
 
     def restart_head(self):
         self._world.restart_head(self._duration_s())
@@ -159,6 +204,7 @@ class Faults:
         """When a machine vanishes, no connection closes."""
         self._world.lose(node)
         node.machine.vanished = vanish
+        self._world.note_delay(math.inf if vanish else 0)
         for process in list(node.machine.processes):
             self._kill(process)
 
@@ -220,12 +266,16 @@ class Faults:
             )
             until = self._world.clock.now + seconds
             self._world.silence_s[node] += 3 * seconds
+            self._world.note_delay(2 * seconds)
             for other in others if self._rng.random() < 0.5 else self._pick(others):
                 for one, two in ((node.machine, other), (other, node.machine)):
                     one.cut_until[two] = max(one.cut_until.get(two, 0.0), until)
 
     def reset(self):
-        links = [link for link in self._links() if link.peer != HEAD_ID]
+        self._reset_one(self._links())
+
+    def _reset_one(self, links):
+        links = [link for link in links if link.peer != HEAD_ID]
         for link in self._pick([link for link in links if link.is_busy()] or links):
             if link.process.id != HEAD_ID:
                 self._world.oracle.on_reset([link.process, link.other.process])

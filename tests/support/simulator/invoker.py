@@ -80,6 +80,12 @@ class Invoker:
                 self.interruptible = invocation
                 if invocation.cancelled:
                     raise Interrupted
+                captured = client.load_function(invocation.target)
+                try:
+                    for ref in captured:
+                        yield from client.get(ref)
+                finally:
+                    client.drop(captured)
                 salt, digest = yield from load_arguments(
                     client, call.args, call.dependencies, script.held, client.actor is None
                 )

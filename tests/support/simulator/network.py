@@ -186,16 +186,16 @@ class Network:
         self.slow_share = rng.choice([0, 0.01, 0.05, 0.2])
         self.lag_share = rng.choice([0, 0.02, 0.1, 0.3])
         self.reply_window = rng.choice([math.inf, math.inf, 1, 3])  # as when replies are large
-        self._slow_s = rng.choice([0.002, 0.02, 0.3])
+        self.slow_s = rng.choice([0.002, 0.02, 0.3])
 
     def delay_s(self):
         random = self.rng.random
-        return random() * self._slow_s if random() < self.slow_share else 1e-4 + 3e-4 * random()
+        return random() * self.slow_s if random() < self.slow_share else 1e-4 + 3e-4 * random()
 
     def lag_s(self):
         """How long a process that has something to do waits for a core."""
         random = self.rng.random
-        return random() ** 4 * min(self._slow_s, 0.05) if random() < self.lag_share else 0.0
+        return random() ** 4 * min(self.slow_s, 0.05) if random() < self.lag_share else 0.0
 
     def arrival(self, source, target):
         if source is target:

@@ -11,6 +11,7 @@ from collections import Counter
 from shoal.model import errors, ids
 from shoal.model.resources import CPU, GPU, UNIT
 from shoal.model.values import Failed
+from simulator import deaths
 
 _FAILURES = (errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError)
 
@@ -57,7 +58,7 @@ class ActorRecord:
         self.may_die = False  # user code has done what ends it
         self.restarts_asked = 0
         self.incarnations = []
-        self.saved = None  # by which worker, with how many calls run and which fences
+        self.calls_run = 0
 
 
 class Oracle:
@@ -71,9 +72,10 @@ class Oracle:
         self._puts = {}
         self._inside = {}  # the objects that each is inside of
         self._branches = set()
-        self._ends = {}  # how each process ended
+        self._ends = set()  # processes
         self._by_plan = set()  # those that ended so, and in time
         self._hosts = {}  # the heirs of each owner
+        self._states = []  # each with the worker that saved it
         self._forebears = {}  # the first process of each actor that has moved with its state
         self._exposed = set()  # objects that a process held as it died, or as its link broke
         self._freed = set()
@@ -97,19 +99,14 @@ class Oracle:
 
     def _has_failed(self, process_id):
         return (
-            self._ends.get(process_id, "retired") != "retired"
+            (process_id in self._ends and process_id not in self._by_plan)
             or self._is_fenced(process_id)
             or process_id in self._reset
         )
 
     def _has_died(self, owner_id):
         """Not by plan, in its own process or in an heir."""
-        return any(
-            (each in self._ends and each not in self._by_plan)
-            or self._is_fenced(each)
-            or each in self._reset
-            for each in (owner_id, *self._hosts.get(owner_id, ()))
-        )
+        return any(map(self._has_failed, (owner_id, *self._hosts.get(owner_id, ()))))
 
     # What happens
 
@@ -151,17 +148,30 @@ class Oracle:
         record = self.actors[actor_id]
         record.restarts_asked += restart
         record.may_die |= not restart
+        self.happened["actor killed"] += 1
+
+    def on_exit_actor(self, actor_id):
+        self.actors[actor_id].may_die = True
 
     def on_group_removed(self, group_id):
         self._removed_groups.add(group_id)
+        self.happened["group removed"] += 1
 
     def on_ending(self, worker):
-        if worker.ending.is_planned and not worker.is_hurried:
+        if worker.ending.is_planned and (worker.is_in_time or not worker.is_hurried):
             self._by_plan.add(worker.process.id)
-            if worker.actor is None:
+            if worker.actor is None and not worker.is_hurried:
                 unsent = [link for link in worker.inbox.callers if link.backlog_bytes]
                 lost = [*worker.pinned, *unsent]
                 self.require(not lost, f"{worker.process.name} retired, and took along {lost}")
+
+    def on_hurried(self, worker):
+        if (running := worker.running) is not None:
+            caller = self._world.clients[ids.owner_of(running.call.task_id)]
+            self.require(
+                self._any("deadline") or (caller.is_worker and caller.has_left_its_tasks()),
+                f"{worker.process.name} was cut short in mid-task, with nothing to excuse it",
+            )
 
     def on_inherited(self, heir, estate):
         hosts = self._hosts.setdefault(estate.id, [])
@@ -169,24 +179,40 @@ class Oracle:
         self.seen["inherited task"] += bool(estate.tasks.pending)
         hosts.append(heir.process.id)
 
-    def on_saved(self, worker, fenced):
-        self.actors[worker.actor.id].saved = worker.process.id, worker.calls_run, fenced
+    def on_saved(self, worker, state):
+        """Returns the number that stands for it."""
+        self._states.append((worker.process.id, state))
+        return len(self._states) - 1
 
-    def on_restored(self, worker):
-        """Returns the actors for which it has fences."""
+    def on_restored(self, worker, number):
+        saver, state = self._states[number]
         self.seen["moved actor"] += 1
-        record, name = self.actors[worker.actor.id], worker.process.name
-        saver, calls_run, fenced = record.saved
-        if not self._any("lost node", "killed", "reset", "deadline"):
-            self.require(worker.calls_run == calls_run, f"{name} has taken an old state")
+        self.seen["actor moved again"] += saver in self._forebears
+        if not self._blows(self.actors[worker.actor.id]):
             self._forebears[worker.process.id] = self._forebears.get(saver, saver)
-        return fenced
+        return state
 
-    def on_process_ended(self, client, how):
-        self._ends[client.process.id] = how
+    def on_actor_call(self, worker):
+        record = self.actors[worker.actor.id]
+        if record.spec.is_movable and not (self._blows(record) or self._has_slept(record.spec.id)):
+            self.require(
+                worker.memory.calls_run == record.calls_run,
+                f"{worker.process.name} has lost its state, though nothing had failed",
+            )
+        record.calls_run += 1
+
+    def may_lose_calls(self, spec):
+        return self._blows(self.actors[spec.id]) or self._may_end(self.actors[spec.id])
+
+    def on_process_ended(self, client, _how):
+        self._ends.add(client.process.id)
         if client.process.id not in self._by_plan:
+            if client.is_worker:
+                deaths.check_cause(self._world, client)
+                for owner_id in client.heir.estates:  # `TakeOver` may be on its way
+                    self._hosts.setdefault(owner_id, []).append(client.process.id)
+            deaths.expect_notice(self._world, client)
             self.expose(client)
-        if how != "retired":
             self.happened["death"] += 1
             self.happened["death of a task's worker"] += client.is_worker and not client.actor
 
@@ -213,7 +239,8 @@ class Oracle:
             group_id = client.running.target.spec.demand.group_id
             self.require(
                 self._any("death", "forced cancel", "reset", "lost node", "deadline", "memory")
-                or group_id in self._removed_groups,
+                or group_id in self._removed_groups
+                or client.is_hurried,
                 f"{process.name} was killed in mid-task, with nothing to excuse it",
             )
 
@@ -229,6 +256,7 @@ class Oracle:
             elif self.actors[task.actor_id].in_order:
                 self._check_order(task, invocation.link)
         task.runs.append(run)
+        client.has_worked = True
         self.seen["task" if task.actor_id is None else "actor call"] += 1
         return run
 
@@ -257,7 +285,8 @@ class Oracle:
         self.require(
             self._any("lost node", "damage", "reset")
             or (last.raised and task.spec.retry_exceptions)
-            or (self._has_failed(last.client.process.id) and not self._has_moved(last))
+            or self._has_failed(last.client.process.id)
+            or ((last.raised or last.client.is_hurried) and self._any("deadline"))
             or self._has_died(owner),
             f"{name} started again, though nothing had failed",
         )
@@ -266,9 +295,6 @@ class Oracle:
                 not other.running or self._has_failed(other.client.process.id) or self._reset,
                 f"{name} runs on {other.client.process.name} and {run.client.process.name} at once",
             )
-
-    def _has_moved(self, run):
-        return run.answered and self._ends.get(run.client.process.id) == "ended as an actor"
 
     def _check_order(self, task, link):
         if any(run.answered for run in task.runs):
@@ -312,11 +338,6 @@ class Oracle:
                     f"{other.process.name} and {client.process.name} are the same actor",
                 )
             self._check_resources(client.node)
-        if record.incarnations and order.state is None and order.spec.is_movable:
-            self.require(
-                self._blows(record) or not order.restarted or self._has_slept(order.spec.id),
-                f"{self._name(order.spec.id)} has lost its state, though nothing had failed",
-            )
         self.seen["restart" if record.incarnations else "actor"] += 1
         self.seen["woken actor"] += self._has_slept(order.spec.id)
         record.incarnations.append(client)

@@ -8,7 +8,8 @@ the first turn that leaves it true.
 from collections import deque
 from functools import partial
 
-_EPOCH_S = 1.8e9
+EPOCH_S = 1.8e9
+_BRIEF_S = 0.2
 
 
 class Timer:
@@ -54,7 +55,7 @@ class Process:
         return self._clock.now
 
     def wall_time(self):
-        return _EPOCH_S + self._clock.now
+        return EPOCH_S + self._clock.now
 
     def call_later(self, delay_s, callback):
         timer = Timer(callback)
@@ -115,6 +116,8 @@ class Process:
     def stall(self, seconds):
         """As under SIGSTOP, or while its code holds the GIL."""
         self._stalled_until = max(self._stalled_until, self._clock.now + seconds)
+        if seconds > _BRIEF_S:
+            self.world.note_delay(seconds)
 
     def _on_timer(self, timer):
         if timer.callback is not None and self.alive:

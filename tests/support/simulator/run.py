@@ -1,11 +1,12 @@
 """One seed, from an empty cluster to an empty cluster."""
 
+from functools import partial
 from random import Random
 
 from shoal.model.settings import Settings
 from shoal.model.specs import Scope
 from shoal.wire.messages.head import ActorRow, GroupRow, ListActors, ListGroups
-from simulator.faults import CLIMATES, Faults
+from simulator.faults import AMBUSHES, CLIMATES, Faults
 from simulator.leftovers import leftovers
 from simulator.oracle import Violation
 from simulator.script import Script, Workload
@@ -53,14 +54,15 @@ def _settings(rng):
 
 def _run(world, rng, climate, turn):
     shapes = [(rng.randint(2, 3), rng.choice([0, 0, 2])) for _ in range(rng.randint(2, 4))]
-    shapes[:0] = [(0, 0)] * rng.randint(0, 1)  # a head node that runs nothing
-    world.workload = Workload(rng, shapes)
+    is_rollout = climate in AMBUSHES  # which leaves the head's node out
+    shapes[:0] = [(0, 0)] * rng.randint(is_rollout, 1)  # a head node that runs nothing
+    world.workload = Workload(rng, shapes, has_estates=is_rollout)
     nodes = [world.add_node(*shape) for shape in shapes]
     settle(world, "the nodes did not join", lambda: all(n.agent.cluster.joined for n in nodes))
     faults = Faults(world, Random(rng.random()), climate, turn)
     world.on_traffic = faults.on_traffic
     for node in [nodes[0], *rng.choices(nodes, k=rng.choice([0, 0, 1, 2]))]:
-        steps, seed = rng.choice([10, 25, 50]), rng.random()
+        steps, seed = rng.choice([10, 25] if is_rollout else [10, 25, 50]), rng.random()
         world.add_driver(node, lambda c, n=steps, s=seed: Script(c, Scope()).run_driver(s, n))
     finish(world, faults.stop)
 
@@ -76,11 +78,30 @@ def finish(world, on_drivers_done=lambda: None):
     settle(world, "the head's node is not back", lambda: world.head_node.is_serving())
     world.add_driver(world.head_node, _end_what_is_detached)
     settle(world, "the head does not answer", drivers_are_done)
-    settle(world, "left over", lambda: not any(leftovers(world, False)))
+    settle(world, "left over", lambda: _unpin(world) or not any(leftovers(world, False)))
     for driver in world.drivers:
         driver.process.end("exited")
     settle(world, "left over after the jobs", lambda: not any(leftovers(world, True)), True)
     world.oracle.check_restarts(world.head.actors.rows.values())
+
+
+def _unpin(world):
+    """In place of the job's end. An actor's pickles go by themselves."""
+    for client in world.live_clients():
+        if client.actor is None and (client.pinned or any(_pins_of_tasks(client))):
+            client.process.call_later(0, partial(_let_go_of_pickles, client))
+
+
+def _pins_of_tasks(client):
+    clients = client.process.world.clients
+    return (o.remains for o in client.owners() if o.remains.pinned and not clients[o.id].actor)
+
+
+def _let_go_of_pickles(client):
+    client.drop(list(client.pinned.values()))
+    client.pinned.clear()
+    for remains in _pins_of_tasks(client):
+        remains.unpin()
 
 
 def _end_what_is_detached(client):

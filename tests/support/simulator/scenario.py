@@ -1,6 +1,7 @@
 """A cluster in which nothing happens but what a test does, for staging one exact race."""
 
 import math
+from functools import partial
 from random import Random
 
 from shoal.model import ids
@@ -35,13 +36,22 @@ class Scenario(World):
         assert driver.finished
 
     def submit(
-        self, client, program, top=(), nested=(), node=None, scope=None, actor_id=None, retries=3
+        self,
+        client,
+        program,
+        top=(),
+        nested=(),
+        node=None,
+        scope=None,
+        actor_id=None,
+        retries=3,
+        code_id=None,
     ):
         """`program(worker, refs)` may return the references inside its result, and its size."""
         name = program.__name__
         self.workload.programs[name] = program
         demand = Demand(to_amounts({CPU: 1})) if node is None else _on(node)
-        code_id = b"" if actor_id else name.encode()
+        code_id = b"" if actor_id else code_id or name.encode()
         spec = TaskSpec(name, name, code_id, demand, scope or Scope(), max_retries=retries)
         refs, _ = yield from client.submit(spec, 0, top, nested, TINY, actor_id)
         return refs[0]
@@ -65,6 +75,22 @@ class Scenario(World):
     def starts(self, ref):
         return len(self.oracle.tasks[ids.task_of(ref.id)].runs)
 
+    def host_of(self, ref):
+        """The process in which its owner works."""
+        owner_id = ids.owner_of(ref.id)
+        hosts = [c for c in self.live_clients() if any(o.id == owner_id for o in c.owners())]
+        return hosts[-1]
+
+    def when(self, kind, action):
+        """Once, while the next such message is on its way. `action` gets the sender's link."""
+
+        def on_send(link, messages):
+            earlier(link, messages)
+            if actions and kind in map(type, messages):
+                self.clock.after(0, partial(actions.pop(), link))
+
+        earlier, self.network.on_send, actions = self.network.on_send, on_send, [action]
+
     def reset(self, link):
         self.oracle.on_reset([link.process, link.other.process])
         link.reset()
@@ -76,7 +102,7 @@ class Scenario(World):
         process.end("was killed")
 
     def drain(self, node, deadline_s):
-        self.draining[node] = None
+        self.on_drain(node, deadline_s)
         node.process.call_later(0, lambda: node.agent.draining.begin(deadline_s, "a test"))
 
     def unlink(self, node, seconds):
@@ -99,7 +125,7 @@ def sleeps(seconds, size=TINY):
     return program
 
 
-def until(client, condition):
+def until(client, condition, every_s=0.00005):
     """For a condition outside the client's own process."""
     while not condition():
-        yield from client.process.sleep(0.00005)
+        yield from client.process.sleep(every_s)

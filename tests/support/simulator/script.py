@@ -9,11 +9,14 @@ budget that always leaves room for the largest task.
 from functools import partial
 from random import Random
 
+from msgspec.structs import replace
+
 from shoal.model import ids
 from shoal.model.resources import CPU, GPU, Demand, to_amounts
 from shoal.model.specs import DYNAMIC, STREAMING, ActorSpec, GroupSpec, Scope, TaskSpec
 from shoal.wire.messages.head import ActorRow, FindActor, KvGet, KvPut
 from simulator.client import HUGE, LARGE, SMALL, TINY, Ref, holders
+from simulator.estate_steps import EstateSteps
 from simulator.invoker import Raised
 from simulator.oracle import item_count
 
@@ -25,7 +28,15 @@ _OPTIONAL_STEPS = {
     "burst": 1, "put": 2, "wait": 1, "stream": 2, "cancel": 1, "free": 0.3, "actor": 2, "call": 8,
     "look_up": 1, "kill": 0.5, "group": 1, "remove_group": 0.3, "key_value": 0.3, "unbox": 1,
     "hire": 1, "give": 2, "put_twice": 2,
+    "commission": 1, "capture": 0.5, "pickle": 0.3, "unpickle": 0.5, "relay": 0.5, "meet": 0.3,
 }  # fmt: skip
+_ESTATE_EMPHASES = [
+    {"commission": 16, "unpickle": 2, "unbox": 2},
+    {"commission": 10, "actor": 3, "call": 8, "give": 2, "relay": 3, "meet": 2},
+    {"commission": 4, "relay": 14, "meet": 5, "call": 4, "pickle": 1},
+]
+# What user code does that excuses errors.
+_HARMS = ("cancel", "free", "kill", "remove_group", "look_up", "raise", "force", "pinned")
 _EMPHASES = [
     {},
     {"task": 20, "drop": 12, "get": 2, "pause": 4},  # long lineage
@@ -33,6 +44,7 @@ _EMPHASES = [
     {"actor": 4, "call": 10, "group": 4, "kill": 1},
     {"hire": 8, "pause": 6},  # results that outlive their actors
     {"stream": 5, "cancel": 3, "burst": 2},
+    _ESTATE_EMPHASES[0],
 ]
 _FEATURES = (
     "raise", "force", "exit", "gpu", "affinity", "pinned", "max_calls", "hog", "detached", "env"
@@ -46,16 +58,22 @@ class ActorExit(Exception):
 class Workload:
     """What the scripts of one run share. Each run leaves things out, to go deep in the rest."""
 
-    def __init__(self, rng, shapes):
+    def __init__(self, rng, shapes, has_estates=False):
         self.steps = _USUAL_STEPS | {k: v for k, v in _OPTIONAL_STEPS.items() if rng.random() < 0.6}
-        self.steps |= rng.choice(_EMPHASES)
+        self.steps |= rng.choice(_ESTATE_EMPHASES if has_estates else _EMPHASES)
         self.features = {each for each in _FEATURES if rng.random() < 0.4}
+        if has_estates:
+            self.steps |= {"task": 3, "rest": 3}
+        if has_estates and rng.random() < 0.7:
+            self.steps = {name: each for name, each in self.steps.items() if name not in _HARMS}
+            self.features.difference_update(_HARMS)
         self.sizes = rng.choice([[TINY, SMALL, LARGE, HUGE], [TINY] * 4 + [LARGE], [LARGE, HUGE]])
         self.retries = rng.choice([[3], [0, 1, 3], [-1], [0, 3, -1]])
         self.nesting = rng.choice([0, 0.3, 0.6])
         self.counts = rng.choice([[0, 0, 1, 1, 2], [0, 1, 2, 4]])  # of references passed at once
         self.longest_pause_s = rng.choice([0.002, 0.05, 0.5])
         self.programs = {}  # by a task's target, in place of seeded steps
+        self.pickles = {}  # by job: the ids that its tasks have pinned
         self.has_gpus = any(gpus for _, gpus in shapes)
         self.budget = {
             "tasks": 150,
@@ -71,7 +89,7 @@ class Workload:
         return enough
 
 
-class Script:
+class Script(EstateSteps):
     def __init__(self, client, scope):
         self.held = []  # references and handles
         self._client = client
@@ -135,6 +153,9 @@ class Script:
         if (program := self._load.programs.get(spec.target)) is not None:
             self._result = (yield from program(client, self.held)) or ([], TINY)
             return
+        if (program := getattr(self, f"_as_{spec.target}", None)) is not None:
+            yield from program(salt)
+            return
         if client.actor is not None:
             self.keep(self._some(self.held))
             # One that could lead back to this call's result would make a cycle, and leak.
@@ -146,7 +167,7 @@ class Script:
         if self._has("raise", 0.1) and invocation.call.attempt <= rng.randint(0, 3):
             raise Raised(self._some(self.held))
         if client.actor is not None and self._has("exit", 0.03):
-            self._oracle.on_actor_killed(client.actor.id, restart=False)
+            self._oracle.on_exit_actor(client.actor.id)
             raise ActorExit
 
     def construct(self, arguments):
@@ -400,7 +421,7 @@ class Script:
             self._oracle.on_free(ref.id)
             self._client.owner.free(ref.entry)
 
-    def _actor(self):
+    def _actor(self, **options):
         client, rng, load = self._client, self._rng, self._load
         if not load.spend("actors"):
             return
@@ -428,7 +449,7 @@ class Script:
             max_concurrency=rng.choice([1, 1, 1, 3]),
             movable=rng.choice([None, None, True, True, False]),
         )
-        handle = yield from client.create_actor(spec, *self._arguments())
+        handle = yield from client.create_actor(replace(spec, **options), *self._arguments())
         if handle is not None:
             self.held.append(handle)
         elif self._oracle.actors[spec.id].acknowledged:

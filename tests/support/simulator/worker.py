@@ -1,10 +1,11 @@
 """A worker's threads, as generators. The classes that the real threads ask decide here too."""
 
 from collections import deque
+from copy import deepcopy
 from functools import partial
 
 from shoal.model.specs import SavedState
-from shoal.model.values import Failed
+from shoal.model.values import Failed, Inline
 from shoal.wire.messages.hand_over import HandOverNow
 from shoal.wire.messages.processes import (
     Construct,
@@ -22,6 +23,7 @@ from shoal.worker.execution.departure import Departure
 from shoal.worker.execution.ending import Ending
 from shoal.worker.execution.inbox import Inbox
 from shoal.worker.execution.worker_lease import WorkerLease
+from shoal.worker.ownership.records import CARRIED
 from shoal.worker.retrieval import Retrieval
 from shoal.worker.succession.heir import Heir
 from simulator.client import LARGE, TINY, Client, Ref
@@ -31,6 +33,15 @@ from simulator.script import ActorExit, Script
 
 class Dismissed(Exception):
     """The signal that ends an orphan's last call."""
+
+
+class Memory:
+    """With its stash, an actor's state."""
+
+    def __init__(self):
+        self.calls_run = 0
+        self.tokens = []
+        self.pickles = []  # ids
 
 
 class _Program:
@@ -45,7 +56,12 @@ class _Program:
         worker.drop_stash()
         worker.drop(list(worker.pinned.values()))
         worker.pinned.clear()
+        code_ids = list(worker.captures)
+        for functions in (worker.captures, worker.loaded):
+            while functions:
+                worker.drop(functions.popitem()[1])
         worker.sweep()
+        return code_ids
 
 
 class Worker(Client):
@@ -62,8 +78,10 @@ class Worker(Client):
         self.departure = Departure(
             process, agent_link, owner, heir, inbox, self.ending, _Program(self)
         )
-        self.is_hurried = False
-        self.calls_run = 0  # with its stash, an actor's state
+        self.is_hurried = self.is_in_time = False
+        self.memory = Memory()
+        self.loaded = {}  # what the functions that it has cached capture
+        self.has_worked = False
         self.stash = []  # references that the actor keeps between calls
         self.has_lent = False  # the running task has lent its CPU at some time
         self._lease = WorkerLease(settings, inbox, owner.leasing.requests, claim, agent_link.send)
@@ -89,9 +107,39 @@ class Worker(Client):
     def owners(self):
         return [self.owner, *self.heir.owners()]
 
+    def is_in_use(self):
+        return bool(self.actor or self.heir.estates or self.references.lent)
+
+    def has_left_its_tasks(self):
+        return self.ending.is_decided and (self.actor is not None or self.is_hurried)
+
+    def is_seeking_a_lull(self):
+        return self._calls.lull is not None
+
+    def load_function(self, target):
+        """Returns what it captures, which is held until the function is forgotten."""
+        code_id = target.spec.code_id
+        if type(target.code) is not Inline:
+            return []
+        self.inbox.functions[code_id] = None
+        if code_id not in self.loaded:
+            self.loaded[code_id] = self.load(target.code)[1]
+            self.process.call_later(0.2, partial(self._collect_function, code_id))
+        return [self.copy(ref) for ref in self.loaded[code_id]]
+
+    def _collect_function(self, code_id):
+        """No `Forget` comes once a link has broken, and a real worker keeps it until it ends."""
+        refs = self.loaded.get(code_id, ())
+        is_cut_off = self.oracle.happened["reset"] or any(r.entry.kind == CARRIED for r in refs)
+        if refs and code_id in self.inbox.functions and not is_cut_off:
+            self.process.call_later(0.2, partial(self._collect_function, code_id))
+        else:
+            self.drop(self.loaded.pop(code_id, []))
+
     def _equip(self, estate):
         estate.routes[Notice] = lambda _link, _notice: None
         estate.on_link_closed.append(self.note_reset)
+        self.has_worked = True
         self.oracle.on_inherited(self, estate)
 
     def _depart(self, thread):
@@ -109,9 +157,12 @@ class Worker(Client):
             if not self.departure.has_begun:
                 if self.ending.is_planned:
                     yield from self._depart(thread)
+                    self.is_in_time = not self.ending.owes_callers()
+                    self.oracle.on_ending(self)
                 self.process.exit_soon("ran out of time")
 
         self.is_hurried = True
+        self.oracle.on_hurried(self)
         self.departure.hurry()
         thread = self.process.start_thread(depart())
 
@@ -177,7 +228,7 @@ class Worker(Client):
             yield from load_arguments(self, constructor.args, constructor.dependencies, arguments)
             yield from Script(self, spec.scope).construct(arguments)
         except Raised:
-            self.oracle.actors[spec.id].may_die = True
+            self.oracle.on_actor_killed(spec.id, restart=False)
             self.agent.send(Constructed("it raised"))
             return
         lost_state = "" if order.state is None else (yield from self._restore(order.state))
@@ -209,12 +260,12 @@ class Worker(Client):
         fences = self.owner.remains.fences(self.owner.new_id)
         refs = [*map(Ref, fences.values()), *self.stash]
         size = self.process.world.rng.choice([TINY, LARGE])
-        self.oracle.on_saved(self, list(fences))
+        number = self.oracle.on_saved(self, (deepcopy(self.memory), list(fences)))
         if refs or size != TINY:
-            held = [(yield from self.put(self.calls_run, refs, max(size, LARGE)))]
+            held = [(yield from self.put(number, refs, max(size, LARGE)))]
             saved = SavedState(object_id=held[0].id)
         else:
-            held, saved = [], SavedState(self.serialize(self.calls_run, [], TINY)[0])
+            held, saved = [], SavedState(self.serialize(number, [], TINY)[0])
         pauses = self._actor_ending.leave_state(saved, [ref.entry for ref in held])
         try:
             yield from self._sit_out(pauses)
@@ -232,8 +283,9 @@ class Worker(Client):
                 self.drop([ref])
         if type(result) is Failed:
             return "it is lost"
-        self.calls_run, refs = result
-        fenced = self.oracle.on_restored(self)
+        number, refs = result
+        self.memory, fenced = deepcopy(self.oracle.on_restored(self, number))
+        self.oracle.seen["fence"] += len(fenced)
         for actor_id, fence in zip(fenced, refs, strict=False):
             self.owner.actors.channel(actor_id, in_order=True).wait_for(fence.entry)
         Script(self, self.actor.scope).keep(refs[len(fenced) :])
@@ -254,7 +306,8 @@ class Worker(Client):
     def _run_call(self, invocation):
         if not self._calls.begin(invocation):
             return
-        self.calls_run += 1
+        self.oracle.on_actor_call(self)
+        self.memory.calls_run += 1
         try:
             yield from self._invoker.run(invocation, Script(self, self.actor.scope))
         except ArgumentLost as lost:

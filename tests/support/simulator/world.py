@@ -33,13 +33,14 @@ class World:
         self.oracle = Oracle(self)
         self.journal = MemoryJournal()
         self.workload = None
-        self.on_traffic = lambda: None
+        self.on_traffic = lambda message: None
         self.nodes = {}
         self.clients = {}
         self.drivers = []
         self.lost_nodes = {}  # killed, or declared dead, and not by an orderly drain
         self.draining = {}
         self.silence_s = Counter()  # how long each node has been frozen or cut off
+        self.delayed_until = 0.0  # news may be slow until then
         self._trace = trace
         self._replaced = set()
         self._declared = set()
@@ -104,11 +105,23 @@ class World:
 
     # Losses
 
-    def replace(self, node):
+    def replace(self, node, within_s=2):
         """As the operator would."""
         if node not in self._replaced and not node.info.is_head:
             self._replaced.add(node)
-            self.clock.after(self.rng.random() ** 2 * 2, partial(self.add_node, *node.shape))
+            self.clock.after(self.rng.random() ** 2 * within_s, partial(self.add_node, *node.shape))
+
+    def note_delay(self, seconds):
+        self.delayed_until = max(self.delayed_until, self.clock.now + seconds)
+
+    def on_drain(self, node, deadline_s):
+        """A drain excuses nothing until its actors' patience ends, after two thirds of its time."""
+
+        def run_out():
+            self.oracle.happened["deadline"] += node.process.alive
+
+        self.draining[node] = None
+        self.clock.after(0.66 * deadline_s, run_out)
 
     def lose(self, node):
         if node.id not in self.lost_nodes:
@@ -136,6 +149,7 @@ class World:
             self.oracle.require(not lost, f"the journal lacks {self.describe(lost)}")
 
         if self.head.host.alive:
+            self.note_delay(after_s + 1)
             known = _facts(self.head)
             self.head.host.end("was killed", violent=True)
             self.clock.after(after_s, start)
@@ -175,7 +189,7 @@ class World:
     def _on_receive(self, link, messages):
         for message in messages:
             if type(message) not in _ROUTINE:
-                self.on_traffic()
+                self.on_traffic(message)
             if self._trace and type(message) is not Heartbeat:
                 sender = link.other.process.name
                 self.log(f"{sender} > {link.process.name} {self.describe(message)[:400]}")
