@@ -231,6 +231,7 @@ def _facts(head):
     facts = {("dead", node_id): True for node_id in head.nodes.dead}
     facts |= {("job", key): bool(row.ended_at) for key, row in head.jobs.rows.items()}
     facts |= {("group", key): True for key in head.groups.rows}
+    facts |= {("heir", key): row.heir for key, row in head.actors.heirs.rows.items()}
     for key, row in head.actors.rows.items():
         facts["actor", key] = row.restarts, row.worker_id
     return facts
