@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from shoal_operator.spec.service_status import ServiceStatus
 from shoal_operator.spec.status import ClusterStatus, holds
 
 RECONCILE_SECONDS = Histogram("shoal_operator_reconcile_seconds", "Time of one pass.", ["kind"])
@@ -21,6 +22,10 @@ _DEGRADED = Gauge("shoal_operator_cluster_degraded", "1 if it is Degraded.", _CL
 _DESIRED = Gauge("shoal_operator_cluster_desired_workers", "Worker replicas wanted.", _CLUSTER)
 _WORKERS = Gauge("shoal_operator_cluster_ready_workers", "Worker replicas ready.", _CLUSTER)
 
+_SERVICE = ["service_namespace", "shoal_service"]  # and `service` too
+_ENDPOINTS = Gauge("shoal_operator_service_endpoints", "Pods that take its requests.", _SERVICE)
+_TROUBLED = Gauge("shoal_operator_service_degraded", "1 if the service is Degraded.", _SERVICE)
+
 
 def observe_cluster(key: tuple[str, str], status: ClusterStatus) -> None:
     _READY.labels(*key).set(holds(status.conditions, "Ready"))
@@ -32,4 +37,15 @@ def observe_cluster(key: tuple[str, str], status: ClusterStatus) -> None:
 def forget_cluster(key: tuple[str, str]) -> None:
     for gauge in (_READY, _DEGRADED, _DESIRED, _WORKERS):
         gauge.labels(*key)  # older clients refuse to remove what is not there
+        gauge.remove(*key)
+
+
+def observe_service(key: tuple[str, str], status: ServiceStatus) -> None:
+    _ENDPOINTS.labels(*key).set(status.num_serve_endpoints)
+    _TROUBLED.labels(*key).set(holds(status.conditions, "Degraded"))
+
+
+def forget_service(key: tuple[str, str]) -> None:
+    for gauge in (_ENDPOINTS, _TROUBLED):
+        gauge.labels(*key)
         gauge.remove(*key)

@@ -55,6 +55,16 @@ def connect(head, tmp_path):
         }
         cluster = {"spec": {"authOptions": {"secretKey": "password"}}, "status": status}
         (tmp_path / f"shoalclusters.shoal.dev-{name}").write_text(json.dumps(cluster))
+    serving = {
+        "activeServiceStatus": {"rayClusterName": "demo"},
+        "pendingServiceStatus": {"rayClusterName": "stuck"},
+        "numServeEndpoints": 1,
+        "serveServiceName": "web-serve-svc",
+        "endpoints": {"serve": f"http://{head.dashboard_url}"},
+    }
+    wrong = {"conditions": [{"type": "Ready", "status": "False", "message": "A bad config."}]}
+    for name, status in ("web", serving), ("wrong", wrong):
+        (tmp_path / f"shoalservices.shoal.dev-{name}").write_text(json.dumps({"status": status}))
     env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     command = [sys.executable, "-m", "shoal.cli", "connect"]
     return lambda *words: subprocess.run(
@@ -78,7 +88,22 @@ raise SystemExit(5)
     eventually(lambda: not is_alive(int((tmp_path / "pid").read_text())))
 
 
-@pytest.mark.parametrize(("name", "why"), [("absent", "not found"), ("stuck", "ErrImagePull")])
+def test_a_service_leads_to_its_active_cluster_and_its_applications(connect, tmp_path):
+    program = """
+import os, urllib.request
+get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+print(get(os.environ["SHOAL_SERVE_URL"] + "/api/gcs_healthz").read().decode())
+"""
+    done = connect("shoalservice/web", "--", sys.executable, "-c", program)
+    assert (done.returncode, done.stdout) == (0, "success\n"), done.stderr
+    assert "Connected to demo" in done.stderr
+    assert "service/web-serve-svc" in (tmp_path / "calls").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "why"),
+    [("absent", "not found"), ("stuck", "ErrImagePull"), ("shoalservice/wrong", "A bad config.")],
+)
 def test_a_cluster_that_cannot_be_used_says_why(connect, name, why):
     done = connect(name, "true")
     assert done.returncode == 1 and why in done.stderr and "Traceback" not in done.stderr

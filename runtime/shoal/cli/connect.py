@@ -11,6 +11,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,6 +24,8 @@ from shoal.wire.credentials import TLS_VARIABLE, TOKEN_VARIABLES
 from shoal.wire.tokens import TOKEN_VARIABLE
 
 _SERVER_NAME_VARIABLE = "SHOAL_TLS_SERVER_NAME"
+_KINDS = {"shoalcluster": "shoalclusters.shoal.dev", "shoalservice": "shoalservices.shoal.dev"}
+_SERVE_PORT = 8000
 _OPEN_TIMEOUT_S = 30.0
 _REOPEN_PAUSE_S = 0.5
 
@@ -37,18 +40,25 @@ def command(name: str, program: tuple[str, ...], **flags: str | None) -> None:
     """Run PROGRAM, or a shell, connected to the ShoalCluster NAME.
 
     It forwards the cluster's client and dashboard ports to this machine for as long as PROGRAM
-    runs, and sets SHOAL_ADDRESS and SHOAL_TOKEN for it.
+    runs, and sets SHOAL_ADDRESS and SHOAL_TOKEN for it. NAME may be shoalservice/NAME, for the
+    cluster that has that service's traffic. Its applications are then at SHOAL_SERVE_URL.
 
     \b
     shoal connect demo -- python train.py
     shoal connect demo -- shoal job list
+    shoal connect shoalservice/greeter -- serve status
     """
     if shutil.which("kubectl") is None:
         raise click.ClickException("This needs kubectl, which is not on the PATH.")
-    if not re.fullmatch(r"[a-z0-9][-.a-z0-9]*", name):
-        raise click.BadParameter(f"{name!r} cannot be the name of a cluster.")
+    if not (named := re.fullmatch(rf"(?:({'|'.join(_KINDS)})/)?([a-z0-9][-.a-z0-9]*)", name)):
+        raise click.BadParameter(f"{name!r} is neither a cluster's name nor shoalservice/NAME.")
     kubectl = ["kubectl", *(f"--{flag}={value}" for flag, value in flags.items() if value)]
-    cluster = _get(kubectl, f"shoalclusters.shoal.dev/{name}")
+    kind, name = named.groups()
+    service = {}
+    if kind == "shoalservice":
+        service = _get(kubectl, f"{_KINDS[kind]}/{name}").get("status", {})
+        name = _cluster_of(name, service)
+    cluster = _get(kubectl, f"{_KINDS['shoalcluster']}/{name}")
     spec, status = cluster.get("spec", {}), _ready_status(name, cluster)
     key = spec.get("authOptions", {}).get("secretKey", "token")
     environ = {
@@ -61,9 +71,8 @@ def command(name: str, program: tuple[str, ...], **flags: str | None) -> None:
         _free_port(DEFAULT_DASHBOARD_PORT): dashboard.port,
     }
     client_port, dashboard_port = ports
-    forward = [*kubectl, "port-forward", f"--address={sockets.LOOPBACK}"]
-    forward += [f"service/{status['serviceName']}", *(f"{a}:{b}" for a, b in ports.items())]
-    with tempfile.TemporaryDirectory(prefix="shoal-connect-") as folder, _Tunnel(forward):
+    with tempfile.TemporaryDirectory(prefix="shoal-connect-") as folder, ExitStack() as tunnels:
+        tunnels.enter_context(_forward(kubectl, status["serviceName"], ports))
         environ["SHOAL_ADDRESS"] = address = f"shoal://{sockets.LOOPBACK}:{client_port}"
         environ.pop(TLS_VARIABLE, None)
         if tls := spec.get("tls"):
@@ -72,6 +81,16 @@ def command(name: str, program: tuple[str, ...], **flags: str | None) -> None:
             environ[_SERVER_NAME_VARIABLE] = tls.get("serverName") or client.hostname or ""
         click.echo(f"Connected to {name} at {address}.", err=True)
         click.echo(f"Dashboard: http://{sockets.LOOPBACK}:{dashboard_port}", err=True)
+        if service:
+            environ["RAY_DASHBOARD_ADDRESS"] = f"http://{sockets.LOOPBACK}:{dashboard_port}"
+        if service.get("numServeEndpoints"):
+            serve = urlsplit(service["endpoints"]["serve"])
+            port = _free_port(_SERVE_PORT)
+            tunnels.enter_context(
+                _forward(kubectl, service["serveServiceName"], {port: serve.port})
+            )
+            environ["SHOAL_SERVE_URL"] = url = f"{serve.scheme}://{sockets.LOOPBACK}:{port}"
+            click.echo(f"Applications: {url}", err=True)
         if not program:
             click.echo("This is a new shell. Exit it to disconnect.", err=True)
         code = _run(program or (os.environ.get("SHELL") or "sh",), environ)
@@ -83,6 +102,20 @@ def _get(kubectl: list[str], what: str) -> Any:
     if done.returncode:
         raise click.ClickException(f"kubectl cannot get {what}: {done.stderr.strip()}")
     return json.loads(done.stdout)
+
+
+def _cluster_of(name: str, service: dict[str, Any]) -> str:
+    """One that never got healthy is the one to look into."""
+    if serving := service.get("activeServiceStatus") or service.get("pendingServiceStatus"):
+        return str(serving["rayClusterName"])
+    ready: Any = next((c for c in service.get("conditions", []) if c["type"] == "Ready"), {})
+    why = ready.get("message") or "Is the Shoal operator running?"
+    raise click.ClickException(f"{name} has no cluster. {why}")
+
+
+def _forward(kubectl: list[str], service: str, ports: dict[int, int | None]) -> _Tunnel:
+    command = [*kubectl, "port-forward", f"--address={sockets.LOOPBACK}", f"service/{service}"]
+    return _Tunnel([*command, *(f"{near}:{far}" for near, far in ports.items())])
 
 
 def _ready_status(name: str, cluster: dict[str, Any]) -> Any:

@@ -60,7 +60,7 @@ def describe_serve(details: dict[str, Any]) -> pb.ServeState:
     }
     proxies = (details.get("proxies") or {}).values()
     return pb.ServeState(
-        config_id=details.get("applied_config_id"),
+        config_id=details.get("applied_config_id") or "",
         applications=applications,
         proxies={_node_name(each): each["status"] for each in proxies},
     )
