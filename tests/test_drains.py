@@ -16,6 +16,7 @@ import shoal
 from draining import ON_A_WORKER, Rollout, await_end, here
 from shoal import exceptions
 from shoal.util import state
+from shoal.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from steering import PATIENCE_S, eventually, head_process
 
 LARGE = 50_000
@@ -303,3 +304,23 @@ def test_a_detached_actor_moves_after_its_job_has_ended(rollout):
     rollout.roll()
     rollout.roll()
     assert look(shoal.get_actor("kept"), lambda self: shoal.get(self.seen[0])[0]) == 1
+
+
+def test_an_actor_that_is_tied_to_its_node_serves_there_until_the_deadline(rollout):
+    node_id = rollout.node.node_id
+    ties = (
+        {"label_selector": {"ray.io/node-id": node_id}},
+        {"scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False)},
+    )
+    tied, free = [Plain.options(**tie).remote() for tie in ties], Plain.remote()
+    for tie in ties:
+        with pytest.raises(ValueError, match="tied to one node"):
+            Plain.options(movable=True, **tie).remote()
+    shoal.get([each.add.remote("a") for each in (*tied, free)])
+    leaving = rollout.begin()
+    eventually(lambda: node_of(free) != node_id)
+    assert shoal.get([each.add.remote("b") for each in tied], timeout=PATIENCE_S) == [2, 2]
+    rollout.hurry(leaving)
+    for each in tied:
+        with pytest.raises((exceptions.ActorUnschedulableError, exceptions.ActorDiedError)):
+            node_of(each)

@@ -1,6 +1,7 @@
 """A cluster whose worker nodes are drained one after another."""
 
 import shoal
+from shoal.util.state import list_cluster_events
 from shoal.wire.messages.head import DrainNode
 from shoal.worker.session import session
 from steering import eventually
@@ -31,8 +32,18 @@ class Rollout:
         eventually(lambda: _has_begun(leaving))
         return leaving
 
+    def hurry(self, leaving):
+        """The deadline of a node that drains is now."""
+        session.backend.ask(DrainNode(bytes.fromhex(leaving.node_id), 0.01))
+        await_end(leaving)
+
     def roll(self, deadline_s=600):
         await_end(self.begin(deadline_s))
+
+
+def losses():
+    costly = "ACTOR_NOT_SAVED", "DRAIN_INCOMPLETE"
+    return [each.message for each in list_cluster_events() if each.kind in costly]
 
 
 def await_end(node):

@@ -370,7 +370,7 @@ class Actors:
 
     def on_node_draining(self, node_id: NodeId) -> None:
         for row in self.living():
-            if row.node_id == node_id and row.spec.may_return and not row.stopping:
+            if row.node_id == node_id and row.spec.leaves_in_a_drain and not row.stopping:
                 move = wire.StopActor(row.spec.id, row.incarnation, Cause.DRAINED, _DRAINED)
                 self._nodes.send(node_id, move)
 
