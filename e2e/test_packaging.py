@@ -1,7 +1,9 @@
 import json
+import os
 import runpy
 
 import pytest
+import yaml
 from kube import IMAGE, IMAGE_VALUES, ROOT, Refused, run
 from manifests import container_of, group, resource, template
 
@@ -22,7 +24,7 @@ def test_plain_kubectl_apply_takes_the_manifests_and_the_samples(ns):
     )
     assert "deployment.apps/shoal-operator created" in applied
     applied = ns.kubectl("apply", "--dry-run=server", "--filename=manifests/samples")
-    assert applied.count("shoal.dev/") == 4
+    assert applied.count("shoal.dev/") == len(list((ROOT / "manifests/samples").glob("*.yaml")))
 
 
 @pytest.mark.parametrize(
@@ -56,3 +58,19 @@ def test_a_converted_kuberay_cluster_starts_and_offers_what_it_did(ns):
     assert "warnings" not in ns.status("moved")
     with ns.connected("moved"):
         assert shoal.cluster_resources().items() >= {"CPU": 3, "disk": 2}.items()
+
+
+@pytest.mark.skipif("SHOAL_E2E_KUBERAY_SAMPLES" not in os.environ, reason="it names no folder")
+def test_kuberay_s_samples_convert_and_pass_a_dry_run(ns):
+    folder = os.environ["SHOAL_E2E_KUBERAY_SAMPLES"]
+    converted = run("shoal", "convert", f"--image={IMAGE}", folder)
+    objects = list(filter(None, yaml.safe_load_all(converted)))
+    for each in objects:
+        each["metadata"].pop("namespace", None)
+    # Not those of others' CRDs, which this cluster lacks.
+    served = ns.kubectl("api-versions").split()
+    known = [each for each in objects if each["apiVersion"] in served]
+    assert not any(each["apiVersion"].startswith("ray.io/") for each in objects)
+    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": known})
+    created = ns.kubectl("create", "--dry-run=server", "--filename=-", stdin=listing)
+    assert created.count("shoal.dev/") == converted.count("apiVersion: shoal.dev/v1") > 0

@@ -607,8 +607,8 @@ spec:
             properties:
               entrypoint:
                 type: string
-                minLength: 1
-                description: The shell command to run.
+                description: The shell command to run. Required, unless you or a submitter's command submit
+                  it.
               runtimeEnvYAML:
                 type: string
                 description: The job's runtime environment, as YAML text.
@@ -1009,8 +1009,8 @@ spec:
                 type: integer
                 minimum: 0
                 maximum: 2147483647
-                description: 'Fails an attempt whose entrypoint has not started in this time. 0 is never.
-                  Default: `3600`.'
+                description: Fails an attempt whose entrypoint has not started in this time. 0 is never.
+                  If left out it is an hour, and does not limit the wait for your submission in InteractiveMode.
               headTimeoutSeconds:
                 type: integer
                 minimum: 1
@@ -1026,6 +1026,7 @@ spec:
               jobId:
                 type: string
                 description: The submission id. Later attempts add their number. Generated if left out.
+                  In InteractiveMode, set it to the id of the job that you submit.
               metadata:
                 type: object
                 additionalProperties:
@@ -1042,8 +1043,111 @@ spec:
               entrypointResources:
                 type: string
                 description: Other resources that the entrypoint holds, as a JSON object.
-            required:
-            - entrypoint
+              submissionMode:
+                type: string
+                enum:
+                - HTTPMode
+                - InteractiveMode
+                - K8sJobMode
+                - SidecarMode
+                description: 'Who submits the job: the operator (`HTTPMode`), a Kubernetes Job (`K8sJobMode`),
+                  you (`InteractiveMode`), or the operator, with the output in a container of the head
+                  pod (`SidecarMode`). If left out, `K8sJobMode` with a `submitterPodTemplate` or a `submitterConfig`,
+                  and else `HTTPMode`.'
+              submitterPodTemplate:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: The pod of `K8sJobMode`. Its first container has by default the head's image,
+                  and a command that submits `entrypoint` and prints its output.
+              submitterConfig:
+                type: object
+                properties:
+                  backoffLimit:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                    description: 'How many times a failed submitter pod is retried. Default: `2`.'
+                description: The Job of `K8sJobMode`.
+              deletionStrategy:
+                type: object
+                properties:
+                  deletionRules:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        policy:
+                          type: string
+                          enum:
+                          - DeleteCluster
+                          - DeleteNone
+                          - DeleteSelf
+                          - DeleteWorkers
+                          description: 'What is deleted: the worker pods, the cluster, the ShoalJob itself,
+                            or nothing.'
+                        condition:
+                          type: object
+                          properties:
+                            jobStatus:
+                              type: string
+                              enum:
+                              - FAILED
+                              - SUCCEEDED
+                              description: How the last attempt's entrypoint ended.
+                            jobDeploymentStatus:
+                              type: string
+                              enum:
+                              - Failed
+                              description: Any failure, also one with no entrypoint that failed.
+                            ttlSeconds:
+                              type: integer
+                              minimum: 0
+                              maximum: 2147483647
+                              description: How long after the job's end.
+                          x-kubernetes-validations:
+                          - rule: has(self.jobStatus) != has(self.jobDeploymentStatus)
+                            message: give either jobStatus or jobDeploymentStatus
+                          description: When.
+                      required:
+                      - policy
+                      - condition
+                    maxItems: 16
+                    description: Of the rules that are due, the one that deletes most is followed.
+                  onSuccess:
+                    type: object
+                    properties:
+                      policy:
+                        type: string
+                        enum:
+                        - DeleteCluster
+                        - DeleteNone
+                        - DeleteSelf
+                        - DeleteWorkers
+                        description: 'What is deleted: the worker pods, the cluster, the ShoalJob itself,
+                          or nothing.'
+                    required:
+                    - policy
+                    description: Followed `ttlSecondsAfterFinished` after `Complete`.
+                  onFailure:
+                    type: object
+                    properties:
+                      policy:
+                        type: string
+                        enum:
+                        - DeleteCluster
+                        - DeleteNone
+                        - DeleteSelf
+                        - DeleteWorkers
+                        description: 'What is deleted: the worker pods, the cluster, the ShoalJob itself,
+                          or nothing.'
+                    required:
+                    - policy
+                    description: Followed `ttlSecondsAfterFinished` after `Failed`.
+                x-kubernetes-validations:
+                - rule: 'has(self.deletionRules) && size(self.deletionRules) > 0 ? !has(self.onSuccess)
+                    && !has(self.onFailure) : has(self.onSuccess) && has(self.onFailure)'
+                  message: give either deletionRules, or both onSuccess and onFailure
+                description: What is deleted after the end, by how the job ended.
             x-kubernetes-validations:
             - rule: has(self.rayClusterSpec) != (has(self.clusterSelector) && size(self.clusterSelector)
                 > 0)
@@ -1051,17 +1155,35 @@ spec:
             - rule: '!has(self.ttlSecondsAfterFinished) || self.ttlSecondsAfterFinished == 0 || (has(self.shutdownAfterJobFinishes)
                 && self.shutdownAfterJobFinishes)'
               message: ttlSecondsAfterFinished needs shutdownAfterJobFinishes
+            - rule: (has(self.entrypoint) && size(self.entrypoint) > 0) || has(self.submitterPodTemplate)
+                || (has(self.submissionMode) && self.submissionMode == 'InteractiveMode')
+              message: entrypoint is required, except in InteractiveMode or with a submitterPodTemplate
+            - rule: '!(has(self.deletionStrategy) && has(self.deletionStrategy.deletionRules) && size(self.deletionStrategy.deletionRules)
+                > 0) || !has(self.shutdownAfterJobFinishes) || !self.shutdownAfterJobFinishes'
+              message: deletionRules replace shutdownAfterJobFinishes
+            - rule: '!(has(self.deletionStrategy) && has(self.deletionStrategy.deletionRules) && size(self.deletionStrategy.deletionRules)
+                > 0) || has(self.rayClusterSpec) || self.deletionStrategy.deletionRules.all(rule, rule.policy
+                in [''DeleteSelf'', ''DeleteNone''])'
+              message: deletionRules cannot delete from a cluster that is not the job's own
             - rule: 'has(self.entrypoint) ? has(oldSelf.entrypoint) && self.entrypoint == oldSelf.entrypoint
                 : !has(oldSelf.entrypoint)'
               message: entrypoint cannot change
             - rule: 'has(self.runtimeEnvYAML) ? has(oldSelf.runtimeEnvYAML) && self.runtimeEnvYAML ==
                 oldSelf.runtimeEnvYAML : !has(oldSelf.runtimeEnvYAML)'
               message: runtimeEnvYAML cannot change
-            - rule: 'has(self.jobId) ? has(oldSelf.jobId) && self.jobId == oldSelf.jobId : !has(oldSelf.jobId)'
-              message: jobId cannot change
             - rule: 'has(self.clusterSelector) ? has(oldSelf.clusterSelector) && self.clusterSelector
                 == oldSelf.clusterSelector : !has(oldSelf.clusterSelector)'
               message: clusterSelector cannot change
+            - rule: 'has(self.submissionMode) ? has(oldSelf.submissionMode) && self.submissionMode ==
+                oldSelf.submissionMode : !has(oldSelf.submissionMode)'
+              message: submissionMode cannot change
+            - rule: '(has(self.submissionMode) && self.submissionMode == ''InteractiveMode'') || (has(self.jobId)
+                ? has(oldSelf.jobId) && self.jobId == oldSelf.jobId : !has(oldSelf.jobId))'
+              message: jobId cannot change
+            - rule: has(self.submitterPodTemplate) == has(oldSelf.submitterPodTemplate)
+              message: submitterPodTemplate cannot be added or removed
+            - rule: has(self.submitterConfig) == has(oldSelf.submitterConfig)
+              message: submitterConfig cannot be added or removed
           status:
             type: object
             properties:
@@ -1113,6 +1235,7 @@ spec:
                 - Running
                 - Suspended
                 - Suspending
+                - Waiting
                 description: 'Where the job stands. `Complete` and `Failed` are final. Default: `Initializing`.'
               jobStatus:
                 type: string
@@ -1203,3 +1326,766 @@ spec:
                   required:
                   - attempt
                 description: The first attempt, and the last 19 before the current one.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: shoalcronjobs.shoal.dev
+spec:
+  group: shoal.dev
+  scope: Namespaced
+  names:
+    kind: ShoalCronJob
+    singular: shoalcronjob
+    plural: shoalcronjobs
+    categories:
+    - shoal
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Schedule
+      type: string
+      jsonPath: .spec.schedule
+    - name: Timezone
+      type: string
+      jsonPath: .spec.timeZone
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Last schedule
+      type: date
+      jsonPath: .status.lastScheduleTime
+    - name: Next
+      type: string
+      jsonPath: .status.nextScheduleTime
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Creates a ShoalJob on a schedule, as a Kubernetes CronJob creates Jobs.
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              schedule:
+                type: string
+                minLength: 1
+                maxLength: 1024
+                description: Five cron fields, a macro such as `@daily`, or `@every 1h30m`.
+              jobTemplate:
+                type: object
+                properties:
+                  spec:
+                    type: object
+                    properties:
+                      entrypoint:
+                        type: string
+                        description: The shell command to run. Required, unless you or a submitter's command
+                          submit it.
+                      runtimeEnvYAML:
+                        type: string
+                        description: The job's runtime environment, as YAML text.
+                      rayClusterSpec:
+                        type: object
+                        properties:
+                          headGroupSpec:
+                            type: object
+                            properties:
+                              template:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: A pod template. Its first container runs the node, and its
+                                  image must hold Shoal.
+                                required:
+                                - spec
+                                properties:
+                                  spec:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    required:
+                                    - containers
+                                    properties:
+                                      containers:
+                                        type: array
+                                        minItems: 1
+                                        items:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                              rayStartParams:
+                                type: object
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: 'Options of `shoal start`, without the dashes: `num-cpus`,
+                                  `num-gpus`, `memory`, `object-store-memory`, `resources`, `labels`,
+                                  `temp-dir`, `object-spilling-directory`, `drain-timeout`, `metrics-export-port`,
+                                  and on the head `port`, `client-port`, `dashboard-port` and `system-config`.'
+                              resources:
+                                type: object
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: 'What each node offers: `CPU`, `GPU`, `memory`, or a name
+                                  of your own. It overrides `rayStartParams`, which overrides the container''s
+                                  limits.'
+                              labels:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                                description: Labels of each node, for `label_selector`. The pod gets them
+                                  too.
+                              serviceType:
+                                type: string
+                                enum:
+                                - ClusterIP
+                                - LoadBalancer
+                                - NodePort
+                                description: 'The type of `NAME-head-svc`. Default: `ClusterIP`.'
+                              headService:
+                                type: object
+                                properties:
+                                  metadata:
+                                    type: object
+                                    properties:
+                                      name:
+                                        type: string
+                                        description: Makes a second Service of this name, and leaves `NAME-head-svc`
+                                          as it is.
+                                        pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                                        maxLength: 63
+                                      labels:
+                                        type: object
+                                        additionalProperties:
+                                          type: string
+                                        description: Labels of the Service.
+                                      annotations:
+                                        type: object
+                                        additionalProperties:
+                                          type: string
+                                        description: Annotations of the Service.
+                                    description: The Service's metadata.
+                                  spec:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    description: A Service spec. Its ports are added to Shoal's, and the
+                                      selector is Shoal's.
+                                description: Changes to the head's Service.
+                            required:
+                            - template
+                            description: The head pod, which is also a node.
+                          workerGroupSpecs:
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                template:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  description: A pod template. Its first container runs the node, and
+                                    its image must hold Shoal.
+                                  required:
+                                  - spec
+                                  properties:
+                                    spec:
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      required:
+                                      - containers
+                                      properties:
+                                        containers:
+                                          type: array
+                                          minItems: 1
+                                          items:
+                                            type: object
+                                            x-kubernetes-preserve-unknown-fields: true
+                                rayStartParams:
+                                  type: object
+                                  additionalProperties:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: 'Options of `shoal start`, without the dashes: `num-cpus`,
+                                    `num-gpus`, `memory`, `object-store-memory`, `resources`, `labels`,
+                                    `temp-dir`, `object-spilling-directory`, `drain-timeout`, `metrics-export-port`,
+                                    and on the head `port`, `client-port`, `dashboard-port` and `system-config`.'
+                                resources:
+                                  type: object
+                                  additionalProperties:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: 'What each node offers: `CPU`, `GPU`, `memory`, or a name
+                                    of your own. It overrides `rayStartParams`, which overrides the container''s
+                                    limits.'
+                                labels:
+                                  type: object
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels of each node, for `label_selector`. The pod gets
+                                    them too.
+                                groupName:
+                                  type: string
+                                  pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                  maxLength: 63
+                                  description: The group's name, unique in the cluster.
+                                replicas:
+                                  type: integer
+                                  minimum: 0
+                                  maximum: 2147483647
+                                  description: How many replicas to run, kept within the minimum and maximum.
+                                    With autoscaling it is the size to start from, at creation and whenever
+                                    you change it.
+                                minReplicas:
+                                  type: integer
+                                  minimum: 0
+                                  maximum: 2147483647
+                                  description: The fewest replicas.
+                                maxReplicas:
+                                  type: integer
+                                  minimum: 0
+                                  maximum: 2147483647
+                                  description: The most replicas. No limit if left out.
+                                numOfHosts:
+                                  type: integer
+                                  minimum: 1
+                                  maximum: 1024
+                                  description: 'Pods in a replica. They are created and removed together.
+                                    Default: `1`.'
+                                suspend:
+                                  type: boolean
+                                  description: Removes the group's pods until it is unset.
+                                idleTimeoutSeconds:
+                                  type: integer
+                                  minimum: 0
+                                  maximum: 2147483647
+                                  description: Overrides `autoscalerOptions.idleTimeoutSeconds` for this
+                                    group.
+                                scaleStrategy:
+                                  type: object
+                                  properties:
+                                    workersToDelete:
+                                      type: array
+                                      items:
+                                        type: string
+                                      description: Pods to drain and remove. They are replaced unless
+                                        you also lower `replicas`.
+                                  description: Chooses pods to remove.
+                              required:
+                              - template
+                              - groupName
+                              x-kubernetes-validations:
+                              - rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas
+                                  <= self.maxReplicas'
+                                message: minReplicas must not be above maxReplicas
+                            maxItems: 256
+                            description: Groups of like pods.
+                            x-kubernetes-list-type: map
+                            x-kubernetes-list-map-keys:
+                            - groupName
+                          suspend:
+                            type: boolean
+                            description: Removes every pod until it is unset. The journal and the token
+                              stay.
+                          enableInTreeAutoscaling:
+                            type: boolean
+                            description: Sizes the worker groups to the work that waits.
+                          autoscalerOptions:
+                            type: object
+                            properties:
+                              idleTimeoutSeconds:
+                                type: integer
+                                minimum: 0
+                                maximum: 2147483647
+                                description: 'How long a pod may idle before it goes. Default: `60`.'
+                              upscalingMode:
+                                type: string
+                                enum:
+                                - Aggressive
+                                - Conservative
+                                - Default
+                                description: '`Conservative` starts at most as many pods of a group at
+                                  once as it already has, or 5. The other two start all that the waiting
+                                  work needs. Default: `Default`.'
+                              version:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: 'Ignored with a warning: it set up KubeRay''s autoscaler,
+                                  and Shoal has no sidecar.'
+                              image:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: 'Ignored with a warning: it set up KubeRay''s autoscaler,
+                                  and Shoal has no sidecar.'
+                              imagePullPolicy:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: 'Ignored with a warning: it set up KubeRay''s autoscaler,
+                                  and Shoal has no sidecar.'
+                              resources:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: 'Ignored with a warning: it set up KubeRay''s autoscaler,
+                                  and Shoal has no sidecar.'
+                              securityContext:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: 'Ignored with a warning: it set up KubeRay''s autoscaler,
+                                  and Shoal has no sidecar.'
+                              env:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: 'Ignored with a warning: it set up KubeRay''s autoscaler,
+                                  and Shoal has no sidecar.'
+                              envFrom:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: 'Ignored with a warning: it set up KubeRay''s autoscaler,
+                                  and Shoal has no sidecar.'
+                              volumeMounts:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: 'Ignored with a warning: it set up KubeRay''s autoscaler,
+                                  and Shoal has no sidecar.'
+                            description: Tunes autoscaling.
+                          upgradeStrategy:
+                            type: object
+                            properties:
+                              type:
+                                type: string
+                                enum:
+                                - None
+                                - Recreate
+                                - RollingUpdate
+                                description: '`RollingUpdate` drains and replaces the workers, then the
+                                  head. `Recreate` stops every pod and then starts them again. `None`
+                                  changes only the pods created later. Default: `RollingUpdate`.'
+                              maxUnavailable:
+                                x-kubernetes-int-or-string: true
+                                description: 'How many replicas of each group an update or an eviction
+                                  may take at once: a number, or a percentage that is rounded down. Never
+                                  less than one. Default: `1`.'
+                                pattern: ^[0-9]{1,3}%$
+                                minimum: 1
+                            description: How a change reaches running pods.
+                          authOptions:
+                            type: object
+                            properties:
+                              mode:
+                                type: string
+                                enum:
+                                - token
+                                description: 'Every connection proves a token, always. Default: `token`.'
+                              secretName:
+                                type: string
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                maxLength: 253
+                                description: A Secret of yours with the token, and under `accepted` any
+                                  others that are still or already good. If left out, `NAME-token` is
+                                  generated.
+                              secretKey:
+                                type: string
+                                minLength: 1
+                                description: 'The token''s key in the Secret. Default: `token`.'
+                            description: Where the token comes from.
+                          encryption:
+                            type: object
+                            properties:
+                              enabled:
+                                type: boolean
+                                description: If false, traffic is plain, as a service mesh may want. If
+                                  left out it is true, except while a cluster runs its `status.inheritedImage`.
+                            description: Of all traffic but probes and metrics.
+                          tls:
+                            type: object
+                            properties:
+                              secretName:
+                                type: string
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                maxLength: 253
+                                description: A Secret with `tls.crt`, `tls.key` and `ca.crt`.
+                              serverName:
+                                type: string
+                                description: A name in the certificate. If left out, `NAME-head-svc.NAMESPACE.svc`.
+                            required:
+                            - secretName
+                            description: Certificates of yours. If left out, the operator makes and renews
+                              them.
+                          journal:
+                            type: object
+                            properties:
+                              enabled:
+                                type: boolean
+                                description: 'If false, no claim is used, and the cluster''s state ends
+                                  with the head pod. Default: `true`.'
+                              size:
+                                x-kubernetes-int-or-string: true
+                                description: 'The claim''s size. It can grow if its StorageClass allows
+                                  that. Default: `1Gi`.'
+                                pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                              storageClassName:
+                                type: string
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                maxLength: 253
+                                description: The claim's StorageClass, if not the default. Once set, it
+                                  cannot change.
+                              claimName:
+                                type: string
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                maxLength: 253
+                                description: A claim of yours to use instead. It outlives the ShoalCluster.
+                            description: Keeps the head's state on a PersistentVolumeClaim.
+                          disruptionBudget:
+                            type: object
+                            properties:
+                              enabled:
+                                type: boolean
+                                description: 'If false, nothing holds back an eviction. Default: `true`.'
+                            description: PodDisruptionBudgets for the head and for each group.
+                          networkPolicy:
+                            type: object
+                            properties:
+                              enabled:
+                                type: boolean
+                                description: Admits only the cluster's own pods, the operator, and the
+                                  peers below.
+                              clients:
+                                type: array
+                                items:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: NetworkPolicy peers that may reach the client and dashboard
+                                  ports.
+                              metrics:
+                                type: array
+                                items:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: NetworkPolicy peers that may reach the metrics port.
+                              ingress:
+                                type: array
+                                items:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: Further NetworkPolicy ingress rules, for the ports of your
+                                  own programs.
+                            description: Limits who can connect to the pods.
+                          headServiceAnnotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                            description: Annotations of `NAME-head-svc`.
+                          rayVersion:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'Ignored with a warning: the image decides the version.'
+                        required:
+                        - headGroupSpec
+                        description: A cluster to create for the job, a new one for each attempt.
+                      clusterSelector:
+                        type: object
+                        additionalProperties:
+                          type: string
+                          maxLength: 253
+                        maxProperties: 16
+                        description: 'An existing cluster in this namespace: `shoal.dev/cluster: NAME`,
+                          or labels that match exactly one ShoalCluster.'
+                      shutdownAfterJobFinishes:
+                        type: boolean
+                        description: Deletes the job's own cluster at the end. An existing cluster is
+                          never deleted.
+                      ttlSecondsAfterFinished:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        description: How long the job's own cluster, and so its pods' logs, are kept after
+                          the end.
+                      activeDeadlineSeconds:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        description: Stops and fails the job this long after it started, retries included.
+                          0 is never.
+                      preRunningDeadlineSeconds:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        description: Fails an attempt whose entrypoint has not started in this time. 0
+                          is never. If left out it is an hour, and does not limit the wait for your submission
+                          in InteractiveMode.
+                      headTimeoutSeconds:
+                        type: integer
+                        minimum: 1
+                        description: 'Fails an attempt whose head has not answered for this long. Default:
+                          `600`.'
+                      backoffLimit:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        description: How many times a failed attempt is retried.
+                      suspend:
+                        type: boolean
+                        description: Stops the job and deletes its own cluster. Unset, the job starts
+                          anew.
+                      jobId:
+                        type: string
+                        description: The submission id. Later attempts add their number. Generated if
+                          left out. In InteractiveMode, set it to the id of the job that you submit.
+                      metadata:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Stored with the submission.
+                      entrypointNumCpus:
+                        type: number
+                        minimum: 0
+                        description: CPUs that the entrypoint holds.
+                      entrypointNumGpus:
+                        type: number
+                        minimum: 0
+                        description: GPUs that the entrypoint holds.
+                      entrypointResources:
+                        type: string
+                        description: Other resources that the entrypoint holds, as a JSON object.
+                      submissionMode:
+                        type: string
+                        enum:
+                        - HTTPMode
+                        - InteractiveMode
+                        - K8sJobMode
+                        - SidecarMode
+                        description: 'Who submits the job: the operator (`HTTPMode`), a Kubernetes Job
+                          (`K8sJobMode`), you (`InteractiveMode`), or the operator, with the output in
+                          a container of the head pod (`SidecarMode`). If left out, `K8sJobMode` with
+                          a `submitterPodTemplate` or a `submitterConfig`, and else `HTTPMode`.'
+                      submitterPodTemplate:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: The pod of `K8sJobMode`. Its first container has by default the head's
+                          image, and a command that submits `entrypoint` and prints its output.
+                      submitterConfig:
+                        type: object
+                        properties:
+                          backoffLimit:
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            description: 'How many times a failed submitter pod is retried. Default: `2`.'
+                        description: The Job of `K8sJobMode`.
+                      deletionStrategy:
+                        type: object
+                        properties:
+                          deletionRules:
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                policy:
+                                  type: string
+                                  enum:
+                                  - DeleteCluster
+                                  - DeleteNone
+                                  - DeleteSelf
+                                  - DeleteWorkers
+                                  description: 'What is deleted: the worker pods, the cluster, the ShoalJob
+                                    itself, or nothing.'
+                                condition:
+                                  type: object
+                                  properties:
+                                    jobStatus:
+                                      type: string
+                                      enum:
+                                      - FAILED
+                                      - SUCCEEDED
+                                      description: How the last attempt's entrypoint ended.
+                                    jobDeploymentStatus:
+                                      type: string
+                                      enum:
+                                      - Failed
+                                      description: Any failure, also one with no entrypoint that failed.
+                                    ttlSeconds:
+                                      type: integer
+                                      minimum: 0
+                                      maximum: 2147483647
+                                      description: How long after the job's end.
+                                  x-kubernetes-validations:
+                                  - rule: has(self.jobStatus) != has(self.jobDeploymentStatus)
+                                    message: give either jobStatus or jobDeploymentStatus
+                                  description: When.
+                              required:
+                              - policy
+                              - condition
+                            maxItems: 16
+                            description: Of the rules that are due, the one that deletes most is followed.
+                          onSuccess:
+                            type: object
+                            properties:
+                              policy:
+                                type: string
+                                enum:
+                                - DeleteCluster
+                                - DeleteNone
+                                - DeleteSelf
+                                - DeleteWorkers
+                                description: 'What is deleted: the worker pods, the cluster, the ShoalJob
+                                  itself, or nothing.'
+                            required:
+                            - policy
+                            description: Followed `ttlSecondsAfterFinished` after `Complete`.
+                          onFailure:
+                            type: object
+                            properties:
+                              policy:
+                                type: string
+                                enum:
+                                - DeleteCluster
+                                - DeleteNone
+                                - DeleteSelf
+                                - DeleteWorkers
+                                description: 'What is deleted: the worker pods, the cluster, the ShoalJob
+                                  itself, or nothing.'
+                            required:
+                            - policy
+                            description: Followed `ttlSecondsAfterFinished` after `Failed`.
+                        x-kubernetes-validations:
+                        - rule: 'has(self.deletionRules) && size(self.deletionRules) > 0 ? !has(self.onSuccess)
+                            && !has(self.onFailure) : has(self.onSuccess) && has(self.onFailure)'
+                          message: give either deletionRules, or both onSuccess and onFailure
+                        description: What is deleted after the end, by how the job ended.
+                    x-kubernetes-validations:
+                    - rule: has(self.rayClusterSpec) != (has(self.clusterSelector) && size(self.clusterSelector)
+                        > 0)
+                      message: give either rayClusterSpec or clusterSelector
+                    - rule: '!has(self.ttlSecondsAfterFinished) || self.ttlSecondsAfterFinished == 0 ||
+                        (has(self.shutdownAfterJobFinishes) && self.shutdownAfterJobFinishes)'
+                      message: ttlSecondsAfterFinished needs shutdownAfterJobFinishes
+                    - rule: (has(self.entrypoint) && size(self.entrypoint) > 0) || has(self.submitterPodTemplate)
+                        || (has(self.submissionMode) && self.submissionMode == 'InteractiveMode')
+                      message: entrypoint is required, except in InteractiveMode or with a submitterPodTemplate
+                    - rule: '!(has(self.deletionStrategy) && has(self.deletionStrategy.deletionRules)
+                        && size(self.deletionStrategy.deletionRules) > 0) || !has(self.shutdownAfterJobFinishes)
+                        || !self.shutdownAfterJobFinishes'
+                      message: deletionRules replace shutdownAfterJobFinishes
+                    - rule: '!(has(self.deletionStrategy) && has(self.deletionStrategy.deletionRules)
+                        && size(self.deletionStrategy.deletionRules) > 0) || has(self.rayClusterSpec)
+                        || self.deletionStrategy.deletionRules.all(rule, rule.policy in [''DeleteSelf'',
+                        ''DeleteNone''])'
+                      message: deletionRules cannot delete from a cluster that is not the job's own
+                    description: The spec of each ShoalJob.
+                  metadata:
+                    type: object
+                    properties:
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Labels of each ShoalJob.
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Annotations of each ShoalJob.
+                    description: The metadata of each.
+                required:
+                - spec
+                description: What each run is. A change affects later runs.
+              timeZone:
+                type: string
+                description: The schedule's time zone, such as `Europe/Paris`. UTC if left out.
+              concurrencyPolicy:
+                type: string
+                enum:
+                - Allow
+                - Forbid
+                - Replace
+                description: 'Whether a run starts beside an unfinished one, waits for its end, or deletes
+                  it. Default: `Allow`.'
+              startingDeadlineSeconds:
+                type: integer
+                minimum: 0
+                maximum: 2147483647
+                description: A run that is later than this is skipped. No limit if left out.
+              suspend:
+                type: boolean
+                description: Starts no runs. Those that have started go on.
+              successfulJobsHistoryLimit:
+                type: integer
+                minimum: 0
+                maximum: 2147483647
+                description: 'How many complete jobs are kept. Default: `3`.'
+              failedJobsHistoryLimit:
+                type: integer
+                minimum: 0
+                maximum: 2147483647
+                description: 'How many failed jobs are kept. Default: `1`.'
+            required:
+            - schedule
+            - jobTemplate
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation that this status describes.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: Why, in a word.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that it describes.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When `status` last changed.
+                  required:
+                  - type
+                  - status
+                  - reason
+                description: '`Ready`, while runs start on time, or why not.'
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              active:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      description: The ShoalJob's name.
+                    uid:
+                      type: string
+                      description: Its uid.
+                  required:
+                  - name
+                  - uid
+                description: The jobs that have not ended.
+              lastScheduleTime:
+                type: string
+                format: date-time
+                description: When the last run that started was due.
+              lastSuccessfulTime:
+                type: string
+                format: date-time
+                description: When a job last ended as `Complete`.
+              lastMissedTime:
+                type: string
+                format: date-time
+                description: When the last run that missed `startingDeadlineSeconds` was due.
+              nextScheduleTime:
+                type: string
+                format: date-time
+                description: When the next run is due.

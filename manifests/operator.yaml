@@ -41,6 +41,21 @@ rules:
 - apiGroups:
   - shoal.dev
   resources:
+  - shoalcronjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - shoal.dev
+  resources:
+  - shoalcronjobs/status
+  - shoalcronjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - shoal.dev
+  resources:
   - shoaljobs
   verbs:
   - get
@@ -58,6 +73,23 @@ rules:
   resources:
   - shoalclusters
   verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - shoal.dev
+  resources:
+  - shoaljobs
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
   - create
   - patch
   - delete
@@ -132,6 +164,7 @@ rules:
   - shoal.dev
   resources:
   - shoalclusters
+  - shoalcronjobs
   - shoaljobs
   verbs:
   - create
@@ -153,6 +186,7 @@ rules:
   - shoal.dev
   resources:
   - shoalclusters
+  - shoalcronjobs
   - shoaljobs
   verbs:
   - get

@@ -10,6 +10,7 @@ import prometheus_client
 from aiohttp import web
 
 from shoal_operator.reconcile.clusters import ClusterReconciler
+from shoal_operator.reconcile.cron_jobs import CronJobReconciler
 from shoal_operator.reconcile.jobs import JobReconciler
 from shoal_operator.reconcile.kube import ApiError, Kube
 from shoal_operator.render.site import Site
@@ -34,9 +35,11 @@ async def serve(namespaces: list[str], site: Site, host: str | None, port: int) 
             lambda cluster: clusters.gateway(cluster),
             lambda key: clusters.queue.add(key),
             lambda key: clusters.deleted_pods(key),
+            site,
         )
         clusters: ClusterReconciler = ClusterReconciler(kube, site, jobs.is_abandoned)
         by_kind = {"ShoalCluster": clusters.queue, "ShoalJob": jobs.queue}
+        by_kind["ShoalCronJob"] = CronJobReconciler(kube).queue
         queues = asyncio.gather(*(queue.run() for queue in by_kind.values()))
         try:
             await kopf.operator(

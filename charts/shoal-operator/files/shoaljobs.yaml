@@ -50,8 +50,8 @@ spec:
             properties:
               entrypoint:
                 type: string
-                minLength: 1
-                description: The shell command to run.
+                description: The shell command to run. Required, unless you or a submitter's command submit
+                  it.
               runtimeEnvYAML:
                 type: string
                 description: The job's runtime environment, as YAML text.
@@ -452,8 +452,8 @@ spec:
                 type: integer
                 minimum: 0
                 maximum: 2147483647
-                description: 'Fails an attempt whose entrypoint has not started in this time. 0 is never.
-                  Default: `3600`.'
+                description: Fails an attempt whose entrypoint has not started in this time. 0 is never.
+                  If left out it is an hour, and does not limit the wait for your submission in InteractiveMode.
               headTimeoutSeconds:
                 type: integer
                 minimum: 1
@@ -469,6 +469,7 @@ spec:
               jobId:
                 type: string
                 description: The submission id. Later attempts add their number. Generated if left out.
+                  In InteractiveMode, set it to the id of the job that you submit.
               metadata:
                 type: object
                 additionalProperties:
@@ -485,8 +486,111 @@ spec:
               entrypointResources:
                 type: string
                 description: Other resources that the entrypoint holds, as a JSON object.
-            required:
-            - entrypoint
+              submissionMode:
+                type: string
+                enum:
+                - HTTPMode
+                - InteractiveMode
+                - K8sJobMode
+                - SidecarMode
+                description: 'Who submits the job: the operator (`HTTPMode`), a Kubernetes Job (`K8sJobMode`),
+                  you (`InteractiveMode`), or the operator, with the output in a container of the head
+                  pod (`SidecarMode`). If left out, `K8sJobMode` with a `submitterPodTemplate` or a `submitterConfig`,
+                  and else `HTTPMode`.'
+              submitterPodTemplate:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: The pod of `K8sJobMode`. Its first container has by default the head's image,
+                  and a command that submits `entrypoint` and prints its output.
+              submitterConfig:
+                type: object
+                properties:
+                  backoffLimit:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                    description: 'How many times a failed submitter pod is retried. Default: `2`.'
+                description: The Job of `K8sJobMode`.
+              deletionStrategy:
+                type: object
+                properties:
+                  deletionRules:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        policy:
+                          type: string
+                          enum:
+                          - DeleteCluster
+                          - DeleteNone
+                          - DeleteSelf
+                          - DeleteWorkers
+                          description: 'What is deleted: the worker pods, the cluster, the ShoalJob itself,
+                            or nothing.'
+                        condition:
+                          type: object
+                          properties:
+                            jobStatus:
+                              type: string
+                              enum:
+                              - FAILED
+                              - SUCCEEDED
+                              description: How the last attempt's entrypoint ended.
+                            jobDeploymentStatus:
+                              type: string
+                              enum:
+                              - Failed
+                              description: Any failure, also one with no entrypoint that failed.
+                            ttlSeconds:
+                              type: integer
+                              minimum: 0
+                              maximum: 2147483647
+                              description: How long after the job's end.
+                          x-kubernetes-validations:
+                          - rule: has(self.jobStatus) != has(self.jobDeploymentStatus)
+                            message: give either jobStatus or jobDeploymentStatus
+                          description: When.
+                      required:
+                      - policy
+                      - condition
+                    maxItems: 16
+                    description: Of the rules that are due, the one that deletes most is followed.
+                  onSuccess:
+                    type: object
+                    properties:
+                      policy:
+                        type: string
+                        enum:
+                        - DeleteCluster
+                        - DeleteNone
+                        - DeleteSelf
+                        - DeleteWorkers
+                        description: 'What is deleted: the worker pods, the cluster, the ShoalJob itself,
+                          or nothing.'
+                    required:
+                    - policy
+                    description: Followed `ttlSecondsAfterFinished` after `Complete`.
+                  onFailure:
+                    type: object
+                    properties:
+                      policy:
+                        type: string
+                        enum:
+                        - DeleteCluster
+                        - DeleteNone
+                        - DeleteSelf
+                        - DeleteWorkers
+                        description: 'What is deleted: the worker pods, the cluster, the ShoalJob itself,
+                          or nothing.'
+                    required:
+                    - policy
+                    description: Followed `ttlSecondsAfterFinished` after `Failed`.
+                x-kubernetes-validations:
+                - rule: 'has(self.deletionRules) && size(self.deletionRules) > 0 ? !has(self.onSuccess)
+                    && !has(self.onFailure) : has(self.onSuccess) && has(self.onFailure)'
+                  message: give either deletionRules, or both onSuccess and onFailure
+                description: What is deleted after the end, by how the job ended.
             x-kubernetes-validations:
             - rule: has(self.rayClusterSpec) != (has(self.clusterSelector) && size(self.clusterSelector)
                 > 0)
@@ -494,17 +598,35 @@ spec:
             - rule: '!has(self.ttlSecondsAfterFinished) || self.ttlSecondsAfterFinished == 0 || (has(self.shutdownAfterJobFinishes)
                 && self.shutdownAfterJobFinishes)'
               message: ttlSecondsAfterFinished needs shutdownAfterJobFinishes
+            - rule: (has(self.entrypoint) && size(self.entrypoint) > 0) || has(self.submitterPodTemplate)
+                || (has(self.submissionMode) && self.submissionMode == 'InteractiveMode')
+              message: entrypoint is required, except in InteractiveMode or with a submitterPodTemplate
+            - rule: '!(has(self.deletionStrategy) && has(self.deletionStrategy.deletionRules) && size(self.deletionStrategy.deletionRules)
+                > 0) || !has(self.shutdownAfterJobFinishes) || !self.shutdownAfterJobFinishes'
+              message: deletionRules replace shutdownAfterJobFinishes
+            - rule: '!(has(self.deletionStrategy) && has(self.deletionStrategy.deletionRules) && size(self.deletionStrategy.deletionRules)
+                > 0) || has(self.rayClusterSpec) || self.deletionStrategy.deletionRules.all(rule, rule.policy
+                in [''DeleteSelf'', ''DeleteNone''])'
+              message: deletionRules cannot delete from a cluster that is not the job's own
             - rule: 'has(self.entrypoint) ? has(oldSelf.entrypoint) && self.entrypoint == oldSelf.entrypoint
                 : !has(oldSelf.entrypoint)'
               message: entrypoint cannot change
             - rule: 'has(self.runtimeEnvYAML) ? has(oldSelf.runtimeEnvYAML) && self.runtimeEnvYAML ==
                 oldSelf.runtimeEnvYAML : !has(oldSelf.runtimeEnvYAML)'
               message: runtimeEnvYAML cannot change
-            - rule: 'has(self.jobId) ? has(oldSelf.jobId) && self.jobId == oldSelf.jobId : !has(oldSelf.jobId)'
-              message: jobId cannot change
             - rule: 'has(self.clusterSelector) ? has(oldSelf.clusterSelector) && self.clusterSelector
                 == oldSelf.clusterSelector : !has(oldSelf.clusterSelector)'
               message: clusterSelector cannot change
+            - rule: 'has(self.submissionMode) ? has(oldSelf.submissionMode) && self.submissionMode ==
+                oldSelf.submissionMode : !has(oldSelf.submissionMode)'
+              message: submissionMode cannot change
+            - rule: '(has(self.submissionMode) && self.submissionMode == ''InteractiveMode'') || (has(self.jobId)
+                ? has(oldSelf.jobId) && self.jobId == oldSelf.jobId : !has(oldSelf.jobId))'
+              message: jobId cannot change
+            - rule: has(self.submitterPodTemplate) == has(oldSelf.submitterPodTemplate)
+              message: submitterPodTemplate cannot be added or removed
+            - rule: has(self.submitterConfig) == has(oldSelf.submitterConfig)
+              message: submitterConfig cannot be added or removed
           status:
             type: object
             properties:
@@ -556,6 +678,7 @@ spec:
                 - Running
                 - Suspended
                 - Suspending
+                - Waiting
                 description: 'Where the job stands. `Complete` and `Failed` are final. Default: `Initializing`.'
               jobStatus:
                 type: string

@@ -7,7 +7,7 @@ from typing import Any
 
 from shoal_operator.convert.cluster import convert_cluster
 from shoal_operator.convert.conversion import Conversion, mapping
-from shoal_operator.convert.job import convert_job
+from shoal_operator.convert.job import convert_cron_job, convert_job
 from shoal_operator.convert.metadata import convert_metadata
 from shoal_operator.spec.crd import PRESERVE, schema_of
 from shoal_operator.spec.fields import API_VERSION, InvalidSpec, Json
@@ -19,13 +19,9 @@ from shoal_operator.spec.node import without_nulls
 CONVERTERS: dict[str, tuple[str, Callable[[Conversion, Json, str], None]]] = {
     "RayCluster": ("ShoalCluster", convert_cluster),
     "RayJob": ("ShoalJob", convert_job),
+    "RayCronJob": ("ShoalCronJob", convert_cron_job),
 }
-_NO_SUBMITTER = "the operator submits the job itself, from no pod"
 _WHY_DROPPED = {
-    "submitterPodTemplate": _NO_SUBMITTER,
-    "submitterConfig": _NO_SUBMITTER,
-    "submissionMode": _NO_SUBMITTER,
-    "deletionStrategy": "use shutdownAfterJobFinishes",
     "enableIngress": "write an Ingress for the head's Service",
     "managedBy": "only Shoal's operator manages it",
 }

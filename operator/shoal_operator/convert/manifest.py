@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,12 +13,16 @@ from shoal_operator.convert.groups import POD_LABELS
 from shoal_operator.convert.kuberay import CONVERTERS, convert_object
 from shoal_operator.spec.fields import Json
 
+# In a Role, a workflow that creates a RayJob, or a patch's target.
+_KUBERAY_API = re.compile(r"""(?m)(?<![\w./-])ray\.io(/v1\w*)?["']?(,|\]|\s*$)""")
+
 
 @dataclass
 class Converted:
     documents: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    changed: bool = False
 
     @property
     def text(self) -> str:
@@ -43,7 +49,9 @@ def _add(result: Converted, source: Any, text: str, image: str | None) -> None:
     is_kuberay = str(source.get("apiVersion")).startswith("ray.io/")
     if is_kuberay and source["kind"] in CONVERTERS:
         conversion = Conversion(image)
-        text = to_yaml(convert_object(conversion, source))
+        # Comments above it stay: Helm's say which template it came from.
+        heading = "".join(itertools.takewhile(_is_comment, text.splitlines(keepends=True)))
+        text, result.changed = heading + to_yaml(convert_object(conversion, source)), True
         result.notes += [f"{title}: {note}" for note in conversion.notes]
         result.errors += [f"{title}: {error}" for error in conversion.errors]
     elif is_kuberay:
@@ -56,7 +64,18 @@ def _add(result: Converted, source: Any, text: str, image: str | None) -> None:
             for old, new in POD_LABELS.items()
             if old in text
         ]
+        if _KUBERAY_API.search(text):
+            result.notes.append(
+                f"{title}: passed through, but it names KubeRay's API. Shoal's is the group "
+                "shoal.dev, with kinds such as ShoalCluster"
+            )
+        if text.lstrip().startswith("{"):  # kubectl would take all that follows for JSON too
+            text = to_yaml(source)
     result.documents.append(text)
+
+
+def _is_comment(line: str) -> bool:
+    return line.startswith("#")
 
 
 def _title(source: Json) -> str:

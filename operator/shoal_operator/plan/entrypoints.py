@@ -18,6 +18,7 @@ from shoal_operator.spec.objects import HEAD, Group, read_groups
 from shoal_operator.spec.status import ClusterStatus, find
 
 JOB_IS_RUNNING = "A job is running."
+ON_HEAD = {"node:__internal_head__": 0.001}
 
 
 @dataclass(frozen=True)

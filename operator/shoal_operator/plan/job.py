@@ -6,6 +6,8 @@
        ├── Retrying ◄───┤
        └── Suspended ◄── Suspending
 
+In InteractiveMode, Waiting comes before Running, and lasts until a person has submitted the job.
+
 An attempt runs at most once. Its submission id is derived, and the gateway starts nothing for an id
 that it knows. That holds only while the head keeps its journal, so the journal's id is written to
 the status in one pass, and the job is submitted in a later one, and only to that journal. An
@@ -15,12 +17,15 @@ drain cut short has not failed, and the next follows at once.
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
-from shoal_operator.plan.actions import JobAction, StopJob, SubmitJob
+from shoal_operator.plan import submitters
+from shoal_operator.plan.actions import Delete, JobAction, StopJob, SubmitJob
+from shoal_operator.plan.cleanup import due_deletion, without_workers
 from shoal_operator.plan.conditions import Conditions
 from shoal_operator.plan.dependents import converge
 from shoal_operator.plan.entrypoints import needs_head_pod
@@ -29,14 +34,15 @@ from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import ACTIVE, Submission
 from shoal_operator.plan.status import INVALID_SPEC
 from shoal_operator.render import names
+from shoal_operator.render.site import Site
+from shoal_operator.render.submitter import with_sidecar
 from shoal_operator.spec.fields import API_VERSION, InvalidSpec, Json, epoch_seconds, timestamp
+from shoal_operator.spec.job import PRE_RUNNING_DEADLINE_S
 from shoal_operator.spec.objects import Identity, Job, check_job, cluster_status, digest
 from shoal_operator.spec.status import JobStatus, find, holds
 
 FINAL = ("Complete", "Failed")
 _BETWEEN_ATTEMPTS = ("Retrying", "Suspending", "Suspended")
-# A submission's metadata names its ShoalJob, so that it is stopped when that is deleted.
-OWNER_NAME, OWNER_UID = "shoal.dev/job", "shoal.dev/job-uid"
 HEAD_UNREACHABLE, TOKEN_REFUSED, TLS_FAILED = "HeadUnreachable", "TokenRefused", "TlsFailed"
 _SILENCES = (HEAD_UNREACHABLE, TOKEN_REFUSED, TLS_FAILED)
 SUBMISSION_REFUSED = "SubmissionRefused"
@@ -62,6 +68,9 @@ class JobObservation:
     silence: Problem | None = None  # why the head did not answer, if it was called
     output: str | None = None  # the end of the attempt's output, as it was last read
     pod_is_deleted: bool = False  # the entrypoint's
+    # Read before the head, so one that has ended has no submission that is yet to be seen.
+    submitter_jobs: list[submitters.Submitter] = field(default_factory=list)
+    site: Site = field(default_factory=Site)
 
 
 @dataclass(frozen=True)
@@ -90,24 +99,44 @@ def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
     again_in_s: float | None = _poll_s(status, now)
     if phase in (*FINAL, "Suspended") and not actions:
         again_in_s = 10 * POLL_S if phase in FINAL and status.job_status in ACTIVE else None
-    if job.cluster_spec is not None:
+    if phase in FINAL:
+        deletions, left_s = _cleanup(job, status, seen, awaited, now)
+        actions += deletions
+        again_in_s = min((s for s in (again_in_s, left_s) if s is not None), default=None)
+    elif job.cluster_spec is not None:
         if phase in _BETWEEN_ATTEMPTS:
             # Only once the reason is stored, or a crash here would read as a deleted cluster.
             if job.status.job_deployment_status in _BETWEEN_ATTEMPTS and not awaited:
                 actions += converge([], seen.clusters)
-        elif phase not in FINAL:
-            # A cluster that vanished under a submitted job is not made again: the attempt is lost.
-            if not status.cluster_id or attempt_cluster(job, seen.clusters):
-                actions += converge([_render_cluster(job, status)], seen.clusters)
-        elif job.spec.shutdown_after_job_finishes and seen.clusters:
-            left_s = epoch_seconds(status.end_time) + job.spec.ttl_seconds_after_finished - now
-            if awaited:
-                again_in_s = POLL_S
-            elif left_s <= 0 and job.status.job_deployment_status in FINAL:
-                actions += converge([], seen.clusters)
-            else:
-                again_in_s = min(max(left_s, 0), again_in_s or left_s)
+        # A cluster that vanished under a submitted job is not made again: the attempt is lost.
+        elif not status.cluster_id or attempt_cluster(job, seen.clusters):
+            actions += converge([_render_cluster(job, status)], seen.clusters)
+    has_cluster = attempt_cluster(job, seen.clusters) is not None
+    actions += submitters.dismiss_submitters(job, seen.submitter_jobs, has_cluster)
     return JobPlan(actions, _with_conditions(job.id, status, now), again_in_s)
+
+
+def _cleanup(
+    job: Job, status: JobStatus, seen: JobObservation, awaited: bool, now: float
+) -> tuple[list[JobAction], float | None]:
+    """What is to be deleted of a job that has ended, and when to look again."""
+    policy, left_s = due_deletion(job.spec, status, now)
+    if policy == "DeleteNone":
+        return [], left_s
+    if awaited or submitters.awaits_submitter(status, seen.submitter_jobs, now):
+        return [], POLL_S
+    if job.status.job_deployment_status not in FINAL:
+        return [], 0
+    if policy == "DeleteSelf":
+        metadata = {"name": job.id.name, "uid": job.id.uid}
+        return [Delete({"kind": job.id.kind, "metadata": metadata})], None
+    if job.cluster_spec is None:
+        return [], left_s
+    kept = []
+    if policy == "DeleteWorkers" and attempt_cluster(job, seen.clusters):
+        cluster = _render_cluster(job, status)
+        kept = [cluster | {"spec": without_workers(cluster["spec"])}]
+    return [*converge(kept, seen.clusters)], left_s
 
 
 def unreadable_job_status(job: Identity, before: JobStatus, message: str, now: float) -> JobStatus:
@@ -157,10 +186,9 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
     submission = None
     if seen.head and seen.head.cluster_id == status.cluster_id:
         submission = seen.head.submission
-    if submission and submission.metadata.get(OWNER_UID) != job.id.uid:
+    if submission and not submitters.is_ours(job, submission):
         if status.job_deployment_status == "Running":
-            taken = f"The cluster already has another job with the id {status.job_id!r}."
-            return _end(status, "Failed", "JobIdTaken", taken, now), []
+            return _id_taken(status, now), []
         submission = None
     if submission:
         status = replace(
@@ -204,19 +232,36 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
         return _next_attempt(job, status, now) if due else status, stop
     if seen.refusal and seen.refusal.reason in (INVALID_SPEC, SUBMISSION_REFUSED):
         return _end(status, "Failed", seen.refusal.reason, seen.refusal.message, now), []
-    limit_s = spec.pre_running_deadline_seconds
+    limit_s = _pre_running_limit_s(job)
     started_at = epoch_seconds(status.attempt_start_time)
     if limit_s and status.job_status != "RUNNING" and now >= started_at + limit_s:
         late = f"The entrypoint did not start within {limit_s} s. {status.message}"
         return _attempt_failed(job, status, "PreRunningDeadlineExceeded", late, now), stop
     if phase == "Initializing":
         return _initializing(job, status, seen, now), []
+    if phase == "Waiting":
+        return _waiting(job, status, seen), []
     return _running(job, status, seen, submission, now)
+
+
+def _pre_running_limit_s(job: Job) -> int:
+    if job.spec.pre_running_deadline_seconds is not None:
+        return job.spec.pre_running_deadline_seconds
+    # Someone may be at work on the cluster by then.
+    open_to_people = job.status.job_deployment_status != "Initializing"
+    return 0 if job.spec.mode == "InteractiveMode" and open_to_people else PRE_RUNNING_DEADLINE_S
+
+
+def _id_taken(status: JobStatus, now: float) -> JobStatus:
+    taken = f"The cluster already has another job with the id {status.job_id!r}."
+    return _end(status, "Failed", "JobIdTaken", taken, now)
 
 
 def _next_attempt(job: Job, status: JobStatus, now: float) -> JobStatus:
     attempt = status.attempt + 1
-    if job.spec.job_id:
+    if job.spec.mode == "InteractiveMode":
+        job_id = job.spec.job_id
+    elif job.spec.job_id:
         job_id = job.spec.job_id if attempt == 1 else f"{job.spec.job_id}-{attempt}"
     else:
         job_id = names.dns_label(job.id.name, f"-{digest(job.id.uid, 6)}-{attempt}")
@@ -248,7 +293,13 @@ def _initializing(job: Job, status: JobStatus, seen: JobObservation, now: float)
     if job.cluster_spec is not None and ready and ready.reason == INVALID_SPEC:
         return _end(status, "Failed", INVALID_SPEC, ready.message, now)
     # A shared cluster that is short of a worker can still take a job.
-    if seen.head and holds(conditions, "HeadReady" if job.cluster_spec is None else "Ready"):
+    usable = holds(conditions, "HeadReady" if job.cluster_spec is None else "Ready")
+    if usable and job.spec.mode == "InteractiveMode":
+        return _waiting(job, status, seen)
+    if usable and seen.head:
+        # Later on, an unmarked submission of that id would be taken for the submitter's.
+        if job.spec.mode == "K8sJobMode" and seen.head.submission:
+            return _id_taken(status, now)
         return _moved(status, "Running", "Submitting", cluster_id=seen.head.cluster_id)
     if seen.silence:
         return _moved(status, "Initializing", seen.silence.reason, seen.silence.message)
@@ -256,6 +307,22 @@ def _initializing(job: Job, status: JobStatus, seen: JobObservation, now: float)
     cause = degraded if degraded and degraded.status == "True" else ready
     message = f"{cause.reason}: {cause.message}" if cause and cause.message else ""
     return _moved(status, "Initializing", "WaitingForCluster", message)
+
+
+def _waiting(job: Job, status: JobStatus, seen: JobObservation) -> JobStatus:
+    wanted = job.spec.job_id
+    if seen.head and seen.head.submission and seen.head.submission.id == wanted:
+        reason = seen.head.submission.status.title()
+        return _moved(status, "Running", reason, cluster_id=seen.head.cluster_id)
+    if attempt_cluster(job, seen.clusters) is None:
+        why = Problem("WaitingForCluster", f"ShoalCluster {status.cluster_name} is not there.")
+    elif not wanted:
+        ask = f"Submit a job to ShoalCluster {status.cluster_name}, and set spec.jobId to its id."
+        why = Problem("WaitingForSubmission", ask)
+    else:
+        unknown = f"ShoalCluster {status.cluster_name} has no job with the id {wanted!r} yet."
+        why = seen.silence or Problem("WaitingForSubmission", unknown)
+    return _moved(status, "Waiting", why.reason, why.message, job_id=wanted)
 
 
 def _running(
@@ -272,12 +339,25 @@ def _running(
     if submission is not None:
         message = f"{submission.message} {seen.refusal.message if seen.refusal else ''}"
         return _moved(status, "Running", submission.status.title(), message), []
-    if seen.head.cluster_id != status.cluster_id or status.job_status:
+    was_there = status.job_status or job.spec.mode == "InteractiveMode"
+    if seen.head.cluster_id != status.cluster_id or was_there:
         lost = "The cluster no longer knows the job: it was deleted there, or the journal was lost."
         return _attempt_failed(job, status, "JobLost", lost, now), []
     why = seen.refusal or Problem("Submitting", "")
-    submit = SubmitJob(status.job_id, needs_head_pod(job.spec, cluster))
-    return _moved(status, "Running", why.reason, why.message), [submit]
+    actions: list[JobAction] = []
+    if job.spec.mode != "K8sJobMode":
+        actions = [SubmitJob(status.job_id, needs_head_pod(job.spec, cluster))]
+    elif submitter := submitters.current_submitter(job, seen.submitter_jobs):
+        why = submitters.why_unsubmitted(job, submitter)
+        if submitter.outcome:
+            return _attempt_failed(job, status, why.reason, why.message, now), []
+    else:
+        try:
+            job.spec.check_submission("spec")  # the template can have been edited
+            actions = [submitters.start_submitter(job, cluster, seen.site)]
+        except InvalidSpec as error:
+            why = Problem("SubmitterRefused", f"The submitter cannot be made: {error}")
+    return _moved(status, "Running", why.reason, why.message), actions
 
 
 def _suspending(
@@ -328,7 +408,10 @@ def _outcome(job: Job, status: JobStatus, submission: Submission, now: float) ->
         return _end(status, "Failed", "Stopped", "The job was stopped on its cluster.", now)
     if submission.interrupted or (status.pod_deleted and submission.exit_code is None):
         pod = f"Pod {status.pod_name}" if status.pod_name else "Its pod"
-        message = f"{pod} was drained before the entrypoint ended. This uses up no retry."
+        message = f"{pod} was drained before the entrypoint ended."
+        if job.spec.mode == "InteractiveMode":  # only the person could submit it again
+            return _end(status, "Failed", "Interrupted", message, now)
+        message += " This uses up no retry."
         return _moved(status, "Retrying", "Interrupted", message, attempt_start_time=timestamp(now))
     return _attempt_failed(job, status, "AppFailed", submission.message, now)
 
@@ -364,9 +447,13 @@ def _with_conditions(job: Identity, status: JobStatus, now: float) -> JobStatus:
 
 
 def _render_cluster(job: Job, status: JobStatus) -> Json:
+    spec = job.cluster_spec or {}
+    if job.spec.mode == "SidecarMode":
+        with contextlib.suppress(InvalidSpec):  # the cluster's status will say what is wrong
+            spec = with_sidecar(spec, job.id.namespace, status.cluster_name, status.job_id)
     return {
         "apiVersion": API_VERSION,
         "kind": "ShoalCluster",
         "metadata": names.metadata(job.id, status.cluster_name),
-        "spec": job.cluster_spec,
+        "spec": spec,
     }

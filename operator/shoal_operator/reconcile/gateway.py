@@ -8,7 +8,8 @@ import grpc
 
 from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2, jobs_pb2_grpc, serve_pb2_grpc
 from shoal.protocol.channel import Tls, open_aio_channel
-from shoal_operator.plan.job import OWNER_NAME, OWNER_UID, HeadReport
+from shoal_operator.plan.entrypoints import ON_HEAD
+from shoal_operator.plan.job import HeadReport
 from shoal_operator.plan.runtime import (
     ClusterEvent,
     Demand,
@@ -19,11 +20,11 @@ from shoal_operator.plan.runtime import (
     Submission,
     WorkerKind,
 )
+from shoal_operator.plan.submitters import submission_metadata
 from shoal_operator.reconcile.text import TAIL_BYTES, OutputTail, printable
 from shoal_operator.spec.objects import Job
 
 TIMEOUT_S = 5
-_ON_HEAD = {"node:__internal_head__": 0.001}
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,8 @@ class Gateway:
             submission_id=submission_id,
             entrypoint=job.spec.entrypoint,
             runtime_env_json=job.spec.runtime_env_json(),
-            metadata=job.spec.metadata | {OWNER_NAME: job.id.name, OWNER_UID: job.id.uid},
-            entrypoint_resources=(_ON_HEAD if on_head else {}) | job.spec.resources(),
+            metadata=submission_metadata(job),
+            entrypoint_resources=(ON_HEAD if on_head else {}) | job.spec.resources(),
         )
         await self._jobs.SubmitJob(request, timeout=TIMEOUT_S)
 

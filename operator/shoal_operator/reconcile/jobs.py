@@ -9,14 +9,13 @@ import time
 from collections.abc import Callable
 
 import grpc
+from msgspec.structs import replace
 
 from shoal_operator import metrics
 from shoal_operator.plan.actions import Apply, Delete, JobAction, StopJob, SubmitJob
 from shoal_operator.plan.job import (
     FINAL,
     HEAD_UNREACHABLE,
-    OWNER_NAME,
-    OWNER_UID,
     POLL_S,
     JobObservation,
     attempt_cluster,
@@ -28,13 +27,16 @@ from shoal_operator.plan.job_output import has_final_output
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import ACTIVE, Submission
 from shoal_operator.plan.status import INVALID_SPEC
+from shoal_operator.plan.submitters import OWNER_NAME, OWNER_UID, Submitter, is_ours, read_submitter
 from shoal_operator.reconcile.call_errors import call_problem, submission_problem
+from shoal_operator.reconcile.cron_jobs import waits_for_its_cron_job
 from shoal_operator.reconcile.events import announce
 from shoal_operator.reconcile.gateway import Gateway
 from shoal_operator.reconcile.kube import ApiError, Kube
 from shoal_operator.reconcile.queue import Key, WorkQueue
 from shoal_operator.reconcile.text import OutputTail
 from shoal_operator.render import names
+from shoal_operator.render.site import Site
 from shoal_operator.spec.fields import OBJECT_NAME, InvalidSpec, Json, to_json
 from shoal_operator.spec.job import CLUSTER_NAME_KEYS
 from shoal_operator.spec.objects import Identity, Job, job_status, read_job
@@ -53,13 +55,17 @@ class JobReconciler:
         gateway_of: Callable[[Identity], Gateway | None],
         wake_cluster: Callable[[Key], None],
         deleted_pods: Callable[[Key], list[str]],
+        site: Site = Site(),  # noqa: B008
     ) -> None:
+        self._site = site
         self.queue = WorkQueue("ShoalJob", self.reconcile)
         self._kube, self._gateway_of = kube, gateway_of
         self._wake_cluster, self._deleted_pods = wake_cluster, deleted_pods
         # By ShoalJob: its uid and submission id, and what would be left of a cluster that is lost.
         self._tails: dict[Key, tuple[tuple[str, str], OutputTail]] = {}
         self._running: dict[Key, str] = {}  # submission ids
+        # Running submissions that do not name their ShoalJob: its uid, their cluster, their id.
+        self._unmarked: dict[Key, tuple[str, Identity, str]] = {}
         self._warm_at = time.monotonic() + WARM_UP_S
 
     async def is_abandoned(self, namespace: str, submission: Submission) -> bool:
@@ -86,7 +92,10 @@ class JobReconciler:
     async def _pass(self, key: Key) -> float | None:
         body = await self._kube.get("ShoalJob", *key)
         self._running.pop(key, None)
-        if body is None or "deletionTimestamp" in body["metadata"]:
+        if body is not None and "deletionTimestamp" in body["metadata"]:
+            body = None
+        await self._stop_if_orphaned(key, body)
+        if body is None:
             return None
         try:
             job = read_job(body)
@@ -94,10 +103,16 @@ class JobReconciler:
             owner, before = Identity.of(body), job_status(body)
             await self._report(body, unreadable_job_status(owner, before, str(error), time.time()))
             return None
+        starts_or_ends = not job.status.attempt or job.status.job_deployment_status in FINAL
+        if starts_or_ends and await waits_for_its_cron_job(self._kube, body):
+            return POLL_S / 4
         if job.status.job_deployment_status == "Running" and not job.spec.job_id:
             self._running[key] = job.status.job_id
 
+        submitters = await self._submitters(job)
         seen, gateway = await self._observe(job, self._tail_of(key, job))
+        seen = dataclasses.replace(seen, submitter_jobs=submitters, site=self._site)
+        self._note_unmarked(key, job, seen)
         uncalled = seen.clusters and gateway is None and time.monotonic() < self._warm_at
         if uncalled and _needs_its_head(job.status):
             return POLL_S
@@ -111,8 +126,46 @@ class JobReconciler:
             self._wake_cluster((job.id.namespace, plan.status.cluster_name))
         if refusal := next(filter(None, refusals), None):
             plan = plan_job(job, dataclasses.replace(seen, refusal=refusal), time.time())
-        await self._report(body, plan.status)
+        status = plan.status
+        if submitters and gateway:  # a pod's last words can be in the message
+            status = replace(status, message=gateway.credentials.scrub(status.message))
+        await self._report(body, status)
         return plan.again_in_s
+
+    def _note_unmarked(self, key: Key, job: Job, seen: JobObservation) -> None:
+        cluster, submission = (
+            attempt_cluster(job, seen.clusters),
+            seen.head and seen.head.submission,
+        )
+        if cluster is None or job.status.job_status not in ACTIVE:
+            self._unmarked.pop(key, None)
+        elif submission and OWNER_UID not in submission.metadata and is_ours(job, submission):
+            self._unmarked[key] = job.id.uid, Identity.of(cluster), submission.id
+
+    async def _stop_if_orphaned(self, key: Key, body: Json | None) -> None:
+        if key in self._unmarked:
+            uid, cluster, submission_id = self._unmarked[key]
+            if body is None or body["metadata"]["uid"] != uid:
+                if gateway := self._gateway_of(cluster):
+                    try:
+                        await gateway.stop(submission_id)
+                    except grpc.aio.AioRpcError as error:
+                        if error.code() != grpc.StatusCode.NOT_FOUND:
+                            raise
+                del self._unmarked[key]
+
+    async def _submitters(self, job: Job) -> list[Submitter]:
+        if job.spec.mode != "K8sJobMode":
+            return []
+        found, namespace = [], job.id.namespace
+        for body in await self._kube.select("Job", namespace, names.selector(job.id)):
+            if job.id.owns(body):
+                # Its pods matter only while they may be why nothing is submitted.
+                own = {"batch.kubernetes.io/controller-uid": body["metadata"]["uid"]}
+                late = not job.status.job_status
+                pods = await self._kube.select("Pod", namespace, own) if late else []
+                found.append(read_submitter(body, pods))
+        return found
 
     def _tail_of(self, key: Key, job: Job) -> OutputTail:
         attempt = job.id.uid, job.status.job_id
@@ -131,7 +184,7 @@ class JobReconciler:
             return JobObservation(clusters, output=tail.text), None
         try:
             head = await gateway.report(job.status.job_id)
-            ours = head.submission and head.submission.metadata.get(OWNER_UID) == job.id.uid
+            ours = head.submission and is_ours(job, head.submission)
             # Read second, so that a job which is said to have ended has all its output.
             if ours and not has_final_output(job.status):
                 await gateway.read_output(job.status.job_id, tail)
@@ -169,11 +222,14 @@ class JobReconciler:
             match action:
                 case Apply():
                     await self._kube.apply(job.id, action.body, action.exists)
-                case Delete(body={"metadata": meta}):
-                    await self._kube.delete(
-                        "ShoalCluster", job.id.namespace, meta["name"], meta["uid"]
+                case Delete(body={"kind": kind, "metadata": meta}):
+                    await self._kube.delete(kind, job.id.namespace, meta["name"], meta["uid"])
+                    reason = (
+                        "SubmitterDeleted"
+                        if kind == "Job"
+                        else f"{kind.removeprefix('Shoal')}Deleted"
                     )
-                    await announce(self._kube, job.id, "ClusterDeleted", f"Deleted {meta['name']}")
+                    await announce(self._kube, job.id, reason, f"Deleted {meta['name']}")
                 case SubmitJob() if gateway:
                     await gateway.submit(job, action.submission_id, action.on_head)
                 case StopJob() if gateway:
@@ -183,6 +239,9 @@ class JobReconciler:
         except ApiError as error:
             if not error.is_refusal:
                 raise
+            if isinstance(action, Apply) and action.body["kind"] == "Job":
+                reason = INVALID_SPEC if error.code in (400, 422) else "SubmitterRefused"
+                return Problem(reason, f"spec.submitterPodTemplate: {error}")
             invalid = error.code in (400, 422) and not job.status.cluster_id
             return Problem(INVALID_SPEC if invalid else "ClusterRefused", str(error))
         except grpc.aio.AioRpcError as error:

@@ -26,6 +26,7 @@ class Resource:
 
 RESOURCES = {
     **{name: Resource(API_VERSION, kind.plural) for name, kind in KINDS.items()},
+    "Job": Resource("batch/v1", "jobs"),
     "Pod": Resource("v1", "pods"),
     "Service": Resource("v1", "services"),
     "Secret": Resource("v1", "secrets"),
@@ -109,8 +110,10 @@ class Kube:
             raise
 
     async def delete(self, kind: str, namespace: str, name: str, uid: str) -> None:
+        # By default the pods of a Job would stay.
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         try:
-            await self._call("DELETE", kind, namespace, name, {"preconditions": {"uid": uid}})
+            await self._call("DELETE", kind, namespace, name, options)
         except ApiError as error:
             if error.code not in (404, 409):  # gone, or a newer object of that name
                 raise

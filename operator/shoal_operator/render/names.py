@@ -11,6 +11,7 @@ MANAGED_BY = {"app.kubernetes.io/managed-by": "shoal-operator"}
 CLUSTER_LABEL = "shoal.dev/cluster"
 JOB_LABEL = "shoal.dev/job"
 SERVICE_LABEL = "shoal.dev/service"
+SUBMITTER_LABEL = "shoal.dev/submits-to"  # a cluster, whose NetworkPolicy admits such pods
 NODE_TYPE_LABEL = "shoal.dev/node-type"
 GROUP_LABEL = "shoal.dev/group"
 REVISION_LABEL = "shoal.dev/revision"

@@ -101,11 +101,15 @@ def render_network_policy(cluster: Cluster, site: Site) -> Json:
         },
         "podSelector": {"matchLabels": OPERATOR_LABELS},
     }
+    submitters = {"matchLabels": {names.SUBMITTER_LABEL: names.label_value(cluster.id.name)}}
     metrics = sorted({group.node.ports["metrics-export-port"] for group in cluster.groups})
     ingress: list[Json] = [{"from": [{"podSelector": own}]}]
     for peers, ports in (
         ([operator], [head["client-port"]]),
-        (policy.clients, [head["client-port"], head["dashboard-port"]]),
+        (
+            [{"podSelector": submitters}, *policy.clients],
+            [head["client-port"], head["dashboard-port"]],
+        ),
         (policy.metrics, metrics),
     ):
         if peers:  # a rule without peers would admit everyone

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from shoal_operator.spec.cluster import ClusterSpec
 from shoal_operator.spec.crd import Kind, column
+from shoal_operator.spec.cron_job import CRON_JOB
 from shoal_operator.spec.fields import Json
 from shoal_operator.spec.job import JobSpec
 from shoal_operator.spec.objects import check_job, read_as, read_groups
@@ -47,7 +48,7 @@ JOB = Kind(
     lambda body: check_job(read_as(body.get("spec", {}), JobSpec, "spec")),
 )
 
-KINDS = {kind.name: kind for kind in (CLUSTER, JOB)}
+KINDS = {kind.name: kind for kind in (CLUSTER, JOB, CRON_JOB)}
 
 
 def check_manifest(body: Json) -> None:

@@ -99,7 +99,7 @@ def is_known_param(name: str, on_head: bool) -> bool:
 
 def resolve_node(group: GroupSpec, path: str) -> NodeSpec:
     """`path` is the group's place in the manifest, for messages."""
-    pod = _read_template(group.template, f"{path}.template")
+    pod = read_template(group.template, f"{path}.template")
     params = _read_params(group, f"{path}.rayStartParams")
     where = f"{path}.rayStartParams."
 
@@ -149,7 +149,7 @@ def parse_resources(text: str, field: str) -> dict[str, float]:
     return {name: parse_quantity(amount, f"{field}.{name}") for name, amount in amounts.items()}
 
 
-def _read_template(template: Json, path: str) -> _PodSpec:
+def read_template(template: Json, path: str) -> _PodSpec:
     try:
         pod = msgspec.convert(without_nulls(template), _Template).spec
     except msgspec.ValidationError as error:

@@ -138,15 +138,21 @@ def job_status(body: Json) -> JobStatus:
     return msgspec.convert(body.get("status", {}), JobStatus)
 
 
-def check_job(spec: JobSpec) -> None:
-    if (spec.ray_cluster_spec is None) == (not spec.cluster_selector):
-        raise InvalidSpec("spec needs either rayClusterSpec or clusterSelector.")
+def check_job(spec: JobSpec, path: str = "spec") -> None:
+    own = spec.ray_cluster_spec
+    if (own is None) == (not spec.cluster_selector):
+        raise InvalidSpec(f"{path} needs either rayClusterSpec or clusterSelector.")
     if spec.ttl_seconds_after_finished and not spec.shutdown_after_job_finishes:
-        raise InvalidSpec("spec.ttlSecondsAfterFinished needs shutdownAfterJobFinishes.")
-    spec.runtime_env_json()
-    spec.resources()
-    if spec.ray_cluster_spec is not None:
-        resolve_groups(spec.ray_cluster_spec, "spec.rayClusterSpec")
+        raise InvalidSpec(f"{path}.ttlSecondsAfterFinished needs shutdownAfterJobFinishes.")
+    spec.check_submission(path)
+    spec.runtime_env_json(path)
+    spec.resources(path)
+    if strategy := spec.deletion_strategy:
+        strategy.check(
+            f"{path}.deletionStrategy", spec.shutdown_after_job_finishes, own is not None
+        )
+    if own is not None:
+        resolve_groups(own, f"{path}.rayClusterSpec")
 
 
 def resolve_groups(spec: ClusterSpec, path: str) -> tuple[Group, list[WorkerGroup]]:

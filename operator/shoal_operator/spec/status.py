@@ -83,7 +83,14 @@ class ClusterStatus(Section, frozen=True):
 
 
 Phase = Literal[
-    "Initializing", "Running", "Retrying", "Suspending", "Suspended", "Complete", "Failed"
+    "Initializing",
+    "Waiting",
+    "Running",
+    "Retrying",
+    "Suspending",
+    "Suspended",
+    "Complete",
+    "Failed",
 ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import warnings
@@ -93,7 +94,7 @@ class JobSubmissionClient:
         check_options(options, ACTOR_OPTIONS, "jobs")
         if not isinstance(entrypoint, str):
             raise TypeError(f"entrypoint must be a shell command as a string, not {entrypoint!r}.")
-        metadata = {**self._metadata, **(metadata or {})}
+        metadata = {**self._metadata, **(metadata or {}), **_assigned(submission_id or job_id)}
         for name, value in metadata.items():
             if not isinstance(name, str) or not isinstance(value, str):
                 raise TypeError(f"metadata must map strings to strings, not {name!r} to {value!r}.")
@@ -131,6 +132,13 @@ class JobSubmissionClient:
     def tail_job_logs(self, job_id: str) -> AsyncIterator[str]:
         """All its output, as it comes, until it has ended."""
         return self._jobs.follow(job_id)
+
+
+def _assigned(submission_id: str | None) -> dict[str, str]:
+    """The metadata that the operator has for the job which this pod was made to submit."""
+    if not submission_id or submission_id != os.environ.get("RAY_JOB_SUBMISSION_ID"):
+        return {}
+    return dict(json.loads(os.environ.get("SHOAL_JOB_METADATA") or "{}"))
 
 
 def find_address(address: str | None) -> str:

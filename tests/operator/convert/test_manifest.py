@@ -140,10 +140,8 @@ def test_a_list_from_kubectl_loses_what_the_server_added():
         pytest.param(ALIASES, "more than 1000000 values", id="aliases"),
         ("kind: A\nspec: !!set {a}", "line 2: JSON cannot hold"),
         ("kind: A\nspec: !!bool maybe", "not YAML"),
-        (
-            "apiVersion: ray.io/v1\nkind: RayJob\nspec: {submissionMode: InteractiveMode}",
-            "entrypoint",
-        ),
+        ("apiVersion: ray.io/v1\nkind: RayJob\nspec: {clusterSelector: {a: b}}", "entrypoint"),
+        ("kind: A\nspec:\n  {{- toYaml .Values | nindent 2 }}\n", "helm template"),
         (
             "apiVersion: ray.io/v1\nkind: RayCluster\nspec: {headGroupSpec: []}",
             "spec.headGroupSpec",
@@ -154,3 +152,84 @@ def test_a_list_from_kubectl_loses_what_the_server_added():
 def test_what_cannot_be_converted_fails_with_its_cause(data, words):
     result = convert(data)
     assert result.exit_code == 1 and words in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("", ""),
+        ("Pulled: registry/chart:1\nDigest: sha256:1\n", ""),
+        (
+            "NAME: a\nLAST DEPLOYED: Tue\nSTATUS: pending\nHOOKS:\nMANIFEST:\n",
+            "\nNOTES:\n1. Go: to: it\n",
+        ),
+    ],
+)
+def test_what_helm_prints_is_converted_and_keeps_its_sources(before, after):
+    rendered = f"---\n# Source: a/off.yaml\n---\n# Source: a/cluster.yaml\n{CLUSTER}"
+    result = convert(before + rendered + after)
+    assert result.stdout == f"# Source: a/cluster.yaml\n{convert(CLUSTER).stdout}"
+
+
+def test_a_stream_of_json_objects_becomes_yaml():
+    objects = [yaml.safe_load(CONFIG_MAP), yaml.safe_load(convert(CLUSTER).stdout)]
+    output = convert("\n".join(json.dumps(each, indent=2) for each in objects)).stdout
+    assert list(yaml.safe_load_all(output)) == objects and output.startswith("apiVersion")
+
+
+def test_an_object_that_names_kuberay_s_api_is_pointed_out():
+    role = "kind: Role\nrules:\n- apiGroups: [ray.io]\n"
+    assert "names KubeRay's API" in convert(role).stderr
+    assert not convert("kind: Pod\nlabel: ray.io/zone\nurl: https://docs.ray.io\n").stderr
+
+
+@pytest.fixture
+def folder(tmp_path):
+    files = {
+        "base/cluster.YML": CLUSTER,
+        "base/kustomization.yaml": "kind: Kustomization\nresources: [cluster.YML]\n",
+        "code/map.yaml": CONFIG_MAP,
+        "code/main.py": "print(1)\n",
+        "empty.yaml": "# off\n",
+        "job.json": json.dumps(
+            {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": "a"}}
+            | {"spec": {"entrypoint": "true", "clusterSelector": {"a": "b"}}}
+        ),
+        "values.yaml": "image: ray\n",
+        ".git/old.yaml": CLUSTER,
+    }
+    for name, text in files.items():
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text(text)
+    return tmp_path / "in"
+
+
+def test_a_folder_is_printed_without_what_kubectl_would_refuse(folder):
+    (folder / "code/loop").symlink_to(folder)
+    result = CliRunner().invoke(command, [str(folder)])
+    kinds = [each["kind"] for each in yaml.safe_load_all(result.stdout)]
+    assert (result.exit_code, kinds) == (0, ["ShoalJob", "ShoalCluster", "ConfigMap"])
+    assert f"{folder}/values.yaml: not converted" in result.stderr
+    assert f"{folder}/base/cluster.YML: RayCluster/demo: spec.rayVersion" in result.stderr
+
+
+def test_a_broken_manifest_in_a_folder_is_named_and_the_others_are_converted(folder):
+    (folder / "broken.yaml").write_text(f"{CLUSTER}  [")
+    result = CliRunner().invoke(command, [str(folder)])
+    assert result.exit_code == 1 and f"Error: {folder}/broken.yaml: line" in result.stderr
+    assert "ShoalCluster" in result.stdout
+
+
+def test_a_folder_is_written_as_it_was_laid_out_and_never_over_itself(folder):
+    for _ in range(2):
+        result = CliRunner().invoke(command, [str(folder), f"--output={folder}/out"])
+        assert (result.exit_code, result.stdout) == (0, "")
+    out = folder / "out"
+    assert (out / "base/cluster.YML").read_text() == convert(CLUSTER).stdout
+    assert json.loads((out / "job.json").read_text())["kind"] == "ShoalJob"
+    for name in ("base/kustomization.yaml", "code/map.yaml", "code/main.py", "values.yaml"):
+        assert (out / name).read_bytes() == (folder / name).read_bytes()
+    assert not (out / "out").exists()
+    for source in (folder, folder / "job.json"):
+        result = CliRunner().invoke(command, [str(source), f"--output={folder}"])
+        assert result.exit_code == 2 and "would overwrite" in result.stderr

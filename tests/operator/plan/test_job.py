@@ -4,7 +4,6 @@ import pytest
 
 from shoal_operator.plan.actions import Apply, Delete, StopJob, SubmitJob
 from shoal_operator.plan.job import (
-    OWNER_UID,
     HeadReport,
     JobObservation,
     attempt_cluster,
@@ -13,6 +12,7 @@ from shoal_operator.plan.job import (
 )
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import Submission
+from shoal_operator.plan.submitters import OWNER_UID, read_submitter
 from shoal_operator.spec.fields import to_json
 from shoal_operator.spec.objects import job_status, read_job
 
@@ -27,11 +27,16 @@ class Run:
         self.clusters, self.submissions, self.starts = {}, {}, 0
         self.journal, self.now = "journal-1", 1_800_000_000
         self.printed, self.seen = {}, {}  # by submission id; other fields of JobObservation
+        self.submitters, self.is_deleted = {}, False
         if "clusterSelector" in spec:
             self.add_cluster({"kind": "ShoalCluster", "metadata": {"name": "shared"}})
 
     def add_cluster(self, body):
-        self.clusters[body["metadata"]["name"]] = body | {"status": {"conditions": READY}}
+        metadata = body["metadata"] | {"uid": "cluster", "generation": 1}
+        self.clusters[metadata["name"]] = body | {
+            "metadata": metadata,
+            "status": {"conditions": READY},
+        }
 
     def step(self, crash=False):
         metadata = {"name": "job", "namespace": "ns", "uid": "uid-1", "generation": 1}
@@ -41,9 +46,17 @@ class Run:
         if self.journal and attempt_cluster(job, clusters):
             head = HeadReport(self.journal, self.submissions.get(job.status.job_id))
             output = self.printed.get(job.status.job_id)
-        plan = plan_job(job, JobObservation(clusters, head, output=output, **self.seen), self.now)
+        submitters = [read_submitter(body, []) for body in self.submitters.values()]
+        seen = JobObservation(clusters, head, output=output, submitter_jobs=submitters, **self.seen)
+        plan = plan_job(job, seen, self.now)
         for action in plan.actions:
             match action:
+                case Apply(body={"kind": "Job", "metadata": {"name": name}}):
+                    self.submitters[name] = action.body
+                case Delete(body={"kind": "Job", "metadata": {"name": name}}):
+                    del self.submitters[name]
+                case Delete(body={"kind": "ShoalJob"}):
+                    self.is_deleted = True
                 case Apply():
                     self.add_cluster(action.body)
                 case Delete():
@@ -60,7 +73,9 @@ class Run:
 
     def report(self, status, job_id=None, uid="uid-1", **fields):
         job_id = job_id or self.status["jobId"]
-        self.submissions[job_id] = Submission(job_id, status, metadata={OWNER_UID: uid}, **fields)
+        self.submissions[job_id] = Submission(
+            job_id, status, metadata={OWNER_UID: uid} if uid else {}, **fields
+        )
 
     def print(self, text, job_id=None):
         job_id = job_id or self.status["jobId"]
@@ -70,7 +85,7 @@ class Run:
         self.now += after_s
         for _ in range(20):
             before = copy.deepcopy(self.status)
-            if not self.step().actions and before == self.status:
+            if (not self.step().actions or self.is_deleted) and before == self.status:
                 return self.status["jobDeploymentStatus"], self.status["reason"]
         raise AssertionError("the plan never comes to rest")
 
@@ -414,3 +429,176 @@ def test_a_silence_is_shown_and_ends_the_job_by_its_real_reason(start):
     run.journal, run.seen = None, refused
     assert run.settle() == ("Running", "TokenRefused")
     assert run.settle(600) == ("Failed", "TokenRefused") and "It said no." in run.status["message"]
+
+
+def rule(policy, ttl_s, **condition):
+    return {"policy": policy, "condition": condition | {"ttlSeconds": ttl_s}}
+
+
+def what_is_left(run, after_s):
+    run.settle(after_s)
+    if run.is_deleted or not run.clusters:
+        return "nothing" if run.is_deleted else "job"
+    [cluster] = run.clusters.values()
+    return "head" if cluster["spec"]["workerGroupSpecs"][0].get("suspend") else "all"
+
+
+STAGES = [
+    rule("DeleteSelf", 90, jobStatus="SUCCEEDED"),
+    rule("DeleteWorkers", 30, jobStatus="SUCCEEDED"),
+    rule("DeleteCluster", 60, jobStatus="SUCCEEDED"),
+    rule("DeleteWorkers", 0, jobStatus="FAILED"),
+    rule("DeleteCluster", 60, jobDeploymentStatus="Failed"),
+]
+
+
+@pytest.mark.parametrize(
+    ("end", "left"),
+    [
+        ("SUCCEEDED", "all head job nothing"),
+        ("FAILED", "head head job job"),
+        ("STOPPED", "all all job job"),
+    ],
+)
+def test_deletion_rules_are_followed_in_stages_by_how_the_job_ended(world, end, left):
+    world.add_group()
+    run = Run(rayClusterSpec=world.spec, deletionStrategy={"deletionRules": STAGES})
+    run.settle()
+    run.report(end)
+    assert not run.step().actions  # the end is stored first
+    found = [what_is_left(run, 0)]
+    assert run.step().again_in_s == (30 if end == "SUCCEEDED" else 60)
+    assert found + [what_is_left(run, 30) for _ in range(3)] == left.split()
+
+
+def test_no_rule_is_followed_between_attempts_and_the_strongest_goes_first(world):
+    world.add_group()
+    rules = [
+        rule("DeleteSelf", 9, jobStatus="FAILED"),
+        rule("DeleteWorkers", 0, jobStatus="FAILED"),
+    ]
+    run = Run(rayClusterSpec=world.spec, backoffLimit=1, deletionStrategy={"deletionRules": rules})
+    run.settle()
+    run.report("FAILED")
+    run.settle()
+    assert what_is_left(run, 20) == "all"
+    run.report("FAILED")
+    run.step()
+    run.now += 9
+    assert [action.body["kind"] for action in run.step().actions] == ["ShoalJob"]
+
+
+@pytest.mark.parametrize(("end", "left"), [("SUCCEEDED", "nothing"), ("FAILED", "head")])
+def test_a_policy_for_each_end_takes_the_place_of_the_shutdown(world, end, left):
+    world.add_group()
+    strategy = {"onSuccess": {"policy": "DeleteSelf"}, "onFailure": {"policy": "DeleteWorkers"}}
+    shutdown = {"shutdownAfterJobFinishes": True, "ttlSecondsAfterFinished": 5}
+    run = Run(rayClusterSpec=world.spec, deletionStrategy=strategy, **shutdown)
+    run.settle()
+    run.report(end)
+    assert [what_is_left(run, 0), what_is_left(run, 5)] == ["all", left]
+
+
+INTERACTIVE = {"entrypoint": "", "submissionMode": "InteractiveMode"}
+OWN_COMMAND = {"submitterPodTemplate": {"spec": {"containers": [{"command": ["submit"]}]}}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"entrypoint": ""}, "entrypoint is missing"),
+        (INTERACTIVE | {"backoffLimit": 1}, "backoffLimit would do nothing"),
+        (OWN_COMMAND, "entrypoint would do nothing"),
+        ({"submissionMode": "HTTPMode", "submitterConfig": {}}, "are for K8sJobMode"),
+        ({"submissionMode": "SidecarMode"}, "needs rayClusterSpec"),
+        ({"submitterPodTemplate": {"spec": {"containers": []}}}, "has no container"),
+        ({"deletionStrategy": {"deletionRules": STAGES}}, "not the job's own"),
+        ({"deletionStrategy": {"onSuccess": {"policy": "DeleteSelf"}}}, "onSuccess and onFailure"),
+        ({"deletionStrategy": {"deletionRules": [rule("DeleteSelf", 0)]}}, "either jobStatus"),
+    ],
+)
+def test_a_field_that_could_not_work_is_refused_by_name(fields, words):
+    run = Run(clusterSelector={"team": "a"}, **fields)
+    assert run.settle() == ("Failed", "InvalidSpec") and words in run.status["message"]
+    assert run.clusters and not run.is_deleted
+
+
+@pytest.mark.parametrize(
+    ("end", "outcome"),
+    [
+        ({"status": "SUCCEEDED"}, "Succeeded"),
+        ({"status": "FAILED", "interrupted": True}, "Interrupted"),
+    ],
+)
+def test_an_interactive_job_waits_for_its_id_and_then_follows_it(start, end, outcome):
+    run = start(**INTERACTIVE)
+    assert run.settle() == run.settle(9999) == ("Waiting", "WaitingForSubmission")
+    run.spec["jobId"] = "typo"
+    assert run.settle()[0] == "Waiting" and "'typo'" in run.status["message"]
+    run.report("PENDING", "mine", uid=None)
+    run.spec["jobId"] = "mine"
+    assert run.settle() == ("Running", "Pending")
+    run.report(uid=None, **end)
+    assert run.settle()[1] == outcome and run.starts == 0
+
+
+def test_a_deadline_that_is_written_limits_the_wait_for_a_person(start):
+    run = start(preRunningDeadlineSeconds=60, **INTERACTIVE)
+    run.settle()
+    assert run.settle(60) == ("Failed", "PreRunningDeadlineExceeded")
+
+
+def end_submitter(run, outcome):
+    [submitter] = run.submitters.values()
+    submitter["status"] = {"conditions": [{"type": outcome, "status": "True"}]}
+
+
+def test_a_submitter_submits_and_its_failure_after_that_changes_nothing(world):
+    run = Run(rayClusterSpec=world.spec, submitterConfig={"backoffLimit": 7})
+    for _ in range(6):
+        run.step(crash=True)
+        run.step()
+    [submitter] = run.submitters.values()
+    assert (run.status["reason"], submitter["spec"]["backoffLimit"]) == ("Submitting", 7)
+    run.report("RUNNING", uid=None)
+    end_submitter(run, "Failed")
+    assert run.settle() == ("Running", "Running")
+    run.report("SUCCEEDED", uid=None)
+    assert run.settle()[0] == "Complete" and run.submitters and not run.starts
+
+
+@pytest.mark.parametrize(
+    ("outcome", "words"), [("Failed", "failed"), ("Complete", "submission-id")]
+)
+def test_a_submitter_that_ends_without_submitting_fails_its_attempt(world, outcome, words):
+    run = Run(rayClusterSpec=world.spec, entrypoint="", backoffLimit=1, **OWN_COMMAND)
+    run.settle()
+    first = set(run.submitters)
+    end_submitter(run, outcome)
+    assert run.settle() == ("Retrying", "SubmissionFailed") and words in run.status["message"]
+    assert run.settle(5) == ("Running", "Submitting") and not first & set(run.submitters)
+
+
+@pytest.mark.parametrize("change", [{"suspend": True}, {"activeDeadlineSeconds": 1}])
+def test_a_submitter_is_deleted_when_its_submission_is_no_longer_wanted(world, change):
+    run = Run(rayClusterSpec=world.spec, submissionMode="K8sJobMode")
+    assert run.settle() and run.submitters
+    run.spec |= change
+    assert run.settle(1) and not run.submitters
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_the_cluster_is_kept_a_while_for_a_submitter_that_is_not_done(world, ends):
+    run = Run(rayClusterSpec=world.spec, submissionMode="K8sJobMode", shutdownAfterJobFinishes=True)
+    run.settle()
+    run.report("SUCCEEDED")
+    assert run.settle() == run.settle(58) and run.clusters
+    if ends:
+        end_submitter(run, "Complete")
+    assert run.settle(1 if ends else 2) and not run.clusters and bool(run.submitters) == ends
+
+
+def test_an_earlier_job_of_the_same_id_is_not_taken_for_a_submitter_s():
+    run = Run(clusterSelector={"team": "a"}, submissionMode="K8sJobMode", jobId="mine")
+    run.report("SUCCEEDED", "mine", uid=None)
+    assert run.settle() == ("Failed", "JobIdTaken") and not run.submitters

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import os
+import re
 import shlex
 import signal
 import socket
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +16,7 @@ import grpc
 import pytest
 
 from shoal.cluster_utils import Cluster
+from shoal.job_submission import JobSubmissionClient
 from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2_grpc
 from shoal.protocol.channel import Tls
 from shoal_operator.plan.runtime import WorkerKind
@@ -43,6 +46,12 @@ class Api:
 
     async def set_status(self, body, status):
         self.objects[body["kind"]] = body | {"status": json.loads(json.dumps(status))}
+
+    async def select(self, kind, *_):
+        return [self.objects[kind]] if kind in self.objects else []
+
+    async def apply(self, _owner, body, _exists):
+        self.objects[body["kind"]] = body | {"metadata": body["metadata"] | {"uid": "applied"}}
 
     async def post_event(self, *_):
         pass
@@ -165,6 +174,57 @@ def test_an_invalid_submission_fails_at_once(head):
     status = api.operate(*head)
     assert (status["reason"], status["attempt"]) == ("InvalidSpec", 1)
     assert "INVALID_ARGUMENT" in status["message"] and "/here" in status["message"]
+
+
+def submitter_of(head, name, **spec):
+    """Returns the API server, and a function that runs the submitter's container here."""
+    api = Api(name, submissionMode="K8sJobMode", **spec)
+    template = {"spec": {"containers": [{"image": "shoal"}]}}
+    api.objects["ShoalCluster"]["spec"] = {"headGroupSpec": {"template": template}}
+    api.operate(*head, until=lambda _: "Job" in api.objects)
+    [container] = api.objects["Job"]["spec"]["template"]["spec"]["containers"]
+
+    def expanded(text):  # as the kubelet does
+        return re.sub(r"\$\$|\$\(\w+\)", lambda found: "$" if found[0] == "$$" else "wrong", text)
+
+    def run(change=lambda text: text):
+        given = {each["name"]: each.get("value") for each in container["env"]}
+        env = os.environ | {"SHOAL_ADDRESS": f"shoal://{head[0]}", "SHOAL_TOKEN": head[1].token}
+        env["PATH"] = f"{os.path.dirname(sys.executable)}:{env['PATH']}"
+        for variable in ("SHOAL_JOB_METADATA", "RAY_JOB_SUBMISSION_ID"):
+            env[variable] = change(expanded(given[variable]))
+        command = [expanded(word) for word in container["command"] + container["args"]]
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE_S)
+
+    return api, run
+
+
+def test_a_submitter_that_is_run_again_only_shows_the_output(head, tmp_path):
+    entrypoint = f"mkdir {tmp_path}/once && echo \"$WORD\" '$$' $(pwd) | cut -c-12"
+    environment = "env_vars: {WORD: $(HOME)}"
+    api, run = submitter_of(head, "pod", entrypoint=entrypoint, runtimeEnvYAML=environment)
+    assert run().stdout.endswith("\n$(HOME) $$ /\n") and run().stdout == "$(HOME) $$ /\n"
+    assert api.operate(*head)["reason"] == "Succeeded"
+
+
+def test_a_submitter_starts_nothing_on_a_head_with_another_journal(head):
+    api, run = submitter_of(head, "journal", entrypoint="true")
+    done = run(lambda text: text.replace(api.objects["ShoalJob"]["status"]["clusterId"], "lost"))
+    assert done.returncode == 1 and "lost its journal" in done.stderr
+
+
+def test_deleting_an_interactive_job_stops_what_was_submitted(head, monkeypatch):
+    monkeypatch.setenv("SHOAL_TOKEN", head[1].token)
+    client = JobSubmissionClient(f"shoal://{head[0]}")
+    job_id = client.submit_job(entrypoint="echo mine; sleep 600")
+    api = Api("person", submissionMode="InteractiveMode", jobId=job_id)
+
+    def until(status):
+        if status.get("output") == "mine\n":
+            api.objects["ShoalJob"]["metadata"]["deletionTimestamp"] = "now"
+        return client.get_job_status(job_id) == "STOPPED"
+
+    assert api.operate(*head, until=until)["jobId"] == job_id
 
 
 class Refusing(jobs_pb2_grpc.JobsServicer, admin_pb2_grpc.AdminServicer):

@@ -136,7 +136,12 @@ def test_a_custom_service_leaves_the_one_that_workers_use_alone(world):
     assert kinds == {"demo-head-svc": "ClusterIP", "public": "LoadBalancer"}
 
 
-def test_a_network_policy_without_clients_admits_only_the_cluster_and_the_operator(world):
-    own, operator = render_network_policy(world.cluster(), Site("ops"))["spec"]["ingress"]
+def test_a_network_policy_without_clients_admits_only_what_shoal_runs(world):
+    own, operator, submitters = render_network_policy(world.cluster(), Site("ops"))["spec"][
+        "ingress"
+    ]
     assert own == {"from": [{"podSelector": {"matchLabels": {"shoal.dev/cluster": "demo"}}}]}
     assert operator["ports"] == [{"port": 10001}] and "'ops'" in str(operator["from"])
+    assert submitters["from"] == [
+        {"podSelector": {"matchLabels": {"shoal.dev/submits-to": "demo"}}}
+    ]

@@ -27,6 +27,7 @@ R = TypeVar("R", bound=Record)
 
 ENDED_JOBS_KEPT = 1000
 ENDED_LOG_BYTES_KEPT = 256 * MIB
+_MEANT_FOR = "shoal.dev/cluster-id"  # a key of the metadata
 _TEND_S = 2.0
 _FOLLOW_S = 0.1
 _NOT_RESTARTED = "A submitted job runs only once: submit it again. A ShoalJob does that by itself."
@@ -70,6 +71,13 @@ class Submissions:
         submission_id = submission_id or f"shoalsubmit_{os.urandom(8).hex()}"
         metadata, resources = metadata or {}, resources or {}
         launching.check(submission_id, entrypoint, metadata, resources, label_selector or {})
+        if meant := metadata.get(_MEANT_FOR):
+            identity: api.Identity = await self._ask(api.GetIdentity(), api.Identity)
+            if meant != identity.cluster_id:
+                raise ValueError(
+                    f"The job is meant for the cluster {meant}, and this is {identity.cluster_id}, "
+                    "which cannot know whether it has run. The head has lost its journal."
+                )
         submission = Submission(
             submission_id,
             entrypoint,
