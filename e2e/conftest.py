@@ -59,7 +59,7 @@ def ns():
     namespace = Namespace(f"shoal-e2e-{uuid.uuid4().hex[:6]}")
     namespace.create()
     yield namespace
-    namespace.kubectl("delete", "shoalcronjobs,shoaljobs,shoalclusters", "--all")
+    namespace.kubectl("delete", "shoalservices,shoalcronjobs,shoaljobs,shoalclusters", "--all")
     namespace.kubectl("delete", "pods", "--all", "--now", "--wait=false")
     namespace.kubectl("delete", "namespace", namespace.name, "--wait=false")
     assert "Traceback" not in OPERATOR.log()

@@ -2089,3 +2089,666 @@ spec:
                 type: string
                 format: date-time
                 description: When the next run is due.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: shoalservices.shoal.dev
+spec:
+  group: shoal.dev
+  scope: Namespaced
+  names:
+    kind: ShoalService
+    singular: shoalservice
+    plural: shoalservices
+    categories:
+    - shoal
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Endpoints
+      type: integer
+      jsonPath: .status.numServeEndpoints
+    - name: Update
+      type: string
+      jsonPath: .status.conditions[?(@.type=="UpToDate")].reason
+    - name: Cluster
+      type: string
+      jsonPath: .status.activeServiceStatus.rayClusterName
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Address
+      type: string
+      jsonPath: .status.endpoints.serve
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="UpToDate")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Ray Serve applications behind a stable Service, on a ShoalCluster that is replaced
+          as needed.
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              serveConfigV2:
+                type: string
+                minLength: 1
+                description: The applications, as the YAML text that `serve deploy` takes.
+              rayClusterConfig:
+                type: object
+                properties:
+                  headGroupSpec:
+                    type: object
+                    properties:
+                      template:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: A pod template. Its first container runs the node, and its image
+                          must hold Shoal.
+                        required:
+                        - spec
+                        properties:
+                          spec:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            required:
+                            - containers
+                            properties:
+                              containers:
+                                type: array
+                                minItems: 1
+                                items:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                      rayStartParams:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: 'Options of `shoal start`, without the dashes: `num-cpus`, `num-gpus`,
+                          `memory`, `object-store-memory`, `resources`, `labels`, `temp-dir`, `object-spilling-directory`,
+                          `drain-timeout`, `metrics-export-port`, and on the head `port`, `client-port`,
+                          `dashboard-port` and `system-config`.'
+                      resources:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: 'What each node offers: `CPU`, `GPU`, `memory`, or a name of your
+                          own. It overrides `rayStartParams`, which overrides the container''s limits.'
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Labels of each node, for `label_selector`. The pod gets them too.
+                      serviceType:
+                        type: string
+                        enum:
+                        - ClusterIP
+                        - LoadBalancer
+                        - NodePort
+                        description: 'The type of `NAME-head-svc`. Default: `ClusterIP`.'
+                      headService:
+                        type: object
+                        properties:
+                          metadata:
+                            type: object
+                            properties:
+                              name:
+                                type: string
+                                description: Makes a second Service of this name, and leaves `NAME-head-svc`
+                                  as it is.
+                                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                                maxLength: 63
+                              labels:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                                description: Labels of the Service.
+                              annotations:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                                description: Annotations of the Service.
+                            description: The Service's metadata.
+                          spec:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: A Service spec. Its ports are added to Shoal's, and the selector
+                              is Shoal's.
+                        description: Changes to the head's Service.
+                    required:
+                    - template
+                    description: The head pod, which is also a node.
+                  workerGroupSpecs:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        template:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: A pod template. Its first container runs the node, and its image
+                            must hold Shoal.
+                          required:
+                          - spec
+                          properties:
+                            spec:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - containers
+                              properties:
+                                containers:
+                                  type: array
+                                  minItems: 1
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                        rayStartParams:
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: 'Options of `shoal start`, without the dashes: `num-cpus`, `num-gpus`,
+                            `memory`, `object-store-memory`, `resources`, `labels`, `temp-dir`, `object-spilling-directory`,
+                            `drain-timeout`, `metrics-export-port`, and on the head `port`, `client-port`,
+                            `dashboard-port` and `system-config`.'
+                        resources:
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: 'What each node offers: `CPU`, `GPU`, `memory`, or a name of your
+                            own. It overrides `rayStartParams`, which overrides the container''s limits.'
+                        labels:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: Labels of each node, for `label_selector`. The pod gets them too.
+                        groupName:
+                          type: string
+                          pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          maxLength: 63
+                          description: The group's name, unique in the cluster.
+                        replicas:
+                          type: integer
+                          minimum: 0
+                          maximum: 2147483647
+                          description: How many replicas to run, kept within the minimum and maximum.
+                            With autoscaling it is the size to start from, at creation and whenever you
+                            change it.
+                        minReplicas:
+                          type: integer
+                          minimum: 0
+                          maximum: 2147483647
+                          description: The fewest replicas.
+                        maxReplicas:
+                          type: integer
+                          minimum: 0
+                          maximum: 2147483647
+                          description: The most replicas. No limit if left out.
+                        numOfHosts:
+                          type: integer
+                          minimum: 1
+                          maximum: 1024
+                          description: 'Pods in a replica. They are created and removed together. Default:
+                            `1`.'
+                        suspend:
+                          type: boolean
+                          description: Removes the group's pods until it is unset.
+                        idleTimeoutSeconds:
+                          type: integer
+                          minimum: 0
+                          maximum: 2147483647
+                          description: Overrides `autoscalerOptions.idleTimeoutSeconds` for this group.
+                        scaleStrategy:
+                          type: object
+                          properties:
+                            workersToDelete:
+                              type: array
+                              items:
+                                type: string
+                              description: Pods to drain and remove. They are replaced unless you also
+                                lower `replicas`.
+                          description: Chooses pods to remove.
+                      required:
+                      - template
+                      - groupName
+                      x-kubernetes-validations:
+                      - rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <=
+                          self.maxReplicas'
+                        message: minReplicas must not be above maxReplicas
+                    maxItems: 256
+                    description: Groups of like pods.
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - groupName
+                  suspend:
+                    type: boolean
+                    description: Removes every pod until it is unset. The journal and the token stay.
+                  enableInTreeAutoscaling:
+                    type: boolean
+                    description: Sizes the worker groups to the work that waits.
+                  autoscalerOptions:
+                    type: object
+                    properties:
+                      idleTimeoutSeconds:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        description: 'How long a pod may idle before it goes. Default: `60`.'
+                      upscalingMode:
+                        type: string
+                        enum:
+                        - Aggressive
+                        - Conservative
+                        - Default
+                        description: '`Conservative` starts at most as many pods of a group at once as
+                          it already has, or 5. The other two start all that the waiting work needs. Default:
+                          `Default`.'
+                      version:
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Ignored with a warning: it set up KubeRay''s autoscaler, and Shoal
+                          has no sidecar.'
+                      image:
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Ignored with a warning: it set up KubeRay''s autoscaler, and Shoal
+                          has no sidecar.'
+                      imagePullPolicy:
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Ignored with a warning: it set up KubeRay''s autoscaler, and Shoal
+                          has no sidecar.'
+                      resources:
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Ignored with a warning: it set up KubeRay''s autoscaler, and Shoal
+                          has no sidecar.'
+                      securityContext:
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Ignored with a warning: it set up KubeRay''s autoscaler, and Shoal
+                          has no sidecar.'
+                      env:
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Ignored with a warning: it set up KubeRay''s autoscaler, and Shoal
+                          has no sidecar.'
+                      envFrom:
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Ignored with a warning: it set up KubeRay''s autoscaler, and Shoal
+                          has no sidecar.'
+                      volumeMounts:
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'Ignored with a warning: it set up KubeRay''s autoscaler, and Shoal
+                          has no sidecar.'
+                    description: Tunes autoscaling.
+                  upgradeStrategy:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - None
+                        - Recreate
+                        - RollingUpdate
+                        description: '`RollingUpdate` drains and replaces the workers, then the head.
+                          `Recreate` stops every pod and then starts them again. `None` changes only the
+                          pods created later. Default: `RollingUpdate`.'
+                      maxUnavailable:
+                        x-kubernetes-int-or-string: true
+                        description: 'How many replicas of each group an update or an eviction may take
+                          at once: a number, or a percentage that is rounded down. Never less than one.
+                          Default: `1`.'
+                        pattern: ^[0-9]{1,3}%$
+                        minimum: 1
+                    description: How a change reaches running pods.
+                  authOptions:
+                    type: object
+                    properties:
+                      mode:
+                        type: string
+                        enum:
+                        - token
+                        description: 'Every connection proves a token, always. Default: `token`.'
+                      secretName:
+                        type: string
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        maxLength: 253
+                        description: A Secret of yours with the token, and under `accepted` any others
+                          that are still or already good. If left out, `NAME-token` is generated.
+                      secretKey:
+                        type: string
+                        minLength: 1
+                        description: 'The token''s key in the Secret. Default: `token`.'
+                    description: Where the token comes from.
+                  encryption:
+                    type: object
+                    properties:
+                      enabled:
+                        type: boolean
+                        description: If false, traffic is plain, as a service mesh may want. If left out
+                          it is true, except while a cluster runs its `status.inheritedImage`.
+                    description: Of all traffic but probes and metrics.
+                  tls:
+                    type: object
+                    properties:
+                      secretName:
+                        type: string
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        maxLength: 253
+                        description: A Secret with `tls.crt`, `tls.key` and `ca.crt`.
+                      serverName:
+                        type: string
+                        description: A name in the certificate. If left out, `NAME-head-svc.NAMESPACE.svc`.
+                    required:
+                    - secretName
+                    description: Certificates of yours. If left out, the operator makes and renews them.
+                  journal:
+                    type: object
+                    properties:
+                      enabled:
+                        type: boolean
+                        description: 'If false, no claim is used, and the cluster''s state ends with the
+                          head pod. Default: `true`.'
+                      size:
+                        x-kubernetes-int-or-string: true
+                        description: 'The claim''s size. It can grow if its StorageClass allows that.
+                          Default: `1Gi`.'
+                        pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                      storageClassName:
+                        type: string
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        maxLength: 253
+                        description: The claim's StorageClass, if not the default. Once set, it cannot
+                          change.
+                      claimName:
+                        type: string
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        maxLength: 253
+                        description: A claim of yours to use instead. It outlives the ShoalCluster.
+                    description: Keeps the head's state on a PersistentVolumeClaim.
+                  disruptionBudget:
+                    type: object
+                    properties:
+                      enabled:
+                        type: boolean
+                        description: 'If false, nothing holds back an eviction. Default: `true`.'
+                    description: PodDisruptionBudgets for the head and for each group.
+                  networkPolicy:
+                    type: object
+                    properties:
+                      enabled:
+                        type: boolean
+                        description: Admits only the cluster's own pods, the operator, and the peers below.
+                      clients:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: NetworkPolicy peers that may reach the client and dashboard ports.
+                      metrics:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: NetworkPolicy peers that may reach the metrics port.
+                      ingress:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further NetworkPolicy ingress rules, for the ports of your own programs.
+                    description: Limits who can connect to the pods.
+                  headServiceAnnotations:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: Annotations of `NAME-head-svc`.
+                  rayVersion:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'Ignored with a warning: the image decides the version.'
+                required:
+                - headGroupSpec
+                description: The cluster that runs them.
+              upgradeStrategy:
+                type: object
+                properties:
+                  type:
+                    type: string
+                    enum:
+                    - NewCluster
+                    - None
+                    description: '`NewCluster` starts a second cluster, and moves the traffic when that
+                      is healthy. `None` changes the one cluster, whose running pods stay as they are
+                      unless `rayClusterConfig.upgradeStrategy.type` is set. Default: `NewCluster`.'
+                description: What a change does that running pods cannot follow.
+              rayClusterDeletionDelaySeconds:
+                type: integer
+                minimum: 0
+                maximum: 2147483647
+                description: 'How long a cluster has to finish its requests once the traffic has left
+                  it. Default: `60`.'
+              serveService:
+                type: object
+                properties:
+                  metadata:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        description: The Service's name, in place of `NAME-serve-svc`.
+                        pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                        maxLength: 63
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Labels of the Service.
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Annotations of the Service.
+                    description: The Service's metadata.
+                  spec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: A Service spec. The selector is Shoal's. A port named `serve` or `serve-grpc`
+                      leads to the proxies, and one is added for a proxy's port that none leads to.
+                description: Changes to the Service that takes requests.
+              excludeHeadPodFromServeSvc:
+                type: boolean
+                description: Keeps requests from the head pod's proxy.
+            required:
+            - serveConfigV2
+            - rayClusterConfig
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation that this status describes.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: Why, in a word.
+                    message:
+                      type: string
+                      description: Why, for people.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that it describes.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When `status` last changed.
+                  required:
+                  - type
+                  - status
+                  - reason
+                description: '`Ready`, `UpToDate`, `UpgradeInProgress` and `Degraded`.'
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              serviceStatus:
+                type: string
+                description: '`Running` while it is `Ready`.'
+              numServeEndpoints:
+                type: integer
+                description: How many pods take the Service's requests.
+              activeServiceStatus:
+                type: object
+                properties:
+                  rayClusterName:
+                    type: string
+                    description: The ShoalCluster.
+                  configId:
+                    type: string
+                    description: Identifies the config that Serve has there.
+                  applicationStatuses:
+                    type: object
+                    additionalProperties:
+                      type: object
+                      properties:
+                        status:
+                          type: string
+                          description: Serve's word, such as `DEPLOYING`, `RUNNING` or `DEPLOY_FAILED`.
+                        message:
+                          type: string
+                          description: Serve's message.
+                        serveDeploymentStatuses:
+                          type: object
+                          additionalProperties:
+                            type: object
+                            properties:
+                              status:
+                                type: string
+                                description: Serve's word, such as `UPDATING`, `HEALTHY` or `UNHEALTHY`.
+                              message:
+                                type: string
+                                description: Serve's message.
+                              targetReplicas:
+                                type: integer
+                                description: The replicas that Serve wants.
+                              runningReplicas:
+                                type: integer
+                                description: Those that run.
+                              replicasOnHead:
+                                type: integer
+                                description: Those that run in the head pod.
+                            required:
+                            - status
+                          description: By name.
+                      required:
+                      - status
+                    description: 'By name, as last heard: each one''s `status`, `message` and `serveDeploymentStatuses`,
+                      which also count replicas.'
+                required:
+                - rayClusterName
+                description: The cluster that has the traffic.
+              pendingServiceStatus:
+                type: object
+                properties:
+                  rayClusterName:
+                    type: string
+                    description: The ShoalCluster.
+                  configId:
+                    type: string
+                    description: Identifies the config that Serve has there.
+                  applicationStatuses:
+                    type: object
+                    additionalProperties:
+                      type: object
+                      properties:
+                        status:
+                          type: string
+                          description: Serve's word, such as `DEPLOYING`, `RUNNING` or `DEPLOY_FAILED`.
+                        message:
+                          type: string
+                          description: Serve's message.
+                        serveDeploymentStatuses:
+                          type: object
+                          additionalProperties:
+                            type: object
+                            properties:
+                              status:
+                                type: string
+                                description: Serve's word, such as `UPDATING`, `HEALTHY` or `UNHEALTHY`.
+                              message:
+                                type: string
+                                description: Serve's message.
+                              targetReplicas:
+                                type: integer
+                                description: The replicas that Serve wants.
+                              runningReplicas:
+                                type: integer
+                                description: Those that run.
+                              replicasOnHead:
+                                type: integer
+                                description: Those that run in the head pod.
+                            required:
+                            - status
+                          description: By name.
+                      required:
+                      - status
+                    description: 'By name, as last heard: each one''s `status`, `message` and `serveDeploymentStatuses`,
+                      which also count replicas.'
+                required:
+                - rayClusterName
+                description: The cluster that gets the traffic once it is healthy.
+              retiringClusters:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      description: The ShoalCluster.
+                    since:
+                      type: string
+                      format: date-time
+                      description: When the traffic left it.
+                  required:
+                  - name
+                  - since
+                description: Those that finish their last requests.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+              serveServiceName:
+                type: string
+                description: The Service that takes requests.
+              endpoints:
+                type: object
+                additionalProperties:
+                  type: string
+                description: The `serve` address, and those of the active cluster's head.
+              lastSerial:
+                type: integer
+                description: The newest cluster's number. No number is used twice.
+              warnings:
+                type: array
+                items:
+                  type: string
+                description: Fields that do nothing or put requests at risk, and the clusters' own.

@@ -71,6 +71,21 @@ rules:
 - apiGroups:
   - shoal.dev
   resources:
+  - shoalservices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - shoal.dev
+  resources:
+  - shoalservices/status
+  - shoalservices/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - shoal.dev
+  resources:
   - shoalclusters
   verbs:
   - create
@@ -166,6 +181,7 @@ rules:
   - shoalclusters
   - shoalcronjobs
   - shoaljobs
+  - shoalservices
   verbs:
   - create
   - update
@@ -188,6 +204,7 @@ rules:
   - shoalclusters
   - shoalcronjobs
   - shoaljobs
+  - shoalservices
   verbs:
   - get
   - list

@@ -13,6 +13,7 @@ from shoal_operator.reconcile.clusters import ClusterReconciler
 from shoal_operator.reconcile.cron_jobs import CronJobReconciler
 from shoal_operator.reconcile.jobs import JobReconciler
 from shoal_operator.reconcile.kube import ApiError, Kube
+from shoal_operator.reconcile.services import ServiceReconciler
 from shoal_operator.render.site import Site
 from shoal_operator.spec.kinds import KINDS
 from shoal_operator.watches import kopf_registry, kopf_settings
@@ -40,6 +41,7 @@ async def serve(namespaces: list[str], site: Site, host: str | None, port: int) 
         clusters: ClusterReconciler = ClusterReconciler(kube, site, jobs.is_abandoned)
         by_kind = {"ShoalCluster": clusters.queue, "ShoalJob": jobs.queue}
         by_kind["ShoalCronJob"] = CronJobReconciler(kube).queue
+        by_kind["ShoalService"] = ServiceReconciler(kube, clusters.gateway).queue
         queues = asyncio.gather(*(queue.run() for queue in by_kind.values()))
         try:
             await kopf.operator(

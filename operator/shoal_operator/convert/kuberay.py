@@ -9,6 +9,7 @@ from shoal_operator.convert.cluster import convert_cluster
 from shoal_operator.convert.conversion import Conversion, mapping
 from shoal_operator.convert.job import convert_cron_job, convert_job
 from shoal_operator.convert.metadata import convert_metadata
+from shoal_operator.convert.service import convert_service
 from shoal_operator.spec.crd import PRESERVE, schema_of
 from shoal_operator.spec.fields import API_VERSION, InvalidSpec, Json
 from shoal_operator.spec.kinds import KINDS, check_manifest
@@ -19,6 +20,7 @@ from shoal_operator.spec.node import without_nulls
 CONVERTERS: dict[str, tuple[str, Callable[[Conversion, Json, str], None]]] = {
     "RayCluster": ("ShoalCluster", convert_cluster),
     "RayJob": ("ShoalJob", convert_job),
+    "RayService": ("ShoalService", convert_service),
     "RayCronJob": ("ShoalCronJob", convert_cron_job),
 }
 _WHY_DROPPED = {

@@ -29,6 +29,7 @@ from shoal_operator.render.service_network import (
     render_head_services,
     render_serve_service,
     routed_cluster,
+    selected_cluster,
     serve_service_name,
 )
 from shoal_operator.spec.fields import InvalidSpec, Json, epoch_seconds, timestamp
@@ -138,6 +139,10 @@ def _converge_services(
     config = routed.config if routed and routed.config else wanted.config
     bodies = [render_serve_service(service, name, config)]
     changes = converge(bodies + render_head_services(service, wanted, name), observed)
+    if routed is not None and routed is not roles.target:
+        # The spec's head may have other ports than the one that these lead to.
+        heads = [b for b in observed if routed_cluster(b) is None and selected_cluster(b) == name]
+        changes = [each for each in changes if key_of(each.body) not in map(key_of, heads)]
     # A Service that was renamed stays until its successor is there.
     return [each for each in changes if isinstance(each, Apply)] or changes
 

@@ -23,8 +23,11 @@ def serve_service_name(service: Service) -> str:
 
 def routed_cluster(body: Json) -> str | None:
     """The cluster that a Service sends requests to. None for a Service of the head."""
-    if body["metadata"].get("labels", {}).get(ROLE_LABEL) != "serve":
-        return None
+    takes_requests = body["metadata"].get("labels", {}).get(ROLE_LABEL) == "serve"
+    return selected_cluster(body) if takes_requests else None
+
+
+def selected_cluster(body: Json) -> str:
     return str(body["spec"].get("selector", {}).get(names.CLUSTER_LABEL, NO_CLUSTER))
 
 

@@ -8,9 +8,12 @@ from shoal_operator.spec.cron_job import CRON_JOB
 from shoal_operator.spec.fields import Json
 from shoal_operator.spec.job import JobSpec
 from shoal_operator.spec.objects import check_job, read_as, read_groups
+from shoal_operator.spec.service import ServiceSpec, check_service
+from shoal_operator.spec.service_status import ServiceStatus
 from shoal_operator.spec.status import ClusterStatus, JobStatus
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
+_UP_TO_DATE = '.status.conditions[?(@.type=="UpToDate")]'
 _AGE = column("Age", ".metadata.creationTimestamp", "date")
 _WIDE = {"priority": 1}
 
@@ -48,7 +51,24 @@ JOB = Kind(
     lambda body: check_job(read_as(body.get("spec", {}), JobSpec, "spec")),
 )
 
-KINDS = {kind.name: kind for kind in (CLUSTER, JOB, CRON_JOB)}
+SERVICE = Kind(
+    "ShoalService",
+    "Ray Serve applications behind a stable Service, on a ShoalCluster that is replaced as needed.",
+    ServiceSpec,
+    ServiceStatus,
+    [
+        column("Status", f"{_READY}.reason"),
+        column("Endpoints", ".status.numServeEndpoints", "integer"),
+        column("Update", f"{_UP_TO_DATE}.reason"),
+        column("Cluster", ".status.activeServiceStatus.rayClusterName"),
+        _AGE,
+        column("Address", ".status.endpoints.serve") | _WIDE,
+        column("Message", f"{_UP_TO_DATE}.message") | _WIDE,
+    ],
+    check_service,
+)
+
+KINDS = {kind.name: kind for kind in (CLUSTER, JOB, CRON_JOB, SERVICE)}
 
 
 def check_manifest(body: Json) -> None:

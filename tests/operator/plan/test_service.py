@@ -198,6 +198,18 @@ def test_an_upgrade_leaves_the_old_cluster_alone_and_deletes_it_after_the_delay(
     assert site.images() == ["shoal:2"] and "retiringClusters" not in site.status
 
 
+def test_the_head_s_service_keeps_the_old_head_s_ports_until_the_switch(site):
+    def client_port():
+        ports = site.objects["Service/web-head-svc"]["spec"]["ports"]
+        return next(each["targetPort"] for each in ports if each["name"] == "client")
+
+    site.world.spec["headGroupSpec"]["rayStartParams"] = {"client-port": 10002}
+    site.settle(clusters=False)
+    assert client_port() == 10001
+    site.settle()
+    assert client_port() == 10002
+
+
 def test_the_traffic_waits_for_every_proxy_and_for_a_fresh_word_from_serve(site):
     old = site.routed
     site.world.set_image("shoal:2")
