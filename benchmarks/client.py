@@ -2,17 +2,23 @@
 
     python benchmarks/client.py                      # Shoal
     python benchmarks/client.py --ray PYTHON         # both, with the Python that has ray[client]
+    python benchmarks/client.py --worker             # the CPUs are a second node's
+    python benchmarks/client.py --pauses             # for a new head, and a session that moves
 
 Each figure is the median of three rounds. Both engines get two CPUs and the same store.
 """
 
 import argparse
+import itertools
 import json
 import os
+import signal
 import socket
 import statistics
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 
 MIB = 2**20
@@ -20,6 +26,8 @@ ROUNDS = 3
 ROUND_S = 1.5
 BULK = 1000
 LARGE_MIB = 100
+STARTS = 9
+HELD = 100_000
 
 
 def rate(work, units):
@@ -71,7 +79,89 @@ def free_port():
         return sock.getsockname()[1]
 
 
-def run(engine):
+def time_starts(ray, address):
+    times_s = []
+    for _ in range(STARTS):
+        ray.shutdown()
+        began = time.perf_counter()
+        ray.init(address)
+        ray.wait([ray.put(None)])
+        ray.nodes()
+        times_s.append(time.perf_counter() - began)
+    return statistics.median(times_s)
+
+
+def longest_pause_s(shoal, actor, disturb):
+    """Between two answers of an actor that is called all the while."""
+    answered_at, done = [], threading.Event()
+
+    def call():
+        first = shoal.get(actor.count.remote())
+        while not done.is_set():
+            assert shoal.get(actor.count.remote()) == first + len(answered_at) + 1
+            answered_at.append(time.perf_counter())
+
+    (caller := threading.Thread(target=call)).start()
+    time.sleep(0.5)
+    disturb()
+    ended_at = time.perf_counter()
+    while answered_at[-1] < ended_at + 1:
+        assert caller.is_alive()
+        time.sleep(0.05)
+    done.set()
+    caller.join()
+    return max(after - before for before, after in itertools.pairwise(answered_at))
+
+
+def measure_pauses(journal_dir):
+    """The actor has a node of its own, which takes no session."""
+    import shoal
+    from shoal.cluster_utils import Cluster
+
+    @shoal.remote(num_cpus=0, resources={"steady": 1})
+    class Counter:
+        calls = 0
+
+        def count(self):
+            self.calls += 1
+            return self.calls
+
+    def replace_head():
+        cluster.remove_node(cluster.head_node, allow_graceful=False)
+        began = time.perf_counter()
+        cluster.add_node(**head)
+        starts_s.append(time.perf_counter() - began)
+
+    def drain_host():
+        hosts.pop(0)._process.stop(signal.SIGTERM, timeout_s=60)
+
+    def median_pause_s(disturb, prepare=lambda: None):
+        return statistics.median(
+            prepare() or longest_pause_s(shoal, counter, disturb) for _ in range(ROUNDS)
+        )
+
+    cluster, starts_s = Cluster(), []
+    head = {"num_cpus": 0, "port": free_port(), "client_port": free_port()}
+    head |= {"journal_dir": journal_dir, "token": os.urandom(32).hex()}
+    try:
+        cluster.add_node(**head)
+        cluster.add_node(resources={"steady": 1}, labels={"shoal.dev/client-sessions": "false"})
+        hosts = [cluster.add_node()]
+        shoal.init(f"shoal://127.0.0.1:{head['client_port']}")
+        counter = Counter.remote()
+        pauses = {"the head is killed and replaced": median_pause_s(replace_head)}
+        pauses["  of which the new head's start"] = statistics.median(starts_s)
+        add_host = lambda: hosts.append(cluster.add_node())  # noqa: E731
+        pauses["the session moves"] = median_pause_s(drain_host, add_host)
+        _held = [shoal.put(number) for number in range(HELD)]
+        pauses[f"  with {HELD:,} references"] = median_pause_s(drain_host, add_host)
+        return pauses
+    finally:
+        shoal.shutdown()
+        cluster.shutdown()
+
+
+def run(engine, on_worker):
     if engine == "ray":
         import ray
         from ray.cluster_utils import Cluster
@@ -82,21 +172,25 @@ def run(engine):
     port, cluster = free_port(), Cluster()
     try:
         cluster.add_node(
-            num_cpus=2,
+            num_cpus=0 if on_worker else 2,
             object_store_memory=1024 * MIB,
             ray_client_server_port=port,
             node_ip_address="127.0.0.1",
             include_dashboard=False,
         )
-        ray.init(f"ray://127.0.0.1:{port}")
-        return measure(ray)
+        if on_worker:
+            cluster.add_node(
+                num_cpus=2, object_store_memory=1024 * MIB, node_ip_address="127.0.0.1"
+            )
+        start_s = time_starts(ray, f"ray://127.0.0.1:{port}")
+        return {**measure(ray), "connections/s": 1 / start_s}
     finally:
         ray.shutdown()
         cluster.shutdown()
 
 
-def run_with(python, engine):
-    command = [python, __file__, "--engine", engine]
+def run_with(python, engine, on_worker):
+    command = [python, __file__, "--engine", engine, *["--worker"] * on_worker]
     # Ray's client server forks, which fails at times while gRPC's fork handlers are on.
     env = {**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"} if engine == "ray" else None
     return json.loads(subprocess.check_output(command, text=True, env=env).splitlines()[-1])
@@ -106,16 +200,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ray", metavar="PYTHON", help="an interpreter that has ray[client]")
     parser.add_argument("--engine", choices=["shoal", "ray"], help="run one, and print JSON")
+    parser.add_argument("--worker", action="store_true", help="work runs on a second node")
+    parser.add_argument("--pauses", action="store_true", help="only these, and only of Shoal")
     options = parser.parse_args()
-    if options.engine:
-        print(json.dumps(run(options.engine)))
+    if options.pauses:
+        with tempfile.TemporaryDirectory() as journal_dir:
+            for name, pause_s in measure_pauses(journal_dir).items():
+                print(f"{name:36}{1000 * pause_s:8,.0f} ms")
         return
-    ours = run_with(sys.executable, "shoal")
-    theirs = run_with(options.ray, "ray") if options.ray else {}
+    if options.engine:
+        print(json.dumps(run(options.engine, options.worker)))
+        return
+    ours = run_with(sys.executable, "shoal", options.worker)
+    theirs = run_with(options.ray, "ray", options.worker) if options.ray else {}
     print(f"{'':24}{'Shoal':>10}" + (f"{'Ray Client':>12}{'ratio':>8}" if theirs else ""))
     for name, value in ours.items():
         compared = f"{theirs[name]:12,.0f}{value / theirs[name]:8.1f}" if theirs else ""
-        print(f"{name:24}{value:10,.0f}{compared}")
+        print(f"{name:24}{value:10,.{int(value < 100)}f}{compared}")
 
 
 if __name__ == "__main__":

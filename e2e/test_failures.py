@@ -16,6 +16,7 @@ def force_delete(ns, pod):
 def without_drain(replicas, cpus=1):
     """Even a forced deletion sends SIGTERM. Here a shell takes it, and the node is just killed."""
     workers = group(replicas=replicas, template=template({"cpu": cpus}))
+    workers["labels"] = {"shoal.dev/client-sessions": "false"}  # a session would die with it
     command = ["sh", "-c", "trap 'exit 1' TERM; $SHOAL_START_COMMAND & wait"]
     workers["template"]["spec"]["containers"][0]["command"] = command
     return workers

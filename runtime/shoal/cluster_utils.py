@@ -109,7 +109,8 @@ class Cluster:
 
     def remove_node(self, node: Node, allow_graceful: bool = True) -> None:
         """Stop a node without draining it, or with `allow_graceful=False` kill it."""
-        if session.backend is not None and session.backend.membership.node.id.hex() == node.node_id:
+        backend = session.backend  # a client is on no node
+        if backend and backend.node_access and backend.membership.node.id.hex() == node.node_id:
             raise ValueError("This driver is connected to that node. Call shoal.shutdown() first.")
         node.stop(allow_graceful)
         if node is self.head_node:

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from shoal.cluster_utils import Cluster
 from steering import eventually, is_alive
 
 KUBECTL = """
-import os, pathlib, sys, threading
+import os, pathlib, signal, sys, threading
 from tcp_proxy import Proxy
 
 folder = pathlib.Path(__file__).parent
@@ -23,8 +24,15 @@ if verb == "get":
     path = folder / what.replace("/", "-")
     sys.exit(print(path.read_text()) if path.exists() else f"{what} not found")
 (folder / "pid").write_text(str(os.getpid()))
-for near, far in (pair.split(":") for pair in rest):
-    Proxy(f"127.0.0.1:{far}", int(near))
+proxies = [Proxy(f"127.0.0.1:{far}", int(near)) for near, far in (p.split(":") for p in rest)]
+
+def lose_the_pod(*_):
+    for proxy in proxies:
+        proxy.refusing = True
+        proxy.cut()
+    print("E0101 portforward.go:347] error creating error stream for port 1 -> 1", flush=True)
+
+signal.signal(signal.SIGUSR1, lose_the_pod)
 print("Forwarding from 127.0.0.1", flush=True)
 threading.Event().wait()
 """
@@ -72,11 +80,14 @@ def connect(head, tmp_path):
     )
 
 
-def test_a_program_stays_connected_when_the_tunnel_breaks(connect, head, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGUSR1], ids=["exits", "lingers"])
+def test_a_program_stays_connected_when_the_tunnel_breaks(connect, head, tmp_path, number):
     program = f"""
-import os, shoal
+import os, shoal, time
 ref = shoal.put(bytes(2**20))
-os.kill(int(open("{tmp_path}/pid").read()), 9)
+os.kill(int(open("{tmp_path}/pid").read()), {int(number)})
+while open("{tmp_path}/calls").read().count("port-forward") < 2:
+    time.sleep(0.01)
 print(shoal.get(shoal.remote(len).remote(ref)), shoal.get_runtime_context().get_node_id())
 raise SystemExit(5)
 """

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import msgspec
 import numpy as np
-import psutil
 import pytest
 
 import shoal
+from replaceable_head import processes_named
 from shoal.client import backend, messages
 from shoal.client.conversation import Conversation
 from shoal.client.frames import write_frame
@@ -48,17 +48,6 @@ def proxy(head, disconnected, monkeypatch):
     yield proxy
     shoal.shutdown()
     proxy.close()
-
-
-def processes_named(node, name):
-    found = []
-    for process in psutil.Process(node.pid).children(recursive=True):
-        try:
-            if process.name() == name and is_alive(process.pid):
-                found.append(process)
-        except psutil.NoSuchProcess:
-            pass
-    return found
 
 
 def start_program(address, source, **env):
@@ -279,7 +268,7 @@ def test_a_message_that_cannot_travel_fails_every_wait(address, spoil, words):
 @pytest.mark.parametrize("frame", [b"\xff", write_frame(1, 0, [b"\xc1"]), write_frame(0, 99, [])])
 def test_a_frame_that_cannot_be_read_ends_the_connection_with_the_reason(frame):
     channel = SimpleNamespace(stream_stream=lambda _: lambda *_, **__: [frame])
-    link = Link(SimpleNamespace(channel=lambda: channel), b"id", 600)
+    link = Link(SimpleNamespace(channel=lambda: channel), b"id", 600, quiet=False)
     link.start(conversation := Conversation(link, "here"))
     with pytest.raises(ConnectionError, match="it sent what this client cannot read"):
         conversation.wait(lambda: False, PATIENCE_S)

@@ -42,6 +42,15 @@ def test_waiting_work_is_reported_by_shape(admin):
     assert (node.name, node.is_head, node.state, node.total["CPU"]) == ("top", True, 1, 1)
 
 
+def test_a_client_s_session_is_reported_and_does_not_hold_its_worker(cluster, channel_to):
+    head, worker = cluster.add_node(client_port=0), cluster.add_node()
+    admin = AdminStub(channel_to(head.started))
+    shoal.init(f"shoal://{head.started.client_address}")
+    assert [node.client_sessions for node in state(admin).nodes] == [0, 1]
+    assert admin.DrainNode(pb.DrainNodeRequest(node_id=worker.node_id, only_if_idle=True)).accepted
+    eventually(lambda: [node.client_sessions for node in state(admin).nodes] == [1, 0])
+
+
 def test_waiting_work_is_reported_with_its_fallbacks(admin):
     fallbacks = [{"label_selector": {"zone": zone}} for zone in "bc"]
     options = {"label_selector": {"zone": "a"}, "fallback_strategy": fallbacks}

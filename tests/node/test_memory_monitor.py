@@ -18,6 +18,8 @@ from shoal.node.memory_monitor import MemoryMonitor
 from shoal.wire.messages.guard import Killing, Rank, Roster, Shortage, User
 from steering import PATIENCE_S, eventually
 
+NO_SESSIONS = SimpleNamespace(processes={})
+
 
 @pytest.fixture
 def short_of_memory(disconnected):
@@ -88,7 +90,7 @@ def test_a_job_whose_entrypoint_is_killed_says_why(disconnected):
 def test_no_worker_starts_while_files_fill_the_memory(monkeypatch, files, used, refused):
     monkeypatch.setattr("shoal.node.memory_monitor.memory_usage", lambda: (used, 1000))
     pool, store = SimpleNamespace(by_link={}), SimpleNamespace(memory_bytes=lambda: 0)
-    monitor = MemoryMonitor(SimpleNamespace(name="node"), pool, store, list)
+    monitor = MemoryMonitor(SimpleNamespace(name="node"), pool, store, list, NO_SESSIONS)
     killing = Killing(User(1, "writer", 0, 0, 0), False, [], 970, 950, 1000, files)
     monitor.on_packet(msgpack.encode(killing), print)
     assert ("/dev/shm" in pool.memory_refusal()) == refused
@@ -97,7 +99,18 @@ def test_no_worker_starts_while_files_fill_the_memory(monkeypatch, files, used, 
 def test_a_preloader_goes_before_any_work_does():
     pool, store = SimpleNamespace(by_link={}), SimpleNamespace(give_back_memory=int)
     replies = []
-    MemoryMonitor(None, pool, store, lambda: [7]).on_packet(
+    MemoryMonitor(None, pool, store, lambda: [7], NO_SESSIONS).on_packet(
         msgpack.encode(Shortage(1)), replies.append
     )
     assert msgpack.decode(replies[0], type=Roster).workers[7].rank == Rank.IDLE
+
+
+def test_a_client_whose_session_is_killed_is_told_why():
+    pool, store = SimpleNamespace(by_link={}), SimpleNamespace(memory_bytes=lambda: 0)
+    told, session = [], SimpleNamespace(pid=7, label="client session 1a2b")
+    sessions = SimpleNamespace(processes={1: session}, explain_end=lambda *end: told.append(end))
+    monitor = MemoryMonitor(SimpleNamespace(name="node"), pool, store, list, sessions)
+    victim = User(7, "shoal-session", 0, 2**30, 0)
+    monitor.on_packet(msgpack.encode(Killing(victim, False, [victim], 970, 950, 1000, 0)), print)
+    ((killed, why),) = told
+    assert killed is session and "running out of memory" in why and session.label in why

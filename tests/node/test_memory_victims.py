@@ -38,6 +38,13 @@ def test_what_is_no_worker_or_is_small_is_killed_only_if_the_node_is_in_danger()
     assert victim((Rank.RESTARTABLE_ACTOR, 100, 0), (Rank.TASK, 20, 10), dangerous=True) == 1
 
 
+def test_a_client_s_session_goes_only_if_it_is_the_largest_and_the_node_is_in_danger():
+    assert victim((Rank.ACTOR, 900, 0), (Rank.SESSION, 100, 50), dangerous=True) == 0
+    assert victim((Rank.ACTOR, 900, 0), (Rank.SESSION, 100, 50)) == 0
+    rows = (Rank.SESSION, 900, 800), (Rank.ACTOR, 100, 0)
+    assert (victim(*rows), victim(*rows, dangerous=True)) == (None, 0)
+
+
 def test_a_task_that_made_way_for_a_growing_actor_is_not_to_blame():
     for growth, crowded in ((900, True), (0, False)):
         users, workers = node((Rank.RETRIABLE_TASK, 100, 100), (Rank.ACTOR, 900, growth))

@@ -11,6 +11,9 @@ class Proxy:
         host, _, target_port = target.rpartition(":")
         self.refusing = False
         self.cut_after_bytes = None  # on each connection, both ways together
+        self.hold_after_bytes = None  # likewise. Then nothing passes until `release`
+        self.holding = threading.Event()
+        self._released = threading.Event()
         self.connections = 0
         self._target = host, int(target_port)
         self._listener = socket.create_server(("127.0.0.1", port))
@@ -22,7 +25,11 @@ class Proxy:
         while self._open:
             _hang_up(self._open.pop())
 
+    def release(self):
+        self._released.set()
+
     def close(self):
+        self.release()
         _hang_up(self._listener)
         self._listener.close()
         self.cut()
@@ -52,6 +59,9 @@ class Proxy:
         with suppress(OSError):
             while data := source.recv(2**16):
                 passed[0] += len(data)
+                if self.hold_after_bytes and passed[0] > self.hold_after_bytes:
+                    self.holding.set()
+                    self._released.wait()
                 if self.cut_after_bytes and passed[0] > self.cut_after_bytes:
                     sink.sendall(data[: len(data) // 2])
                     break

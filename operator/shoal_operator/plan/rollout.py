@@ -52,6 +52,11 @@ def head_use(runtime: Runtime, head_pod: str, has_journal: bool, spares_jobs: bo
         return "A job is running, and tasks or actors in the head pod may be its own."
     if head is not None and head.owns_references:
         return "A client is connected, or a driver runs in the head pod."
+    if any(node.has_clients for node in runtime.nodes.values()):
+        if not spares_jobs:
+            return "A client is connected, and could not go on with the next head."
+        if head is not None and head.idle_s == 0:
+            return "A client is connected, and tasks or actors in the head pod may be its own."
     if not has_journal and any(node.idle_s == 0 for node in runtime.nodes.values()):
         return "Work is running, and there is no journal."
     return None

@@ -18,6 +18,7 @@ class Node:
     draining: bool = False
     idle_s: float = 0
     owns_references: bool = False  # a driver is on it, which no drain can move
+    has_clients: bool = False  # their sessions
 
 
 @dataclass(frozen=True)

@@ -163,6 +163,7 @@ def _node(node: admin_pb2.Node) -> Node:
         draining=node.state == admin_pb2.Node.DRAINING,
         idle_s=node.idle_seconds,
         owns_references=node.owns_references,
+        has_clients=bool(node.client_sessions),
     )
 
 

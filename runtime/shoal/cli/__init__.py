@@ -20,6 +20,7 @@ _COMMANDS = {
     "logs": "logs:command",
     "memory": "memory:command",
     "run": "run:command",
+    "session": "session:command",
     "summary": "state:summary_command",
     "start": "start:command",
     "status": "status:command",

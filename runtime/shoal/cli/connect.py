@@ -28,6 +28,8 @@ _KINDS = {"shoalcluster": "shoalclusters.shoal.dev", "shoalservice": "shoalservi
 _SERVE_PORT = 8000
 _OPEN_TIMEOUT_S = 30.0
 _REOPEN_PAUSE_S = 0.5
+# After these kubectl may go on listening, for a pod or a node that has gone.
+_DEAD_END = re.compile("error creating (error|forwarding) stream|an error occurred forwarding")
 
 
 @click.command("connect")
@@ -202,5 +204,7 @@ class _Tunnel:
                     if line.startswith("Forwarding from"):
                         self._opened = True
                         self._settled.set()
+                    elif _DEAD_END.search(line):
+                        process.kill()
             self._settled.set()
             self._closed.wait(_REOPEN_PAUSE_S)

@@ -22,9 +22,11 @@ from shoal.client.endpoint import Endpoint
 from shoal.client.groups import ClientGroups
 from shoal.client.link import Link
 from shoal.client.objects import ClientObjects
+from shoal.client.predecessors import Trace
 from shoal.client.reference_table import ReferenceTable
 from shoal.model.errors import FORKED, SHUT_DOWN, RaySystemError
 from shoal.model.ids import ObjectId
+from shoal.model.os_text import escape
 from shoal.model.settings import MAX_FRAME_BYTES
 from shoal.model.specs import JobSpec
 from shoal.model.version import VERSION
@@ -33,6 +35,7 @@ from shoal.protocol.client_pb2_grpc import ClientStub
 from shoal.wire.frames import encode
 from shoal.wire.messages.head import Request
 from shoal.wire.messages.processes import Membership
+from shoal.wire.messages.sessions import EndSession
 from shoal.worker.execution.context import Execution
 from shoal.worker.interrupts import guard_handlers, restore_handlers
 from shoal.worker.job_outcome import outcome_so_far
@@ -41,6 +44,7 @@ from shoal.worker.printing import write_safely
 from shoal.worker.session import session
 
 GRACE_VARIABLES = ("SHOAL_CLIENT_RECONNECT_GRACE_PERIOD", "RAY_CLIENT_RECONNECT_GRACE_PERIOD")
+NAME_VARIABLE = "SHOAL_CLIENT_NAME"
 _GRACE_S = 60.0
 _OPEN_TIMEOUT_S = 60.0
 _FAREWELL_S = 30.0
@@ -59,6 +63,7 @@ class ClientBackend:
             grace_seconds=grace_s,
             job=encode(job),
             quiet=quiet,
+            name=escape(os.environ.get(NAME_VARIABLE, "")),
         )
 
         def open_session(channel: grpc.Channel) -> Any:
@@ -76,20 +81,37 @@ class ClientBackend:
         self.membership = msgpack.decode(opened.membership, type=Membership)
         self.execution = Execution()
         self.node_access = None
-        self._link = Link(endpoint, opened.session_id, grace_s)
+        self._link = Link(endpoint, opened.session_id, grace_s, quiet)
+        self._link.outlives_head = opened.outlives_head
         self._conversation = conversation = Conversation(self._link, endpoint.target)
         self._references = references = ReferenceTable(conversation, opened.process_id)
         inline_bytes = self.membership.settings.max_direct_call_object_size
         self.objects = ClientObjects(conversation, references, inline_bytes, opened.protocol)
         self.calls = ClientCalls(conversation, references, self.objects, opened.protocol)
         self.groups = ClientGroups(conversation, references, self.objects)
+        self._trace = Trace(self.membership.cluster_id, self.process_id)
+        conversation.handlers[say.Placed] = self._on_placed
         guard_handlers(conversation.lock)
         self._link.start(conversation)
+        self._end_predecessors()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_leave_in_child, weakref.ref(self)))
 
+    def _on_placed(self, message: say.Placed) -> None:
+        self.membership = msgpack.decode(message.membership, type=Membership)
+        self._link.outlives_head = message.outlives_head
+
+    def _end_predecessors(self) -> None:
+        for job_id in self._trace.predecessors():
+            request = EndSession(
+                job_id, "its process had ended, as a later client found", "once_away"
+            )
+            # No one waits for the answer, which from an older cluster is a refusal.
+            self._conversation.tell(say.Ask(self._conversation.new_request(), *_spelt(request)))
+
     def leave_in_child(self) -> None:
         """The threads are gone, and one of them may have held the lock."""
+        self._trace.release()
         self._conversation.lock = threading.RLock()
         self._conversation.ended = RaySystemError, FORKED
         if session.backend is self:
@@ -108,16 +130,9 @@ class ClientBackend:
         return self.objects.keep_copies(ref, copies)
 
     def ask(self, request: Request, kind: Any = Any) -> Any:
-        # Defaults are left out, so that an older cluster refuses only what it would get wrong.
-        fields = {
-            field.name: Raw(encode(value))
-            for field in structs.fields(request)
-            if (value := getattr(request, field.name)) != field.default
-        }
-        if (size_bytes := sum(map(len, fields.values()))) > MAX_FRAME_BYTES:
-            raise ValueError(f"A request of {size_bytes} bytes is over {MAX_FRAME_BYTES}.")
+        question = _spelt(request)
         self._references.sweep()
-        return self._conversation.ask(say.Ask, type(request).__name__, fields, kind=kind)
+        return self._conversation.ask(say.Ask, *question, kind=kind)
 
     def explain(self, ref: ObjectRef[Any]) -> str:
         return str(self._conversation.ask(say.Explain, ref.binary()))
@@ -139,8 +154,11 @@ class ClientBackend:
             self._end()
             link.close()
             restore_handlers()
+            self._trace.release()
         if link.broken_since is not None or timed_out:
             self._report_lost_calls()
+        else:
+            self._trace.erase()
 
     def _report_lost_calls(self) -> None:
         kinds = (say.Call, say.CreateActor, say.Kill)
@@ -154,6 +172,18 @@ class ClientBackend:
 
     def _end(self) -> None:
         self._conversation.end(RaySystemError, SHUT_DOWN)
+
+
+def _spelt(request: Request) -> tuple[str, dict[str, Raw]]:
+    """Defaults are left out, so that an older cluster refuses only what it would get wrong."""
+    fields = {
+        field.name: Raw(encode(value))
+        for field in structs.fields(request)
+        if (value := getattr(request, field.name)) != field.default
+    }
+    if (size_bytes := sum(map(len, fields.values()))) > MAX_FRAME_BYTES:
+        raise ValueError(f"A request of {size_bytes} bytes is over {MAX_FRAME_BYTES}.")
+    return type(request).__name__, fields
 
 
 def _grace_s() -> float:

@@ -25,7 +25,7 @@ _OPTIONS = {
     # gRPC's name for how long one attempt to connect may take.
     "grpc.min_reconnect_backoff_ms": int(CONNECT_TIMEOUT_S * 1000),
     # Finds a connection that died without a word, in time to resume within the grace period.
-    "grpc.keepalive_time_ms": 10_000,
+    "grpc.keepalive_time_ms": 5000,
     "grpc.keepalive_timeout_ms": 10_000,
     "grpc.http2.ping_timeout_ms": 10_000,
     "grpc.http2.max_pings_without_data": 0,
@@ -92,10 +92,15 @@ class Endpoint:
     def try_another_way(self) -> None:
         with self._lock:
             self._ways = [*self._ways[1:], self._ways[0]]
-            if len(self._ways) == 1 or self._open is None:
-                return
-            (_, failed), self._open = self._open, None
-        failed.close()  # or it would go on trying
+        if len(self._ways) > 1:
+            self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """The next channel looks the name up again and connects at once, with no back-off."""
+        with self._lock:
+            failed, self._open = self._open, None
+        if failed is not None:
+            failed[1].close()  # or it would go on trying
 
     def channel(self) -> grpc.Channel:
         """A new one if the token or the authority has changed. Calls on the old one go on."""
@@ -131,8 +136,7 @@ class Endpoint:
             return ConnectionError(f"The Shoal cluster at {where} cannot be used: {details}")
         if is_unproved(error):
             return self._trust.unproved()
-        reason = details.rpartition("last error: ")[2].rstrip(".")
-        reason = re.sub(r"^[A-Z_]+: ipv[46]:\S+ ", "", reason)  # gRPC's name for the same address
+        reason = reason_of(error)
         advice = ""
         if _NOT_TLS.search(details):
             advice = f" {NOT_ENCRYPTING}."
@@ -142,6 +146,11 @@ class Endpoint:
             f"Cannot reach a Shoal cluster at {where}: {reason}. Check that it is running, and "
             f"that this is its client port, usually {DEFAULT_CLIENT_PORT}.{advice}"
         )
+
+
+def reason_of(error: grpc.RpcError) -> str:
+    reason = (error.details() or error.code().name).rpartition("last error: ")[2].rstrip(".")
+    return re.sub(r"^[A-Z_]+: ipv[46]:\S+ ", "", reason)  # gRPC's name for the same address
 
 
 def is_unproved(error: grpc.RpcError) -> bool:

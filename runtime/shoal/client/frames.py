@@ -9,10 +9,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from google.protobuf.message import DecodeError
-
-from shoal.protocol.client_pb2 import Frame
-
 Part = bytes | memoryview
 
 _HEADER = struct.Struct("<BQBQB5s")
@@ -37,6 +33,11 @@ def read_frame(data: bytes | bytearray) -> tuple[int, int, memoryview]:
         usual = _SEQUENCE, _ACKNOWLEDGED, _MESSAGES, _length(len(data) - _HEADER.size)
         if (first, second, third, length) == usual:
             return sequence, acknowledged, memoryview(data)[_HEADER.size :]
+    # Only now, since a session starts sooner without them.
+    from google.protobuf.message import DecodeError
+
+    from shoal.protocol.client_pb2 import Frame
+
     try:
         frame = Frame.FromString(bytes(data))
     except DecodeError:

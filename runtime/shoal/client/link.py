@@ -6,6 +6,7 @@ made. gRPC's own thread packs and sends, and one thread here reads.
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,12 +17,18 @@ from typing import Any, Protocol
 import grpc
 import msgspec
 
-from shoal.client.endpoint import Endpoint, is_unproved
+from shoal.client.endpoint import Endpoint, is_unproved, reason_of
 from shoal.client.messages import SESSION_HEADER, FromClient, FromSession, Message
 from shoal.client.sequencing import Sequencer
+from shoal.worker.printing import write_safely
 
 _FIRST_PAUSE_S = 0.02
-_LONGEST_PAUSE_S = 1.0
+_LONGEST_PAUSE_S = 0.5
+# A session's grace does not run while there is no head, whose pod can take minutes to come back.
+# A client cannot tell that from trouble of its own, so it tries for this many grace periods.
+_GRACES_FOR_A_HEAD = 15
+_FIRST_WARNING_S = 5.0
+_LONGEST_SILENCE_S = 120.0
 _DOZE_S = 0.02
 # A new stream would meet the same answer.
 _FINAL = (
@@ -40,10 +47,13 @@ class Receiver(Protocol):
 
 
 class Link:
-    def __init__(self, endpoint: Endpoint, session_id: bytes, grace_s: float) -> None:
+    def __init__(self, endpoint: Endpoint, session_id: bytes, grace_s: float, quiet: bool) -> None:
         self.before_sending: Callable[[], object] = lambda: None
         self.broken_since: float | None = None
+        self.outlives_head = False  # its session does
         self._endpoint = endpoint
+        self._quiet = quiet
+        self._warned_at_s = 0.0  # into this break
         self._metadata = ((SESSION_HEADER, session_id.hex()),)
         self._grace_s = grace_s
         self._sequencer = Sequencer()
@@ -138,26 +148,55 @@ class Link:
             reason = "the stream ended"
             try:
                 for frame in exchange(self._frames(self._bell), metadata=self._metadata):
-                    self.broken_since, pause_s = None, _FIRST_PAUSE_S
+                    if self.broken_since is not None:
+                        self._on_mended()
+                        pause_s = _FIRST_PAUSE_S
                     try:
                         self._receive(frame, receiver)
                     except (ValueError, msgspec.DecodeError) as error:
                         return f"it sent what this client cannot read ({error})"
             except grpc.RpcError as error:
-                reason = (error.details() or error.code().name).rpartition("last error: ")[2]
+                reason = reason_of(error)
                 if error.code() in _FINAL:
                     return reason
                 if is_unproved(error):
                     reason = "it no longer proves that it holds this client's token"
                     self._endpoint.try_another_way()
+                self._endpoint.start_afresh()
             if self._failure:
                 return self._failure
-            self.broken_since = self.broken_since or time.monotonic()
-            if time.monotonic() - self.broken_since >= self._grace_s:
-                return f"it could not be reached again within {self._grace_s:g} s ({reason})"
+            if why := self._on_broken(reason):
+                return why
             if self._closed.wait(pause_s):
                 return "it was closed"
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def _on_broken(self, reason: str) -> str:
+        """Returns why to give up, if it is time. The first new stream is always tried."""
+        if self.broken_since is None:
+            self.broken_since = time.monotonic()
+            return ""
+        broken_s = time.monotonic() - self.broken_since
+        patience_s = self._grace_s * (_GRACES_FOR_A_HEAD if self.outlives_head else 1)
+        if broken_s >= patience_s:
+            return f"it could not be reached again within {patience_s:g} s ({reason})"
+        pause_s = min(max(2 * self._warned_at_s, _FIRST_WARNING_S), _LONGEST_SILENCE_S)
+        if broken_s >= self._warned_at_s + pause_s:
+            self._warned_at_s = broken_s
+            self._say(
+                f"The cluster at {self._endpoint.target} has been out of reach for {broken_s:.0f} "
+                f"s ({reason}). Trying for {patience_s - broken_s:.0f} s more."
+            )
+        return ""
+
+    def _on_mended(self) -> None:
+        if self._warned_at_s:
+            self._say(f"Connected to the cluster at {self._endpoint.target} again.")
+        self.broken_since, self._warned_at_s = None, 0.0
+
+    def _say(self, text: str) -> None:
+        if not self._quiet:
+            write_safely(sys.stderr, f"shoal: {text}\n")
 
     def _receive(self, frame: bytes, receiver: Receiver) -> None:
         with self._lock:

@@ -27,6 +27,7 @@ FALLBACKS_SINCE_PROTOCOL = 2
 ADOPT_SINCE_PROTOCOL = 2
 COPIES_SINCE_PROTOCOL = 2
 MOVABLE_SINCE_PROTOCOL = 2
+PLACED_SINCE_PROTOCOL = 2
 SESSION_HEADER = "shoal-session"
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -289,10 +290,17 @@ class Ended(Message, tag=75):
     reason: str
 
 
+class Placed(Message, tag=76):
+    """The client has come through another head's gateway, or its session is moving."""
+
+    membership: Raw  # of the head's node
+    outlives_head: bool
+
+
 FromClient = (
     Chunk | Put | BeginUpload | EndUpload | Hold | Release | Watch | Download | StopDownload | Free
     | DefineCode | BindTask | BindMethod | Call | CreateActor | Kill | Cancel | Take | Abandon
     | CreateGroup | RemoveGroup | WaitForGroup | WaitUntilGroupKnown | GroupReady | Ask | Explain
     | Close | Raised | Adopt | KeepCopies
 )  # fmt: skip
-FromSession = Chunk | Reply | Ready | Found | Yielded | Printed | Ended
+FromSession = Chunk | Reply | Ready | Found | Yielded | Printed | Ended | Placed

@@ -29,6 +29,9 @@ GRPC_OPTIONS = {
     "grpc.experimental.tcp_min_read_chunk_size": 256 * KIB,
 }
 
+# What is yet to be framed, the frames that are kept, the last confirmed, and the last acted on.
+SavedSequence = tuple[list[bytes], list[bytes], int, int]
+
 _ARRAY, _BINARY = b"\xdd", b"\xc6"  # MessagePack's marks, each followed by a length
 
 
@@ -127,6 +130,16 @@ class Sequencer:
     def unconfirmed(self) -> list[bytes]:
         """Lists of the messages that the other side is not known to have acted on."""
         return [*map(b"".join, self._kept), _array_of(list(self.outbox))]
+
+    def save(self) -> SavedSequence:
+        """Without bulk that is yet to be made, or frames that have not been acted on."""
+        return list(self.outbox), [*map(b"".join, self._kept)], self._confirmed, self._acted_on
+
+    def restore(self, saved: SavedSequence) -> None:
+        outbox, kept, self._confirmed, self._acted_on = saved
+        self.outbox, self._kept = deque(outbox), deque([frame] for frame in kept)
+        self._kept_bytes, self._received = sum(map(len, kept)), self._acted_on
+        self.restart()
 
     @property
     def has_work(self) -> bool:

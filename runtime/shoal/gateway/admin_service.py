@@ -28,6 +28,7 @@ from shoal.wire.handshake import WIRE_VERSION
 from shoal.wire.messages import head as api
 from shoal.wire.messages.events import GetLastError, ListEvents
 from shoal.wire.messages.nodes import Pending
+from shoal.wire.messages.sessions import ListSessions, SessionRow
 
 _MOST_EVENTS = 200  # the longest ones then fit gRPC's default limit for a message
 
@@ -43,8 +44,12 @@ class AdminService(AdminServicer):
             identity: api.Identity = await self._ask(api.GetIdentity(), api.Identity)
             cluster = await self._ask(api.GetCluster(), api.ClusterState)
             last_error: int = await self._ask(GetLastError(), int)
+            sessions: list[SessionRow] = await self._ask(ListSessions(), list[SessionRow])
         state = describe_cluster(identity.cluster_id, cluster, time.time())
         state.last_error_event = last_error
+        counts = Counter(row.node_id.hex() for row in sessions)
+        for node in state.nodes:
+            node.client_sessions = counts[node.id]
         return state
 
     async def DrainNode(self, request: pb.DrainNodeRequest, context: Context) -> pb.DrainNodeReply:

@@ -1,43 +1,45 @@
-"""The Client service. It starts a session for each client, and passes frames on unread.
+"""The Client service. It has the head start a session for each client, and passes frames on unread.
 
-Sessions listen by themselves, so a gateway that is started again finds them still there.
+It keeps nothing, so any gateway can take a client up again, also that of a new head.
 """
 
 from __future__ import annotations
 
 import asyncio
-import os
+import math
 import socket
-import subprocess
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
 import grpc
-import msgspec
+from msgspec import DecodeError, msgpack
+from msgspec.structs import replace
 
 from shoal.client import messages
+from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.rpc import Context
-from shoal.gateway.session.orders import LENGTH, SESSION_ID_BYTES, SessionOrders, socket_name
-from shoal.launch.spawn import python_command
-from shoal.model.ids import NodeId
-from shoal.model.settings import CONNECT_TIMEOUT_S, MIB
+from shoal.gateway.session.pipe import hang_up
+from shoal.gateway.session_routes import Route, SessionEndedError, SessionRoutes
+from shoal.model.settings import MAX_NAME_CHARS
+from shoal.model.specs import JobSpec
 from shoal.model.version import VERSION
 from shoal.protocol.client_pb2 import OpenReply, OpenRequest
 from shoal.wire.credentials import Credentials
+from shoal.wire.messages.processes import Membership
+from shoal.wire.messages.sessions import OpenSession, SessionRow, SessionTerms
 
-_BUFFER_BYTES = 4 * MIB
-_ENDED = (
-    "the session has ended, because the client was away for too long, its node was replaced, or "
-    "it was killed as that node ran out of memory (the head node's log then says so)"
-)
+_OPEN_S = 40.0  # less than a client waits
+_OPEN_PAUSE_S = 0.1
+_LONGEST_DETAIL_CHARS = 1000  # it travels in a header, whose size is limited
 
 
 class ClientService:
-    def __init__(self, credentials: Credentials, node_id: NodeId) -> None:
-        self._credentials = credentials
-        self._node_id = node_id
-        self._reapers: set[asyncio.Task[int]] = set()
+    def __init__(self, credentials: Credentials, head: HeadAccess, membership: Membership) -> None:
+        self._head = head
+        self._membership = membership
+        self._routes = SessionRoutes(credentials, head, membership)
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {
@@ -46,89 +48,83 @@ class ClientService:
         }
         return grpc.method_handlers_generic_handler("shoal.v1.Client", methods)
 
-    async def _open(self, request: OpenRequest, context: Any) -> bytes:
+    async def _open(self, request: OpenRequest, context: Context) -> bytes:
         if problem := mismatch(request):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, problem)
-        orders = SessionOrders(
-            self._credentials.token,
-            self._node_id,
-            os.urandom(SESSION_ID_BYTES),
-            request.job,
-            request.grace_seconds,
-            request.quiet,
-            min(request.newest_protocol, messages.NEWEST_PROTOCOL),
-        )
-        process = await asyncio.create_subprocess_exec(
-            *python_command("shoal.gateway.session.main", "shoal-session"),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        self._reapers.add(reaper := asyncio.create_task(process.wait()))
-        reaper.add_done_callback(self._reapers.discard)
-        assert process.stdin is not None and process.stdout is not None
-        process.stdin.write(msgspec.msgpack.encode(orders))
-        process.stdin.close()
-        if not (answer := await process.stdout.read()):
-            problem = "the session could not be started. The head node's log says why."
-            await context.abort(grpc.StatusCode.INTERNAL, problem)
-        reply = OpenReply.FromString(answer)
-        reply.protocol = orders.protocol
-        reply.shoal_version = VERSION
-        return reply.SerializeToString()
+        try:
+            terms = _terms_of(request)
+        except (ValueError, DecodeError) as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, _detail(error))
+        try:
+            row = await self._start(terms)
+        except (ValueError, ConnectionError) as error:
+            await context.abort(grpc.StatusCode.INTERNAL, _detail(error))
+        return OpenReply(
+            protocol=terms.protocol,
+            shoal_version=VERSION,
+            session_id=row.id,
+            process_id=row.job_id,
+            membership=msgpack.encode(self._membership),
+            outlives_head=row.node_id != self._membership.node.id,
+        ).SerializeToString()
+
+    async def _start(self, terms: SessionTerms) -> SessionRow:
+        """The head's process may be restarting."""
+        give_up_at = time.monotonic() + _OPEN_S
+        while True:
+            try:
+                row: SessionRow = await self._head.request(OpenSession(terms), SessionRow)
+                return row
+            except ConnectionError:
+                if time.monotonic() > give_up_at:
+                    raise
+            await asyncio.sleep(_OPEN_PAUSE_S)
 
     async def _exchange(self, frames: AsyncIterator[bytes], context: Context) -> None:
+        named = dict(context.invocation_metadata() or ()).get(messages.SESSION_HEADER, "")
         try:
-            named = dict(context.invocation_metadata() or ()).get(messages.SESSION_HEADER, "")
-            sock = await asyncio.to_thread(self._dial, bytes.fromhex(str(named)))
-        except (ValueError, ConnectionRefusedError):
-            await context.abort(grpc.StatusCode.NOT_FOUND, _ENDED)
+            session_id = bytes.fromhex(str(named))
+        except ValueError:
+            await context.abort(grpc.StatusCode.NOT_FOUND, "that is not the id of a session")
+        try:
+            async with self._routes.to(session_id) as route:
+                await _pass_frames(frames, route, context)
+        except SessionEndedError as why:
+            await context.abort(grpc.StatusCode.NOT_FOUND, _detail(f"the session has ended. {why}"))
         except OSError as error:
-            await context.abort(grpc.StatusCode.UNAVAILABLE, f"its session is busy: {error}")
-        sock.setblocking(False)
-        upward = asyncio.create_task(_pass_up(frames, sock))
-        try:
-            await _pass_down(sock, context)
-        finally:
-            upward.cancel()
-            upward.add_done_callback(lambda _: sock.close())
-
-    def _dial(self, session_id: bytes) -> socket.socket:
-        if len(session_id) != SESSION_ID_BYTES:
-            raise ValueError(session_id)
-        sock = socket.socket(socket.AF_UNIX)
-        try:
-            sock.settimeout(CONNECT_TIMEOUT_S)
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-            sock.connect(socket_name(session_id))
-            return self._credentials.connect_blocking(sock, b"", session_id)
-        except BaseException:
-            sock.close()
-            raise
+            await context.abort(grpc.StatusCode.UNAVAILABLE, _detail(error))
 
 
-async def _pass_up(frames: AsyncIterator[bytes], sock: socket.socket) -> None:
-    send = asyncio.get_running_loop().sock_sendall
+async def _pass_frames(frames: AsyncIterator[bytes], route: Route, context: Context) -> None:
+    upward = asyncio.create_task(_pass_up(frames, route))
+    try:
+        with suppress(OSError):
+            while True:
+                await context.write(await route.read())
+    finally:
+        upward.cancel()
+        await asyncio.wait([upward])  # before its socket is closed
+
+
+async def _pass_up(frames: AsyncIterator[bytes], route: Route) -> None:
     with suppress(OSError):
         async for frame in frames:
-            await send(sock, LENGTH.pack(len(frame)) + frame)
-        sock.shutdown(socket.SHUT_WR)
+            await route.write(frame)
+        hang_up(route.sock, socket.SHUT_WR)
 
 
-async def _pass_down(sock: socket.socket, context: Context) -> None:
-    receive_into = asyncio.get_running_loop().sock_recv_into
+def _terms_of(request: OpenRequest) -> SessionTerms:
+    if not 0 <= request.grace_seconds < math.inf:
+        raise ValueError(f"a grace period of {request.grace_seconds} s is not possible.")
+    if len(request.name) > MAX_NAME_CHARS:
+        raise ValueError(f"a client's name can have at most {MAX_NAME_CHARS} characters.")
+    job = replace(msgpack.decode(request.job, type=JobSpec), id=b"")
+    protocol = min(request.newest_protocol, messages.NEWEST_PROTOCOL)
+    return SessionTerms(job, request.grace_seconds, request.quiet, protocol, request.name)
 
-    async def read(size_bytes: int) -> bytearray:
-        rest = memoryview(data := bytearray(size_bytes))
-        while rest:
-            if not (count := await receive_into(sock, rest)):
-                raise ConnectionResetError
-            rest = rest[count:]
-        return data
 
-    with suppress(ConnectionError):
-        while True:
-            (size_bytes,) = LENGTH.unpack(await read(LENGTH.size))
-            await context.write(bytes(await read(size_bytes)))
+def _detail(problem: object) -> str:
+    return str(problem)[:_LONGEST_DETAIL_CHARS]
 
 
 def mismatch(request: OpenRequest) -> str:

@@ -61,14 +61,15 @@ async def _serve(lifeline: socket.socket) -> None:
     orders = msgspec.msgpack.decode(lifeline.recv(2**16), type=GatewayOrders)
     asyncio.get_running_loop().add_reader(lifeline, os._exit, 0)
     credentials = Credentials.with_token(orders.token)
-    credentials.hosts = [orders.head_address[0], socket.gethostname(), "localhost", LOOPBACK]
-    services = Services(credentials, orders.head_address, orders.node_id)
+    head_address, node_id = orders.membership.head_address, orders.membership.node.id
+    credentials.hosts = [head_address[0], socket.gethostname(), "localhost", LOOPBACK]
+    services = Services(credentials, head_address, node_id)
     fds = range(FIRST_DASHBOARD_FD, FIRST_DASHBOARD_FD + orders.dashboard_sockets)
     listeners = [socket.socket(fileno=fd) for fd in fds]
     for listener in listeners:
         listener.set_inheritable(False)
     # Held, since a server that is collected stops.
-    _server = await _serve_grpc(services, orders.grpc_addresses) if orders.grpc_addresses else None
+    _server = await _serve_grpc(services, orders) if orders.grpc_addresses else None
     lifeline.send(READY)  # the dashboard's socket is listening already
     if listeners:
         try:
@@ -80,7 +81,7 @@ async def _serve(lifeline: socket.socket) -> None:
     await services.jobs.tend()
 
 
-async def _serve_grpc(services: Services, addresses: list[str]) -> object:
+async def _serve_grpc(services: Services, orders: GatewayOrders) -> object:
     # Read at the import. Otherwise each stranger's failed TLS handshake is a line in the log.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     import grpc
@@ -96,6 +97,7 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     from shoal.protocol.ports import add_ports, port_options
     from shoal.protocol.token_check import RequireToken
 
+    addresses = orders.grpc_addresses
     strangers = GrpcStrangers({parse_address(address, 0)[1] for address in addresses})
     limit = "grpc.max_allowed_incoming_connections", most_connections()
     server = grpc.aio.server(
@@ -111,7 +113,7 @@ async def _serve_grpc(services: Services, addresses: list[str]) -> object:
     jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)
     client_pb2_grpc.add_PackagesServicer_to_server(PackagesService(services.head), server)
     serve_pb2_grpc.add_ServeServicer_to_server(ServeService(services.serve), server)
-    clients = ClientService(services.credentials, services.node_id)
+    clients = ClientService(services.credentials, services.head, orders.membership)
     server.add_generic_rpc_handlers([clients.handler()])
     add_ports(server, addresses, services.credentials)
     await server.start()

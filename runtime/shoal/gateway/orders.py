@@ -2,7 +2,7 @@
 
 import msgspec
 
-from shoal.wire.host import Address
+from shoal.wire.messages.processes import Membership
 
 LIFELINE_FD, FIRST_DASHBOARD_FD = 3, 4
 READY = b"ready"
@@ -10,7 +10,6 @@ READY = b"ready"
 
 class GatewayOrders(msgspec.Struct):
     token: str
-    head_address: Address
-    node_id: bytes
+    membership: Membership
     grpc_addresses: list[str]
     dashboard_sockets: int

@@ -12,6 +12,7 @@ from shoal.head.demand import as_demand, moving_actors
 from shoal.head.events import EventLog
 from shoal.head.explanations import Explanations
 from shoal.head.groups import Groups
+from shoal.head.held_by_absent import HeldByAbsent
 from shoal.head.infeasible import InfeasibleWork
 from shoal.head.job_ends import JobEnds
 from shoal.head.jobs import Jobs
@@ -21,6 +22,7 @@ from shoal.head.nodes import Nodes
 from shoal.head.off_head import OffHead
 from shoal.head.package_storage import PackageStorage
 from shoal.head.packages import Packages, Users
+from shoal.head.sessions import Sessions
 from shoal.head.stalls import Stalls
 from shoal.head.surveys import Surveys
 from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of, owner_of
@@ -35,6 +37,7 @@ from shoal.wire.messages.processes import JobOutcome
 from shoal.wire.routing import deliver, handles, routes
 
 _UNHEARD = JobOutcome("The driver ended while the head was away, and how is not known.")
+_LOST_ON_THE_WAY = JobOutcome("The client's session was lost as it moved to another node.")
 
 
 class Head:
@@ -58,18 +61,23 @@ class Head:
         timeout_s = settings.infeasible_timeout_ms / 1000
         infeasible = InfeasibleWork(host, nodes, actors, groups, explanations, timeout_s)
         Stalls(host, nodes, actors.queue, groups, explanations)
+        self.sessions = sessions = Sessions(host, journal, nodes, jobs, actors.heirs, rng)
+        sessions.absent.on_tick = HeldByAbsent(
+            sessions.absent.absences, nodes, jobs, actors, groups, explanations
+        ).on_tick
         self._job_ends = JobEnds(actors)
         values = KeyValues(journal)
         self.packages = Packages(host, journal, PackageStorage(values), self._package_users)
         journal.make_room = self.packages.make_room
         self.routes = routes(
-            self, nodes, jobs, groups, actors, self.placement, off_head, self._job_ends,
+            self, nodes, jobs, groups, actors, self.placement, off_head, self._job_ends, sessions,
             values, self.packages, explanations, infeasible, surveys, surveys.gatherer, event_log,
-            actors.heirs,
+            actors.heirs, sessions.places,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten
         actors.job_goes_on = self._job_goes_on
+        actors.heirs.on_let_go = self._on_owner_let_go
         groups.on_change, groups.is_orphan = self._on_group_changed, self._is_orphan
         for row in actors.living():
             if row.state != api.DEPENDENCIES_UNREADY and row.node_id is None:
@@ -130,11 +138,13 @@ class Head:
         self.actors.reconcile(node)
         self._job_ends.answer()
         self.surveys.keep_only(node.info.id, node.processes)
-        for job_id in self.jobs.running():
-            if node_of(job_id) == node.info.id and job_id not in node.processes:
+        for job_id in self._jobs_on(node.info.id):
+            # For one that has moved here, `heirs` asks the node.
+            if job_id not in node.processes and job_id not in self.actors.heirs.rows:
                 self._end_job(job_id, node.outcomes.get(job_id, _UNHEARD))
         if node.load.draining:
             self._on_node_draining(node.info.id)
+        self.sessions.on_node_registered(node.info.id)
         self.placement.place_soon()
 
     def on_node_unlinked(self, node_id: NodeId) -> None:
@@ -142,15 +152,19 @@ class Head:
         self.groups.abort_rounds_on(node_id)
 
     def on_node_died(self, node_id: NodeId, reason: str) -> None:
+        lost_jobs = self._jobs_on(node_id)
         self.groups.on_node_leaving(node_id, dead=True)
         self.actors.on_node_died(node_id, reason)
         self._job_ends.answer()
         self.surveys.keep_only(node_id, [])
-        for job_id in self.jobs.running():
-            if node_of(job_id) == node_id:
-                self._end_job(job_id, JobOutcome(f"The driver was lost with its node: {reason}."))
+        for job_id in lost_jobs:
+            self._end_job(job_id, JobOutcome(f"The driver was lost with its node: {reason}."))
         self._remove_orphans()
         self.placement.place_soon()
+
+    def _jobs_on(self, node_id: NodeId) -> list[ProcessId]:
+        process_of = self.actors.heirs.process_of
+        return [each for each in self.jobs.running() if node_of(process_of(each)) == node_id]
 
     def on_load(self, node_id: NodeId, before: NodeLoad, load: NodeLoad) -> None:
         if load.draining and not before.draining:
@@ -161,20 +175,27 @@ class Head:
     def _on_node_draining(self, node_id: NodeId) -> None:
         self.groups.on_node_leaving(node_id, dead=False)
         self.actors.on_node_draining(node_id)
+        self.sessions.places.review()
 
     # What ends with what
 
     @handles(wire.ProcessGone)
     def on_process_gone(self, _link: Link, message: wire.ProcessGone) -> None:
+        owners = self.actors.heirs.owners_in(message.process_id)
         self.actors.on_process_gone(message.process_id)
         self._job_ends.answer()
-        if self.jobs.is_running(message.process_id):
-            self._end_job(message.process_id, message.outcome or _UNHEARD)
-        elif message.outcome is not None:
-            self.jobs.record(message.process_id, message.outcome)
+        if message.outcome is not None:
+            self.jobs.record_late(message.process_id, message.outcome)
+        for job_id in filter(self.jobs.is_running, owners):
+            self._end_job(job_id, message.outcome or _UNHEARD)
+
+    def _on_owner_let_go(self, owner: ProcessId) -> None:
+        if self.jobs.is_running(owner):
+            self._end_job(owner, _LOST_ON_THE_WAY)
 
     def _end_job(self, job_id: ProcessId, outcome: JobOutcome) -> None:
         self.jobs.end(job_id, outcome)
+        self.sessions.on_job_ended(job_id, outcome.failure)
         self._job_ends.end_actors(job_id)
         self._remove_orphans()
         self.nodes.broadcast(wire.JobEnded(job_id))

@@ -32,6 +32,8 @@ class Heirs:
         on_owner_gone: Callable[[ProcessId], object],
     ) -> None:
         self.rows: dict[ProcessId, HeirRow] = journal.load("heir", HeirRow)
+        # Its heir has let it go, and lives on.
+        self.on_let_go: Callable[[ProcessId], object] = lambda _: None
         self._journal = journal
         self._nodes = nodes
         self._has_ended = has_ended
@@ -41,6 +43,13 @@ class Heirs:
         self._ended_early: OrderedDict[ProcessId, int] = OrderedDict()
         for owner, row in self.rows.items():
             self._estates.setdefault(row.heir, {})[owner] = None
+
+    def process_of(self, owner: ProcessId) -> ProcessId:
+        return row.heir if (row := self.rows.get(owner)) else owner
+
+    def owners_in(self, process_id: ProcessId) -> list[ProcessId]:
+        own = [] if process_id in self.rows else [process_id]
+        return [*own, *self._estates.get(process_id, ())]
 
     @answers(wire.ChooseHeirNode)
     def on_choose_node(self, _link: Link, request: wire.ChooseHeirNode) -> NodeId | None:
@@ -84,6 +93,7 @@ class Heirs:
                 self._ended_early.popitem(last=False)
         elif row.turn == request.turn:
             self._end(request.owner)
+            self.on_let_go(request.owner)
 
     def on_process_gone(self, process_id: ProcessId) -> None:
         for owner in list(self._estates.get(process_id, ())):

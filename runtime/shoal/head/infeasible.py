@@ -6,11 +6,9 @@ from shoal.head.actors import Actors
 from shoal.head.explanations import Explanations
 from shoal.head.groups import Groups
 from shoal.head.nodes import Nodes
-from shoal.model.ids import node_of
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.head import RefusedByBundles
 from shoal.wire.messages.leases import Cause
-from shoal.wire.messages.processes import Notice
 from shoal.wire.routing import handles
 
 _CHECK_S = 1.0
@@ -76,4 +74,4 @@ class InfeasibleWork:
     def _warn(self, topic: tuple[bytes, object], text: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            self._nodes.send(node_of(topic[0]), Notice(topic[0], text))
+            self._nodes.notify(topic[0], text)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 
+from msgspec.structs import replace
+
 from shoal.head.answers import answers
 from shoal.head.ended import Ended
 from shoal.head.journal import Journal
-from shoal.model.ids import ProcessId
+from shoal.model.ids import NodeId, ProcessId
 from shoal.model.specs import JobSpec
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.head import JobRow, ListJobs
@@ -41,14 +43,23 @@ class Jobs:
             self.rows[job.id] = JobRow(job, self._host.wall_time())
             self._journal.put("job", job.id, self.rows[job.id])
 
-    def record(self, job_id: ProcessId, outcome: JobOutcome) -> None:
-        if (row := self.rows.get(job_id)) is not None:
-            row.failure, row.exit_code = outcome.failure, outcome.exit_code
-            self._journal.put("job", job_id, row)
+    def note_move(self, job_id: ProcessId, node_id: NodeId, pid: int) -> None:
+        row = self.rows[job_id]
+        row.moved_to, row.spec = node_id, replace(row.spec, pid=pid)
+        self._journal.put("job", job_id, row)
+
+    def record_late(self, job_id: ProcessId, outcome: JobOutcome) -> None:
+        """How the process with this id ended. That says nothing of a job that had left it."""
+        if (row := self.rows.get(job_id)) is not None and row.ended_at and not row.moved_to:
+            self._record(row, outcome)
+
+    def _record(self, row: JobRow, outcome: JobOutcome) -> None:
+        row.failure, row.exit_code = outcome.failure, outcome.exit_code
+        self._journal.put("job", row.spec.id, row)
 
     def end(self, job_id: ProcessId, outcome: JobOutcome) -> None:
         self.rows[job_id].ended_at = self._host.wall_time()
-        self.record(job_id, outcome)
+        self._record(self.rows[job_id], outcome)
         self._note_ended(self.rows[job_id])
         if (oldest := self._ended.take_surplus()) is not None:
             del self.rows[oldest]

@@ -18,13 +18,13 @@ from shoal.head.answers import Refusal, answers
 from shoal.head.events import EventLog
 from shoal.head.journal import Journal
 from shoal.model.events import ERROR, INFO, NODE_DIED, NODE_JOINED, NODE_LEFT, node_event
-from shoal.model.ids import NodeId
+from shoal.model.ids import NodeId, ProcessId, node_of
 from shoal.model.resources import NodeLoad
 from shoal.scheduling.view import ClusterView
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import nodes as wire
 from shoal.wire.messages.head import DrainNode, Identity, NodeRow
-from shoal.wire.messages.processes import NodeGone
+from shoal.wire.messages.processes import NodeGone, Notice
 from shoal.wire.routing import handles
 
 # How long a node may take to get room back from its tasks, before another is tried.
@@ -94,6 +94,11 @@ class Nodes:
         """Dropped while the node has no link: its registration then sets things right."""
         if (node := self.alive.get(node_id)) is not None and node.link is not None:
             node.link.send(message)
+
+    def notify(self, job_id: ProcessId, text: str) -> None:
+        """Warns its driver. A session may have left its first node, and any agent can find it."""
+        linked, first = self.view.nodes, node_of(job_id)
+        self.send(first if first in linked else next(iter(linked), first), Notice(job_id, text))
 
     def broadcast(self, message: object) -> None:
         for node in self.alive.values():

@@ -14,9 +14,8 @@ from shoal.head.actor_queue import ActorQueue
 from shoal.head.explanations import Explanations
 from shoal.head.groups import Groups
 from shoal.head.nodes import Nodes
-from shoal.model.ids import ProcessId, node_of
+from shoal.model.ids import ProcessId
 from shoal.wire.host import Host
-from shoal.wire.messages.processes import Notice
 
 WARNING_S = 30.0
 _CHECK_S = 5.0
@@ -56,7 +55,7 @@ class Stalls:
             if now - self._since[who] >= WARNING_S and (job_id, needs) not in self._warned:
                 self._warned.add((job_id, needs))
                 text = f"Still waiting after {WARNING_S:.0f} s. {describe()}"
-                self._nodes.send(node_of(job_id), Notice(job_id, text))
+                self._nodes.notify(job_id, text)
 
     def _waits(self) -> Iterator[_Wait]:
         """Without what no node can fit, which has been warned of already."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, Any
 
 from shoal.model.ids import NodeId, ProcessId, node_of
-from shoal.model.resources import NodeLoad
+from shoal.model.resources import Demand, NodeLoad
 from shoal.model.specs import JobSpec
 from shoal.node.cluster import Cluster
 from shoal.node.directory import Directory
@@ -65,6 +66,7 @@ class Agent:
         self.host = host
         self.membership = membership
         self.drivers: dict[Link, JobSpec] = {}
+        self._sessions: set[Link] = set()  # those drivers that can move
         self.on_joined: Callable[[], object] = lambda: None
         head = HeadClient(host, membership.head_address)
         self.peers = peers = Peers(host, self, head)
@@ -156,7 +158,9 @@ class Agent:
         if link in self.pool.by_link:
             self.pool.on_closed(link)
         elif (job := self.drivers.pop(link, None)) is not None:
-            self._ended_jobs.append(job)
+            self._sessions.discard(link)
+            if job.id == link.peer:
+                self._ended_jobs.append(job)
             self.driver_ends.on_driver_left(link.peer)
             self.cluster.report_soon()
 
@@ -167,7 +171,14 @@ class Agent:
         self.drivers[link] = message.job
         link.send(Attached(self.membership))
         self._introduce(link)
-        self.cluster.head.send(wire.JobStarted(message.job))
+        if message.job.id == link.peer:  # and not a process that a session is about to move to
+            self.cluster.head.send(wire.JobStarted(message.job))
+        self.cluster.report_soon()
+
+    def on_session(self, link: Link) -> None:
+        """That driver is a client's session. Its owner is reached on a link that can follow it."""
+        self._sessions.add(link)
+        del self.peers.to_owners[link.peer]
         self.cluster.report_soon()
 
     def _on_worker_ready(self, worker: Worker) -> None:
@@ -193,6 +204,8 @@ class Agent:
     @handles(FlushOutput)
     def on_flush_output(self, link: Link, message: FlushOutput) -> None:
         self._spawner.flush_output()
+        if link in self._sessions:  # the answer must follow the output
+            link = self.peers.owner_link(self.drivers[link].id)
         link.send(message)
 
     @handles(Notice)
@@ -235,7 +248,11 @@ class Agent:
         """The head ends them sooner, unless their node died before it could tell of them."""
         for job_id in dict.fromkeys(worker.kind.job_id for worker in self.pool.by_id.values()):
             if node_of(job_id) == node_id:
-                self.pool.end_job(job_id)
+                self.peers.roaming.find_heir(job_id, partial(self._end_unless_moved, job_id))
+
+    def _end_unless_moved(self, job_id: ProcessId, successor: ProcessId | None) -> None:
+        if successor is None:
+            self.pool.end_job(job_id)
 
     # The head
 
@@ -246,7 +263,10 @@ class Agent:
             self.membership.node,
             load,
             self._living(),
-            [*self._ended_jobs, *self.drivers.values()],
+            [
+                *self._ended_jobs,
+                *(job for link, job in self.drivers.items() if job.id == link.peer),
+            ],
             [actor.describe() for actor in self.hosting.actors.values()],
             list(self.hosting.ended),
             self.ledger.bundles(),
@@ -267,10 +287,20 @@ class Agent:
             self._idle_since = None
         elif self._idle_since is None:
             self._idle_since = self.host.wall_time()
-        running = Counter((lease.request.demand, lease.request.name) for lease in self.leases.all)
+        # A session can leave any worker, but may have nowhere to go from the head's node.
+        movable = 0 if self.membership.node.is_head else len(self._sessions)
+        owns_references = len(self.drivers) > movable
         return wire.Activity(
-            self.waiting.pending(),
-            [wire.Pending(demand, count, name) for (demand, name), count in running.items()],
-            self._idle_since,
-            bool(self.drivers),
+            self.waiting.pending(), self._running(), self._idle_since, owns_references
         )
+
+    def _running(self) -> list[wire.Pending]:
+        kinds: dict[tuple[Demand, str], wire.Pending] = {}
+        for lease in self.leases.all:
+            demand, name = kind = lease.request.demand, lease.request.name
+            if (running := kinds.get(kind)) is None:
+                running = kinds[kind] = wire.Pending(demand, 0, name)
+            running.count += 1
+            if lease.job.id not in running.jobs:
+                running.jobs.append(lease.job.id)
+        return list(kinds.values())

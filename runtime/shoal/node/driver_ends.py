@@ -40,6 +40,10 @@ class DriverEnds:
     def on_leaving(self, link: Link, message: Leaving) -> None:
         self._said[link.peer] = message.outcome
 
+    def foretell(self, process_id: ProcessId, outcome: JobOutcome) -> None:
+        """For one that the node is killing."""
+        self._said[process_id] = outcome
+
     @handles(Exiting)
     def on_exiting(self, link: Link, message: Exiting) -> None:
         self._exiting[link] = message.job_id

@@ -13,6 +13,7 @@ from shoal.model.settings import MIB
 from shoal.node.hosting import Actor
 from shoal.node.leases import Lease
 from shoal.node.memory_usage import memory_usage
+from shoal.node.sessions import HostedSessions
 from shoal.node.worker_records import Worker
 from shoal.node.workers import WorkerPool
 from shoal.wire.messages.guard import Killing, Rank, Roster, Shortage, Standing, User
@@ -32,11 +33,13 @@ class MemoryMonitor:
         pool: WorkerPool,
         store: StoreService,
         preloader_pids: Callable[[], Iterable[int]],
+        sessions: HostedSessions,
     ) -> None:
         self._node = node
         self._pool = pool
         self._store = store
         self._preloader_pids = preloader_pids
+        self._sessions = sessions
         self._file_killing: Killing | None = None  # the last, if files in memory were to blame
         pool.memory_refusal = self._refusal
 
@@ -59,23 +62,29 @@ class MemoryMonitor:
     def on_packet(self, packet: bytes, reply: Callable[[bytes], object]) -> None:
         message = msgpack.decode(packet, type=Shortage | Killing)
         workers = {worker.process.pid: worker for worker in self._pool.by_link.values()}
+        sessions = {each.pid: each for each in self._sessions.processes.values()}
         if isinstance(message, Shortage):
             self._store.give_back_memory()
             standings = {pid: _standing(worker) for pid, worker in workers.items()}
             standings.update(dict.fromkeys(self._preloader_pids(), Standing(Rank.IDLE)))
+            standings.update(dict.fromkeys(sessions, Standing(Rank.SESSION)))
             reply(msgpack.encode(Roster(message.number, standings)))
             return
         many_files = 10 * self._file_bytes(message) > message.used_bytes
         self._file_killing = message if many_files else None
-        reason = self._reason(message, workers)
+        labels = {pid: worker.process.label for pid, worker in workers.items()}
+        labels.update({pid: session.label for pid, session in sessions.items()})
+        reason = self._reason(message, labels)
+        if (session := sessions.get(message.victim.pid)) is not None:
+            self._sessions.explain_end(session, reason)
         if (worker := workers.get(message.victim.pid)) is not None:
             cause = Cause.CROWDED_OUT if message.crowded else Cause.OUT_OF_MEMORY
             self._pool.kill(worker, cause, f"its worker was killed {reason}")
         else:
-            print(f"shoal: {_name(message.victim, workers)} was killed {reason}", file=sys.stderr)
+            print(f"shoal: {_name(message.victim, labels)} was killed {reason}", file=sys.stderr)
 
-    def _reason(self, killing: Killing, workers: dict[int, Worker]) -> str:
-        rows = [(user.size_bytes, _name(user, workers)) for user in killing.largest]
+    def _reason(self, killing: Killing, labels: dict[int, str]) -> str:
+        rows = [(user.size_bytes, _name(user, labels)) for user in killing.largest]
         rows.append((self._store.memory_bytes(), "the object store"))
         if (file_bytes := self._file_bytes(killing)) >= _NOTABLE_BYTES:
             rows.append((file_bytes, _FILES))
@@ -89,8 +98,8 @@ class MemoryMonitor:
         )
 
 
-def _name(user: User, workers: dict[int, Worker]) -> str:
-    name = workers[user.pid].process.label if user.pid in workers else ascii(user.name)[1:-1]
+def _name(user: User, labels: dict[int, str]) -> str:
+    name = labels.get(user.pid) or ascii(user.name)[1:-1]
     more = f", with {user.subprocesses} that it started" if user.subprocesses else ""
     return f"{name} (pid {user.pid}{more})"
 

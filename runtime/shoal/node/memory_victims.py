@@ -64,6 +64,9 @@ def choose_victim(
     suspects = [user for user in users if user.size_bytes >= _SMALLEST_VICTIM_BYTES]
     if dangerous:
         suspects += _growers(users)
+    # A session must be the cause, and not merely what grew last.
+    others = [user for user in suspects if standing(user).rank != Rank.SESSION or user is users[0]]
+    suspects = others or suspects
     first_kind = min(map(kind, suspects), default=None)
     suspects = [user for user in suspects if kind(user) == first_kind]
     suspects = _growers(suspects) or suspects

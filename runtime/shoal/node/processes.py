@@ -142,6 +142,9 @@ class Processes:
     def end_job(self, job_id: bytes) -> None:
         self.preloaders.end_job(job_id)
 
+    def default_template(self) -> Template:
+        return self._template_for("", {})
+
     def _template_for(self, python: str, env_vars: dict[bytes, bytes]) -> Template:
         named = ((os.fsdecode(name), os.fsdecode(value)) for name, value in env_vars.items())
         early = {k: v for k, v in named if k.startswith(_START_UP_PREFIXES)}

@@ -23,9 +23,10 @@ from shoal.wire.loop import Loop
 PACKET = struct.Struct("<cqq")
 FORK, KILL = b"f", b"k"  # to the template
 PRELOAD, ADOPT = b"l", b"a"  # likewise: fork a preloader; make the spare with this pid a worker
+SESSION = b"s"  # likewise: fork a client's session
 FORKED, FAILED, EXITED = b"p", b"e", b"x"  # from it, with a pid, an errno and an exit status
 # In the order in which they are passed: the link, the claims, stdout, stderr, the arena, and any
-# spare's socket. A preloader has its socket, its set-up and its output.
+# spare's socket. A preloader has its socket, its set-up and its output, and a session its set-up.
 MOST_FDS = 6
 
 _FORKS_IN_FLIGHT = 8
@@ -96,6 +97,11 @@ class Template:
     def fork_preloader(self, child: Child, fds: list[int]) -> int:
         serial = self.hold(child, fds)
         self._queue(PACKET.pack(PRELOAD, serial, 0), self._held.pop(serial))
+        return serial
+
+    def fork_session(self, child: Child, setup_fd: int) -> int:
+        serial = self.hold(child, [setup_fd])
+        self._queue(PACKET.pack(SESSION, serial, 0), self._held.pop(serial))
         return serial
 
     def expect_preloader(self, child: Child) -> int:

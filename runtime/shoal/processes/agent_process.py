@@ -31,6 +31,7 @@ from shoal.node.log_writer import LogWriter
 from shoal.node.memory_monitor import MemoryMonitor
 from shoal.node.memory_usage import Gauge, memory_usage
 from shoal.node.processes import DEFAULT_TEMPLATE, Processes
+from shoal.node.sessions import HostedSessions
 from shoal.node.templates import Template
 from shoal.processes import head_process
 from shoal.processes.folders import Folders, forget_dead_nodes
@@ -132,6 +133,10 @@ class AgentProcess:
             (w.kind.job_id, w.kind.runtime_env) for w in agent.pool.by_link.values()
         }
         processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.owner_link
+        self._sessions = HostedSessions(
+            loop, agent.cluster, agent.driver_ends, processes.default_template, agent.on_session
+        )
+        agent.add_parts(self._sessions)
         loop.file_shortage.listeners.append(self._tell_jobs)
         loop.serve(listener, agent)
         loop.serve(sockets.listen_local(sockets.local_name(node_id)), agent)
@@ -162,7 +167,7 @@ class AgentProcess:
         self._status, self._stopped = 1, False
         observe(loop, agent, metrics_listeners, folders.logs)
         if head is not None:
-            start_gateway(loop, options, self.started, self.helpers.append)
+            start_gateway(loop, options, membership, self.started, self.helpers.append)
 
     def _tell_jobs(self, trouble: str) -> None:
         agent, node = self.agent, self.agent.membership.node
@@ -178,7 +183,7 @@ class AgentProcess:
         )
         guard[0].send(orders)
         node, preloader_pids = agent.membership.node, self._processes.preloaders.pids
-        monitor = MemoryMonitor(node, agent.pool, agent.store, preloader_pids)
+        monitor = MemoryMonitor(node, agent.pool, agent.store, preloader_pids, self._sessions)
         self.helpers.append(
             Supervised(self.loop, "memory guard", spawn_guard, orders, guard, monitor.on_packet)
         )

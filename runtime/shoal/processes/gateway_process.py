@@ -17,10 +17,15 @@ from shoal.processes.ports import and_loopback, bind_all
 from shoal.processes.supervised import Supervised, start_child
 from shoal.wire import sockets
 from shoal.wire.loop import Loop
+from shoal.wire.messages.processes import Membership
 
 
 def start_gateway(
-    loop: Loop, options: NodeOptions, started: Started, on_running: Callable[[Supervised], object]
+    loop: Loop,
+    options: NodeOptions,
+    membership: Membership,
+    started: Started,
+    on_running: Callable[[Supervised], object],
 ) -> None:
     """Fills in the addresses of `started`. With only a dashboard, the first visit starts it."""
     hosts = and_loopback(started.node_ip_address)
@@ -36,8 +41,7 @@ def start_gateway(
     orders = msgspec.msgpack.encode(
         GatewayOrders(
             started.token,
-            sockets.parse_address(started.address, 0),
-            bytes.fromhex(started.node_id),
+            membership,
             [sockets.format_address(*sock.getsockname()[:2]) for sock in reserved],
             len(listeners),
         )

@@ -110,6 +110,8 @@ class _Template:
             self._fork(serial, partial(self._be_worker, fds))
         elif kind == packets.PRELOAD:
             self._fork(serial, partial(self._be_preloader, *fds))
+        elif kind == packets.SESSION:
+            self._fork(serial, partial(self._be_session, *fds))
         elif kind == packets.ADOPT:
             self._adopt(serial, number, fds)
         elif serial in self._pids:
@@ -203,6 +205,17 @@ class _Template:
         open_streams()  # logging's handlers keep those that they find
         folders = map(os.fsdecode, [*setup.sys_path, *setup.later_path])
         preloader.serve(socket.socket(fileno=sock_fd), folders, partial(self._be_spare, setup))
+
+    def _be_session(self, setup_fd: int) -> NoReturn:
+        """Its output is the node's, and the kernel has no cause to kill it before a worker."""
+        os.setpgid(0, 0)
+        linux.die_with_parent(self._pid)
+        linux.set_name("shoal-session")
+        from shoal.gateway.session.main import run_session
+
+        setup = _content(setup_fd)
+        os.close(setup_fd)
+        run_session(setup, self._credentials)
 
     def _be_spare(self, entered: PreloaderSetup, sock: socket.socket) -> NoReturn:
         with sock:

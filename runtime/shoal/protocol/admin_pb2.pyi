@@ -189,6 +189,7 @@ class Node(_message.Message):
     IDLE_SECONDS_FIELD_NUMBER: _builtins.int
     OWNS_REFERENCES_FIELD_NUMBER: _builtins.int
     DEATH_REASON_FIELD_NUMBER: _builtins.int
+    CLIENT_SESSIONS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """In hexadecimal."""
     name: _builtins.str
@@ -199,11 +200,13 @@ class Node(_message.Message):
     idle_seconds: _builtins.float
     """How long the node has had no lease, no actor and no bundle. 0 while it has one."""
     owns_references: _builtins.bool
-    """A driver or a client's session is here, and would end with the node. Workers hand over what
-    they own, and do not count.
+    """A driver is here, and would end with the node. Workers hand over what they own, and do not
+    count. A client's session counts only on the head's node, as it can leave any other.
     """
     death_reason: _builtins.str
     """Why a dead node died."""
+    client_sessions: _builtins.int
+    """How many clients have their session here."""
     @_builtins.property
     def total(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     @_builtins.property
@@ -231,10 +234,11 @@ class Node(_message.Message):
         idle_seconds: _builtins.float = ...,
         owns_references: _builtins.bool = ...,
         death_reason: _builtins.str = ...,
+        client_sessions: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "death_reason", b"death_reason", "free", b"free", "gpu_free", b"gpu_free", "id", b"id", "idle_seconds", b"idle_seconds", "is_head", b"is_head", "labels", b"labels", "name", b"name", "owns_references", b"owns_references", "state", b"state", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "client_sessions", b"client_sessions", "death_reason", b"death_reason", "free", b"free", "gpu_free", b"gpu_free", "id", b"id", "idle_seconds", b"idle_seconds", "is_head", b"is_head", "labels", b"labels", "name", b"name", "owns_references", b"owns_references", "state", b"state", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

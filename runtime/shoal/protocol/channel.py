@@ -20,6 +20,8 @@ _DEFAULT_OPTIONS: dict[str, Any] = {
     # gRPC's backoff grows to two minutes, and a replaced head is back in seconds.
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 2000,
+    # A name that stands for the head's pod would be looked up only every 30 s.
+    "grpc.dns_min_time_between_resolutions_ms": 1000,
     # Otherwise a new channel inherits the backoff of an older one to the same address.
     "grpc.use_local_subchannel_pool": 1,
 }

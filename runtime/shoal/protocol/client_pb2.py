@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bshoal/protocol/client.proto\x12\x08shoal.v1\"\x99\x01\n\x0bOpenRequest\x12\x17\n\x0foldest_protocol\x18\x01 \x01(\r\x12\x17\n\x0fnewest_protocol\x18\x02 \x01(\r\x12\x15\n\rshoal_version\x18\x03 \x01(\t\x12\x0e\n\x06python\x18\x04 \x01(\t\x12\x15\n\rgrace_seconds\x18\x05 \x01(\x01\x12\x0b\n\x03job\x18\x06 \x01(\x0c\x12\r\n\x05quiet\x18\x07 \x01(\x08\"p\n\tOpenReply\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x15\n\rshoal_version\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\x0c\x12\x12\n\nprocess_id\x18\x04 \x01(\x0c\x12\x12\n\nmembership\x18\x05 \x01(\x0c\"A\n\x05\x46rame\x12\x10\n\x08sequence\x18\x01 \x01(\x06\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x06\x12\x10\n\x08messages\x18\x03 \x01(\x0c\"!\n\x11HasPackageRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\" \n\x0fHasPackageReply\x12\r\n\x05\x66ound\x18\x01 \x01(\x08\">\n\x0cPackageChunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x11\n\x0fPutPackageReply2n\n\x06\x43lient\x12\x32\n\x04Open\x12\x15.shoal.v1.OpenRequest\x1a\x13.shoal.v1.OpenReply\x12\x30\n\x08\x45xchange\x12\x0f.shoal.v1.Frame\x1a\x0f.shoal.v1.Frame(\x01\x30\x01\x32\x93\x01\n\x08Packages\x12\x44\n\nHasPackage\x12\x1b.shoal.v1.HasPackageRequest\x1a\x19.shoal.v1.HasPackageReply\x12\x41\n\nPutPackage\x12\x16.shoal.v1.PackageChunk\x1a\x19.shoal.v1.PutPackageReply(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bshoal/protocol/client.proto\x12\x08shoal.v1\"\xa7\x01\n\x0bOpenRequest\x12\x17\n\x0foldest_protocol\x18\x01 \x01(\r\x12\x17\n\x0fnewest_protocol\x18\x02 \x01(\r\x12\x15\n\rshoal_version\x18\x03 \x01(\t\x12\x0e\n\x06python\x18\x04 \x01(\t\x12\x15\n\rgrace_seconds\x18\x05 \x01(\x01\x12\x0b\n\x03job\x18\x06 \x01(\x0c\x12\r\n\x05quiet\x18\x07 \x01(\x08\x12\x0c\n\x04name\x18\x08 \x01(\t\"\x87\x01\n\tOpenReply\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x15\n\rshoal_version\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\x0c\x12\x12\n\nprocess_id\x18\x04 \x01(\x0c\x12\x12\n\nmembership\x18\x05 \x01(\x0c\x12\x15\n\routlives_head\x18\x06 \x01(\x08\"A\n\x05\x46rame\x12\x10\n\x08sequence\x18\x01 \x01(\x06\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x06\x12\x10\n\x08messages\x18\x03 \x01(\x0c\"!\n\x11HasPackageRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\" \n\x0fHasPackageReply\x12\r\n\x05\x66ound\x18\x01 \x01(\x08\">\n\x0cPackageChunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x11\n\x0fPutPackageReply2n\n\x06\x43lient\x12\x32\n\x04Open\x12\x15.shoal.v1.OpenRequest\x1a\x13.shoal.v1.OpenReply\x12\x30\n\x08\x45xchange\x12\x0f.shoal.v1.Frame\x1a\x0f.shoal.v1.Frame(\x01\x30\x01\x32\x93\x01\n\x08Packages\x12\x44\n\nHasPackage\x12\x1b.shoal.v1.HasPackageRequest\x1a\x19.shoal.v1.HasPackageReply\x12\x41\n\nPutPackage\x12\x16.shoal.v1.PackageChunk\x1a\x19.shoal.v1.PutPackageReply(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,21 +22,21 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shoal.protocol.client_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_OPENREQUEST']._serialized_start=42
-  _globals['_OPENREQUEST']._serialized_end=195
-  _globals['_OPENREPLY']._serialized_start=197
-  _globals['_OPENREPLY']._serialized_end=309
-  _globals['_FRAME']._serialized_start=311
-  _globals['_FRAME']._serialized_end=376
-  _globals['_HASPACKAGEREQUEST']._serialized_start=378
-  _globals['_HASPACKAGEREQUEST']._serialized_end=411
-  _globals['_HASPACKAGEREPLY']._serialized_start=413
-  _globals['_HASPACKAGEREPLY']._serialized_end=445
-  _globals['_PACKAGECHUNK']._serialized_start=447
-  _globals['_PACKAGECHUNK']._serialized_end=509
-  _globals['_PUTPACKAGEREPLY']._serialized_start=511
-  _globals['_PUTPACKAGEREPLY']._serialized_end=528
-  _globals['_CLIENT']._serialized_start=530
-  _globals['_CLIENT']._serialized_end=640
-  _globals['_PACKAGES']._serialized_start=643
-  _globals['_PACKAGES']._serialized_end=790
+  _globals['_OPENREQUEST']._serialized_end=209
+  _globals['_OPENREPLY']._serialized_start=212
+  _globals['_OPENREPLY']._serialized_end=347
+  _globals['_FRAME']._serialized_start=349
+  _globals['_FRAME']._serialized_end=414
+  _globals['_HASPACKAGEREQUEST']._serialized_start=416
+  _globals['_HASPACKAGEREQUEST']._serialized_end=449
+  _globals['_HASPACKAGEREPLY']._serialized_start=451
+  _globals['_HASPACKAGEREPLY']._serialized_end=483
+  _globals['_PACKAGECHUNK']._serialized_start=485
+  _globals['_PACKAGECHUNK']._serialized_end=547
+  _globals['_PUTPACKAGEREPLY']._serialized_start=549
+  _globals['_PUTPACKAGEREPLY']._serialized_end=566
+  _globals['_CLIENT']._serialized_start=568
+  _globals['_CLIENT']._serialized_end=678
+  _globals['_PACKAGES']._serialized_start=681
+  _globals['_PACKAGES']._serialized_end=828
 # @@protoc_insertion_point(module_scope)

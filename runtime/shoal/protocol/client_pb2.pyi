@@ -3,7 +3,7 @@
 isort:skip_file
 Lets a program outside the cluster be a driver, through one port.
 
-`Open` starts a session: a driver process on the head's node that acts for the client. `Exchange`
+`Open` starts a session: a driver process on one of the nodes that acts for the client. `Exchange`
 carries numbered frames both ways. When it breaks the client calls it again, each side resends
 what the other has not acknowledged, and repeats are dropped: no call is lost or run twice.
 
@@ -35,6 +35,7 @@ class OpenRequest(_message.Message):
     GRACE_SECONDS_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     QUIET_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     oldest_protocol: _builtins.int
     """The versions of the messages in `shoal.client.messages` that the client can speak."""
     newest_protocol: _builtins.int
@@ -48,6 +49,8 @@ class OpenRequest(_message.Message):
     """A `JobSpec` in MessagePack. The session fills in its id."""
     quiet: _builtins.bool
     """Leave out the cluster's warnings."""
+    name: _builtins.str
+    """An older session of this name ends once its client is away."""
     def __init__(
         self,
         *,
@@ -58,10 +61,11 @@ class OpenRequest(_message.Message):
         grace_seconds: _builtins.float = ...,
         job: _builtins.bytes = ...,
         quiet: _builtins.bool = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["grace_seconds", b"grace_seconds", "job", b"job", "newest_protocol", b"newest_protocol", "oldest_protocol", b"oldest_protocol", "python", b"python", "quiet", b"quiet", "shoal_version", b"shoal_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grace_seconds", b"grace_seconds", "job", b"job", "name", b"name", "newest_protocol", b"newest_protocol", "oldest_protocol", b"oldest_protocol", "python", b"python", "quiet", b"quiet", "shoal_version", b"shoal_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -76,6 +80,7 @@ class OpenReply(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     PROCESS_ID_FIELD_NUMBER: _builtins.int
     MEMBERSHIP_FIELD_NUMBER: _builtins.int
+    OUTLIVES_HEAD_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """The newest version that both speak."""
     shoal_version: _builtins.str
@@ -83,7 +88,9 @@ class OpenReply(_message.Message):
     process_id: _builtins.bytes
     """The id of the session's process: the job's id, and the owner of the client's objects."""
     membership: _builtins.bytes
-    """A `Membership` in MessagePack."""
+    """The `Membership` of the head's node, in MessagePack."""
+    outlives_head: _builtins.bool
+    """Whether the session is on another node than the head's."""
     def __init__(
         self,
         *,
@@ -92,10 +99,11 @@ class OpenReply(_message.Message):
         session_id: _builtins.bytes = ...,
         process_id: _builtins.bytes = ...,
         membership: _builtins.bytes = ...,
+        outlives_head: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["membership", b"membership", "process_id", b"process_id", "protocol", b"protocol", "session_id", b"session_id", "shoal_version", b"shoal_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["membership", b"membership", "outlives_head", b"outlives_head", "process_id", b"process_id", "protocol", b"protocol", "session_id", b"session_id", "shoal_version", b"shoal_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,7 @@
 isort:skip_file
 Lets a program outside the cluster be a driver, through one port.
 
-`Open` starts a session: a driver process on the head's node that acts for the client. `Exchange`
+`Open` starts a session: a driver process on one of the nodes that acts for the client. `Exchange`
 carries numbered frames both ways. When it breaks the client calls it again, each side resends
 what the other has not acknowledged, and repeats are dropped: no call is lost or run twice.
 

@@ -80,6 +80,18 @@ class Block:
             for offset, view in views:
                 arena.write(start + offset, view)
 
+    def read(self, offset: int, size_bytes: int) -> bytes:
+        """A copy of what has been written there."""
+        if (place := self._place) is None:
+            raise ValueError("The block has been sealed")
+        size_bytes = max(min(size_bytes, self.size_bytes - offset), 0)
+        if isinstance(place, str):
+            with open(place, "rb") as file:
+                file.seek(offset)
+                return file.read(size_bytes)
+        arena, start = place
+        return bytes(arena.view(start + offset, size_bytes)) if size_bytes else b""
+
     def close(self) -> None:
         self._place = None
 

@@ -75,7 +75,7 @@ def of_driver(row: JobRow) -> JobSummary:
         end_time_ms=int(row.ended_at * 1000),
         exit_code=row.exit_code,
         job_id=ids.job_name(spec.id),
-        node_id=ids.node_of(spec.id).hex(),
+        node_id=(row.moved_to or ids.node_of(spec.id)).hex(),
         driver_pid=spec.pid,
         namespace=spec.namespace,
     )

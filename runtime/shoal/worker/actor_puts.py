@@ -46,6 +46,13 @@ class ActorPuts:
             self._poller.tend()
         return ref
 
+    def await_start(self, actor_id: ObjectId, in_order: bool) -> None:
+        """Until the actor runs, or is dead."""
+        with self._poller.lock:
+            channel = self._owner.actors.channel(actor_id, in_order)
+        if channel.latest.state != ALIVE:
+            self._waiter.block(lambda: channel.latest.state in (ALIVE, DEAD), None)
+
     def adopt(
         self, actor_id: ObjectId, in_order: bool, size_bytes: int, refs: list[ObjectId]
     ) -> ObjectRef[Any]:
@@ -53,8 +60,7 @@ class ActorPuts:
         with self._poller.lock:
             channel = self._owner.actors.channel(actor_id, in_order)
         while True:
-            if channel.latest.state != ALIVE:
-                self._waiter.block(lambda: channel.latest.state in (ALIVE, DEAD), None)
+            self.await_start(actor_id, in_order)
             latest = channel.latest
             if latest.state == DEAD:
                 raise death_error(latest)

@@ -95,7 +95,7 @@ class Calls:
         self._objects = objects
         self._execution = execution
         # Shared, so that what is learnt of a function's speed outlives one `.options()`.
-        self._callees: weakref.WeakValueDictionary[TaskSpec, Callee] = weakref.WeakValueDictionary()
+        self.callees: weakref.WeakValueDictionary[TaskSpec, Callee] = weakref.WeakValueDictionary()
 
     def export(self, target: object, name: str, inline: bool = False) -> Code:
         return self.define(pack_code(self._objects, target, name, inline))
@@ -119,9 +119,9 @@ class Calls:
         return call if max_pending < 0 else partial(_if_there_is_room, binding, call)
 
     def task_binding(self, spec: TaskSpec, code: Code) -> Binding:
-        callee = self._callees.get(spec)
+        callee = self.callees.get(spec)
         if callee is None:
-            callee = self._callees[spec] = Callee(spec, code.value, code.captured)
+            callee = self.callees[spec] = Callee(spec, code.value, code.captured)
         with self._lock:
             return Binding(callee, self._owner.leasing.queue_for(spec))
 

@@ -78,38 +78,28 @@ class Core:
         # The links and their state. Each lambda calls a part that is made later, from this one.
         self.loop = loop = Loop(process_id, credentials, lambda *fault: teardown.on_fault(*fault))
         self.poller = poller = LeaderFollowers(loop)
-        self.owner = owner = Owner(
+        # It has this process's id and link to the agent. Only a session acts through another.
+        self.home = owner = Owner(
             process_id, loop, membership, job, say, lambda *write: objects.write_later(*write)
         )
         self.agent = agent = loop.adopt(agent_socket, node_id, owner)
         self.store = store = StoreClient(agent, open_arena, lambda: objects.sweep_soon())
 
         # Waiting, and its end
-        lock, silence = poller.lock, HeadSilence(owner.head, owner.actors, say)
+        self._silence = silence = HeadSilence(owner.head, owner.actors, say)
         patience_s = settings.head_reconnect_timeout_ms / 1000
         waiter = Waiter(poller, owner.head, patience_s, silence, loop.file_shortage.check)
-        lender = FutureLender(lock, waiter, execution)
         teardown: Teardown = Teardown(loop, poller, waiter, agent, store, owner.actors, say)
         self.waiter, self.teardown = waiter, teardown
 
-        # What the API calls
-        inline_bytes = settings.max_direct_call_object_size
-        objects: Objects = Objects(loop, poller, waiter, owner, store, lender, inline_bytes)
-        streams = OwnedStreams(loop, poller, waiter, owner.tasks, objects, lender)
-        self.objects = objects
-        self.head = HeadRequests(lock, waiter, owner.head, owner.actors, objects.sweep)
-        self.calls = Calls(loop, poller, waiter, owner, self.head, objects, streams, execution)
-        self.groups = Groups(poller, waiter, owner, objects)
-        self.actor_puts = ActorPuts(poller, waiter, owner, objects, execution)
-        self.kept_puts = KeptPuts(poller, waiter, owner, objects, self.actor_puts, job.id)
-
         # Being looked at
-        explainer = Explainer(owner)
-        reporter = TaskReporter(loop, agent, process_id, job.id, owner.tasks)
+        self._reporter = reporter = TaskReporter(loop, agent, process_id, job.id, owner.tasks)
         interval_s = settings.metrics_report_interval_ms / 1000
-        self.explanations = Explanations(lock, waiter, explainer, self.head)
-        self.reports = Reports(lock, loop, agent, reporter, interval_s)
+        self.reports = Reports(poller.lock, loop, agent, reporter, interval_s)
         self.node_access = NodeAccess(credentials, job.id, poller, waiter, owner, self.reports)
+
+        explainer = self._act_through(owner)
+        objects: Objects = self.objects
 
         def make_inspector() -> Inspector:
             from shoal.worker.inspection import Inspector
@@ -120,13 +110,31 @@ class Core:
         owner.peers.outgoing[node_id] = agent
         if execution.is_worker:
             owner.settle_on(node_id)
-        owner.routes.update(routes(explainer, inquiries))
+        owner.routes.update(routes(inquiries))
         owner.routes.update(dict.fromkeys(AGENT_MESSAGES, lambda _, each: store.on_message(each)))
         owner.on_head_replaced.append(reporter.start_anew)
         owner.on_link_closed.append(teardown.on_link_closed)
         for listener in listeners:
             loop.serve(listener, owner)
         os.register_at_fork(after_in_child=partial(_leave_in_child, weakref.ref(self)))
+
+    def _act_through(self, owner: Owner) -> Explainer:
+        """Makes what the API calls."""
+        loop, poller, waiter, execution = self.loop, self.poller, self.waiter, self.execution
+        lock, inline_bytes = poller.lock, self.membership.settings.max_direct_call_object_size
+        lender = FutureLender(lock, waiter, execution)
+        objects = Objects(loop, poller, waiter, owner, self.store, lender, inline_bytes)
+        streams = OwnedStreams(loop, poller, waiter, owner.tasks, objects, lender)
+        self.owner, self.objects = owner, objects
+        self.head = HeadRequests(lock, waiter, owner.head, owner.actors, objects.sweep)
+        self.calls = Calls(loop, poller, waiter, owner, self.head, objects, streams, execution)
+        self.groups = Groups(poller, waiter, owner, objects)
+        self.actor_puts = ActorPuts(poller, waiter, owner, objects, execution)
+        self.kept_puts = KeptPuts(poller, waiter, owner, objects, self.actor_puts, self.job.id)
+        explainer = Explainer(owner)
+        self.explanations = Explanations(lock, waiter, explainer, self.head)
+        owner.routes.update(routes(explainer))
+        return explainer
 
     # The rest of `Backend`
 

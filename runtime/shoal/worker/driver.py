@@ -22,6 +22,7 @@ from shoal.worker.driver_output import DriverOutput
 from shoal.worker.execution.context import Execution
 from shoal.worker.interrupts import guard_handlers
 from shoal.worker.last_actors import end_actors
+from shoal.worker.ownership.owner import Owner
 
 _FAREWELL_S = 2.0
 _UNREAD_IN_WORKERS_S = 1.0
@@ -35,6 +36,7 @@ class Driver(Core):
         job_for: Callable[[ProcessId], JobSpec],
         quiet: bool,
         cluster_is_own: bool = False,
+        movable: bool = False,
     ) -> None:
         """Raises OSError if the node is not on this machine."""
         sock = socket.socket(socket.AF_UNIX)
@@ -71,12 +73,35 @@ class Driver(Core):
             output.say,
         )
         self._cluster_is_own = cluster_is_own  # then no one is left to ask how this ended
-        self.owner.routes.update(routes(output))
-        self.owner.on_link_closed.append(output.on_link_closed)
+        if movable:
+            self.owner.settle_on(node_id)
+        self._print_for(self.owner)
         self.owner.on_messages(self.agent, others)
         guard_handlers(self.poller.lock)
         self.poller.start()
         job_outcome.before_bare_exit(lambda: self._announce(job_outcome.outcome_so_far()))
+
+    def _print_for(self, owner: Owner) -> None:
+        owner.routes.update(routes(self._output))
+        owner.on_link_closed.append(self._output.on_link_closed)
+
+    def take_over(self, owner: Owner) -> None:
+        """With the lock: go on as the job's driver, whose earlier process has moved it here."""
+        self._act_through(owner)
+        self._print_for(owner)
+        self._reporter.follow(owner.tasks.pending)
+        self._silence.follow(owner.head, owner.actors)
+        self.teardown.follow(owner.actors)
+        self.execution.estates = lambda: [owner]
+
+    def close_after_move(self) -> None:
+        """The job goes on elsewhere."""
+        with self.poller.lock:
+            self._reporter.follow({})
+            if self.poller.running:
+                self.reports.hand_over()
+        self.poller.wait(lambda: not self.agent.backlog_bytes, _FAREWELL_S)
+        super().close()
 
     def close(self, outcome: JobOutcome | None = None) -> None:
         """Waits for its actors' hooks, for what workers have printed, and for the head."""

@@ -24,6 +24,10 @@ class HeadSilence:
         self._asked_at: float | None = None
         self._next_at = 0.0
 
+    def follow(self, head: HeadClient, actors: ActorCalls) -> None:
+        """The process makes its calls through another owner from now on."""
+        self._head, self._actors = head, actors
+
     def check(self) -> None:
         """With the lock, now and then in a long wait."""
         now = monotonic()

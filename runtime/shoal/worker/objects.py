@@ -87,6 +87,10 @@ class Objects:
                 self._sweep_due = False
                 raise
 
+    def keep_counts(self) -> None:
+        """With the lock. Its references' counts are another process's from now on."""
+        self._dropped = deque(maxlen=0)
+
     def _sweep_on_time(self) -> None:
         self._sweep_due = False
         self.sweep()

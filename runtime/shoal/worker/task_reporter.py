@@ -12,11 +12,11 @@ from collections import deque
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from shoal.model.ids import ProcessId
+from shoal.model.ids import ObjectId, ProcessId
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.inspection import TaskNews
 from shoal.wire.ticker import Ticker
-from shoal.worker.ownership.records import Attempt
+from shoal.worker.ownership.records import Attempt, Task
 from shoal.worker.ownership.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -66,6 +66,12 @@ class TaskReporter:
     def has_tasks(self) -> bool:
         """Or has had any."""
         return self._has_tasks
+
+    def follow(self, pending: dict[ObjectId, Task]) -> None:
+        """These are its unfinished tasks from now on, as their owner has come or gone."""
+        self._pending = pending
+        if pending and self._history.on_activity is not None:
+            self._on_activity()
 
     def catch_up(self) -> None:
         """Before this process shows its tasks, so that what has been seen is not lost with it."""

@@ -38,6 +38,10 @@ class Teardown:
         self._actors = actors
         self._say = say
 
+    def follow(self, actors: ActorCalls) -> None:
+        """The process makes its calls through another owner from now on."""
+        self._actors = actors
+
     def on_fault(self, error: Exception, link: Link | None) -> None:
         """Shoal's own code has raised, and left something half done that a `get` may wait for.
 

@@ -112,6 +112,25 @@ def test_the_head_waits_for_a_job_that_may_need_its_pod(world, why):
     assert world.removed == [("demo-head", "Outdated")]
 
 
+@pytest.mark.parametrize(
+    ("spec", "head", "waits"),
+    [
+        ({}, {"idle_s": 5}, False),
+        ({}, {"idle_s": 0}, True),
+        ({"journal": {"enabled": False}}, {"idle_s": 5}, True),
+    ],
+)
+def test_the_head_waits_for_a_client_on_a_worker_only_if_that_would_lose_something(
+    world, spec, head, waits
+):
+    world.spec |= spec
+    world.add_group(replicas=1)
+    world.settle()
+    world.nodes = {"demo-head": head, world.names()[0]: {"has_clients": True, "idle_s": 5}}
+    world.settle()
+    assert world.budget(None) == waits
+
+
 def test_a_silent_gateway_stops_an_update_and_keeps_the_head_s_protection(world):
     world.add_group(replicas=1)
     world.nodes["demo-head"] = {"owns_references": True}

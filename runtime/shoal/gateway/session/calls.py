@@ -20,6 +20,9 @@ from shoal.worker.ownership.references import References
 from shoal.worker.packing import Packed, PackedCode
 from shoal.worker.reading import entry_of
 
+# By task: its stream, and how many of its items the client has been told of.
+SavedStreams = dict[ids.ObjectId, tuple[Stream, int]]
+
 
 class RelayedCalls:
     def __init__(
@@ -41,7 +44,12 @@ class RelayedCalls:
         self._held = objects.held
         self._announce = objects.announce
         self._chosen_id = objects.chosen_id
-        self._streams: dict[ids.ObjectId, Stream] = {}
+        self.streams: SavedStreams = {}
+
+    def restore(self, streams: SavedStreams) -> None:
+        self.streams = streams
+        for task_id in streams:
+            self._follow(task_id)
 
     @handles(say.DefineCode)
     def on_define_code(self, message: say.DefineCode) -> None:
@@ -85,31 +93,33 @@ class RelayedCalls:
             binding.check_room()
             refs, stream = self._calls.submit(binding, self._packed(call.arguments), task_id)
             if stream is not None:
-                self._held[task_id], self._streams[task_id] = refs[0], stream
-                self._follow(task_id, 0)
+                self._held[task_id], self.streams[task_id] = refs[0], (stream, 0)
+                self._follow(task_id)
                 return
             for ref in refs:
                 entry = entry_of(ref)
                 self._held[entry.id] = ref
                 self._announce(entry)
 
-    def _follow(self, task_id: ids.ObjectId, announced: int) -> None:
+    def _follow(self, task_id: ids.ObjectId) -> None:
         """Items stay in the stream until the client takes them, so backpressure holds."""
-        if (stream := self._streams.get(task_id)) is None:
+        if task_id not in self.streams:
             return
+        stream, announced = self.streams[task_id]
         if stream.received > announced:
+            self.streams[task_id] = stream, stream.received
             self._line.send(say.Yielded(task_id, stream.received))
             for index in range(announced + 1, stream.received + 1):
                 self._announce(self._entries[ids.result_id(task_id, index)])
         if stream.task is None:
             self._announce(stream.completion)
         else:
-            again = partial(self._follow, task_id, stream.received)
+            again = partial(self._follow, task_id)
             stream.watchers.append(partial(self._loop.call_soon, again))
 
     @handles(say.Take)
     def on_take(self, message: say.Take) -> None:
-        stream = self._streams[ids.task_of(message.id)]
+        stream, _ = self.streams[ids.task_of(message.id)]
         with self._lock:
             while stream.items and stream.items[0].id <= message.id:
                 ref = self._calls.streams.take(stream)
@@ -118,7 +128,8 @@ class RelayedCalls:
     @handles(say.Abandon)
     def on_abandon(self, message: say.Abandon) -> None:
         with self._lock:
-            if (stream := self._streams.pop(message.task_id, None)) is not None:
+            if message.task_id in self.streams:
+                stream, _ = self.streams.pop(message.task_id)
                 self._announce(stream.completion)  # the client may still hold that
                 self._calls.streams.abandon(stream)
 

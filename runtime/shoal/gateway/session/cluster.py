@@ -34,6 +34,7 @@ class RelayedCluster:
         self._head = head
         self._explanations = explanations
         self._later = replies.later
+        self._whenever = replies.whenever
         self._objects = objects
 
     @handles(say.CreateGroup)
@@ -46,11 +47,11 @@ class RelayedCluster:
 
     @handles(say.WaitForGroup)
     def on_wait_for_group(self, message: say.WaitForGroup) -> None:
-        self._later(message.request, partial(self._groups.wait, message.id, message.timeout_s))
+        self._whenever(message, partial(self._groups.wait, message.id, message.timeout_s))
 
     @handles(say.WaitUntilGroupKnown)
     def on_wait_until_known(self, message: say.WaitUntilGroupKnown) -> None:
-        self._later(message.request, partial(self._groups.wait_until_known, message.id))
+        self._whenever(message, partial(self._groups.wait_until_known, message.id))
 
     @handles(say.GroupReady)
     def on_group_ready(self, message: say.GroupReady) -> None:
@@ -66,7 +67,7 @@ class RelayedCluster:
 
     @handles(say.Explain)
     def on_explain(self, message: say.Explain) -> None:
-        self._later(message.request, partial(self._explanations.of, message.id))
+        self._whenever(message, partial(self._explanations.of, message.id))
 
 
 def _kinds(parent: type[Request]) -> dict[str, type[Request]]:

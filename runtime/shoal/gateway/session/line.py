@@ -5,22 +5,14 @@ from __future__ import annotations
 import select
 import socket
 from collections import deque
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from contextlib import suppress
-from functools import partial
 
 from shoal.client.messages import Message
 from shoal.client.sequencing import Sequencer
-from shoal.gateway.session.orders import LENGTH, SessionOrders, socket_name
-from shoal.model.settings import MIB
-from shoal.store.listener import Listener
-from shoal.wire import sockets
-from shoal.wire.host import Timer
+from shoal.gateway.session.pipe import LENGTH, WOULD_BLOCK, framed, hang_up
 from shoal.wire.loop import Loop
-from shoal.wire.visits import Breaker
 
-_FIRST_CONNECTION_S = 30.0
-_SEND_BUFFER_BYTES = 4 * MIB
 _FAREWELL_S = 2.0
 # A frame costs as much as many results, so they are gathered while more are on their way.
 _BATCH_S = 0.002
@@ -30,13 +22,12 @@ _BATCH_ABOVE_TASKS = 32
 class Line:
     """Use it with the driver's lock."""
 
-    def __init__(self, loop: Loop, pending_tasks: Sized, orders: SessionOrders) -> None:
+    def __init__(self, loop: Loop, pending_tasks: Sized, on_broken: Callable[[], object]) -> None:
         self.inbox: deque[memoryview] = deque()
-        self.abandoned = False
         self.sequencer = Sequencer()
         self._loop = loop
         self._pending_tasks = pending_tasks
-        self._orders = orders
+        self._on_broken = on_broken
         self._sock: socket.socket | None = None
         self._header = bytearray(LENGTH.size)
         self._reading = self._header
@@ -44,9 +35,6 @@ class Line:
         self._unsent = memoryview(b"")
         self._flush_due = False
         self._flushed_at = 0.0
-        self._expiry: Timer = self._loop.call_later(_FIRST_CONNECTION_S, self._expire)
-        listener = sockets.listen_local(socket_name(orders.session_id))
-        Listener(self._loop, listener, self._admit, orders.session_id)
 
     def send(self, message: Message) -> None:
         self.sequencer.send(message)
@@ -73,33 +61,32 @@ class Line:
                 self._sock.settimeout(_FAREWELL_S)
                 self._sock.sendall(self._unsent)
                 while (frame := self.sequencer.next_frame()) is not None:
-                    self._sock.sendall(_framed(frame))
+                    self._sock.sendall(framed(frame))
+                # To close with anything unread is to reset, which drops what has yet to leave.
+                hang_up(self._sock, socket.SHUT_WR)
+                while self._sock.recv(2**16):
+                    pass
 
     # Connections
 
-    def _admit(self, sock: socket.socket, _breaker: Breaker) -> None:
-        self._loop.call_from_thread(partial(self._attach, sock.dup()))
-
-    def _attach(self, sock: socket.socket) -> None:
-        self._detach()
-        self._expiry.cancel()
+    def attach(self, sock: socket.socket) -> None:
+        self._drop_socket()
         self._sock = sock
-        sock.setblocking(False)
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self._loop.watch(sock.fileno(), self._on_event)
         self.sequencer.restart()
         self._flush()
 
-    def _detach(self) -> None:
+    def detach(self) -> None:
+        if self._sock is not None:
+            self._drop_socket()
+            self._on_broken()
+
+    def _drop_socket(self) -> None:
         if self._sock is not None:
             self._loop.unwatch(self._sock.fileno())
             self._sock.close()
             self._sock, self._unsent = None, memoryview(b"")
             self._reading, self._filled = self._header, 0
-            self._expiry = self._loop.call_later(self._orders.grace_s, self._expire)
-
-    def _expire(self) -> None:
-        self.abandoned = True
 
     # Bytes
 
@@ -109,10 +96,10 @@ class Line:
             self._flush()
         try:
             self._read()
-        except BlockingIOError:
+        except WOULD_BLOCK:
             pass
         except OSError:
-            self._detach()
+            self.detach()
         if self.sequencer.has_work:
             self.flush_soon()
 
@@ -137,15 +124,11 @@ class Line:
             if not self._unsent:
                 if (frame := self.sequencer.next_frame()) is None:
                     return
-                self._unsent, self._flushed_at = memoryview(_framed(frame)), self._loop.now()
+                self._unsent, self._flushed_at = memoryview(framed(frame)), self._loop.now()
             try:
-                self._unsent = self._unsent[self._sock.send(self._unsent, socket.MSG_NOSIGNAL) :]
-            except BlockingIOError:
+                self._unsent = self._unsent[self._sock.send(self._unsent) :]
+            except WOULD_BLOCK:
                 self._loop.want_writable(self._sock.fileno(), True)
                 return
             except OSError:
-                self._detach()
-
-
-def _framed(frame: bytes) -> bytes:
-    return LENGTH.pack(len(frame)) + frame
+                self.detach()

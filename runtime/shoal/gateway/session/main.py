@@ -2,112 +2,118 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import os
 import sys
 import traceback
 from collections.abc import Callable
 from threading import RLock
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from msgspec import msgpack, structs
 
 from shoal.client import messages as say
 from shoal.gateway.heap import keep_freed_memory
-from shoal.gateway.session.calls import RelayedCalls
-from shoal.gateway.session.cluster import RelayedCluster
 from shoal.gateway.session.line import Line
-from shoal.gateway.session.objects import RelayedObjects
-from shoal.gateway.session.orders import SessionOrders
-from shoal.gateway.session.replies import Replies
-from shoal.launch import linux
+from shoal.gateway.session.moving import Arriving, Leaving
+from shoal.gateway.session.presence import Presence
+from shoal.gateway.session.relay import Relay, RelayState
 from shoal.model.errors import LocalRayletDiedError
 from shoal.model.settings import MIB
-from shoal.model.specs import JobSpec
-from shoal.protocol.client_pb2 import OpenReply
 from shoal.wire.credentials import Credentials
 from shoal.wire.messages.processes import JobOutcome
+from shoal.wire.messages.sessions import SessionReady, SessionSetup, StartSession
 from shoal.wire.routing import routes
 from shoal.worker.driver import Driver
 
 _UNSENT_OUTPUT_CHARS = 16 * MIB
-_decode = msgpack.Decoder(list[say.FromClient]).decode
 
 
-def main() -> NoReturn:
+def run_session(setup: bytes, credentials: Credentials) -> NoReturn:
+    """In a fork of the template."""
     try:
-        linux.set_name("shoal-session")
         keep_freed_memory()
-        _serve(msgpack.decode(sys.stdin.buffer.read(), type=SessionOrders))
+        _serve(msgpack.decode(setup, type=SessionSetup), credentials)
     except BaseException:
         traceback.print_exc(file=sys.__stderr__)
         os._exit(1)
     os._exit(0)
 
 
-def _serve(orders: SessionOrders) -> None:
-    job = msgpack.decode(orders.job, type=JobSpec)
+def _serve(setup: SessionSetup, credentials: Credentials) -> None:
+    order, job = setup.order, setup.order.terms.job
     driver = Driver(
-        orders.node_id,
-        Credentials.with_token(orders.token),
-        lambda job_id: structs.replace(job, id=job_id, pid=os.getpid()),
-        orders.quiet,
+        setup.node_id,
+        credentials,
+        lambda own_id: structs.replace(job, id=job.id or own_id, pid=os.getpid()),
+        order.terms.quiet,
+        movable=True,
     )
-    lock = driver.poller.lock
-    with lock:
-        line = Line(driver.loop, driver.owner.tasks.pending, orders)
-    sys.stdout, sys.stderr = _ToClient(lock, line, False), _ToClient(lock, line, True)
-    reply = OpenReply(
-        session_id=orders.session_id,
-        process_id=driver.process_id,
-        membership=msgpack.encode(driver.membership),
-    )
-    with open(1, "wb", closefd=False) as gateway:
-        gateway.write(reply.SerializeToString())
-    os.dup2(2, 1)
-    gc.freeze()
-    gc.enable()
-    close = None
-    try:
-        close = _relay(driver, line, orders.protocol)
-        reason = "the client has closed it" if close else "the client was away for too long"
-    except LocalRayletDiedError:
-        reason = "the head's node has stopped"
-    except Exception as error:
-        traceback.print_exc(file=sys.__stderr__)
-        reason = f"its session failed with {error!r}"
-    cut_off = JobOutcome(f"The client was killed or cut off: {reason}.")
-    driver.close(JobOutcome(close.failure, close.exit_code) if close else cut_off)
-    line.sequencer.send(say.Ended(reason))
-    line.finish()
+    sessions: list[_Session] = []
+
+    def begin(state: RelayState | None = None) -> None:
+        has_settled = arriving.has_settled if arriving else lambda: True
+        sessions.append(_Session(driver, order, state, has_settled))
+
+    with driver.poller.lock:
+        driver.agent.send(SessionReady(setup.ticket))
+        arriving: Arriving | None = Arriving(driver, begin) if job.id else None
+        if arriving is None:
+            begin()
+        driver.poller.tend()
+    if arriving is None or arriving.wait():
+        sessions[0].serve(arriving)
 
 
-def _relay(driver: Driver, line: Line, protocol: int) -> say.Close | None:
-    """Until the client closes the session, or has been away for too long."""
-    lock, owner, replies = driver.poller.lock, driver.owner, Replies(driver.poller, line)
-    objects = RelayedObjects(
-        lock, owner, driver.store, driver.objects, driver.actor_puts, driver.kept_puts,
-        line, replies, protocol,
-    )  # fmt: skip
-    handlers: dict[type, Callable[..., Any]] = routes(
-        objects,
-        RelayedCalls(driver.loop, lock, driver.calls, owner.references, line, replies, objects),
-        RelayedCluster(lock, driver.groups, driver.head, driver.explanations, replies, objects),
-    )
-    while True:
-        driver.waiter.wait(lambda: line.inbox or line.abandoned)
-        if not line.inbox:
-            return None
-        frame = line.inbox.popleft()
-        for message in _decode(frame):
-            if type(message) is say.Close:
-                return message
-            handlers[type(message)](message)
-        with lock:
-            line.sequencer.acted_on(frame)
-            if line.sequencer.has_work:
-                line.flush_soon()
+class _Session:
+    def __init__(
+        self,
+        driver: Driver,
+        order: StartSession,
+        state: RelayState | None,
+        has_settled: Callable[[], bool],
+    ) -> None:
+        """With the lock."""
+        self._driver = driver
+        lock, home = driver.poller.lock, driver.home
+        order = structs.replace(order, terms=structs.replace(order.terms, job=driver.job))
+        self._presence = presence = Presence(
+            driver.loop, driver.agent, driver.owner.tasks.pending, order
+        )
+        self._relay = Relay(driver, presence, order.terms.protocol)
+        self._leaving = Leaving(driver, order, presence, self._relay, has_settled)
+        if state is not None:
+            self._relay.restore(state)
+        sys.stdout, sys.stderr = (_ToClient(lock, presence.line, each) for each in (False, True))
+        home.routes.update(routes(presence, self._leaving))
+        home.on_node_died.append(presence.on_node_died)
+        presence.report()
+
+    def serve(self, arriving: Arriving | None) -> None:
+        """Until the client closes the session, the head does, or it has moved."""
+        driver, presence, leaving = self._driver, self._presence, self._leaving
+        close = None
+        try:
+            if arriving is not None:
+                self._relay.resume(arriving.fetch)
+            close = self._relay.run(lambda: presence.end_reason or leaving.has_left)
+            if leaving.has_left:
+                leaving.finish()
+            reason = "the client has closed it" if close else presence.end_reason
+        except LocalRayletDiedError:
+            reason = "the node of its session has stopped"
+        except Exception as error:
+            traceback.print_exc(file=sys.__stderr__)
+            reason = f"its session failed with {error!r}"
+        with driver.poller.lock:
+            leaving.stay()
+        if leaving.has_left:
+            driver.close_after_move()
+            return
+        cut_off = JobOutcome(f"The client was killed or cut off: {reason}.")
+        driver.close(JobOutcome(close.failure, close.exit_code) if close else cut_off)
+        presence.line.sequencer.send(say.Ended(reason))
+        presence.line.finish()
 
 
 class _ToClient(io.TextIOBase):

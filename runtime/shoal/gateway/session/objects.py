@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 from threading import RLock
 from typing import Any
 
 from shoal.client import messages as say
-from shoal.client.sequencing import chunks
 from shoal.gateway.session.line import Line
 from shoal.gateway.session.replies import Replies
 from shoal.model import ids
-from shoal.model.errors import RayError
 from shoal.model.ids import ObjectId
 from shoal.model.settings import KIB
 from shoal.model.values import Failed, Inline, Stored
-from shoal.store.client import Block, StoreClient
 from shoal.wire.routing import handles
 from shoal.worker.actor_puts import ActorPuts
 from shoal.worker.kept_puts import KeptPuts
@@ -24,17 +20,9 @@ from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.ownership.records import Entry
 from shoal.worker.reading import entry_of
-from shoal.worker.retrieval import Retrieval
 
 # Larger results wait to be asked for: the client may only be passing them on.
 _UNASKED_BYTES = 16 * KIB
-
-
-class _Upload:
-    def __init__(self, order: say.BeginUpload) -> None:
-        self.order = order
-        self.key = ids.store_key(order.id, 0)
-        self.place: Block | Exception | None = None
 
 
 class RelayedObjects:
@@ -42,7 +30,6 @@ class RelayedObjects:
         self,
         lock: RLock,
         owner: Owner,
-        store: StoreClient,
         objects: Objects,
         actor_puts: ActorPuts,
         kept_puts: KeptPuts,
@@ -53,7 +40,6 @@ class RelayedObjects:
         self.held: dict[ObjectId, Any] = {}
         self._lock = lock
         self._owner = owner
-        self._store = store
         self._objects = objects
         self._actor_puts = actor_puts
         self._kept_puts = kept_puts
@@ -63,8 +49,6 @@ class RelayedObjects:
         self._pack_id = ids.object_id_format(owner.id).pack
         self._line = line
         self._replies = replies
-        self._upload: _Upload | None = None
-        self._downloads: dict[int, Retrieval | None] = {}
 
     # References
 
@@ -102,11 +86,20 @@ class RelayedObjects:
         elif isinstance(value, Stored):
             self._line.send(say.Ready(entry.id))
         else:
-            contents = _contents(value)
+            contents = contents_of(value)
             if contents.failed and not self._hears_of_reads:
                 self._unread.on_read([entry])
             wanted = contents.failed or len(contents.data) <= _UNASKED_BYTES
             self._line.send(say.Ready(entry.id, contents if wanted else None))
+
+    def unannounced(self) -> list[Entry]:
+        """With the lock: those of which the client is to be told."""
+        return [
+            entry
+            for entry in self._references.entries.values()
+            if entry.watchers
+            and any(getattr(each, "func", None) == self.announce for each in entry.watchers)
+        ]
 
     # Writing
 
@@ -124,45 +117,13 @@ class RelayedObjects:
             self.held[ref.binary()] = ref
             return ref.binary()
 
-        self._replies.later(message.request, adopt)
+        start = partial(self._actor_puts.await_start, message.actor_id, message.in_order)
+        self._replies.after(message, start, adopt)
 
     @handles(say.KeepCopies)
     def on_keep_copies(self, message: say.KeepCopies) -> None:
         keep = partial(self._kept_puts.keep, self.held[message.id], message.copies)
         self._replies.later(message.request, keep)
-
-    @handles(say.BeginUpload)
-    def on_begin_upload(self, message: say.BeginUpload) -> None:
-        upload = self._upload = _Upload(message)
-        try:
-            upload.place = self._objects.reserve(upload.key, message.size_bytes)
-        except RayError as error:  # the client hears of it when it has sent the rest
-            upload.place = error
-
-    @handles(say.Chunk)
-    def on_chunk(self, chunk: say.Chunk) -> None:
-        if self._upload is not None and isinstance(block := self._upload.place, Block):
-            try:
-                block.write([(chunk.offset, chunk.data)])
-            except OSError as error:
-                self._upload.place = error
-
-    @handles(say.EndUpload)
-    def on_end_upload(self, message: say.EndUpload) -> None:
-        self._replies.now(message.request, partial(self._end_upload, message.complete))
-
-    def _end_upload(self, complete: bool) -> None:
-        upload, self._upload, objects = self._upload, None, self._objects
-        assert upload is not None
-        order = upload.order
-        if complete and isinstance(upload.place, Block):
-            stored = objects.seal(upload.place, upload.key, order.size_bytes, order.nested)
-            if ids.owner_of(order.id) == self._owner.id:  # and not an actor that has adopted it
-                self.held[order.id] = objects.put_value(order.id, stored)
-            return
-        objects.abort(upload.key)
-        if isinstance(upload.place, Exception):
-            raise upload.place
 
     # Reading
 
@@ -171,43 +132,8 @@ class RelayedObjects:
         with self._lock:
             self._unread.on_read([entry_of(self.held[each]) for each in message.ids])
 
-    @handles(say.Download)
-    def on_download(self, message: say.Download) -> None:
-        request = message.request
-        entry, on_done = entry_of(self.held[message.id]), partial(self._on_retrieved, request)
-        with self._lock:
-            self._downloads[request] = None
-            retrieval = Retrieval(self._owner, self._store, [entry], on_done)
-            if not retrieval.is_done():
-                self._downloads[request] = retrieval
 
-    @handles(say.StopDownload)
-    def on_stop_download(self, message: say.StopDownload) -> None:
-        with self._lock:
-            if (retrieval := self._downloads.pop(message.request, None)) is not None:
-                retrieval.close()
-
-    def _on_retrieved(self, request: int, retrieval: Retrieval) -> None:
-        result = retrieval.results.pop()
-        assert result is not None
-        value, view = result
-        if view is None:
-            assert not isinstance(value, Stored)
-            del self._downloads[request]
-            self._line.send(say.Found(request, _contents(value)))
-        else:
-            self._line.send(say.Found(request, None, len(view)))
-            self._line.send_bulk(self._chunks(request, view))
-
-    def _chunks(self, request: int, view: memoryview) -> Iterator[say.Chunk]:
-        for chunk in chunks(request, [(0, view)]):
-            if request not in self._downloads:
-                return
-            yield chunk
-        self._downloads.pop(request, None)
-
-
-def _contents(value: bytes | Inline | Failed) -> say.Contents:
+def contents_of(value: bytes | Inline | Failed) -> say.Contents:
     if isinstance(value, bytes):
         return say.Contents(value)
     if isinstance(value, Inline):

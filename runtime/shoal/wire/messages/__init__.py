@@ -16,6 +16,7 @@ from shoal.wire.messages import (  # noqa: F401  # each adds its subclasses of M
     packages,
     processes,
     references,
+    sessions,
     store,
 )
 from shoal.wire.messages.base import Message

@@ -23,8 +23,9 @@ class Rank(enum.IntEnum):
     RESTARTABLE_ACTOR = 2
     TASK = 3
     ACTOR = 4  # a job's entrypoint too, which an actor runs
-    OTHER = 5  # no worker: a client's session, an installer, a program beside the node
-    SPARED = 6  # idle, but it owns what others need
+    OTHER = 5  # no worker: an installer, a program beside the node
+    SESSION = 6  # a client's, with which all that the client owns would go
+    SPARED = 7  # idle, but it owns what others need
 
 
 class Standing(Struct, array_like=True):

@@ -47,6 +47,7 @@ class JobRow(Struct):
     ended_at: float = 0.0
     failure: str = ""  # why, if it failed
     exit_code: int | None = None
+    moved_to: bytes = b""  # the node of a client's session that has left its first process
 
 
 class ActorRow(Struct):

@@ -16,7 +16,7 @@ from shoal.worker.execution.ending import Ending, Role
 from shoal.worker.execution.inbox import Inbox
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.ownership.records import Entry
-from shoal.worker.succession.bequest import Bequest
+from shoal.worker.succession.bequest import Bequest, WorkersWill
 from shoal.worker.succession.heir import Heir
 
 _HASTY_S = 0.25
@@ -98,7 +98,8 @@ class Departure:
         detached, bequest = bool(self._detached), None
         if ending.has_estate():
             self._leave_program()
-            bequest = Bequest(self._owner, self._owner, detached, ending.has_estate, self._staying)
+            will = WorkersWill(self._owner.job, self._owner.node_id, detached)
+            bequest = Bequest(self._owner, self._owner, will, ending.has_estate, self._staying)
         yield lambda: self._heir.pass_on(detached) and (bequest is None or bequest.is_done), None
         self.has_bequeathed = bequest is not None and bequest.is_packed
 

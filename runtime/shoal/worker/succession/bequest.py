@@ -18,15 +18,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from shoal.model.ids import NodeId, ProcessId, node_of
 from shoal.model.settings import MIB
+from shoal.model.specs import JobSpec
 from shoal.wire.frames import encode_frames
 from shoal.wire.head_session import read_answer
 from shoal.wire.host import Link
 from shoal.wire.messages import hand_over as wire
-from shoal.wire.messages.head import Answer
+from shoal.wire.messages.base import Message
+from shoal.wire.messages.head import Answer, Request
 from shoal.wire.messages.processes import NodeGone
 from shoal.wire.roaming import Lobby, turn_away
 from shoal.worker.ownership.owner import Owner
@@ -37,22 +39,60 @@ _RETRY_S = 0.05
 _NO_NODE_S = 0.25
 
 
+class Will(Protocol):
+    """To whom an owner goes, when, and with what."""
+
+    def node_question(self, avoid: list[NodeId]) -> Request:
+        """The head answers it with a node, or None."""
+
+    def heir_request(self) -> Message:
+        """That node's agent answers it with `HeirFound`."""
+
+    def is_ready(self) -> bool:
+        """An heir waits. It is asked again until the owner can be packed."""
+
+    def extra(self, heir: ProcessId) -> object:
+        """What goes along in the estate. It is asked once, as the owner is packed."""
+
+
+class WorkersWill:
+    """Of an owner whose program has ended: it goes to a worker of its job, as near as can be."""
+
+    def __init__(self, job: JobSpec, near: NodeId, detached: bool) -> None:
+        self._job = job
+        self._near = near
+        self._detached = detached
+
+    def node_question(self, avoid: list[NodeId]) -> Request:
+        return wire.ChooseHeirNode(self._near, avoid)
+
+    def heir_request(self) -> Message:
+        return wire.WantHeir(self._job, self._detached)
+
+    def is_ready(self) -> bool:
+        return True
+
+    def extra(self, heir: ProcessId) -> object:
+        return None
+
+
 class Bequest:
     def __init__(
         self,
         owner: Owner,
         home: Owner,
-        detached: bool,
+        will: Will,
         is_wanted: Callable[[], bool],
         staying: Callable[[], Container[Link]] = tuple,
     ) -> None:
         """`home` is the process's own owner, and `staying` gives the links that end with it."""
         self.is_done = False
         self.is_packed = False
+        self.heir = b""  # once it has taken over
         self._owner = owner
         self._home = home
         self._host = home.host.real
-        self._detached = detached
+        self._will = will
         self._is_wanted = is_wanted
         self._staying = staying
         self._estate = b""
@@ -61,7 +101,6 @@ class Bequest:
         self._lobby = Lobby()
         self._tickets: dict[Link, int] = {}  # whose mail has not ended
         self._mail: list[wire.Mail | wire.MailEnd] = []
-        self._is_taken_over = False
         home.on_node_died.append(self._on_node_died)
         self._choose_node()
 
@@ -69,7 +108,7 @@ class Bequest:
 
     def _choose_node(self) -> None:
         if self.is_packed or self._is_wanted():
-            question = wire.ChooseHeirNode(self._home.node_id, self._avoid)
+            question = self._will.node_question(self._avoid)
             self._home.lookups.request(question, self._on_node_chosen)
         else:
             self._finish()
@@ -80,7 +119,7 @@ class Bequest:
             self._host.call_later(_NO_NODE_S, self._choose_node)
         elif self.is_packed or self._is_wanted():
             self._link = self._home.peers.roaming.dial(node_id, self)
-            self._link.send(wire.WantHeir(self._owner.job, self._detached))
+            self._link.send(self._will.heir_request())
         else:
             self._finish()
 
@@ -97,21 +136,21 @@ class Bequest:
             if not self._is_wanted():
                 self._finish()
                 return
-            if self._owner.overflow.unwritten:
+            if not self._will.is_ready() or self._owner.overflow.unwritten:
                 self._host.call_later(_RETRY_S, partial(self._offer, heir))
                 return
-            self._freeze()
+            self._freeze(heir)
         link = self._link = self._home.peers.roaming.dial(heir, self)
         for start in range(0, len(self._estate), _PART_BYTES):
             link.send(wire.EstatePart(self._estate[start : start + _PART_BYTES]))
         self._owner.turn += 1
         link.send(wire.Offer(self._owner.id, self._owner.turn))
 
-    def _freeze(self) -> None:
+    def _freeze(self, heir: ProcessId) -> None:
         owner = self._owner
-        staying = self._staying()
+        staying, extra = self._staying(), self._will.extra(heir)
         self._host.flush()
-        self._estate, self._tickets = pack(owner, staying)
+        self._estate, self._tickets = pack(owner, staying, extra)
         self.is_packed = True
         owner.freeze()
         self._home.hosts[owner.id] = self._lobby.add
@@ -124,7 +163,7 @@ class Bequest:
         if link.closed or not read_answer(answer, bool):
             self._try_another()
             return
-        self._is_taken_over, self._estate = True, b""
+        self.heir, self._estate = link.peer, b""
         link.send(wire.TakeOver())
         del self._home.hosts[self._owner.id]
         for waiting in self._lobby.take_all():
@@ -149,7 +188,7 @@ class Bequest:
         self._forward()
 
     def _forward(self) -> None:
-        if self._is_taken_over and self._link is not None:
+        if self.heir and self._link is not None:
             mail, self._mail = self._mail, []
             for message in mail:
                 self._link.send(message)
@@ -188,7 +227,7 @@ class Bequest:
         if (ticket := self._tickets.pop(link, None)) is not None:
             self._mail.append(wire.MailEnd(ticket, link.established, reason))
             self._forward()
-        elif link is self._link and self._is_taken_over:
+        elif link is self._link and self.heir:
             self._finish()
         elif link is self._link:
             self._try_another()

@@ -13,7 +13,7 @@ from shoal.wire.messages.processes import NodeGone
 from shoal.wire.roaming import Lobby, turn_away
 from shoal.wire.routing import handles
 from shoal.worker.ownership.owner import Owner
-from shoal.worker.succession.bequest import Bequest
+from shoal.worker.succession.bequest import Bequest, WorkersWill
 from shoal.worker.succession.estate import unpack
 
 _LEFT_BEHIND = "its owner has moved"
@@ -118,7 +118,8 @@ class Heir:
         is_needed = self.is_needed()
         for estate in self.estates.values():
             if estate.is_settled and estate.bequest is None:
-                estate.bequest = Bequest(estate.owner, self._home, detached, estate.owner.is_needed)
+                will = WorkersWill(estate.owner.job, self._home.node_id, detached)
+                estate.bequest = Bequest(estate.owner, self._home, will, estate.owner.is_needed)
         return not is_needed
 
     @handles(wire.EstatePart)
