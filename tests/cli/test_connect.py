@@ -73,6 +73,21 @@ def connect(head, tmp_path):
     wrong = {"conditions": [{"type": "Ready", "status": "False", "message": "A bad config."}]}
     for name, status in ("web", serving), ("wrong", wrong):
         (tmp_path / f"shoalservices.shoal.dev-{name}").write_text(json.dumps({"status": status}))
+    jobs = [
+        {
+            "metadata": {"name": name, "creationTimestamp": day, "ownerReferences": [{"uid": uid}]},
+            "status": {"clusterName": cluster, "message": "It matches none."},
+        }
+        for name, day, uid, cluster in (
+            ("new", "2", "nightly", "demo"),
+            ("old", "1", "nightly", "stuck"),
+            ("lonely", "3", "other", ""),
+        )
+    ]
+    files = {f"shoaljobs.shoal.dev-{job['metadata']['name']}": job for job in jobs}
+    files |= {f"shoalcronjobs.shoal.dev-{n}": {"metadata": {"uid": n}} for n in ("nightly", "idle")}
+    for name, body in (files | {"shoaljobs.shoal.dev": {"items": jobs}}).items():
+        (tmp_path / name).write_text(json.dumps(body))
     env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     command = [sys.executable, "-m", "shoal.cli", "connect"]
     return lambda *words: subprocess.run(
@@ -113,8 +128,20 @@ print(get(os.environ["SHOAL_SERVE_URL"] + "/api/gcs_healthz").read().decode())
 
 @pytest.mark.parametrize(
     ("name", "why"),
-    [("absent", "not found"), ("stuck", "ErrImagePull"), ("shoalservice/wrong", "A bad config.")],
+    [
+        ("absent", "not found"),
+        ("stuck", "ErrImagePull"),
+        ("shoalservice/wrong", "A bad config."),
+        ("shoaljob/lonely", "It matches none."),
+        ("shoalcronjob/idle", "no job"),
+    ],
 )
 def test_a_cluster_that_cannot_be_used_says_why(connect, name, why):
     done = connect(name, "true")
     assert done.returncode == 1 and why in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["shoaljob/new", "shoalcronjob/nightly"])
+def test_a_job_leads_to_its_cluster_and_a_cron_job_to_its_latest_job_s(connect, name):
+    done = connect(name, "true")
+    assert done.returncode == 0 and "Connected to demo" in done.stderr

@@ -24,7 +24,10 @@ from shoal.wire.credentials import TLS_VARIABLE, TOKEN_VARIABLES
 from shoal.wire.tokens import TOKEN_VARIABLE
 
 _SERVER_NAME_VARIABLE = "SHOAL_TLS_SERVER_NAME"
-_KINDS = {"shoalcluster": "shoalclusters.shoal.dev", "shoalservice": "shoalservices.shoal.dev"}
+_KINDS = {
+    kind: f"{kind}s.shoal.dev"
+    for kind in ("shoalcluster", "shoalservice", "shoaljob", "shoalcronjob")
+}
 _SERVE_PORT = 8000
 _OPEN_TIMEOUT_S = 30.0
 _REOPEN_PAUSE_S = 0.5
@@ -43,7 +46,8 @@ def command(name: str, program: tuple[str, ...], **flags: str | None) -> None:
 
     It forwards the cluster's client and dashboard ports to this machine for as long as PROGRAM
     runs, and sets SHOAL_ADDRESS and SHOAL_TOKEN for it. NAME may be shoalservice/NAME, for the
-    cluster that has that service's traffic. Its applications are then at SHOAL_SERVE_URL.
+    cluster that has that service's traffic. Its applications are then at SHOAL_SERVE_URL. It may be
+    shoaljob/NAME, for that job's cluster, or shoalcronjob/NAME, for that of its latest job.
 
     \b
     shoal connect demo -- python train.py
@@ -53,13 +57,18 @@ def command(name: str, program: tuple[str, ...], **flags: str | None) -> None:
     if shutil.which("kubectl") is None:
         raise click.ClickException("This needs kubectl, which is not on the PATH.")
     if not (named := re.fullmatch(rf"(?:({'|'.join(_KINDS)})/)?([a-z0-9][-.a-z0-9]*)", name)):
-        raise click.BadParameter(f"{name!r} is neither a cluster's name nor shoalservice/NAME.")
+        kinds = ", ".join(_KINDS)
+        raise click.BadParameter(f"{name!r} is no cluster's name, nor KIND/NAME for {kinds}.")
     kubectl = ["kubectl", *(f"--{flag}={value}" for flag, value in flags.items() if value)]
     kind, name = named.groups()
     service = {}
     if kind == "shoalservice":
         service = _get(kubectl, f"{_KINDS[kind]}/{name}").get("status", {})
         name = _cluster_of(name, service)
+    elif kind == "shoaljob":
+        name = _cluster_of_job(_get(kubectl, f"{_KINDS[kind]}/{name}"))
+    elif kind == "shoalcronjob":
+        name = _cluster_of_job(_latest_job(kubectl, name))
     cluster = _get(kubectl, f"{_KINDS['shoalcluster']}/{name}")
     spec, status = cluster.get("spec", {}), _ready_status(name, cluster)
     key = spec.get("authOptions", {}).get("secretKey", "token")
@@ -118,6 +127,26 @@ def _cluster_of(name: str, service: dict[str, Any]) -> str:
 def _forward(kubectl: list[str], service: str, ports: dict[int, int | None]) -> _Tunnel:
     command = [*kubectl, "port-forward", f"--address={sockets.LOOPBACK}", f"service/{service}"]
     return _Tunnel([*command, *(f"{near}:{far}" for near, far in ports.items())])
+
+
+def _latest_job(kubectl: list[str], name: str) -> Any:
+    uid = _get(kubectl, f"{_KINDS['shoalcronjob']}/{name}")["metadata"]["uid"]
+    jobs = [
+        job
+        for job in _get(kubectl, _KINDS["shoaljob"])["items"]
+        if any(owner["uid"] == uid for owner in job["metadata"].get("ownerReferences", []))
+    ]
+    if not jobs:
+        raise click.ClickException(f"The ShoalCronJob {name} has no job now.")
+    return max(jobs, key=lambda job: job["metadata"]["creationTimestamp"])
+
+
+def _cluster_of_job(job: dict[str, Any]) -> str:
+    status = job.get("status", {})
+    if not status.get("clusterName"):
+        why = status.get("message") or status.get("reason") or "Is the Shoal operator running?"
+        raise click.ClickException(f"The ShoalJob {job['metadata']['name']} has no cluster. {why}")
+    return str(status["clusterName"])
 
 
 def _ready_status(name: str, cluster: dict[str, Any]) -> Any:
