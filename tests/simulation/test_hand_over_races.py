@@ -12,6 +12,7 @@ from shoal.wire.messages.head import DEAD
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.processes import Constructed
 from shoal.wire.messages.references import Free
+from shoal.worker.ownership.remains import Remains
 from simulator.client import LARGE, SMALL, TINY
 from simulator.scenario import Scenario, sleeps, until
 
@@ -421,6 +422,12 @@ def test_a_moved_actor_s_calls_do_not_pass_those_that_it_made_before():
 
     world.drive(driver)
     assert world.oracle.seen["fence"] == 2
+
+
+def test_a_move_without_fences_is_caught(monkeypatch):
+    monkeypatch.setattr(Remains, "fences", lambda _remains, _new_id: {})
+    with pytest.raises(AssertionError):
+        test_a_moved_actor_s_calls_do_not_pass_those_that_it_made_before()
 
 
 def test_an_actor_whose_constructor_ends_just_as_a_drain_stops_it_starts_elsewhere():

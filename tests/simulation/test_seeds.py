@@ -32,7 +32,7 @@ def test_every_invariant_holds(climate):
     seen = Counter()
     for seed in SEEDS:
         if climate_of(seed) == climate:
-            seen += run_seed(seed).oracle.seen
+            seen += run_seed(seed).seen
     work = ["task", "actor call", "stream", "group", "borrowed value", "unread error"]
     work += ["kept twice"]
     work += ["woken actor"] * ("damage" in CLIMATES[climate])
@@ -45,7 +45,7 @@ def test_every_invariant_holds(climate):
 def test_a_seed_replays_exactly_whatever_the_hash_seed():
     def trace(hash_seed):
         return subprocess.run(
-            [sys.executable, "-m", "simulator", "0", "--count", str(len(CLIMATES)), "--trace"],
+            [sys.executable, "-m", "simulator", "6", "--count", "5", "--trace"],
             env={**os.environ, "PYTHONHASHSEED": hash_seed},
             stdout=subprocess.PIPE,
             check=True,
@@ -113,10 +113,6 @@ def forget_the_state(_states, _row):
     return None
 
 
-def set_no_fences(_remains, _new_id):
-    return {}
-
-
 def keep_no_code(_remains):
     pass
 
@@ -128,7 +124,6 @@ def keep_no_code(_remains):
         (Heirs, "on_bequeath", record_only_the_first_heir),
         (Heirs, "on_process_gone", outlive_the_heir),
         (ActorStates, "of", forget_the_state),
-        (Remains, "fences", set_no_fences),
         (Remains, "keep_code", keep_no_code),
     ],
 )

@@ -16,7 +16,7 @@ def main():
     failed = []
     for seed in range(options.seed, options.seed + options.count):
         try:
-            world = run_seed(seed, print if options.trace else None)
+            outcome = run_seed(seed, print if options.trace else None)
         except SeedFailed as failure:
             failed.append(seed)
             if not isinstance(failure.__cause__, AssertionError) or options.trace:
@@ -24,7 +24,7 @@ def main():
             print(failure, flush=True)
         else:
             if options.count == 1:
-                print(f"{world.clock.events} events, digest {world.network.digest:08x}")
+                print(f"{outcome.events} events, digest {outcome.digest:08x}")
     print(f"{len(failed)} of {options.count} seeds failed: {failed}")
     return bool(failed)
 

@@ -1,7 +1,10 @@
 """One seed, from an empty cluster to an empty cluster."""
 
+import gc
+from collections import Counter
 from functools import partial
 from random import Random
+from typing import NamedTuple
 
 from shoal.model.settings import Settings
 from shoal.model.specs import Scope
@@ -20,14 +23,21 @@ class SeedFailed(AssertionError):
     pass
 
 
+class Outcome(NamedTuple):
+    seen: Counter
+    events: int
+    digest: int
+
+
 def climate_of(seed):
     return list(CLIMATES)[seed % len(CLIMATES)]
 
 
 def run_seed(seed, trace=None):
-    """Returns the world as it ended."""
+    gc.collect(1)  # the last world. Looking for garbage during a run would take a fifth of its time
     rng = Random(seed)
     world = World(rng.random(), _settings(rng), trace)
+    gc.disable()
     try:
         _run(world, rng, climate_of(seed), seed // len(CLIMATES))
     except Exception as error:
@@ -36,7 +46,11 @@ def run_seed(seed, trace=None):
             f"{type(error).__name__}: {error}\n"
             f"Replay it with: PYTHONPATH=tests/support python -m simulator {seed} --trace"
         ) from error
-    return world
+    finally:
+        gc.enable()
+    outcome = Outcome(world.oracle.seen, world.clock.events, world.network.digest)
+    world.dismantle()
+    return outcome
 
 
 def _settings(rng):

@@ -51,6 +51,18 @@ class World:
         self.head = start_head(self)
         self.head_node = None
 
+    def dismantle(self):
+        """The collector cannot see through the tasks of a dead process, which would keep it all."""
+        parts = [self, self.oracle, self.network, self.clock]
+        for client in self.clients.values():
+            parts += [client, client.process]
+            for owner in client.owners():
+                parts += [owner, owner.tasks, owner.references, owner.peers]
+        for node in self.nodes.values():
+            parts += [node, node.process, node.agent]
+        for part in parts:
+            vars(part).clear()
+
     # Members
 
     def add_node(self, cpus, gpus=0, machine=None):
