@@ -1,5 +1,6 @@
 """An upgrade from the last release, whose source and image .ci/e2e takes from Git's history."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -49,9 +50,36 @@ def as_released_client(ns, program, *arguments):
 
 def running(image):
     manifest = cluster(group(replicas=2))
+    manifest["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team"}  # it meant nothing then
     for each in [manifest["spec"]["headGroupSpec"], *manifest["spec"]["workerGroupSpecs"]]:
         container_of(each)["image"] = image
     return manifest
+
+
+@contextlib.contextmanager
+def pod_changes(ns):
+    """Yields a list that gets each change's pod, image and phase, or `DELETED`."""
+    fields = (
+        "{.object.metadata.name} {.object.spec.containers[0].image} {.object.status.phase} {.type}"
+    )
+    command = [
+        "kubectl",
+        f"--namespace={ns.name}",
+        "get",
+        "pods",
+        "--watch",
+        "--output-watch-events",
+    ]
+    command.append(f'--output=jsonpath={fields}{{"\\n"}}')
+    changes = []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+        first = watch.stdout.readline()
+        try:
+            yield changes
+        finally:
+            watch.terminate()
+        for name, image, phase, event in map(str.split, [first, *watch.stdout]):
+            changes.append((name, image, event if event == "DELETED" else phase))
 
 
 def replace_pod(ns, name):
@@ -71,11 +99,22 @@ def test_a_released_cluster_is_taken_over_and_upgraded_with_its_journal(ns, oper
         ns.start(running(RELEASED_IMAGE))
         as_released_client(ns, FILL, tmp_path)
         pods, claims = uids(ns.pods()), uids(ns.list("persistentvolumeclaims"))
+        spec = ns.get("shoalcluster", "demo")["spec"]
     finally:
-        operator.install()
+        with pod_changes(operator) as changes:
+            operator.install()
+
+    # The released operator holds no Lease, so only the order of the pods keeps it apart.
+    running_now = {}
+    for name, image, phase in changes:
+        running_now[name] = image if phase in ("Pending", "Running") else None
+        assert not {IMAGE, RELEASED_IMAGE} <= set(running_now.values()), changes
+    assert {image for _, image, _ in changes} == {IMAGE, RELEASED_IMAGE}
 
     eventually(lambda: ns.status("demo").get("encryption") == "Inherited")
     assert ns.condition("demo", "UpToDate")["status"] == "True" and uids(ns.pods()) == pods
+    assert ns.get("shoalcluster", "demo")["spec"] == spec
+    assert ns.condition("demo", "Admitted")["reason"] == "OutsideQueue"
     replace_pod(ns, min(names(ns.pods("work"))))
     replace_pod(ns, "demo-head")
     eventually(lambda: as_released_client(ns, READ).endswith("uploaded 3\n"))

@@ -6,6 +6,22 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: shoal-operator
+  namespace: shoal-system
+  labels:
+    app.kubernetes.io/name: shoal-operator
+    app.kubernetes.io/instance: shoal-operator
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: shoal-operator
+      app.kubernetes.io/instance: shoal-operator
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -14,6 +30,63 @@ metadata:
   labels:
     app.kubernetes.io/name: shoal-operator
     app.kubernetes.io/instance: shoal-operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: shoal-operator.shoal-system.queues
+  labels:
+    app.kubernetes.io/name: shoal-operator
+    app.kubernetes.io/instance: shoal-operator
+rules:
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - resourceflavors
+  verbs:
+  - get
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloadpriorityclasses
+  verbs:
+  - list
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  verbs:
+  - list
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads/status
+  verbs:
+  - update
+- apiGroups:
+  - scheduling.volcano.sh
+  - scheduling.x-k8s.io
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -213,6 +286,22 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  name: shoal-operator.shoal-system.queues
+  labels:
+    app.kubernetes.io/name: shoal-operator
+    app.kubernetes.io/instance: shoal-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: shoal-operator.shoal-system.queues
+subjects:
+- kind: ServiceAccount
+  name: shoal-operator
+  namespace: shoal-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
   name: shoal-operator.shoal-system
   labels:
     app.kubernetes.io/name: shoal-operator
@@ -221,6 +310,48 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: shoal-operator.shoal-system
+subjects:
+- kind: ServiceAccount
+  name: shoal-operator
+  namespace: shoal-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: shoal-operator-lease
+  namespace: shoal-system
+  labels:
+    app.kubernetes.io/name: shoal-operator
+    app.kubernetes.io/instance: shoal-operator
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  resourceNames:
+  - shoal-operator
+  verbs:
+  - get
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: shoal-operator-lease
+  namespace: shoal-system
+  labels:
+    app.kubernetes.io/name: shoal-operator
+    app.kubernetes.io/instance: shoal-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: shoal-operator-lease
 subjects:
 - kind: ServiceAccount
   name: shoal-operator
@@ -235,7 +366,7 @@ metadata:
     app.kubernetes.io/name: shoal-operator
     app.kubernetes.io/instance: shoal-operator
 spec:
-  replicas: 1
+  replicas: 2
   strategy:
     type: Recreate
   selector:
@@ -254,6 +385,14 @@ spec:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: shoal-operator
+            app.kubernetes.io/instance: shoal-operator
       containers:
       - name: operator
         image: shoal:0.1.0
@@ -261,6 +400,8 @@ spec:
         command:
         - shoal-operator
         - --operator-namespace=shoal-system
+        - --lease=shoal-operator
+        - --lease-seconds=15
         - --pod-user=1000
         - --secret-delay=180
         - --log-level=info

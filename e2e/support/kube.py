@@ -152,7 +152,7 @@ class Operator(Namespace):
             values += (f"--set=secretDelaySeconds={SECRET_DELAY_S}",)
         self.helm("upgrade", "--install", "shoal-operator", chart, *values)
         self.kubectl("wait", "--for=condition=Established", "--filename=manifests/crds.yaml")
-        self.kubectl("rollout", "status", "deployment/shoal-operator", TIMEOUT)
+        self.await_replicas()
 
     @contextlib.contextmanager
     def down(self):
@@ -161,15 +161,30 @@ class Operator(Namespace):
             eventually(lambda: not self.pods())
             yield
         finally:
-            self.kubectl("scale", "deployment/shoal-operator", "--replicas=1")
-            self.kubectl("rollout", "status", "deployment/shoal-operator", TIMEOUT)
+            self.kubectl("scale", "deployment/shoal-operator", "--replicas=2")
+            self.await_replicas()
+
+    def await_replicas(self):
+        self.kubectl("rollout", "status", "deployment/shoal-operator", TIMEOUT)
+
+    def leader(self):
+        """The name of the pod that holds the Lease, if one does."""
+        holders = [lease["spec"].get("holderIdentity", "") for lease in self.list("leases")]
+        return holders[0].partition("_")[0] if holders else ""
 
     def log(self):
-        return self.kubectl("logs", "deployment/shoal-operator")
+        """Of every replica, the leader's last."""
+        leader, logs = self.leader(), []
+        for pod in sorted(names(self.pods()), key=lambda pod: pod == leader):
+            with contextlib.suppress(Refused):  # it has yet to start, or has just gone
+                logs.append(self.kubectl("logs", pod))
+        return "".join(logs)
 
-    def metric(self, pattern):
-        """The sum of the samples whose name and labels match."""
-        [pod] = names(self.pods())
-        path = f"/api/v1/namespaces/{self.name}/pods/{pod}:8080/proxy/metrics"
-        samples = [line.rsplit(" ", 1) for line in self.kubectl("get", "--raw", path).splitlines()]
-        return sum(float(value) for name, value in samples if re.match(pattern, name))
+    def metric(self, pattern, pod=None):
+        """The sum of the samples whose name and labels match, in one replica or in all."""
+        samples = []
+        for each in [pod] if pod else names(self.pods()):
+            path = f"/api/v1/namespaces/{self.name}/pods/{each}:8080/proxy/metrics"
+            samples += self.kubectl("get", "--raw", path).splitlines()
+        pairs = [line.rsplit(" ", 1) for line in samples]
+        return sum(float(value) for name, value in pairs if re.match(pattern, name))

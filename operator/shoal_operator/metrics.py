@@ -11,8 +11,9 @@ RECONCILE_SECONDS = Histogram("shoal_operator_reconcile_seconds", "Time of one p
 RECONCILE_ERRORS = Counter("shoal_operator_reconcile_errors", "Passes that failed.", ["kind"])
 QUEUE_DEPTH = Gauge("shoal_operator_queue_depth", "Objects that wait for a pass.", ["kind"])
 API_REQUESTS = Counter(
-    "shoal_operator_api_requests", "Calls to the API server, watches aside.", ["method"]
+    "shoal_operator_api_requests", "API calls, watches and the Lease aside.", ["method"]
 )
+LEADER = Gauge("shoal_operator_leader", "1 in the replica that acts, and 0 in a standby.")
 POD_CHANGES = Counter("shoal_operator_pod_changes", "Pods created or removed.", ["reason"])
 JOBS_FINISHED = Counter("shoal_operator_jobs_finished", "ShoalJobs that ended.", ["reason"])
 

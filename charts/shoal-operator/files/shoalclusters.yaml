@@ -409,6 +409,31 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     description: Further NetworkPolicy ingress rules, for the ports of your own programs.
                 description: Limits who can connect to the pods.
+              gangScheduling:
+                type: object
+                properties:
+                  scheduler:
+                    type: string
+                    enum:
+                    - KAI
+                    - SchedulerPlugins
+                    - Volcano
+                    - YuniKorn
+                    description: The one that is installed. A template's `schedulerName` overrides its
+                      usual name.
+                  queue:
+                    type: string
+                    description: A queue of that scheduler.
+                    pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                    maxLength: 63
+                required:
+                - scheduler
+                x-kubernetes-validations:
+                - rule: self.scheduler != 'KAI' || has(self.queue)
+                  message: KAI needs a queue
+                - rule: self.scheduler != 'SchedulerPlugins' || !has(self.queue)
+                  message: SchedulerPlugins has no queue
+                description: Has a scheduler place the first pods together, or not at all.
               headServiceAnnotations:
                 type: object
                 additionalProperties:
@@ -456,7 +481,8 @@ spec:
                   - type
                   - status
                   - reason
-                description: '`Ready`, `HeadReady`, `UpToDate`, `Degraded`, `InUse` and `Suspended`.'
+                description: '`Ready`, `HeadReady`, `UpToDate`, `Degraded`, `InUse`, `Suspended`, and
+                  in a queue `Admitted`.'
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -547,6 +573,10 @@ spec:
                 additionalProperties:
                   type: string
                 description: Pods that go when their node has drained, with that node's id.
+              workersLeftAt:
+                type: string
+                format: date-time
+                description: When an eviction by Kueue left only the head.
               lastEvent:
                 type: string
                 description: '`CLUSTER_ID/NUMBER` of the cluster''s last error that was made an Event.'

@@ -414,6 +414,31 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         description: Further NetworkPolicy ingress rules, for the ports of your own programs.
                     description: Limits who can connect to the pods.
+                  gangScheduling:
+                    type: object
+                    properties:
+                      scheduler:
+                        type: string
+                        enum:
+                        - KAI
+                        - SchedulerPlugins
+                        - Volcano
+                        - YuniKorn
+                        description: The one that is installed. A template's `schedulerName` overrides
+                          its usual name.
+                      queue:
+                        type: string
+                        description: A queue of that scheduler.
+                        pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                        maxLength: 63
+                    required:
+                    - scheduler
+                    x-kubernetes-validations:
+                    - rule: self.scheduler != 'KAI' || has(self.queue)
+                      message: KAI needs a queue
+                    - rule: self.scheduler != 'SchedulerPlugins' || !has(self.queue)
+                      message: SchedulerPlugins has no queue
+                    description: Has a scheduler place the first pods together, or not at all.
                   headServiceAnnotations:
                     type: object
                     additionalProperties:
@@ -715,6 +740,13 @@ spec:
                 type: string
                 format: date-time
                 description: When the current attempt started, or will.
+              queuedSince:
+                type: string
+                format: date-time
+                description: Since when its cluster has waited for quota.
+              queuedSeconds:
+                type: integer
+                description: Earlier waits for quota, which no deadline counts.
               unreachableSince:
                 type: string
                 format: date-time

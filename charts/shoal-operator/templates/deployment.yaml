@@ -6,8 +6,8 @@ metadata:
   labels:
     {{- include "shoal-operator.labels" . | nindent 4 }}
 spec:
-  # There is no leader election. Clusters keep working while the operator is away.
-  replicas: 1
+  replicas: {{ .Values.replicas | default 2 | int64 }}
+  # The first release's operator holds no Lease, so it must be gone before this one starts.
   strategy:
     type: Recreate
   selector:
@@ -28,6 +28,13 @@ spec:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "shoal-operator.labels" . | nindent 14 }}
       containers:
         - name: operator
           {{- $tag := .Values.image.tag | default .Chart.AppVersion }}
@@ -36,6 +43,8 @@ spec:
           command:
             - shoal-operator
             - --operator-namespace={{ .Release.Namespace }}
+            - --lease={{ include "shoal-operator.name" . }}
+            - --lease-seconds={{ .Values.leaseSeconds | default 15 | int64 }}
             - --pod-user={{ int64 .Values.podUser }}
             - --secret-delay={{ .Values.secretDelaySeconds | default 180 | int64 }}
             - --log-level={{ .Values.logLevel }}

@@ -9,6 +9,7 @@ from shoal_operator.convert.cluster import convert_cluster
 from shoal_operator.convert.conversion import Conversion, mapping
 from shoal_operator.convert.job import convert_cron_job, convert_job
 from shoal_operator.convert.metadata import convert_metadata
+from shoal_operator.convert.scheduling import convert_scheduling
 from shoal_operator.convert.service import convert_service
 from shoal_operator.spec.crd import PRESERVE, schema_of
 from shoal_operator.spec.fields import API_VERSION, InvalidSpec, Json
@@ -32,6 +33,7 @@ _WHY_DROPPED = {
 def convert_object(conversion: Conversion, source: Json) -> Json:
     source = without_nulls(source)
     (kind, convert_spec), spec = CONVERTERS[source["kind"]], mapping(source, "spec")
+    convert_scheduling(conversion, mapping(source, "metadata"), spec)
     metadata = convert_metadata(conversion, mapping(source, "metadata"))
     for key in sorted(source.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}):
         conversion.dropped(key, "Shoal has no such field")

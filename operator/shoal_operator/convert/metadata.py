@@ -5,8 +5,6 @@ from __future__ import annotations
 from shoal_operator.convert.conversion import Conversion, mapping
 from shoal_operator.spec.fields import Json
 
-_SCHEDULER_PREFIXES = ("kueue.x-k8s.io/", "volcano.sh/", "kai.scheduler/", "yunikorn.apache.org/")
-
 
 def convert_metadata(conversion: Conversion, source: Json) -> Json:
     """Leaves behind what an API server added, as in the output of `kubectl get`."""
@@ -22,9 +20,4 @@ def convert_metadata(conversion: Conversion, source: Json) -> Json:
             if key.startswith("ray.io/"):
                 del entries[key]
                 conversion.dropped(f"metadata.{section}[{key}]", "only KubeRay reads it")
-            elif key.startswith(_SCHEDULER_PREFIXES):
-                conversion.notes.append(
-                    f"metadata.{section}[{key}]: kept, but Shoal does not queue or "
-                    "gang-schedule: put it, and schedulerName, in the pod templates"
-                )
     return {key: value for key, value in metadata.items() if value != {}}

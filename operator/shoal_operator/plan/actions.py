@@ -22,6 +22,14 @@ class Delete:
 
 
 @dataclass(frozen=True)
+class SetStatus:
+    """Of another controller's object. If that has changed since it was read, the plan is stale."""
+
+    body: Json
+    status: Json
+
+
+@dataclass(frozen=True)
 class CreateReplica:
     group: str
     pods: list[Json]
@@ -48,5 +56,5 @@ class StopJob:
     submission_id: str
 
 
-ClusterAction = Apply | Delete | CreateReplica | RemoveReplica
+ClusterAction = Apply | Delete | SetStatus | CreateReplica | RemoveReplica
 JobAction = Apply | Delete | SubmitJob | StopJob

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from shoal_operator.plan.actions import Apply, ClusterAction, CreateReplica, RemoveReplica
+from shoal_operator.plan.actions import Apply, ClusterAction, CreateReplica, Delete, RemoveReplica
+from shoal_operator.plan.admission import Admission, Kueue
 from shoal_operator.plan.autoscaling import Pool, autoscale
 from shoal_operator.plan.backoff import Backoff
 from shoal_operator.plan.dependents import converge, key_of
 from shoal_operator.plan.drains import set_aside_draining
 from shoal_operator.plan.entrypoints import locate_entrypoints
+from shoal_operator.plan.gangs import enlist, gang_warnings, pod_group_changes
 from shoal_operator.plan.groups import GroupPlan
 from shoal_operator.plan.journal import CLAIM, journal_warnings, wanted_claims
 from shoal_operator.plan.pods import Pod, Problem, Replica, replicas_by_group
@@ -47,6 +49,9 @@ class Observation:
     token_rotation: str | None = None  # the last that is over, if that is known
     refusals: dict[str, Problem] = field(default_factory=dict)  # of templates, by group
     backoff: Backoff = field(default_factory=Backoff)  # by group, or by KIND/NAME
+    kueue: Kueue = field(default_factory=Kueue)
+    pod_groups: list[Json] = field(default_factory=list)
+    gang_problem: Problem | None = None
 
 
 @dataclass(frozen=True)
@@ -71,21 +76,27 @@ def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) ->
     head, *workers = plans
     findings = Findings(head, workers, _head_use(cluster, head, seen), entrypoints)
     # While a part of the spec cannot be carried out, no pod that works is given up for it.
-    frozen = bool(seen.refusals or seen.secret_problem)
+    admission = Admission(cluster, seen.kueue, seen.pods, now)
+    lacking = [p for p in (seen.secret_problem, admission.problem, seen.gang_problem) if p]
+    frozen = bool(seen.refusals or lacking or admission.blind)
+    admission.evict(plans)
+    idle = spec.suspend or admission.stopped
 
     strays = [replica for group in replicas.values() for replica in group if not replica.leaving]
     actions: list[ClusterAction] = [
-        RemoveReplica(replica, "GroupRemoved") for replica in strays if spec.suspend or not frozen
+        RemoveReplica(replica, "GroupRemoved") for replica in strays if idle or not frozen
     ]
     restarting = False
     if spec.suspend:
         _remove_all(plans, "Suspended")
-    elif not frozen:
+    elif not (idle or frozen):
         findings.draining_nodes = set_aside_draining(
             workers, cluster.status.draining_nodes, seen.runtime
         )
         if spec.enable_in_tree_autoscaling and seen.runtime is not None:
-            findings.warnings += _autoscale(cluster, workers, seen.runtime, now)
+            findings.warnings += _autoscale(
+                cluster, workers, admission.over_quota(), seen.runtime, now
+            )
         for plan in workers:
             _scale_down(plan, head, seen.runtime)
         if spec.upgrade_strategy.type == "RollingUpdate":
@@ -93,33 +104,43 @@ def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) ->
                 _change_cohort(findings, seen.runtime)
             else:
                 _roll(cluster, findings, seen.runtime, now)
+            admission.spare_head(head)
         elif spec.upgrade_strategy.type == "Recreate":
             restarting = _recreate(plans, now)
     actions += [removal for plan in [*workers, head] for removal in plan.removals]
 
-    wanted = _dependents(cluster, findings, seen, site)
     changes = [
         each
-        for each in converge(wanted, seen.dependents)
-        if isinstance(each, Apply) or not (frozen or each.body["kind"] == CLAIM)
+        for each in converge(_dependents(cluster, findings, seen, site), seen.dependents)
+        if _is_due(each, frozen, admission.stopped)
     ]
+    if not seen.gang_problem:
+        changes += pod_group_changes(cluster, plans, seen.pods, seen.pod_groups, idle)
+    quota = admission.settle(plans, paused=frozen or restarting)
     findings.warnings += journal_warnings(cluster, seen.dependents, head_moved=not head.outdated)
-    failed = [seen.backoff.problem(key_of(each.body)) for each in changes]
-    findings.problems = [p for p in (seen.secret_problem, *failed, seen.gateway_problem) if p]
+    failed = [p for each in [*changes, *quota] if (p := seen.backoff.problem(key_of(each.body)))]
+    findings.problems = [p for p in (*lacking, *failed, seen.gateway_problem) if p]
+    findings.admitted = admission.verdict(
+        next(iter([*seen.refusals.values(), *lacking, *failed]), None)
+    )
+    findings.workers_left_at = admission.workers_left_at
     actions = [*(each for each in changes if seen.backoff.allows(key_of(each.body), now)), *actions]
 
     unprepared = any(
         isinstance(each, Apply) and not each.exists and each.body["kind"] != "PodDisruptionBudget"
         for each in changes
     )
-    if not (unprepared or restarting or seen.secret_problem):
+    if not (unprepared or restarting or lacking):
         # A worker that could not join this head would only crash, and be slow to start afterwards.
         joinable = all(replica.cohort == cluster.cohort for replica in head.observed)
-        for plan in plans if joinable else []:
+        for plan in plans if joinable and not idle else []:
             if plan.refusal is None and seen.backoff.allows(plan.group.name, now):
-                actions += _create(cluster, plan, site)
+                creations = admission.seat(_create(cluster, plan, site))
+                enlist(cluster, plans, creations)
+                actions += creations
+    actions += [each for each in quota if seen.backoff.allows(key_of(each.body), now)]
     findings.pods_left, findings.token_rotation = len(seen.pods), seen.token_rotation
-    findings.warnings += seen.secret_warnings
+    findings.warnings += seen.secret_warnings + gang_warnings(cluster)
     recovered = [plan.group.name for plan in plans if plan.setback and plan.ready >= plan.size]
     expected = []
     if _spares_jobs(cluster, head) and not seen.secret_problem:
@@ -183,9 +204,12 @@ def _remove_all(plans: list[GroupPlan], reason: str) -> None:
             plan.remove(RemoveReplica(replica, reason))
 
 
-def _autoscale(cluster: Cluster, plans: list[GroupPlan], runtime: Runtime, now: float) -> list[str]:
+def _autoscale(
+    cluster: Cluster, plans: list[GroupPlan], over_quota: set[str], runtime: Runtime, now: float
+) -> list[str]:
+    failing = over_quota | {plan.group.name for plan in plans if plan.setback is not None}
     pools = [
-        Pool(plan.group, plan.size, plan.kept, plan.setback is not None, _emptying(plan, runtime))
+        Pool(plan.group, plan.size, plan.kept, plan.group.name in failing, _emptying(plan, runtime))
         for plan in plans
         if isinstance(plan.group, WorkerGroup)
     ]
@@ -263,6 +287,12 @@ def _dependents(cluster: Cluster, findings: Findings, seen: Observation, site: S
     if spec.disruption_budget.enabled:
         wanted += [_budget(cluster, plan, findings) for plan in findings.plans]
     return wanted
+
+
+def _is_due(change: Apply | Delete, frozen: bool, queued: bool) -> bool:
+    if isinstance(change, Apply):
+        return change.exists or not queued  # a thousand waiting jobs need no thousand volumes
+    return not (frozen or change.body["kind"] == CLAIM)
 
 
 def _budget(cluster: Cluster, plan: GroupPlan, findings: Findings) -> Json:

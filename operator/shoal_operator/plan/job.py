@@ -30,6 +30,7 @@ from shoal_operator.plan.conditions import Conditions
 from shoal_operator.plan.dependents import converge
 from shoal_operator.plan.entrypoints import needs_head_pod
 from shoal_operator.plan.job_output import with_output
+from shoal_operator.plan.job_queue import QUEUED_POLL_S, Place
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import ACTIVE, Submission
 from shoal_operator.plan.status import INVALID_SPEC
@@ -39,6 +40,7 @@ from shoal_operator.render.submitter import with_sidecar
 from shoal_operator.spec.fields import API_VERSION, InvalidSpec, Json, epoch_seconds, timestamp
 from shoal_operator.spec.job import PRE_RUNNING_DEADLINE_S
 from shoal_operator.spec.objects import Identity, Job, check_job, cluster_status, digest
+from shoal_operator.spec.queueing import PREEMPTED, QUEUED
 from shoal_operator.spec.status import JobStatus, find, holds
 
 FINAL = ("Complete", "Failed")
@@ -89,7 +91,8 @@ def attempt_cluster(job: Job, clusters: list[Json]) -> Json | None:
 
 
 def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
-    status, actions = _advance(job, seen, now)
+    place = Place(attempt_cluster(job, seen.clusters))
+    status, actions = _advance(job, seen, place, now)
     phase = status.job_deployment_status
     if phase in FINAL and status.job_status in ACTIVE and _is_forgotten(job, seen):
         status = replace(status, job_status="")
@@ -97,16 +100,19 @@ def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
     # Only what is stored counts: the cluster holds the only other record of the attempt.
     awaited = _awaits_last_words(job.status, now) or _awaits_last_words(status, now)
     again_in_s: float | None = _poll_s(status, now)
+    if status.reason == QUEUED and job.cluster_spec is not None:
+        again_in_s = QUEUED_POLL_S
     if phase in (*FINAL, "Suspended") and not actions:
         again_in_s = 10 * POLL_S if phase in FINAL and status.job_status in ACTIVE else None
     if phase in FINAL:
-        deletions, left_s = _cleanup(job, status, seen, awaited, now)
+        deletions, left_s = _cleanup(job, status, seen, place, awaited, now)
         actions += deletions
         again_in_s = min((s for s in (again_in_s, left_s) if s is not None), default=None)
     elif job.cluster_spec is not None:
         if phase in _BETWEEN_ATTEMPTS:
             # Only once the reason is stored, or a crash here would read as a deleted cluster.
-            if job.status.job_deployment_status in _BETWEEN_ATTEMPTS and not awaited:
+            stored = job.status.job_deployment_status in _BETWEEN_ATTEMPTS
+            if stored and not (awaited or place.is_handed_on(status)):
                 actions += converge([], seen.clusters)
         # A cluster that vanished under a submitted job is not made again: the attempt is lost.
         elif not status.cluster_id or attempt_cluster(job, seen.clusters):
@@ -117,11 +123,12 @@ def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
 
 
 def _cleanup(
-    job: Job, status: JobStatus, seen: JobObservation, awaited: bool, now: float
+    job: Job, status: JobStatus, seen: JobObservation, place: Place, awaited: bool, now: float
 ) -> tuple[list[JobAction], float | None]:
     """What is to be deleted of a job that has ended, and when to look again."""
     policy, left_s = due_deletion(job.spec, status, now)
-    if policy == "DeleteNone":
+    suspends = policy in ("DeleteNone", "DeleteWorkers") and place.is_given_up(job)
+    if policy == "DeleteNone" and not suspends:
         return [], left_s
     if awaited or submitters.awaits_submitter(status, seen.submitter_jobs, now):
         return [], POLL_S
@@ -133,7 +140,10 @@ def _cleanup(
     if job.cluster_spec is None:
         return [], left_s
     kept = []
-    if policy == "DeleteWorkers" and attempt_cluster(job, seen.clusters):
+    if suspends:
+        cluster = _render_cluster(job, status)
+        kept = [cluster | {"spec": cluster["spec"] | {"suspend": True}}]
+    elif policy == "DeleteWorkers" and attempt_cluster(job, seen.clusters):
         cluster = _render_cluster(job, status)
         kept = [cluster | {"spec": without_workers(cluster["spec"])}]
     return [*converge(kept, seen.clusters)], left_s
@@ -181,7 +191,9 @@ def _is_forgotten(job: Job, seen: JobObservation) -> bool:
     return seen.head.submission is None or seen.head.cluster_id != job.status.cluster_id
 
 
-def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, list[JobAction]]:
+def _advance(
+    job: Job, seen: JobObservation, place: Place, now: float
+) -> tuple[JobStatus, list[JobAction]]:
     spec, status = job.spec, job.status
     submission = None
     if seen.head and seen.head.cluster_id == status.cluster_id:
@@ -203,6 +215,11 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
     phase = status.job_deployment_status
     if phase in FINAL:
         return status, stop
+    status = place.timed(status, now)
+    if phase == "Running" and _is_preempted(place, seen, submission):
+        return _cut_short(
+            job, status, PREEMPTED, f"Its cluster lost its quota. {place.message}", now
+        ), []
     if phase == "Running" and submission and not active:
         return _outcome(job, status, submission, now), []
     # An attempt that was given up as silent can turn out to have worked, or can outrun its stop.
@@ -214,19 +231,24 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
         next_phase = "Suspended" if phase == "Suspended" or not status.attempt else "Suspending"
         return _moved(status, next_phase, next_phase), stop
     if phase == "Suspended" or not status.attempt:
-        started = replace(status, start_time=timestamp(now))
+        started = replace(status, start_time=timestamp(now), queued_since="", queued_seconds=0)
         try:
             check_job(spec)
         except InvalidSpec as error:
             return _end(started, "Failed", INVALID_SPEC, str(error), now), []
         return _next_attempt(job, started, now), []
 
-    limit_s = spec.active_deadline_seconds
+    if place.waits and phase in ("Initializing", "Waiting"):
+        return _moved(status, phase, QUEUED, place.message), []
+    limit_s = 0 if place.waits else spec.active_deadline_seconds
     # Only the head can tell whether it ended in time, so one that is being replaced is awaited.
     unknown = (phase, status.job_status) == ("Running", "RUNNING") and seen.head is None
-    if limit_s and now >= epoch_seconds(status.start_time) + limit_s + unknown * _NEW_HEAD_S:
+    spared_s = status.queued_seconds + unknown * _NEW_HEAD_S
+    if limit_s and now >= epoch_seconds(status.start_time) + limit_s + spared_s:
         late = f"The job did not end within {limit_s} s. {status.message}"
         return _end(status, "Failed", "DeadlineExceeded", late, now), stop
+    if place.is_handed_on(status):
+        return replace(_next_attempt(job, status, now), cluster_name=status.cluster_name), stop
     if phase == "Retrying":
         due = now >= epoch_seconds(status.attempt_start_time)
         return _next_attempt(job, status, now) if due else status, stop
@@ -241,7 +263,19 @@ def _advance(job: Job, seen: JobObservation, now: float) -> tuple[JobStatus, lis
         return _initializing(job, status, seen, now), []
     if phase == "Waiting":
         return _waiting(job, status, seen), []
-    return _running(job, status, seen, submission, now)
+    status, actions = _running(job, status, seen, submission, now)
+    if place.waits and status.reason == "Running":
+        status = _moved(status, phase, PREEMPTED, f"Its cluster is draining. {place.message}")
+    elif status.reason == "Running" and (note := place.misplaced_label(job)):
+        status = _moved(status, phase, status.reason, f"{status.message} {note}")
+    return status, actions
+
+
+def _is_preempted(place: Place, seen: JobObservation, submission: Submission | None) -> bool:
+    """An entrypoint that fails as its workers leave is not to blame. One that runs may yet end."""
+    if seen.head is None:
+        return place.has_lost_head
+    return place.waits and (submission is None or submission.status == "FAILED")
 
 
 def _pre_running_limit_s(job: Job) -> int:
@@ -274,6 +308,8 @@ def _next_attempt(job: Job, status: JobStatus, now: float) -> JobStatus:
         job_id=job_id,
         cluster_name="" if job.cluster_spec is None else own,
         start_time=status.start_time,
+        queued_since=status.queued_since,
+        queued_seconds=status.queued_seconds,
         attempt_start_time=timestamp(now),
     )
 
@@ -409,11 +445,15 @@ def _outcome(job: Job, status: JobStatus, submission: Submission, now: float) ->
     if submission.interrupted or (status.pod_deleted and submission.exit_code is None):
         pod = f"Pod {status.pod_name}" if status.pod_name else "Its pod"
         message = f"{pod} was drained before the entrypoint ended."
-        if job.spec.mode == "InteractiveMode":  # only the person could submit it again
-            return _end(status, "Failed", "Interrupted", message, now)
-        message += " This uses up no retry."
-        return _moved(status, "Retrying", "Interrupted", message, attempt_start_time=timestamp(now))
+        return _cut_short(job, status, "Interrupted", message, now)
     return _attempt_failed(job, status, "AppFailed", submission.message, now)
+
+
+def _cut_short(job: Job, status: JobStatus, reason: str, message: str, now: float) -> JobStatus:
+    if job.spec.mode == "InteractiveMode":  # only the person could submit it again
+        return _end(status, "Failed", reason, message, now)
+    message += " This uses up no retry."
+    return _moved(status, "Retrying", reason, message, attempt_start_time=timestamp(now))
 
 
 def _attempt_failed(
@@ -451,9 +491,6 @@ def _render_cluster(job: Job, status: JobStatus) -> Json:
     if job.spec.mode == "SidecarMode":
         with contextlib.suppress(InvalidSpec):  # the cluster's status will say what is wrong
             spec = with_sidecar(spec, job.id.namespace, status.cluster_name, status.job_id)
-    return {
-        "apiVersion": API_VERSION,
-        "kind": "ShoalCluster",
-        "metadata": names.metadata(job.id, status.cluster_name),
-        "spec": spec,
-    }
+    metadata = names.metadata(job.id, status.cluster_name)
+    metadata["labels"] |= job.labels
+    return {"apiVersion": API_VERSION, "kind": "ShoalCluster", "metadata": metadata, "spec": spec}

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from shoal_operator.render import names
 from shoal_operator.render.credentials import TOKEN_FILE_VARIABLE
+from shoal_operator.render.gangs import GANG_ANNOTATION
 from shoal_operator.render.pods import JOURNAL_DIR
+from shoal_operator.render.workloads import SEAT_ANNOTATION
 from shoal_operator.spec.fields import Json, epoch_seconds
 from shoal_operator.spec.objects import HEAD
 
@@ -42,6 +44,9 @@ class Pod:
     variables: frozenset[str]  # the names of those that its node has
     journal_claim: str  # if it is a head that keeps its journal on one
     runs_job: bool = False  # or may, if the gateway is silent
+    placed: bool = False  # a scheduler has given it a node
+    seat: str = ""  # the Workload whose quota it uses
+    gang: str = ""
     has_proxy: bool | None = None  # None unless it is a ShoalService's
 
     @property
@@ -152,6 +157,9 @@ def read_pod(body: Json) -> Pod:
         image=node.get("image", ""),
         variables=frozenset(each["name"] for each in node.get("env", [])),
         journal_claim=_claim_at(JOURNAL_DIR, node, body["spec"].get("volumes", [])),
+        placed=bool(body["spec"].get("nodeName")),
+        seat=annotations.get(SEAT_ANNOTATION, ""),
+        gang=annotations.get(GANG_ANNOTATION, ""),
         has_proxy=has_proxy,
     )
 

@@ -17,6 +17,7 @@ from shoal_operator.render.credentials import ENCRYPTION_VARIABLE
 from shoal_operator.render.network import endpoints
 from shoal_operator.spec.node import HAND_OVER_S, plain_number
 from shoal_operator.spec.objects import Cluster, WorkerGroup, ignored_fields
+from shoal_operator.spec.queueing import ADMITTED, OUTSIDE
 from shoal_operator.spec.status import ClusterStatus, GroupStatus, find
 
 INVALID_SPEC = "InvalidSpec"
@@ -35,6 +36,8 @@ class Findings:
     pods_left: int = 0
     token_rotation: str | None = None
     draining_nodes: dict[str, str] = field(default_factory=dict)
+    admitted: tuple[bool, str, str] | None = None  # that condition, if it is in a queue
+    workers_left_at: str = ""
 
     @property
     def plans(self) -> list[GroupPlan]:
@@ -59,6 +62,7 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
         else make("Degraded", False, "NoProblem"),
         make("InUse", *_use(findings)),
         suspended,
+        *([make(ADMITTED, *findings.admitted)] if findings.admitted else []),
     ]
     groups = [_group_status(cluster, plan) for plan in findings.workers]
     ignored = [f"spec.{path} has no effect in Shoal." for path in ignored_fields(cluster.spec)]
@@ -81,6 +85,7 @@ def cluster_status(cluster: Cluster, findings: Findings, now: float) -> ClusterS
         serving_pods=sorted(pod.name for p in findings.plans for pod in p.pods if pod.has_proxy),
         unplaced_jobs=findings.entrypoints.unplaced,
         draining_nodes=findings.draining_nodes,
+        workers_left_at=findings.workers_left_at,
         last_event=cluster.status.last_event,
         warnings=ignored
         + _shortened_drains(cluster)
@@ -179,6 +184,8 @@ def _readiness(
 ) -> tuple[bool, str, str]:
     if cluster.spec.suspend:
         return False, "Suspended", ""
+    if findings.admitted and not findings.admitted[0] and findings.admitted[1] != OUTSIDE:
+        return findings.admitted
     autoscaling = cluster.spec.enable_in_tree_autoscaling
     short = [plan for plan in findings.plans if not plan.has_enough(autoscaling)]
     if not short and not any(plan.refusal for plan in findings.plans):

@@ -15,6 +15,7 @@ from shoal_operator.reconcile.gateway import Credentials, Gateway
 from shoal_operator.reconcile.head_link import HeadLink
 from shoal_operator.reconcile.kube import Kube
 from shoal_operator.reconcile.rotation import TokenRotation
+from shoal_operator.reconcile.schedulers import SCHEDULING, SchedulerView
 from shoal_operator.reconcile.templates import TemplateChecks
 from shoal_operator.render import names
 from shoal_operator.render.storage import was_handed_over
@@ -22,7 +23,7 @@ from shoal_operator.spec.fields import Json
 from shoal_operator.spec.objects import HEAD, Cluster
 
 DEPENDENT_KINDS = ("Service", "PersistentVolumeClaim", "PodDisruptionBudget", "NetworkPolicy")
-KINDS = frozenset({"ShoalCluster", "Pod", "Secret", *DEPENDENT_KINDS})
+KINDS = frozenset({"ShoalCluster", "Pod", "Secret", SCHEDULING, *DEPENDENT_KINDS})
 RESYNC_S = 300
 
 
@@ -40,6 +41,7 @@ class ClusterView:
         self.backoff = Backoff()
         self.writing_passes = 0  # in a row
         self.templates = TemplateChecks()
+        self.schedulers = SchedulerView()
         self._dependents: dict[str, list[Json]] = {}
         self._resync_at = 0.0
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from shoal_operator import metrics
-from shoal_operator.plan.actions import Apply, CreateReplica, Delete, RemoveReplica
+from shoal_operator.plan.actions import Apply, CreateReplica, Delete, RemoveReplica, SetStatus
 from shoal_operator.plan.backoff import Backoff
 from shoal_operator.plan.cluster import Observation, Plan, plan_cluster
 from shoal_operator.plan.dependents import key_of
@@ -19,17 +19,19 @@ from shoal_operator.reconcile.cluster_events import relay_errors
 from shoal_operator.reconcile.cluster_view import KINDS, RESYNC_S, ClusterView
 from shoal_operator.reconcile.events import announce
 from shoal_operator.reconcile.gateway import Gateway
-from shoal_operator.reconcile.kube import ApiError, Kube
+from shoal_operator.reconcile.kube import ApiError, Kube, kind_of
 from shoal_operator.reconcile.queue import Key, WorkQueue
+from shoal_operator.reconcile.schedulers import SCHEDULING, SchedulerWatches
 from shoal_operator.render.site import Site
 from shoal_operator.spec.fields import InvalidSpec, Json, to_json
 from shoal_operator.spec.objects import Cluster, Identity, cluster_status, read_cluster
+from shoal_operator.spec.queueing import ADMITTED, QUEUED
 from shoal_operator.spec.status import ClusterStatus, find
 
 POLL_S = 5.0
 AUTOSCALING_POLL_S = 1.0
 HEADLESS_POLL_S = 15.0  # with no head to ask, only time can change the plan unannounced
-_ALWAYS_FRESH = frozenset({"ShoalCluster", "Pod"})  # before any write
+_ALWAYS_FRESH = frozenset({"ShoalCluster", "Pod", SCHEDULING})  # before any write
 
 
 class ClusterReconciler:
@@ -39,6 +41,7 @@ class ClusterReconciler:
         self.queue = WorkQueue("ShoalCluster", self.reconcile)
         self._kube, self._site, self._is_abandoned = kube, site, is_abandoned
         self._views: dict[Key, ClusterView] = {}
+        self._watches = SchedulerWatches(kube, self.changed)
 
     def changed(self, key: Key, kind: str) -> None:
         self._views.setdefault(key, ClusterView()).stale.add(kind)
@@ -74,6 +77,8 @@ class ClusterReconciler:
             return RESYNC_S
         await view.read_children(self._kube, view.cluster, time.time())
         cluster, now = view.cluster, time.time()
+        schedulers, stale = view.schedulers, view.take(SCHEDULING)
+        await schedulers.refresh(self._kube, self._watches, cluster, view.pods, stale, now)
         refusals = await view.templates.refusals(
             self._kube, cluster, view.pods, view.backoff, self._site, now
         )
@@ -89,6 +94,9 @@ class ClusterReconciler:
             token_rotation=view.rotation.done,
             refusals=refusals,
             backoff=view.backoff,
+            kueue=schedulers.kueue,
+            pod_groups=schedulers.pod_groups,
+            gang_problem=schedulers.gang_problem,
         )
         plan = plan_cluster(cluster, seen, self._site, now)
         if plan.actions and not fresh:
@@ -116,7 +124,7 @@ class ClusterReconciler:
             poll_s = POLL_S if view.secret_problem else HEADLESS_POLL_S
         else:
             fast = cluster.spec.enable_in_tree_autoscaling or runtime is None
-            fast = fast or bool(plan.status.draining_nodes)
+            fast = fast or bool(plan.status.draining_nodes or plan.status.workers_left_at)
             poll_s = AUTOSCALING_POLL_S if fast and not gateway_problem else POLL_S
         retry_at = view.backoff.next_retry(now)
         return poll_s if retry_at is None else min(poll_s, retry_at - now)
@@ -149,7 +157,7 @@ class ClusterReconciler:
         """False if the plan turned out to be stale."""
         for action in plan.actions:
             match action:
-                case Apply() | Delete():
+                case Apply() | Delete() | SetStatus():
                     await self._change(view, cluster.id, action)
                 case RemoveReplica():
                     if not await self._remove(view, cluster.id, action):
@@ -158,16 +166,22 @@ class ClusterReconciler:
                     await self._create(view, cluster.id, action)
         return True
 
-    async def _change(self, view: ClusterView, owner: Identity, action: Apply | Delete) -> None:
+    async def _change(
+        self, view: ClusterView, owner: Identity, action: Apply | Delete | SetStatus
+    ) -> None:
         kind, meta, key = action.body["kind"], action.body["metadata"], key_of(action.body)
-        view.stale.add(kind)
+        view.stale.add(kind if kind in KINDS else SCHEDULING)
         try:
             if isinstance(action, Apply):
                 await self._kube.apply(owner, action.body, action.exists)
+            elif isinstance(action, SetStatus):
+                await self._kube.set_status(action.body, action.status)
             else:
-                await self._kube.delete(kind, owner.namespace, meta["name"], meta["uid"])
+                await self._kube.delete(
+                    kind_of(action.body), owner.namespace, meta["name"], meta["uid"]
+                )
         except ApiError as error:
-            if not error.is_refusal:
+            if not error.is_refusal or (isinstance(action, SetStatus) and error.code == 409):
                 raise
             view.backoff.fail(key, Problem(f"{kind}Refused", f"{key}: {error}"), time.time())
         else:
@@ -221,6 +235,11 @@ class ClusterReconciler:
             if new and new.status == "True" and not unchanged:
                 message = new.message or "The cluster is ready"
                 await announce(self._kube, owner, new.reason, message, kind == "Degraded")
+        old, new = find(before.conditions, ADMITTED), find(status.conditions, ADMITTED)
+        if new and new.message and not (old and old.reason == new.reason):
+            await announce(
+                self._kube, owner, new.reason, new.message, new.reason not in (ADMITTED, QUEUED)
+            )
         for warning in status.warnings:
             if warning not in before.warnings:
                 await announce(self._kube, owner, "Warning", warning, warning=True)

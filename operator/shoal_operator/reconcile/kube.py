@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
+import math
+import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
 from kubernetes.aio import client, config
 
 from shoal_operator import metrics
+from shoal_operator.render.gangs import POD_GROUP_APIS
+from shoal_operator.render.workloads import VERSIONS
 from shoal_operator.spec.fields import API_VERSION, Json, timestamp
 from shoal_operator.spec.kinds import KINDS
 from shoal_operator.spec.objects import Identity
@@ -16,12 +22,24 @@ from shoal_operator.spec.objects import Identity
 FIELD_MANAGER = "shoal-operator"
 TIMEOUT_S = 30
 LONGEST_EVENT = 1024
+_LAST_WRITES_S = 5
+_WATCH_S = 300
 
 
 @dataclass(frozen=True)
 class Resource:
     api_version: str
     plural: str
+
+
+def qualified(kind: str, api_version: str) -> str:
+    """The key in RESOURCES of a kind that several APIs have."""
+    return f"{kind}.{api_version}"
+
+
+def kind_of(body: Json) -> str:
+    key = qualified(body["kind"], body.get("apiVersion", ""))
+    return key if key in RESOURCES else str(body["kind"])
 
 
 RESOURCES = {
@@ -31,9 +49,21 @@ RESOURCES = {
     "Service": Resource("v1", "services"),
     "Secret": Resource("v1", "secrets"),
     "Event": Resource("v1", "events"),
+    "Lease": Resource("coordination.k8s.io/v1", "leases"),
     "PersistentVolumeClaim": Resource("v1", "persistentvolumeclaims"),
     "PodDisruptionBudget": Resource("policy/v1", "poddisruptionbudgets"),
     "NetworkPolicy": Resource("networking.k8s.io/v1", "networkpolicies"),
+    "PriorityClass": Resource("scheduling.k8s.io/v1", "priorityclasses"),
+    **{qualified("PodGroup", api): Resource(api, "podgroups") for api in POD_GROUP_APIS.values()},
+    **{
+        qualified(kind, api): Resource(api, plural)
+        for api in VERSIONS
+        for kind, plural in (
+            ("Workload", "workloads"),
+            ("ResourceFlavor", "resourceflavors"),
+            ("WorkloadPriorityClass", "workloadpriorityclasses"),
+        )
+    },
 }
 
 
@@ -51,6 +81,10 @@ class ApiError(Exception):
 class Kube:
     def __init__(self, api: Any) -> None:
         self._api = api
+        # By time.monotonic(). The API server drops a write that it has not made by then.
+        self.writes_end_at = math.inf
+        self._writes: set[asyncio.Task[Json]] = set()
+        self._doubtful_until = 0.0  # a write that got no answer may be made until then
 
     @classmethod
     async def connect(cls) -> Kube:
@@ -66,6 +100,12 @@ class Kube:
     async def close(self) -> None:
         await self._api.close()
 
+    async def finish_writes(self) -> bool:
+        """Waits for those whose callers were cancelled. False if one may yet be made."""
+        if self._writes:
+            await asyncio.wait(self._writes, timeout=_LAST_WRITES_S)
+        return not self._writes and time.monotonic() >= self._doubtful_until
+
     async def get(self, kind: str, namespace: str, name: str) -> Json | None:
         try:
             return await self._call("GET", kind, namespace, name)
@@ -79,7 +119,24 @@ class Kube:
     ) -> list[Json]:
         query["labelSelector"] = ",".join(f"{key}={value}" for key, value in labels.items())
         listing = await self._call("GET", kind, namespace, query=query)
-        return [item | {"kind": kind} for item in listing["items"]]
+        return [{"kind": kind} | item for item in listing["items"]]
+
+    async def watch(self, kind: str, namespace: str, label: str) -> AsyncIterator[Json]:
+        """Yields what has the label, and then each that changes, for some minutes."""
+        query = {"watch": "true", "labelSelector": label, "timeoutSeconds": str(_WATCH_S)}
+        url, headers = await self._request("GET", kind, namespace, "", query, "json")
+        limit_s = _WATCH_S + TIMEOUT_S
+        answer = await self._api.call_api("GET", url, headers, None, _request_timeout=limit_s)
+        async with answer.response as response:
+            if response.status >= 300:
+                raise ApiError(response.status, f"{response.status} {response.reason}")
+            rest = b""
+            async for data in response.content.iter_any():  # a line may outgrow aiohttp's limit
+                *lines, rest = (rest + data).split(b"\n")
+                for event in map(json.loads, lines):
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"]["code"], event["object"]["message"])
+                    yield event["object"]
 
     async def create(self, body: Json, dry_run: bool = False) -> Json:
         query = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
@@ -95,7 +152,7 @@ class Kube:
 
     async def apply(self, owner: Identity, body: Json, exists: bool) -> None:
         """Never takes over an object that belongs to someone else."""
-        kind, name = body["kind"], body["metadata"]["name"]
+        kind, name = kind_of(body), body["metadata"]["name"]
         if not exists:
             found = await self.get(kind, owner.namespace, name)
             if found is not None and not owner.owns(found):
@@ -123,7 +180,7 @@ class Kube:
         meta = body["metadata"]
         name, query = f"{meta['name']}/status", {"fieldManager": FIELD_MANAGER}
         changed = body | {"status": status}
-        return await self._call("PUT", body["kind"], meta["namespace"], name, changed, query)
+        return await self._call("PUT", kind_of(body), meta["namespace"], name, changed, query)
 
     async def post_event(
         self, about: Identity, reason: str, message: str, warning: bool, now: float, key: str = ""
@@ -154,18 +211,37 @@ class Kube:
         query: dict[str, str] | None = None,
         content: str = "json",
     ) -> Json:
-        resource = RESOURCES[kind]
-        root = "api" if resource.api_version == "v1" else "apis"
-        scope = f"namespaces/{namespace}" if namespace else ""
-        parts = (root, resource.api_version, scope, resource.plural, name)
-        _, url, headers, _, _ = await self._api.param_serialize(
-            method,
-            "/" + "/".join(filter(None, parts)),
-            query_params=list((query or {}).items()),
-            header_params={"Accept": "application/json", "Content-Type": f"application/{content}"},
-            auth_settings=["BearerToken"],
-        )
-        metrics.API_REQUESTS.labels("DRY_RUN" if "dryRun" in (query or {}) else method).inc()
+        query = query or {}
+        if kind != "Lease":
+            metrics.API_REQUESTS.labels("DRY_RUN" if "dryRun" in query else method).inc()
+        if method == "GET" or "dryRun" in query or kind == "Lease":
+            return await self._send(method, kind, namespace, name, body, query, content)
+        now = time.monotonic()
+        limit_s = max(min(self.writes_end_at - now, TIMEOUT_S), 0.001)
+        query = query | {"timeout": f"{limit_s:.3f}s"}
+
+        def ended(write: asyncio.Task[Json]) -> None:
+            self._writes.remove(write)
+            if write.cancelled() or not isinstance(write.exception(), ApiError | None):
+                self._doubtful_until = max(self._doubtful_until, now + limit_s)
+
+        write = asyncio.create_task(self._send(method, kind, namespace, name, body, query, content))
+        self._writes.add(write)
+        write.add_done_callback(ended)
+        # Only the answer tells when a write is over, so it is awaited even if its caller is gone.
+        return await asyncio.shield(write)
+
+    async def _send(
+        self,
+        method: str,
+        kind: str,
+        namespace: str | None,
+        name: str,
+        body: Json | None,
+        query: dict[str, str],
+        content: str,
+    ) -> Json:
+        url, headers = await self._request(method, kind, namespace, name, query, content)
         response = await self._api.call_api(method, url, headers, body, _request_timeout=TIMEOUT_S)
         data = await response.read()
         if response.status >= 300:
@@ -179,3 +255,25 @@ class Kube:
             # A third of an object's size, and the server keeps them when a write has none.
             item.get("metadata", {}).pop("managedFields", None)
         return answer
+
+    async def _request(
+        self,
+        method: str,
+        kind: str,
+        namespace: str | None,
+        name: str,
+        query: dict[str, str],
+        content: str,
+    ) -> tuple[str, dict[str, str]]:
+        resource = RESOURCES[kind]
+        root = "api" if resource.api_version == "v1" else "apis"
+        scope = f"namespaces/{namespace}" if namespace else ""
+        parts = (root, resource.api_version, scope, resource.plural, name)
+        _, url, headers, _, _ = await self._api.param_serialize(
+            method,
+            "/" + "/".join(filter(None, parts)),
+            query_params=list(query.items()),
+            header_params={"Accept": "application/json", "Content-Type": f"application/{content}"},
+            auth_settings=["BearerToken"],
+        )
+        return url, headers

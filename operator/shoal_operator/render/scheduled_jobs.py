@@ -15,7 +15,7 @@ def render_job(cron: CronJob, due: int) -> Json:
     suffix = f"-{minutes}-{seconds:02}" if seconds else f"-{minutes}"
     metadata = names.metadata(cron.id, names.object_name(cron.id.name, suffix))
     written = cron.spec.job_template.metadata
-    metadata["labels"] = written.labels | metadata["labels"]
+    metadata["labels"] = cron.labels | written.labels | metadata["labels"]
     metadata["annotations"] = written.annotations | {SCHEDULED_ANNOTATION: timestamp(due)}
     return {
         "apiVersion": API_VERSION,

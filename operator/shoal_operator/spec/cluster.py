@@ -225,6 +225,21 @@ class NetworkPolicy(Section, frozen=True):
     ] = []
 
 
+class GangScheduling(Section, frozen=True):
+    rules = {
+        "self.scheduler != 'KAI' || has(self.queue)": "KAI needs a queue",
+        "self.scheduler != 'SchedulerPlugins' || !has(self.queue)": "SchedulerPlugins has no queue",
+    }
+
+    scheduler: Annotated[
+        Literal["Volcano", "SchedulerPlugins", "YuniKorn", "KAI"],
+        doc("The one that is installed. A template's `schedulerName` overrides its usual name."),
+    ]
+    queue: Annotated[
+        str, doc("A queue of that scheduler."), schema(pattern=LABEL_VALUE, maxLength=63)
+    ] = ""
+
+
 class ClusterSpec(Section, frozen=True):
     head_group_spec: Annotated[HeadGroupSpec, doc("The head pod, which is also a node.")]
     worker_group_specs: Annotated[
@@ -256,6 +271,9 @@ class ClusterSpec(Section, frozen=True):
     network_policy: Annotated[NetworkPolicy, doc("Limits who can connect to the pods.")] = (
         NetworkPolicy()
     )
+    gang_scheduling: Annotated[
+        GangScheduling | None, doc("Has a scheduler place the first pods together, or not at all.")
+    ] = None
     head_service_annotations: Annotated[dict[str, str], doc("Annotations of `NAME-head-svc`.")] = {}
     ray_version: Annotated[
         Scalar | None, doc("Ignored with a warning: the image decides the version.")

@@ -11,6 +11,7 @@ from shoal_operator.spec.crd import Kind, column
 from shoal_operator.spec.fields import Count, InvalidSpec, Json, Section, doc, keyed_by
 from shoal_operator.spec.job import JobSpec
 from shoal_operator.spec.objects import Identity, check_job, read_as
+from shoal_operator.spec.queueing import queue_labels
 from shoal_operator.spec.schedule import Schedule, read_schedule
 from shoal_operator.spec.status import Condition, Time
 
@@ -80,11 +81,13 @@ class CronJob:
     spec: CronJobSpec
     schedule: Schedule
     job_spec: Json  # as the user wrote it
+    labels: dict[str, str]  # those that concern queues
 
 
 def read_cron_job(body: Json) -> CronJob:
     spec, schedule = _read_spec(body)
-    return CronJob(Identity.of(body), spec, schedule, body["spec"]["jobTemplate"]["spec"])
+    job_spec = body["spec"]["jobTemplate"]["spec"]
+    return CronJob(Identity.of(body), spec, schedule, job_spec, queue_labels(body))
 
 
 def cron_job_status(body: Json) -> CronJobStatus:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -19,6 +19,7 @@ from shoal_operator.spec.cluster import (
 from shoal_operator.spec.fields import InvalidSpec, Json, to_json
 from shoal_operator.spec.job import JobSpec
 from shoal_operator.spec.node import NodeSpec, is_known_param, resolve_node, without_nulls
+from shoal_operator.spec.queueing import queue_labels
 from shoal_operator.spec.status import ClusterStatus, JobStatus
 
 HEAD = ""  # the head's key among the groups' names
@@ -74,6 +75,7 @@ class Cluster:
     head: Group
     workers: list[WorkerGroup]
     rotation_request: str = ""
+    labels: dict[str, str] = field(default_factory=dict)  # those that concern queues
 
     @property
     def groups(self) -> list[Group]:
@@ -111,13 +113,15 @@ class Job:
     spec: JobSpec
     status: JobStatus
     cluster_spec: Json | None  # as the user wrote it
+    labels: dict[str, str] = field(default_factory=dict)  # those that concern queues
 
 
 def read_cluster(body: Json) -> Cluster:
     spec = read_as(body.get("spec", {}), ClusterSpec, "spec")
     head, workers = resolve_groups(spec, "spec")
     request = body["metadata"].get("annotations", {}).get(ROTATE_ANNOTATION, "")
-    return Cluster(Identity.of(body), spec, cluster_status(body), head, workers, request)
+    status, labels = cluster_status(body), queue_labels(body)
+    return Cluster(Identity.of(body), spec, status, head, workers, request, labels)
 
 
 def read_groups(body: Json) -> tuple[Group, list[WorkerGroup]]:
@@ -131,7 +135,7 @@ def cluster_status(body: Json) -> ClusterStatus:
 def read_job(body: Json) -> Job:
     spec = read_as(body.get("spec", {}), JobSpec, "spec")
     cluster_spec = body["spec"].get("rayClusterSpec")
-    return Job(Identity.of(body), spec, job_status(body), cluster_spec)
+    return Job(Identity.of(body), spec, job_status(body), cluster_spec, queue_labels(body))
 
 
 def job_status(body: Json) -> JobStatus:
@@ -183,9 +187,9 @@ def resolve_groups(spec: ClusterSpec, path: str) -> tuple[Group, list[WorkerGrou
 def ignored_fields(spec: ClusterSpec) -> list[str]:
     """The paths, below the spec, of KubeRay's fields that are accepted but do nothing."""
     paths = [] if spec.ray_version is None else ["rayVersion"]
-    for field in msgspec.structs.fields(AutoscalerOptions):
-        if field.default is None and getattr(spec.autoscaler_options, field.name) is not None:
-            paths.append(f"autoscalerOptions.{field.encode_name}")
+    for option in msgspec.structs.fields(AutoscalerOptions):
+        if option.default is None and getattr(spec.autoscaler_options, option.name) is not None:
+            paths.append(f"autoscalerOptions.{option.encode_name}")
     groups: dict[str, GroupSpec] = {"headGroupSpec": spec.head_group_spec}
     groups |= {f"workerGroupSpecs[{i}]": group for i, group in enumerate(spec.worker_group_specs)}
     for path, group in groups.items():

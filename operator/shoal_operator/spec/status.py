@@ -33,7 +33,10 @@ class ClusterStatus(Section, frozen=True):
     observed_generation: Annotated[int, doc("The generation that this status describes.")] = 0
     conditions: Annotated[
         list[Condition],
-        doc("`Ready`, `HeadReady`, `UpToDate`, `Degraded`, `InUse` and `Suspended`."),
+        doc(
+            "`Ready`, `HeadReady`, `UpToDate`, `Degraded`, `InUse`, `Suspended`, and in a queue "
+            "`Admitted`."
+        ),
         keyed_by("type"),
     ] = []
     desired_worker_replicas: Annotated[int, doc("The sum over all groups.")] = 0
@@ -74,6 +77,7 @@ class ClusterStatus(Section, frozen=True):
     draining_nodes: Annotated[
         dict[str, str], doc("Pods that go when their node has drained, with that node's id.")
     ] = {}
+    workers_left_at: Annotated[Time, doc("When an eviction by Kueue left only the head.")] = ""
     last_event: Annotated[
         str, doc("`CLUSTER_ID/NUMBER` of the cluster's last error that was made an Event.")
     ] = ""
@@ -126,6 +130,8 @@ class JobStatus(Section, frozen=True):
     exit_code: Annotated[int | None, doc("The entrypoint's exit code.")] = None
     start_time: Annotated[Time, doc("When the job started, or was resumed.")] = ""
     attempt_start_time: Annotated[Time, doc("When the current attempt started, or will.")] = ""
+    queued_since: Annotated[Time, doc("Since when its cluster has waited for quota.")] = ""
+    queued_seconds: Annotated[int, doc("Earlier waits for quota, which no deadline counts.")] = 0
     unreachable_since: Annotated[Time, doc("Since when the head has not answered.")] = ""
     stopping_since: Annotated[Time, doc("Since when the entrypoint is being stopped.")] = ""
     end_time: Annotated[Time, doc("When the job reached a final state.")] = ""

@@ -27,7 +27,7 @@ class Run:
         self.clusters, self.submissions, self.starts = {}, {}, 0
         self.journal, self.now = "journal-1", 1_800_000_000
         self.printed, self.seen = {}, {}  # by submission id; other fields of JobObservation
-        self.submitters, self.is_deleted = {}, False
+        self.submitters, self.is_deleted, self.labels = {}, False, {}
         if "clusterSelector" in spec:
             self.add_cluster({"kind": "ShoalCluster", "metadata": {"name": "shared"}})
 
@@ -40,6 +40,7 @@ class Run:
 
     def step(self, crash=False):
         metadata = {"name": "job", "namespace": "ns", "uid": "uid-1", "generation": 1}
+        metadata["labels"] = self.labels
         body = {"kind": "ShoalJob", "metadata": metadata, "spec": self.spec, "status": self.status}
         job, clusters = read_job(body), list(self.clusters.values())
         head = output = None
@@ -602,3 +603,76 @@ def test_an_earlier_job_of_the_same_id_is_not_taken_for_a_submitter_s():
     run = Run(clusterSelector={"team": "a"}, submissionMode="K8sJobMode", jobId="mine")
     run.report("SUCCEEDED", "mine", uid=None)
     assert run.settle() == ("Failed", "JobIdTaken") and not run.submitters
+
+
+def admit(run, reason, head=None):
+    """Gives the job's cluster that reason for its condition `Admitted`."""
+    [cluster] = run.clusters.values()
+    runs = reason in ("Admitted", "OutsideQueue")
+    head = runs if head is None else head
+    states = {"Admitted": reason == "Admitted", "Ready": runs, "HeadReady": head}
+    conditions = [{"type": k, "status": str(v), "reason": reason} for k, v in states.items()]
+    cluster["status"], run.journal = {"conditions": conditions}, "journal-1" if head else None
+
+
+def queued(run):
+    run.labels = {"kueue.x-k8s.io/queue-name": "team"}
+    run.step()
+    admit(run, "Queued")
+    assert run.settle() == ("Initializing", "Queued")
+    return run
+
+
+def test_time_in_a_queue_counts_toward_no_deadline(start):
+    run = queued(start(activeDeadlineSeconds=100, preRunningDeadlineSeconds=50))
+    assert run.settle(after_s=9000) == ("Initializing", "Queued")
+    admit(run, "Admitted")
+    assert run.settle() == run.settle(after_s=99) == ("Running", "Running")
+    assert run.settle(after_s=1) == ("Failed", "DeadlineExceeded")
+
+
+@pytest.mark.parametrize("news", ["failure", "none"])
+def test_a_preempted_job_uses_up_no_retry_and_keeps_its_cluster_s_turn(start, news):
+    run = queued(start())
+    admit(run, "Admitted")
+    run.settle()
+    [cluster] = run.clusters.values()
+    admit(run, "Preempted", head=True)
+    assert run.settle() == ("Running", "Preempted")
+    if news == "failure":
+        run.report("FAILED", exit_code=1)
+    else:
+        admit(run, "Queued")
+    assert run.settle(after_s=5000) == ("Initializing", "Queued")
+    assert [*run.clusters.values()] == [cluster] and run.status["failed"] == 0
+    assert run.status["earlierAttempts"][0]["reason"] == "Preempted"
+    admit(run, "Admitted")
+    assert run.settle() == ("Running", "Running") and run.starts == 2
+
+
+def test_an_entrypoint_that_ends_during_a_preemption_is_not_run_again(start):
+    run = queued(start())
+    admit(run, "Admitted")
+    run.settle()
+    admit(run, "Preempted", head=True)
+    run.report("SUCCEEDED")
+    assert run.settle() == ("Complete", "Succeeded")
+
+
+@pytest.mark.parametrize(
+    ("reason", "spec", "suspended"),
+    [
+        ("Admitted", {}, True),
+        ("Admitted", {"shutdownAfterJobFinishes": True, "ttlSecondsAfterFinished": 60}, False),
+        ("OutsideQueue", {}, False),
+    ],
+)
+def test_a_job_that_has_ended_frees_its_quota(world, reason, spec, suspended):
+    run = queued(Run(rayClusterSpec=world.spec, **spec))
+    admit(run, reason)
+    run.settle()
+    run.report("SUCCEEDED")
+    run.settle()
+    [cluster] = run.clusters.values()
+    assert cluster["metadata"]["labels"].items() >= run.labels.items()
+    assert cluster["spec"].get("suspend", False) == suspended

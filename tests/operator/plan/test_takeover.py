@@ -3,6 +3,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from shoal_operator.plan.admission import Kueue
+from shoal_operator.plan.pods import Problem
+from shoal_operator.render.workloads import V1BETA2, Priority
+
 STORED = Path(__file__).parents[1] / "released/0.1.0.yaml"
 
 
@@ -96,3 +100,19 @@ def test_a_new_cluster_on_an_image_of_that_time_also_leaves_it_head_first(new_wo
     world.set_image("shoal:2")
     world.step()
     assert world.removed == [("demo-head", "Outdated")]
+
+
+@pytest.mark.parametrize("problem", [None, Problem("KueueNotInstalled", "")])
+def test_a_released_cluster_with_a_queue_label_goes_on_outside_the_queue(world, problem):
+    world.metadata["labels"] = {"kueue.x-k8s.io/queue-name": "team"}
+    world.seen["kueue"] = Kueue(problem=problem) if problem else Kueue(V1BETA2, priority=Priority())
+    world.settle()
+    world.pods.pop(world.names()[0])
+    world.settle()
+    assert world.removed == [] and len(world.pods) == 3
+    assert "Workload" not in {each["kind"] for each in world.dependents.values()}
+    assert world.condition("Admitted").reason == "OutsideQueue"
+    assert (world.condition("Ready").status, world.condition("Degraded").status) == (
+        "True",
+        "False",
+    )
