@@ -81,8 +81,7 @@ class ApiError(Exception):
 class Kube:
     def __init__(self, api: Any) -> None:
         self._api = api
-        # By time.monotonic(). The API server drops a write that it has not made by then.
-        self.writes_end_at = math.inf
+        self._writes_end_at, self._finished = math.inf, False
         self._writes: set[asyncio.Task[Json]] = set()
         self._doubtful_until = 0.0  # a write that got no answer may be made until then
 
@@ -100,8 +99,13 @@ class Kube:
     async def close(self) -> None:
         await self._api.close()
 
+    def limit_writes(self, deadline: float) -> None:
+        """The API server drops a write that it has not made by then, on time.monotonic()."""
+        self._writes_end_at = deadline
+
     async def finish_writes(self) -> bool:
-        """Waits for those whose callers were cancelled. False if one may yet be made."""
+        """Refuses new ones, and waits for those under way. False if one may yet be made."""
+        self._finished = True
         if self._writes:
             await asyncio.wait(self._writes, timeout=_LAST_WRITES_S)
         return not self._writes and time.monotonic() >= self._doubtful_until
@@ -217,7 +221,9 @@ class Kube:
         if method == "GET" or "dryRun" in query or kind == "Lease":
             return await self._send(method, kind, namespace, name, body, query, content)
         now = time.monotonic()
-        limit_s = max(min(self.writes_end_at - now, TIMEOUT_S), 0.001)
+        limit_s = min(self._writes_end_at - now, TIMEOUT_S)
+        if self._finished or limit_s < 0.001:
+            raise TimeoutError("this replica's term is over")
         query = query | {"timeout": f"{limit_s:.3f}s"}
 
         def ended(write: asyncio.Task[Json]) -> None:

@@ -103,7 +103,7 @@ class Leadership:
         if left_s <= 0:
             return False
         fence.end_process_at(sent_at + election.tenure_s)
-        self._kube.writes_end_at = sent_at + election.writes_s
+        self._kube.limit_writes(sent_at + election.writes_s)
         if self._last_words is not None:
             self._last_words.cancel()
         self._last_words = asyncio.get_running_loop().call_later(left_s, self._lose)
