@@ -26,9 +26,12 @@ def test_every_listed_name_resolves_after_a_bare_import(aliased):
     assert aliased("""
         import operator, ray
         from shoal.compat.names import ORIGINS
-        from shoal.compat.sources import Own
+        from shoal.compat.sources import Library, Own
 
+        libraries = [name for name, (first, *_) in ORIGINS.items() if isinstance(first, Library)]
         for name, (first, *_) in ORIGINS.items():
+            if name.startswith(tuple(libraries)):  # these need the wheel
+                continue
             if name not in ("ray", "ray.util.placement_group") and isinstance(first, Own):
                 assert operator.attrgetter(name[4:])(ray).__name__ == first.module, name
         print(ray._private.worker.__name__)

@@ -15,6 +15,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
 from ray.util.state import list_actors
 
+from draining import await_end
 from programs import start_script
 from steering import PATIENCE_S, eventually
 
@@ -99,6 +100,48 @@ def test_a_run_saves_itself_when_its_node_drains_and_goes_on_uncharged(cluster, 
     assert (metrics["nodes"], metrics["resumed_on"]) == ([leaving.node_id], replacement.node_id)
 
 
+def test_a_run_leaves_a_draining_node_once_it_is_saved_and_has_room(cluster, tmp_path, log, gate):
+    def count():
+        rank = train.get_context().get_world_rank()
+        if state := saved():
+            save({**state, "resumed": True})
+            return
+        save({"is_fresh": False})
+        train.get_all_reported_checkpoints()
+        log.add("started")
+        while not train.get_preemption_info():  # a barrier
+            time.sleep(0.05)
+        log.add("told")
+        gate.wait()
+        save({"is_fresh": rank == 0})
+        time.sleep(10 * PATIENCE_S)
+
+    def is_placed_again():
+        (group,) = ray.util.placement_group_table().values()
+        return group["state"] == "CREATED"
+
+    cluster.add_node(num_cpus=1)
+    leaving = cluster.add_node(num_cpus=1, drain_timeout_s=600)
+    cluster.connect()
+    scaling = train.ScalingConfig(num_workers=2)
+    trainer = DataParallelTrainer(count, scaling_config=scaling, run_config=stored_in(tmp_path))
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(trainer.fit)
+        try:
+            log.wait_for(2)
+            os.kill(leaving.pid, signal.SIGTERM)
+            cluster.add_node(num_cpus=1)
+            log.wait_for(4)
+            eventually(is_placed_again)
+            assert leaving.any_processes_alive()
+            gate.open()
+            await_end(leaving)
+            metrics = run.result(PATIENCE_S).metrics
+        finally:
+            ray.shutdown()
+    assert metrics == {"is_fresh": True, "resumed": True}
+
+
 def test_ctrl_c_ends_a_run_and_frees_what_it_held(cluster, tmp_path, log):
     head = cluster.add_node()
     cluster.connect()
@@ -178,6 +221,13 @@ def test_xgboost_workers_grow_one_model_from_parts_that_each_show_half(shared, t
     result = XGBoostTrainer(grow, scaling_config=scaling, run_config=stored_in(tmp_path)).fit()
     model = RayTrainReportCallback.get_model(result.checkpoint)
     assert model.predict(xgboost.DMatrix([[0], [1]])) == pytest.approx([0, 10], abs=0.01)
+
+
+def test_the_callbacks_that_the_user_s_variable_names_are_kept(monkeypatch):
+    name = "ray.train.v2._internal.execution.callback.WorkerCallback"
+    monkeypatch.setenv("RAY_TRAIN_CALLBACKS", name)
+    made = DataParallelTrainer(print)._create_default_callbacks()
+    assert {"WorkerCallback", "LeaveWhenSaved"} <= {type(each).__name__ for each in made}
 
 
 def test_a_worker_s_error_is_shown_and_raised_with_its_line(shared, tmp_path, capfd):

@@ -133,6 +133,7 @@ ORIGINS: dict[str, list[Source]] = {
     "ray.dashboard.modules.serve.sdk": [Private("serve_sdk")],
     "ray.ray_constants": [Private("constants")],
     "ray.state": [Private("state")],
+    "ray.train.v2._internal.callbacks.env_callback": [Private("train_callbacks")],
     "ray.types": [Private("raylet")],
     "ray.util.client": [Private("client")],
     "ray.util.client.common": [Private("client")],
