@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -19,6 +20,7 @@ from ray.util.state import get_log, list_actors
 from starlette.responses import StreamingResponse
 from websockets.sync.client import connect
 
+from draining import await_end
 from programs import run_script
 from scraping import values
 from shoal.cluster_utils import Cluster
@@ -108,6 +110,21 @@ def actors(class_name):
 
 def homes():
     return sorted(each.node_id for each in actors("ServeReplica"))
+
+
+def session_with_proxy_of(node):
+    """On one machine all proxies share the port, and no balancer passes over one that drains."""
+    (proxy,) = (each for each in actors("ProxyActor") if each.node_id == node.node_id)
+
+    def try_one():
+        web = requests.Session()
+        web.get(URL, timeout=PATIENCE_S)
+        sockets = psutil.Process(proxy.pid).net_connections()
+        if any(each.laddr.port == PORT and each.status == "ESTABLISHED" for each in sockets):
+            return web
+        return web.close()
+
+    return eventually(try_one)
 
 
 def command(*arguments):
@@ -243,16 +260,32 @@ def test_a_replica_has_its_placement_group(serving):
 
 def test_replicas_and_the_proxy_leave_a_draining_node_and_no_request_fails(serving, nodes):
     @deployment(cpus=0.1, num_replicas=2, max_replicas_per_node=1)
-    def where():
+    async def where():
+        await asyncio.sleep(0.02)
         return ray.get_runtime_context().get_node_id()
 
-    handle = serve.run(where.bind())
+    def keep_asking(ask):
+        answers = {ask()}
+        while not done.is_set():
+            answers.add(ask())
+        return answers
+
+    handle, done = serve.run(where.bind()), threading.Event()
     old, staying = nodes.worker_nodes
     assert homes() == sorted([old.node_id, staying.node_id])
-    connected().ask(DrainNode(bytes.fromhex(old.node_id), 10 * PATIENCE_S))
-    new = nodes.add_node(num_cpus=2)
-    eventually(lambda: handle.remote().result() and not old.any_processes_alive())
+    with session_with_proxy_of(nodes.head_node) as web, ThreadPoolExecutor() as pool:
+        asks = [lambda: web.get(URL, timeout=PATIENCE_S).text]
+        asks += [lambda: handle.remote().result(timeout_s=PATIENCE_S)] * 2
+        callers = [pool.submit(keep_asking, each) for each in asks]
+        try:
+            connected().ask(DrainNode(bytes.fromhex(old.node_id), 10 * PATIENCE_S))
+            new = nodes.add_node(num_cpus=2)
+            await_end(old)
+        finally:
+            done.set()
     nodes.remove_node(old)
+    for each in callers:
+        assert each.result() <= {old.node_id, staying.node_id, new.node_id}
     assert homes() == sorted([new.node_id, staying.node_id])
 
 

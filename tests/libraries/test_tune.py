@@ -1,6 +1,8 @@
 import os
 import signal
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
+from draining import Rollout, here
 from programs import start_script
 from steering import PATIENCE_S, eventually
 
@@ -127,6 +130,37 @@ def test_a_killed_trial_is_retried_and_then_restored_from_its_checkpoint(search,
     tuner = tune.Tuner.restore(str(tmp_path / "search"), count_to_four, resume_errored=True)
     (result,) = tuner.fit()
     assert (result.error, result.metrics["first"], result.metrics["step"]) == (None, 2, 4)
+
+
+def test_a_trial_runs_until_its_node_s_deadline_and_goes_on_uncharged(cluster, log, gate, tmp_path):
+    def climb(config):
+        if checkpoint := tune.get_checkpoint():
+            with checkpoint.as_directory() as folder:
+                return {"saved_on": Path(folder, "node").read_text(), "ended_on": here()}
+        log.add("started")
+        gate.wait()
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "node").write_text(here())
+            tune.report({}, checkpoint=tune.Checkpoint.from_directory(folder))
+        tune.report({})  # which returns once Tune has the checkpoint
+        log.add("saved")
+        time.sleep(10 * PATIENCE_S)
+
+    rollout = Rollout(cluster)
+    tuner = tune.Tuner(climb, run_config=tune.RunConfig(storage_path=str(tmp_path)))
+    with ThreadPoolExecutor() as pool:
+        search = pool.submit(tuner.fit)
+        try:
+            log.wait_for(1)
+            leaving = rollout.begin()
+            gate.open()
+            log.wait_for(2)
+            rollout.hurry(leaving)
+            (result,) = search.result(PATIENCE_S)
+        finally:
+            ray.shutdown()
+    assert (result.error, result.metrics["saved_on"]) == (None, leaving.node_id)
+    assert result.metrics["ended_on"] == rollout.node.node_id
 
 
 def test_a_trial_s_tasks_run_in_the_room_that_it_reserved_and_others_are_refused(search):
