@@ -84,11 +84,13 @@ def cluster_values_schema() -> Json:
     sizes = "replicas minReplicas maxReplicas numOfHosts idleTimeoutSeconds suspend"
     passed = (
         "suspend upgradeStrategy authOptions encryption tls journal disruptionBudget networkPolicy"
+        " gangScheduling"
     )
     shared = ("global", "image", "imagePullSecrets", "metrics")
     autoscaler = spec["autoscalerOptions"]["properties"]
     values = {
         **{key: operator["properties"][key] for key in shared},
+        "labels": strings,
         "head": closed(group | {"serviceType": spec["headGroupSpec"]["properties"]["serviceType"]}),
         "workerGroups": {
             "type": "object",

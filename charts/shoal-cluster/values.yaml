@@ -47,6 +47,10 @@ tls: {}
 journal: {}
 disruptionBudget: {}
 networkPolicy: {}
+gangScheduling: {}
+
+# Labels of the ShoalCluster, such as kueue.x-k8s.io/queue-name.
+labels: {}
 
 metrics:
   # Needs the Prometheus operator's CRDs.

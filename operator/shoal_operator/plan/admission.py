@@ -82,7 +82,9 @@ class Admission:
         self._pods = present(pods, now)
         self._last = find(cluster.status.conditions, ADMITTED)
         asked = bool(cluster.labels.get(QUEUE_LABEL)) or any(pod.seat for pod in self._pods)
-        was_outside = self._last is not None and self._last.reason == OUTSIDE
+        # The first release knew no queues, and its cluster may be between two pods just now.
+        inherited = bool(cluster.status.endpoints) and not cluster.status.encryption
+        was_outside = inherited or (self._last is not None and self._last.reason == OUTSIDE)
         self._outside = asked and (
             any(not pod.seat for pod in self._pods) or (was_outside and not cluster.spec.suspend)
         )

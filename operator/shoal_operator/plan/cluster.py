@@ -144,7 +144,8 @@ def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) ->
     recovered = [plan.group.name for plan in plans if plan.setback and plan.ready >= plan.size]
     expected = []
     if _spares_jobs(cluster, head) and not seen.secret_problem:
-        expected = expected_workers(workers, spec.enable_in_tree_autoscaling and not frozen, now)
+        coming = [plan for plan in workers if plan.group.name not in admission.over_quota()]
+        expected = expected_workers(coming, spec.enable_in_tree_autoscaling and not frozen, now)
     return Plan(actions, cluster_status(cluster, findings, now), recovered, expected)
 
 

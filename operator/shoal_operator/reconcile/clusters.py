@@ -121,7 +121,8 @@ class ClusterReconciler:
             # If another controller keeps undoing a change, the two must not fight at full speed.
             return 0 if view.writing_passes < 10 else POLL_S
         if view.gateway is None:
-            poll_s = POLL_S if view.secret_problem else HEADLESS_POLL_S
+            unwatched = view.secret_problem or schedulers.kueue.problem or schedulers.gang_problem
+            poll_s = POLL_S if unwatched else HEADLESS_POLL_S
         else:
             fast = cluster.spec.enable_in_tree_autoscaling or runtime is None
             fast = fast or bool(plan.status.draining_nodes or plan.status.workers_left_at)

@@ -33,7 +33,7 @@ class Leadership:
         self._election, self._leases, self._kube = election, leases, kube
         self._candidate = Candidate(election, f"{socket.gethostname()}_{token_hex(4)}")
         self._title = f"Lease {election.namespace}/{election.name}"
-        self._call_s = election.tenure_s / 3
+        self._call_s = election.tenure_s / 2
         self._lease: Json | None = None
         self._last_words: asyncio.TimerHandle | None = None
         self._trouble = ""

@@ -7,7 +7,9 @@ these kinds have watches of their own, from when a cluster first needs one in it
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import aiohttp
@@ -27,7 +29,7 @@ from shoal_operator.spec.queueing import ADMITTED, OUTSIDE, PRIORITY_LABEL, QUEU
 from shoal_operator.spec.status import find
 
 SCHEDULING = "Scheduling"  # stands for both kinds, among those that a view marks as stale
-_AFTER_FAILURE_S = 5
+_SHORTEST_WATCH_S = 5  # so that one which keeps ending is not started at full speed
 
 
 class SchedulerWatches:
@@ -42,13 +44,15 @@ class SchedulerWatches:
         self._watches[key][1].add(cluster[1])
 
     async def _watch(self, kind: str, namespace: str) -> None:
+        began = time.monotonic()
         try:
-            async for body in self._kube.watch(kind, namespace, names.CLUSTER_LABEL):
-                for owner in body["metadata"].get("ownerReferences", []):
-                    if owner["kind"] == "ShoalCluster":
-                        self._changed((namespace, owner["name"]), SCHEDULING)
-        except (ApiError, aiohttp.ClientError, TimeoutError):
-            await asyncio.sleep(_AFTER_FAILURE_S)  # the reads that follow report the cause
+            # The reads that follow report the cause.
+            with suppress(ApiError, aiohttp.ClientError, TimeoutError):
+                async for body in self._kube.watch(kind, namespace, names.CLUSTER_LABEL):
+                    for owner in body["metadata"].get("ownerReferences", []):
+                        if owner["kind"] == "ShoalCluster":
+                            self._changed((namespace, owner["name"]), SCHEDULING)
+            await asyncio.sleep(began + _SHORTEST_WATCH_S - time.monotonic())
         finally:
             # Each reads what it may have missed, and starts the next watch if it still needs one.
             for name in self._watches.pop((kind, namespace))[1]:

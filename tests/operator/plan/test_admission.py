@@ -252,6 +252,16 @@ def test_the_autoscaler_gets_what_fits_and_a_preempted_extra_costs_only_its_pod(
     assert len(world.names()) == 1 and world.usage == 2 and len(world.workloads) == 1
 
 
+def test_no_entrypoint_waits_for_a_worker_that_has_long_had_no_quota(world):
+    world.work["replicas"], world.quota = 0, 1
+    world.rest()
+    world.work["replicas"] = 1
+    world.settle()
+    assert len(world.plan().expected) == 1
+    world.now += 31
+    assert world.plan().expected == []
+
+
 def test_larger_pods_get_new_quota_and_the_head_stays_until_it_has_it(world):
     world.quota = 3
     world.rest()

@@ -116,3 +116,10 @@ def test_a_released_cluster_with_a_queue_label_goes_on_outside_the_queue(world, 
         "True",
         "False",
     )
+
+
+def test_one_that_has_no_pod_at_that_moment_stays_outside_too(world):
+    world.metadata["labels"], world.pods = {"kueue.x-k8s.io/queue-name": "team"}, {}
+    world.seen["kueue"] = Kueue(problem=Problem("KueueNotInstalled", ""))
+    world.settle()
+    assert len(world.pods) == 3
