@@ -4,7 +4,7 @@ import contextlib
 import json
 
 from kube import eventually, run, uids
-from manifests import cluster, cluster_spec, container_of, group, job
+from manifests import NOWHERE, cluster, cluster_spec, container_of, group, job, template
 from scheduler_apis import KUEUE, KUEUE_CRDS, POD_GROUP_CRDS
 
 import kueue
@@ -89,6 +89,26 @@ def test_a_queued_job_waits_is_preempted_runs_again_and_frees_its_quota(ns):
         ns.wait("train", "Complete", "shoaljob")
         eventually(lambda: not ns.list("workloads"))
         assert not ns.pods()
+        shrinks_and_gives_way_though_unreadable(ns)
+
+
+def shrinks_and_gives_way_though_unreadable(ns):
+    def apply(replicas, **fields):
+        manifest = cluster(group(replicas=replicas, template=template(**NOWHERE), **fields))
+        manifest["spec"]["headGroupSpec"]["template"] = template(**NOWHERE)
+        manifest["metadata"]["labels"] = LABELS
+        ns.apply(manifest)
+
+    apply(3)
+    play_kueue(ns, kueue.admitted)
+    eventually(lambda: len(ns.pods()) == 4)
+    apply(1)
+    eventually(lambda: kueue.usage(ns.list("workloads")) == 2)
+    apply(1, resources={"CPU": "many"})
+    eventually(lambda: ns.condition("demo", "Degraded")["reason"] == "InvalidSpec")
+    play_kueue(ns, kueue.evicted)
+    eventually(lambda: kueue.usage(ns.list("workloads")) == 0)
+    assert not ns.pods()
 
 
 def test_each_gang_scheduler_gets_its_pod_group_and_its_pods(ns):

@@ -75,9 +75,9 @@ def plan_cluster(cluster: Cluster, seen: Observation, site: Site, now: float) ->
     ]
     head, *workers = plans
     findings = Findings(head, workers, _head_use(cluster, head, seen), entrypoints)
-    # While a part of the spec cannot be carried out, no pod that works is given up for it.
     admission = Admission(cluster, seen.kueue, seen.pods, now)
     lacking = [p for p in (seen.secret_problem, admission.problem, seen.gang_problem) if p]
+    # While a part of the spec cannot be carried out, no pod that works is given up for it.
     frozen = bool(seen.refusals or lacking or admission.blind)
     admission.evict(plans)
     idle = spec.suspend or admission.stopped

@@ -8,24 +8,33 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from shoal_operator import metrics
-from shoal_operator.plan.actions import Apply, CreateReplica, Delete, RemoveReplica, SetStatus
+from shoal_operator.plan.actions import (
+    Apply,
+    ClusterAction,
+    CreateReplica,
+    Delete,
+    RemoveReplica,
+    SetStatus,
+)
 from shoal_operator.plan.backoff import Backoff
-from shoal_operator.plan.cluster import Observation, Plan, plan_cluster
+from shoal_operator.plan.cluster import Observation, plan_cluster
 from shoal_operator.plan.dependents import key_of
-from shoal_operator.plan.pods import Problem
+from shoal_operator.plan.pods import Problem, read_pod
 from shoal_operator.plan.runtime import Runtime, Submission
 from shoal_operator.plan.status import unreadable_status
+from shoal_operator.plan.surrender import surrender
 from shoal_operator.reconcile.cluster_events import relay_errors
 from shoal_operator.reconcile.cluster_view import KINDS, RESYNC_S, ClusterView
 from shoal_operator.reconcile.events import announce
 from shoal_operator.reconcile.gateway import Gateway
 from shoal_operator.reconcile.kube import ApiError, Kube, kind_of
 from shoal_operator.reconcile.queue import Key, WorkQueue
-from shoal_operator.reconcile.schedulers import SCHEDULING, SchedulerWatches
+from shoal_operator.reconcile.schedulers import SCHEDULING, SchedulerWatches, read_workloads
+from shoal_operator.render import names
 from shoal_operator.render.site import Site
 from shoal_operator.spec.fields import InvalidSpec, Json, to_json
 from shoal_operator.spec.objects import Cluster, Identity, cluster_status, read_cluster
-from shoal_operator.spec.queueing import ADMITTED, QUEUED
+from shoal_operator.spec.queueing import ADMITTED, QUEUED, admission
 from shoal_operator.spec.status import ClusterStatus, find
 
 POLL_S = 5.0
@@ -74,7 +83,7 @@ class ClusterReconciler:
         if view.take("ShoalCluster") and not await self._read(key, view):
             return None
         if view.body is None or view.cluster is None:
-            return RESYNC_S
+            return await self._surrender(view, view.body) if view.body else RESYNC_S
         await view.read_children(self._kube, view.cluster, time.time())
         cluster, now = view.cluster, time.time()
         schedulers, stale = view.schedulers, view.take(SCHEDULING)
@@ -108,7 +117,7 @@ class ClusterReconciler:
             runtime is not None and runtime.wire_version
         ):  # before the status lets a job be submitted
             await view.link.expect_workers(plan.expected, now)
-        if await self._perform(view, cluster, plan):
+        if await self._perform(view, cluster.id, plan.actions):
             last = plan.status.last_event
             if runtime is not None and view.gateway is not None:
                 last = await relay_errors(self._kube, cluster.id, view.gateway, runtime, last)
@@ -129,6 +138,19 @@ class ClusterReconciler:
             poll_s = AUTOSCALING_POLL_S if fast and not gateway_problem else POLL_S
         retry_at = view.backoff.next_retry(now)
         return poll_s if retry_at is None else min(poll_s, retry_at - now)
+
+    async def _surrender(self, view: ClusterView, body: Json) -> float:
+        owner, status = Identity.of(body), cluster_status(body)
+        if admission(status.conditions) is None:
+            return RESYNC_S
+        found = await self._kube.select("Pod", owner.namespace, names.selector(owner))
+        pods = [read_pod(each) for each in found if owner.owns(each)]
+        kueue = await read_workloads(self._kube, self._watches, owner)
+        actions, after = surrender(owner, status, pods, kueue.workloads, time.time())
+        await self._perform(view, owner, actions)
+        if after != status:
+            await self._report(view, body, after)
+        return HEADLESS_POLL_S if pods else RESYNC_S
 
     async def _read(self, key: Key, view: ClusterView) -> bool:
         """False once the cluster is deleted. Kubernetes removes what it owned."""
@@ -154,17 +176,19 @@ class ClusterReconciler:
             await self._report(view, body, status)
         return True
 
-    async def _perform(self, view: ClusterView, cluster: Cluster, plan: Plan) -> bool:
+    async def _perform(
+        self, view: ClusterView, owner: Identity, actions: list[ClusterAction]
+    ) -> bool:
         """False if the plan turned out to be stale."""
-        for action in plan.actions:
+        for action in actions:
             match action:
                 case Apply() | Delete() | SetStatus():
-                    await self._change(view, cluster.id, action)
+                    await self._change(view, owner, action)
                 case RemoveReplica():
-                    if not await self._remove(view, cluster.id, action):
+                    if not await self._remove(view, owner, action):
                         return False
                 case CreateReplica() if view.backoff.allows(action.group, time.time()):
-                    await self._create(view, cluster.id, action)
+                    await self._create(view, owner, action)
         return True
 
     async def _change(

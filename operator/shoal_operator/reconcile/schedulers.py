@@ -24,7 +24,7 @@ from shoal_operator.render.footprint import priority_class
 from shoal_operator.render.gangs import POD_GROUP_APIS, gang_name
 from shoal_operator.render.workloads import VERSIONS, Priority
 from shoal_operator.spec.fields import Json
-from shoal_operator.spec.objects import Cluster
+from shoal_operator.spec.objects import Cluster, Identity
 from shoal_operator.spec.queueing import ADMITTED, OUTSIDE, PRIORITY_LABEL, QUEUE_LABEL
 from shoal_operator.spec.status import find
 
@@ -75,11 +75,6 @@ class SchedulerView:
         stale: bool,
         now: float,
     ) -> None:
-        async def owned(kind: str) -> list[Json]:
-            found = await kube.select(kind, cluster.id.namespace, names.selector(cluster.id))
-            watches.follow(kind, (cluster.id.namespace, cluster.id.name))
-            return [body for body in found if cluster.id.owns(body)]
-
         last = find(cluster.status.conditions, ADMITTED)
         queued = last.reason != OUTSIDE if last else QUEUE_LABEL in cluster.labels
         queued = queued or bool(self.kueue.workloads) or any(pod.seat for pod in pods)
@@ -91,16 +86,9 @@ class SchedulerView:
 
         kueue = Kueue()
         try:
-            for version in VERSIONS if queued else ():
-                try:
-                    found = await owned(qualified("Workload", version))
-                except ApiError as error:
-                    if error.code != 404 or version == VERSIONS[-1]:
-                        raise
-                    continue
-                kueue = Kueue(version, list(map(Workload.of, found)))
+            if queued:
+                kueue = await read_workloads(kube, watches, cluster.id)
                 kueue = await _with_references(kube, cluster, kueue, starting)
-                break
         except ApiError as error:
             kueue = replace(kueue, problem=_problem("Kueue", f"the label {QUEUE_LABEL}", error))
         self.kueue = kueue
@@ -111,11 +99,30 @@ class SchedulerView:
             chosen = gang is not None and gang.scheduler == scheduler
             if chosen or gang_name(cluster.id, scheduler) in known:
                 try:
-                    pod_groups += await owned(qualified("PodGroup", version))
+                    pod_groups += await _owned(
+                        kube, watches, cluster.id, qualified("PodGroup", version)
+                    )
                 except ApiError as error:
                     if chosen:
                         self.gang_problem = _problem(scheduler, "gangScheduling", error)
         self.pod_groups, self._read_for = pod_groups, asked
+
+
+async def read_workloads(kube: Kube, watches: SchedulerWatches, cluster: Identity) -> Kueue:
+    for version in VERSIONS:
+        try:
+            found = await _owned(kube, watches, cluster, qualified("Workload", version))
+            break
+        except ApiError as error:
+            if error.code != 404 or version == VERSIONS[-1]:
+                raise
+    return Kueue(version, list(map(Workload.of, found)))
+
+
+async def _owned(kube: Kube, watches: SchedulerWatches, cluster: Identity, kind: str) -> list[Json]:
+    found = await kube.select(kind, cluster.namespace, names.selector(cluster))
+    watches.follow(kind, (cluster.namespace, cluster.name))
+    return [body for body in found if cluster.owns(body)]
 
 
 async def _with_references(kube: Kube, cluster: Cluster, kueue: Kueue, starting: bool) -> Kueue:

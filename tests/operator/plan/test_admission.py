@@ -6,11 +6,13 @@ import pytest
 import kueue
 from shoal_operator.plan.actions import Apply, Delete, SetStatus
 from shoal_operator.plan.admission import Kueue
-from shoal_operator.plan.pods import Problem
+from shoal_operator.plan.pods import Problem, read_pod
 from shoal_operator.plan.runtime import Demand, Shape
+from shoal_operator.plan.surrender import surrender
 from shoal_operator.plan.workloads import Workload
 from shoal_operator.render.workloads import V1BETA1, V1BETA2, Priority
 from shoal_operator.spec.fields import timestamp
+from shoal_operator.spec.status import find
 
 LABEL = "kueue.x-k8s.io/queue-name"
 SPOT = {"key": "spot", "operator": "Exists"}
@@ -190,6 +192,23 @@ def test_an_eviction_drains_workers_then_the_head_and_only_then_frees_quota(
     world.quota = 3
     world.rest()
     assert len(world.pods) == 3
+
+
+def test_a_cluster_whose_spec_cannot_be_read_still_gives_way(world):
+    def step():
+        pods = [read_pod(each) for each in world.pods.values()]
+        workloads = [Workload.of(each) for each in world.workloads.values()]
+        actions, status = surrender(cluster.id, cluster.status, pods, workloads, world.now)
+        for action in actions:
+            world._perform(action)
+        world.end_drains()
+        return len(world.pods), world.usage, find(status.conditions, "Admitted").reason
+
+    world.rest()
+    cluster = world.cluster()
+    assert step() == (3, 3, "Admitted")
+    world.preempt(world.gang)
+    assert [step(), step(), step()[:2]] == [(1, 3, "Evicted"), (0, 3, "Evicted"), (0, 0)]
 
 
 def test_a_pod_on_a_lost_node_keeps_no_quota_from_others(world):
