@@ -16,6 +16,7 @@ from replaceable_head import ReplaceableHead, family_of, processes_named, signal
 from shoal.client import messages
 from shoal.lifecycle import connected
 from shoal.util import placement_group, state
+from shoal.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from shoal.wire.messages.head import ClusterState, DrainNode, GetCluster
 from shoal.wire.messages.inspection import STORES
 from shoal.wire.messages.sessions import ListSessions, SessionRow
@@ -228,7 +229,7 @@ def test_a_job_that_has_moved_is_heard_and_seen_and_ends_with_its_client(scene, 
     assert state.get_task(task_id).name == "running"
     assert "has been sent to a worker" in shoal.explain(running)
     for node in (scene.steady, scene.host):
-        here = shoal.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.node_id, False)
+        here = NodeAffinitySchedulingStrategy(node.node_id, False)
         shoal.remote(num_cpus=0, scheduling_strategy=here)(lambda: print("a line")).remote()
         eventually(lambda: "a line" in capfd.readouterr().out)
     _never = Recorder.options(resources={"nowhere": 1}).remote()
@@ -284,6 +285,9 @@ def test_a_session_lets_the_last_worker_go_and_returns_to_the_next(cluster, tmp_
     head, worker = ReplaceableHead(cluster, tmp_path), cluster.add_node()
     shoal.init(head.address)
     ref = shoal.put(bytes(MIB))
+    on_head = NodeAffinitySchedulingStrategy(head.node.node_id, soft=False)
+    recorder = Recorder.options(resources={}, scheduling_strategy=on_head).remote()
+    assert shoal.get(recorder.note.remote(0)) == 1
 
     def held_nodes():
         return [row.info.id.hex() for row in node_rows() if row.activity.owns_references]
@@ -296,6 +300,8 @@ def test_a_session_lets_the_last_worker_go_and_returns_to_the_next(cluster, tmp_
     worker = cluster.add_node()
     eventually(lambda: place() == worker.node_id and not held_nodes())
     assert shoal.get(ref) == bytes(MIB)
+    # By now agents have ended the jobs whose drivers were lost with the first worker.
+    assert shoal.get(recorder.note.remote(1)) == 2
 
 
 def test_a_session_leaves_a_head_that_drains(cluster, tmp_path):
