@@ -16,6 +16,9 @@ from shoal_operator.spec.service import CLUSTER_FIELD, Service, Wanted
 from shoal_operator.spec.service_status import RetiringCluster, ServiceStatus, ServingStatus
 from shoal_operator.spec.status import find
 
+# A connection that is kept alive leaves a pod within 10 s, and its last request needs some time.
+_SHORTEST_DRAIN_S = 15
+
 
 @dataclass
 class Roles:
@@ -135,6 +138,11 @@ def _spec_warnings(service: Service, wanted: Wanted) -> list[str]:
         warnings.append("There is no journal, so serving stops when the head pod is replaced.")
     for group in [wanted.head, *wanted.workers]:
         container = group.spec.template["spec"]["containers"][0]
+        if (drain_s := float(group.node.options["drain-timeout"])) < _SHORTEST_DRAIN_S:
+            warnings.append(
+                f"{group.title} drains for only {drain_s:g} s, so requests can fail when a pod is "
+                "deleted. Give it a terminationGracePeriodSeconds of 30 or more."
+            )
         if container.get("readinessProbe"):
             warnings.append(f"{group.title} has a readinessProbe. One of its proxy replaces it.")
         if any(each.get("name") == PROXY_HOOK_VARIABLE for each in container.get("env") or []):

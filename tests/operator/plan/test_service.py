@@ -245,6 +245,16 @@ def test_a_new_cluster_that_is_unhealthy_takes_no_traffic_and_goes_when_the_edit
     assert (site.routed, site.images(), site.holding()) == (old, ["shoal:1"], {"Ready", "UpToDate"})
 
 
+def test_a_new_cluster_that_waits_for_quota_says_so(site):
+    site.world.set_image("shoal:2")
+    site.settle(clusters=False)
+    queued = {"type": "Admitted", "status": "False", "reason": "Queued", "message": "No GPU."}
+    site.pending["status"] = {"conditions": [queued]}
+    site.settle(clusters=False)
+    waiting = site.condition("UpgradeInProgress")
+    assert waiting.reason == "Queued" and waiting.message.endswith("No GPU.")
+
+
 def test_a_second_edit_replaces_the_pending_cluster_under_a_name_never_used(site):
     seen = set()
     for image in "shoal:2", "shoal:3", "shoal:2":
@@ -348,13 +358,15 @@ def test_the_users_services_ports_and_policy_are_kept(site):
 
 def test_what_puts_requests_at_risk_is_warned_of(site):
     site.group["template"]["spec"]["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": 1}}
+    site.group["template"]["spec"]["terminationGracePeriodSeconds"] = 20
     site.world.spec["journal"] = {"enabled": False}
     site.settle()
     report = site.heard[site.active["metadata"]["uid"]].report
     deployments = {"Model": DeploymentStatus("HEALTHY", replicas_on_head=1)}
     report.applications["app"] = ApplicationStatus("RUNNING", "", deployments)
     site.settle(clusters=False)
-    for warning, word in zip(site.status["warnings"], ["journal", "Probe", "CPU: 0"], strict=True):
+    words = "journal", "only 10 s", "Probe", "CPU: 0"
+    for warning, word in zip(site.status["warnings"], words, strict=True):
         assert word in warning
 
 
