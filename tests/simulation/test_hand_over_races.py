@@ -8,9 +8,10 @@ import pytest
 from shoal.model.values import Failed
 from shoal.wire.host import HEAD_ID
 from shoal.wire.messages import hand_over as wire
-from shoal.wire.messages.head import DEAD
+from shoal.wire.messages.head import DEAD, EndActors
 from shoal.wire.messages.leases import Cause
-from shoal.wire.messages.processes import Constructed
+from shoal.wire.messages.nodes import StopActor
+from shoal.wire.messages.processes import Constructed, EndActor
 from shoal.wire.messages.references import Free
 from shoal.worker.ownership.remains import Remains
 from simulator.client import LARGE, SMALL, TINY
@@ -166,6 +167,91 @@ def test_a_hand_over_goes_on_through_a_restart_of_the_head(moment):
         yield from world.value(client, stranger)
         client.drop([stranger])
         yield from use_things(world, client, things)
+
+    world.drive(driver)
+
+
+@pytest.mark.parametrize("blow", ["kill", "kill its node", "reset"])
+@pytest.mark.parametrize("is_second_move", [False, True])
+def test_an_estate_keeps_its_actors_if_a_recorded_heir_is_lost_before_it_takes_over(
+    blow, is_second_move
+):
+    world = Scenario(1, 1)
+
+    def strike(link):
+        giver = link.process
+        (to_heir,) = [each for each in giver.links if each.peer in world.head.actors.heirs._estates]
+        heir = world.clients[to_heir.peer]
+        if blow == "reset":
+            world.reset(to_heir)
+        for process in {"kill": [heir.process], "reset": []}.get(blow, heir.node.machine.processes):
+            world.clock.after(0, partial(world.kill, process))
+
+    def on_bequeath(link):
+        link.other._last_arrival = world.clock.now + 15  # the head's answer comes after the loss
+        world.clock.after(0.01, partial(strike, link))
+
+    def driver(client):
+        leaving = world.members[1]
+        things = yield from borrow(world, client, makes_things, node=leaving)
+        for is_struck in [False] * is_second_move + [True]:
+            staying = world.add_node(1)
+            yield from client.process.sleep(0.1)
+            if is_struck:
+                world.when(wire.Bequeath, on_bequeath)
+            yield from drained(world, client, leaving)
+            leaving = staying
+        yield from use_things(world, client, things)
+
+    world.drive(driver)
+
+
+def test_an_estate_ends_when_its_giver_says_that_the_lost_heir_had_taken_over():
+    """The giver outlives the heir, whose end the head hears of first."""
+    world = Scenario(1, 1)
+
+    def strike(link):
+        (heir,) = [each for each in world.live_clients() if each.is_worker and each.heir.estates]
+        link._flying, late = deque(), link._flying
+        world.clock.after(0.5, partial(link.other.arrive, *late))
+        link.process.stall(3)
+        world.kill(heir.process)
+
+    def driver(client):
+        things = yield from borrow(world, client, makes_things, node=world.members[1])
+        giver = world.host_of(things[0])
+        world.when(wire.HandedOver, strike)
+        world.drain(world.members[1], _GRACE_S)
+        yield from client.process.sleep(0.4)
+        assert world.head.actors.heirs.rows[giver.process.id].is_returned
+        yield from client.process.sleep(0.4)
+        assert giver.process.alive and world.head.actors.rows[things[2].id].state == DEAD
+        client.drop(things)
+
+    world.drive(driver)
+
+
+@pytest.mark.parametrize("moment", [wire.Accepted, wire.Bequeath, wire.TakeOver])
+def test_an_heir_is_killed_while_the_head_is_away(moment):
+    """Until `TakeOver`, the giver still has the estate, whatever the head has recorded."""
+    world = Scenario(1, 1)
+
+    def strike(_link):
+        (heir,) = [each for each in world.live_clients() if each.is_worker and each.heir.estates]
+        world.restart_head(0.5)
+        world.kill(heir.process)
+
+    def driver(client):
+        things = yield from borrow(world, client, makes_things, node=world.members[1])
+        world.when(moment, strike)
+        yield from drained(world, client, world.members[1])
+        yield from client.process.sleep(2)
+        if moment is wire.TakeOver:
+            assert type((yield from client.get(things[1], timeout_s=0.1))) is Failed
+            assert world.head.actors.rows[things[2].id].state == DEAD
+            client.drop(things)
+        else:
+            yield from use_things(world, client, things)
 
     world.drive(driver)
 
@@ -362,6 +448,50 @@ def test_a_new_head_lets_an_actor_that_has_ended_finish_its_hand_over():
         client.drop(made)
 
     world.drive(driver)
+
+
+def hires(actor, refs):
+    """Returns what its child has made."""
+    world = actor.process.world
+    actor_id, handle = yield from world.create_actor(actor, world.head_node)
+    actor.stash.append(handle)
+    refs += yield from borrow(world, actor, puts, actor_id=actor_id)
+    return refs, TINY
+
+
+@pytest.mark.parametrize("moment", [StopActor, EndActor, wire.ChooseHeirNode, wire.Bequeath])
+def test_an_orphan_s_hand_over_goes_on_through_a_restart_of_the_head(moment):
+    world = Scenario(1, 1)
+
+    def driver(client):
+        actor_id, handle = yield from world.create_actor(client, world.members[1])
+        made = yield from borrow(world, client, hires, actor_id=actor_id)
+        child = world.host_of(made[0])
+        world.when(moment, lambda _link: world.restart_head(0.1))
+        yield from client.kill_actor(actor_id, restart=False)
+        yield from client.process.sleep(5)
+        assert not child.process.alive
+        yield from world.value(client, made[0])
+        client.drop([*made, handle])
+
+    world.drive(driver)
+    assert world.oracle.seen["inherited"] == 1
+
+
+def test_orphans_of_a_job_that_is_ending_look_for_no_heir():
+    world = Scenario(1, 1)
+
+    def driver(client):
+        actor_id, handle = yield from world.create_actor(client, world.members[1])
+        made = yield from borrow(world, client, hires, actor_id=actor_id)
+        child = world.host_of(made[0])
+        world.oracle.on_actor_killed(actor_id, restart=False)
+        yield from client.ask(EndActors(client.job.id, None))
+        assert not child.process.alive
+        client.drop([*made, handle])
+
+    world.drive(driver)
+    assert not world.oracle.seen["inherited"]
 
 
 # Actors that move

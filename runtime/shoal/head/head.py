@@ -158,7 +158,8 @@ class Head:
         self._job_ends.answer()
         self.surveys.keep_only(node_id, [])
         for job_id in lost_jobs:
-            self._end_job(job_id, JobOutcome(f"The driver was lost with its node: {reason}."))
+            if job_id not in self.actors.heirs.rows:  # else it is back with its giver
+                self._end_job(job_id, JobOutcome(f"The driver was lost with its node: {reason}."))
         self._remove_orphans()
         self.placement.place_soon()
 
@@ -187,7 +188,8 @@ class Head:
         if message.outcome is not None:
             self.jobs.record_late(message.process_id, message.outcome)
         for job_id in filter(self.jobs.is_running, owners):
-            self._end_job(job_id, message.outcome or _UNHEARD)
+            if job_id not in self.actors.heirs.rows:
+                self._end_job(job_id, message.outcome or _UNHEARD)
 
     def _on_owner_let_go(self, owner: ProcessId) -> None:
         if self.jobs.is_running(owner):

@@ -21,6 +21,8 @@ _REMEMBERED_EARLY_ENDS = 1000
 class HeirRow(Struct):
     heir: ProcessId
     turn: int
+    giver: ProcessId = b""  # while that may still offer the estate to another
+    is_returned: bool = False  # the heir was lost meanwhile, and `heir` is the giver
 
 
 class Heirs:
@@ -73,13 +75,27 @@ class Heirs:
         if self._ended_early.get(request.owner) == request.turn:
             return False
         if (row := self.rows.get(request.owner)) is None or row.turn < request.turn:
-            self._forget(request.owner)
-            row = self.rows[request.owner] = HeirRow(request.heir, request.turn)
-            self._estates.setdefault(request.heir, {})[request.owner] = None
+            self._record(request.owner, row := HeirRow(request.heir, request.turn, link.peer))
+        return not row.is_returned
+
+    def _record(self, owner: ProcessId, row: HeirRow) -> None:
+        self._forget(owner)
+        self.rows[owner] = row
+        self._estates.setdefault(row.heir, {})[owner] = None
+        self._journal.put("heir", owner, row)
+        # Word of its end may have gone to a head that has since died.
+        self._nodes.send(node_of(row.heir), CheckProcesses([row.heir]))
+
+    @answers(wire.HandedOver)
+    def on_handed_over(self, _link: Link, request: wire.HandedOver) -> None:
+        if (row := self.rows.get(request.owner)) is None or row.turn != request.turn:
+            return
+        if row.is_returned:
+            self._end(request.owner)
+            self.on_let_go(request.owner)
+        elif row.giver:
+            row.giver = b""
             self._journal.put("heir", request.owner, row)
-            # Word of its end may have gone to a head that has since died.
-            self._nodes.send(node_of(request.heir), CheckProcesses([request.heir]))
-        return True
 
     @answers(wire.FindHeir)
     def on_find(self, _link: Link, request: wire.FindHeir) -> ProcessId | None:
@@ -91,13 +107,22 @@ class Heirs:
             self._ended_early[request.owner] = request.turn
             if len(self._ended_early) > _REMEMBERED_EARLY_ENDS:
                 self._ended_early.popitem(last=False)
-        elif row.turn == request.turn:
+        elif row.turn == request.turn and not (row.is_returned or self._give_back(request.owner)):
             self._end(request.owner)
             self.on_let_go(request.owner)
 
     def on_process_gone(self, process_id: ProcessId) -> None:
         for owner in list(self._estates.get(process_id, ())):
-            self._end(owner)
+            if not self._give_back(owner):
+                self._end(owner)
+
+    def _give_back(self, owner: ProcessId) -> bool:
+        """Its heir has lost it. If its giver may find another, its actors and its job go on."""
+        giver, turn = self.rows[owner].giver, self.rows[owner].turn
+        if not giver or self._has_ended(giver) or node_of(giver) not in self._nodes.alive:
+            return False
+        self._record(owner, HeirRow(giver, turn, is_returned=True))
+        return True
 
     def on_node_died(self, node_id: NodeId) -> None:
         for heir in [heir for heir in self._estates if node_of(heir) == node_id]:

@@ -121,6 +121,13 @@ class EstateEnded(Request, tag=258):
     turn: int
 
 
+class HandedOver(Request, tag=261):
+    """The giver has sent `TakeOver`, and so can offer the estate to no other heir."""
+
+    owner: ProcessId
+    turn: int
+
+
 # For an actor that moves
 
 

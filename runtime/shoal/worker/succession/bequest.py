@@ -3,7 +3,7 @@
 1. The head names a node, and that node's agent an heir. Until then the owner works as ever.
 2. The owner is packed and frozen. What comes in on its links from now on is kept as *mail*.
 3. The heir unpacks it, and the head journals where it is. If the heir is lost by now, another is
-   found for the same bytes: nothing has acted on them.
+   found for the same bytes: nothing has acted on them. The head waits for that until `HandedOver`.
 4. The heir takes over. Each peer is sent `Relocated`, dials the heir, and answers `Parted`
    (`wire/roaming.py`). The mail is forwarded, so a peer that is slow holds up only its own link.
 
@@ -165,6 +165,7 @@ class Bequest:
             return
         self.heir, self._estate = link.peer, b""
         link.send(wire.TakeOver())
+        self._home.lookups.request(wire.HandedOver(self._owner.id, self._owner.turn))
         del self._home.hosts[self._owner.id]
         for waiting in self._lobby.take_all():
             turn_away(waiting)
