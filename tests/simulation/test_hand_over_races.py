@@ -522,6 +522,36 @@ def test_a_saved_state_waits_until_a_node_has_room_for_its_actor():
     assert world.oracle.seen["moved actor"] == 1
 
 
+def test_an_actor_moves_though_a_running_call_waits_for_one_that_comes_in_the_drain():
+    world = Scenario(0, 1)
+    leaving = world.members[1]
+
+    def takes(actor, _refs):
+        yield from until(actor, lambda: actor.memory.tokens, every_s=0.02)
+        assert actor.is_seeking_a_lull()
+
+    def gives(actor, _refs):
+        yield from actor.process.sleep(0)
+        actor.memory.tokens.append(1)
+
+    def driver(client):
+        actor_id, handle = yield from world.create_actor(client, movable=True, max_concurrency=2)
+        taken = yield from world.submit(client, takes, actor_id=actor_id, retries=0)
+        yield from client.process.sleep(0.5)
+        world.drain(leaving, _GRACE_S)
+        world.add_node(1)
+        yield from client.process.sleep(0.5)
+        yield from borrow(world, client, gives, actor_id=actor_id, retries=0)
+        yield from world.value(client, taken)
+        yield from until(client, lambda: leaving.left_in_order, every_s=0.01)
+        yield from borrow(world, client, sleeps(0), actor_id=actor_id, retries=0)
+        assert world.clock.now < 10
+        client.drop([taken, handle])
+
+    world.drive(driver)
+    assert world.oracle.seen["moved actor"] == 1
+
+
 def test_a_moved_actor_s_calls_do_not_pass_those_that_it_made_before():
     world = Scenario(0, 1)
     other = world.head_node

@@ -23,7 +23,7 @@ from simulator.run import SeedFailed, climate_of, run_seed
 SEEDS = range(25 * len(CLIMATES))
 OF_ROLLOUTS = [
     "inherited", "inherited task", "inherited again", "moved actor", "actor moved again", "fence",
-    "waited through a drain", "captured reference",
+    "captured reference",
 ]  # fmt: skip
 
 
