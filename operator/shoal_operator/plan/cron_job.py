@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from shoal_operator.plan.conditions import Conditions
-from shoal_operator.plan.job import FINAL
+from shoal_operator.plan.job_phases import FINAL
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.status import INVALID_SPEC
 from shoal_operator.render.scheduled_jobs import render_job, scheduled_time

@@ -10,8 +10,7 @@ from shoal_operator.plan.pods import Problem
 from shoal_operator.render.service_clusters import RECORD_ANNOTATION, Record
 from shoal_operator.spec.fields import InvalidSpec, Json
 from shoal_operator.spec.objects import Identity, cluster_status
-from shoal_operator.spec.queueing import admission
-from shoal_operator.spec.queueing import QUEUED
+from shoal_operator.spec.queueing import QUEUED, admission
 from shoal_operator.spec.serve_config import ServeConfig, read_serve_config
 from shoal_operator.spec.service_status import ApplicationStatus, ServingStatus
 from shoal_operator.spec.status import ClusterStatus, find, holds

@@ -6,7 +6,7 @@ import re
 
 import grpc
 
-from shoal_operator.plan.job import SUBMISSION_REFUSED, TLS_FAILED, TOKEN_REFUSED
+from shoal_operator.plan.job_observation import SUBMISSION_REFUSED, TLS_FAILED, TOKEN_REFUSED
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.status import INVALID_SPEC
 

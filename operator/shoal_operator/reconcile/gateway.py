@@ -9,7 +9,7 @@ import grpc
 from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2, jobs_pb2_grpc, serve_pb2_grpc
 from shoal.protocol.channel import Tls, open_aio_channel
 from shoal_operator.plan.entrypoints import ON_HEAD
-from shoal_operator.plan.job import HeadReport
+from shoal_operator.plan.job_observation import HeadReport
 from shoal_operator.plan.runtime import (
     ClusterEvent,
     Demand,

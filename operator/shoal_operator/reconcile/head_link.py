@@ -9,7 +9,7 @@ from typing import Literal
 import grpc
 
 from shoal.protocol.channel import Tls
-from shoal_operator.plan.job import TLS_FAILED, TOKEN_REFUSED
+from shoal_operator.plan.job_observation import TLS_FAILED, TOKEN_REFUSED
 from shoal_operator.plan.pods import Pod, Problem
 from shoal_operator.plan.runtime import Runtime, WorkerKind
 from shoal_operator.reconcile.call_errors import call_problem

@@ -13,17 +13,10 @@ from msgspec.structs import replace
 
 from shoal_operator import metrics
 from shoal_operator.plan.actions import Apply, Delete, JobAction, StopJob, SubmitJob
-from shoal_operator.plan.job import (
-    FINAL,
-    HEAD_UNREACHABLE,
-    POLL_S,
-    JobObservation,
-    attempt_cluster,
-    is_given_up,
-    plan_job,
-    unreadable_job_status,
-)
+from shoal_operator.plan.job import POLL_S, is_given_up, plan_job, unreadable_job_status
+from shoal_operator.plan.job_observation import HEAD_UNREACHABLE, JobObservation, attempt_cluster
 from shoal_operator.plan.job_output import has_final_output
+from shoal_operator.plan.job_phases import FINAL
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import ACTIVE, Submission
 from shoal_operator.plan.status import INVALID_SPEC

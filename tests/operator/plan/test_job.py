@@ -3,13 +3,8 @@ import copy
 import pytest
 
 from shoal_operator.plan.actions import Apply, Delete, StopJob, SubmitJob
-from shoal_operator.plan.job import (
-    HeadReport,
-    JobObservation,
-    attempt_cluster,
-    is_given_up,
-    plan_job,
-)
+from shoal_operator.plan.job import is_given_up, plan_job
+from shoal_operator.plan.job_observation import HeadReport, JobObservation, attempt_cluster
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import Submission
 from shoal_operator.plan.submitters import OWNER_UID, read_submitter

@@ -119,10 +119,14 @@ def test_each_run_starts_once_wherever_the_operator_is_killed_and_jobs_are_delet
 def test_a_run_is_created_when_due_from_the_template(start):
     api = start(schedule="30 13 * * *", timeZone="Asia/Kolkata")
     api.spec["jobTemplate"]["metadata"] = {"labels": {"queue": "a"}}
+    api.body["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "night", "app": "a"}
     assert api.at(86399) == [] and api.again_in_s == 1
     assert api.at(86400) == [86400]
     [job] = api.jobs.values()
     assert job["spec"] == api.spec["jobTemplate"]["spec"] and job["metadata"]["labels"]["queue"]
+    assert job["metadata"]["labels"].keys() & api.body["metadata"]["labels"] == {
+        "kueue.x-k8s.io/queue-name"
+    }
     status = api.body["status"]
     assert status["active"] == [{"name": f"nightly-{START // 60 + 1440}", "uid": "0"}]
     assert status["nextScheduleTime"] == timestamp(START + 2 * 86400)
