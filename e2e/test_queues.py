@@ -3,7 +3,7 @@
 import contextlib
 import json
 
-from kube import eventually, run, uids
+from kube import eventually, names, run, uids
 from manifests import NOWHERE, cluster, cluster_spec, container_of, group, job, template
 from scheduler_apis import KUEUE, KUEUE_CRDS, POD_GROUP_CRDS
 
@@ -48,17 +48,7 @@ def test_a_queued_job_waits_is_preempted_runs_again_and_frees_its_quota(ns):
     ns.apply(manifest)
     eventually(lambda: "Kueue is not installed" in status().get("message", ""))
 
-    node = (
-        run(
-            "kubectl",
-            "get",
-            "nodes",
-            "--selector=!node-role.kubernetes.io/control-plane",
-            "--output=name",
-        )
-        .split()[-1]
-        .removeprefix("node/")
-    )
+    node = max(names(ns.list("nodes", "!node-role.kubernetes.io/control-plane")))
     flavor = {
         "kind": "ResourceFlavor",
         "metadata": {"name": "plain"},

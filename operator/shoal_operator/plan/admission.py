@@ -102,7 +102,7 @@ class Admission:
         vital = [gang_name, *(pod.seat for pod in self._pods if pod.group == HEAD)]
         self._lost = next((name for name in vital if name not in self._granted), None)
         # Whether the whole cluster must be without pods.
-        self.stopped = self._governs and not self.blind and self._lost is not None
+        self.stopped = self._governs and self._lost is not None and not (self.blind and self._pods)
         self.workers_left_at = ""
         self._head_waits = False
         self._seats: dict[str, list[tuple[Workload, int]]] = {}  # free ones, by group

@@ -261,7 +261,8 @@ class ClusterReconciler:
                 message = new.message or "The cluster is ready"
                 await announce(self._kube, owner, new.reason, message, kind == "Degraded")
         old, new = find(before.conditions, ADMITTED), find(status.conditions, ADMITTED)
-        if new and new.message and not (old and old.reason == new.reason):
+        told = find(status.conditions, "Degraded")
+        if new and new.message and all(not e or e.reason != new.reason for e in (old, told)):
             await announce(
                 self._kube, owner, new.reason, new.message, new.reason not in (ADMITTED, QUEUED)
             )

@@ -348,7 +348,7 @@ def test_without_kueue_nothing_starts_and_nothing_is_stopped(world, running):
     world.workloads, world.kueue = {}, {"problem": Problem("KueueNotInstalled", "Install it.")}
     world.set_image("shoal:2")
     world.rest()
-    assert world.images() == ["shoal:1"] * 3 * running
+    assert world.images() == ["shoal:1"] * 3 * running and bool(world.dependents) == running
     assert world.condition("Degraded").reason == "KueueNotInstalled"
 
 
