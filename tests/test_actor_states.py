@@ -14,6 +14,8 @@ import pytest
 import shoal
 from draining import ON_A_WORKER, Rollout
 from shoal.exceptions import ActorDiedError
+from shoal.util import placement_group, state
+from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from steering import PATIENCE_S, eventually
 
 JOBS = 200
@@ -265,3 +267,111 @@ def test_a_thread_that_a_move_would_stop_for_good_is_named_and_the_hooks_get_the
     with pytest.raises(ActorDiedError, match=r"'thread' holds a thread .* still running"):
         after_a_move(rollout, Lazy, deadline_s=15)
     assert log.wait_for(1) == ["job"]
+
+
+@shoal.remote(max_restarts=1, **ON_A_WORKER)
+class Helper:
+    def __init__(self):
+        self.count = 0
+
+    async def add(self):
+        self.count += 1
+        return self.count
+
+    async def wait_for(self, _other):
+        await asyncio.Event().wait()
+
+
+class Team:
+    def fill(self):
+        shoal.get(self.helper.add.remote())
+
+    def check(self):
+        return shoal.get(self.helper.add.remote())
+
+
+def living(rows):
+    return [row for row in rows if row.state not in ("DEAD", "REMOVED")]
+
+
+def test_the_actors_and_groups_that_a_constructor_makes_again_do_not_stay(rollout):
+    class Unnamed(Team):
+        name = ""
+
+        def __init__(self):
+            self.group = placement_group([{"worker": 0.1}], name=self.name)
+            shoal.get(self.group.ready())
+            inside = PlacementGroupSchedulingStrategy(self.group)
+            self.helper = Helper.options(scheduling_strategy=inside).remote()
+
+    class Named(Unnamed):
+        name = "group"
+
+    class Looping(Team):
+        def __init__(self):
+            self.helper, other = Helper.remote(), Helper.remote()
+            shoal.get([self.helper.__ray_ready__.remote(), other.__ray_ready__.remote()])
+            other.wait_for.options(max_task_retries=1).remote(self.helper)
+
+    class Renewed(Unnamed):
+        def __getstate__(self):
+            return {}
+
+    classes = Unnamed, Named, Looping, Renewed
+    actors = [shoal.remote(movable=True, **ON_A_WORKER)(cls).remote() for cls in classes]
+    shoal.get([actor.fill.remote() for actor in actors])
+    rollout.roll(deadline_s=6)
+    assert shoal.get([each.check.remote() for each in actors], timeout=PATIENCE_S) == [2, 2, 2, 1]
+    eventually(lambda: len(living(state.list_actors())) == len(actors) + 5)
+    assert len(living(state.list_placement_groups())) == 4  # two are `Renewed`'s
+
+
+def test_a_constructor_that_waits_for_the_room_of_its_first_actors_holds_up_no_move(rollout):
+    class WaitsForActor(Team):
+        def __init__(self):
+            self.helper = Helper.options(num_cpus=3).remote()
+            shoal.get(self.helper.__ray_ready__.remote())
+
+    class WaitsForGroup(Team):
+        def __init__(self):
+            self.group, self.helper = placement_group([{"worker": 0.6}]), Helper.remote()
+            shoal.get(self.group.ready())
+
+    assert after_a_move(rollout, WaitsForActor, WaitsForGroup) == [2, 2]
+    assert len(living(state.list_placement_groups())) == 1
+
+
+def test_an_actor_moves_without_a_constructor_that_fails_unless_that_did_more(rollout, tmp_path):
+    @shoal.remote(lifetime="detached", max_restarts=1, **ON_A_WORKER)
+    class Served:
+        def __init__(self, weights):
+            self.weights, self.lock = weights.copy(), asyncio.Lock()
+
+        async def step(self):
+            async with self.lock:
+                self.weights += 1
+            return self.weights[0]
+
+    @shoal.remote(lifetime="detached", max_restarts=1, **ON_A_WORKER)
+    class Once:
+        def __init__(self, deed):
+            (tmp_path / deed).mkdir()
+            if deed == "thread":
+                threading.Thread(target=threading.Event().wait, daemon=True).start()
+            else:
+                type(self).shared = 1
+
+    served = Served.options(name="served").remote(shoal.put(np.zeros(50_000)))
+    needy = [Once.options(name=deed).remote(deed) for deed in ("thread", "shared")]
+    shoal.get([served.step.remote(), *(each.__ray_ready__.remote() for each in needy)])
+    shoal.shutdown()
+    shoal.init(rollout.cluster.address, namespace="drains")
+    needy = {deed: shoal.get_actor(deed) for deed in ("thread", "shared")}
+    for count in (2, 3):
+        rollout.roll()
+        assert shoal.get(shoal.get_actor("served").step.remote(), timeout=PATIENCE_S) == count
+    for deed, actor in needy.items():
+        with pytest.raises(ActorDiedError, match=rf"(?s)it was moved.*{deed}.*FileExistsError"):
+            shoal.get(actor.__ray_ready__.remote())
+    told = [each.message for each in state.list_cluster_events() if each.kind == "ACTOR_NOT_SAVED"]
+    assert ["has died" in text for text in told] == [True, True]

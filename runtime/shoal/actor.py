@@ -200,7 +200,10 @@ class ActorClass(Generic[T]):
             code = self._exported.code(backend, spec.scope.edition, inline=True)
             made = backend.calls.create_actor(spec, code, in_order, args, kwargs)
         if not isinstance(made, ActorRow):
-            return ActorHandle(spec.id, spec.interface, made)
+            handle: ActorHandle[T] = ActorHandle(spec.id, spec.interface, made)
+            if not name:
+                backend.execution.note_made(spec.id, handle if made is None else made)
+            return handle
         if not reuse:
             raise ActorAlreadyExistsError(
                 f"The name {name} is already taken in the namespace {namespace}. Use another, or "

@@ -6,7 +6,7 @@ from shoal.head.events import EventLog
 from shoal.head.journal import Journal
 from shoal.model.events import ACTOR_MOVED, ACTOR_NOT_SAVED, ERROR, INFO, actor_event
 from shoal.model.specs import SavedState
-from shoal.wire.messages.head import ActorRow
+from shoal.wire.messages.head import DEAD, MEANT_ENDS, ActorRow
 
 
 class ActorStates:
@@ -25,6 +25,8 @@ class ActorStates:
 
     def drop(self, row: ActorRow) -> None:
         if row.has_state:
+            if row.state == DEAD and row.cause not in MEANT_ENDS:
+                self.note_lost(row, row.detail)
             row.has_state = False
             self._journal.put("state", row.spec.id, None)
 
@@ -37,7 +39,8 @@ class ActorStates:
         self.drop(row)
 
     def note_lost(self, row: ActorRow, why: str) -> None:
-        outcome = "starts again from its constructor" if row.spec.max_restarts else "has died"
+        restarts = row.spec.max_restarts and row.state != DEAD
+        outcome = "starts again from its constructor" if restarts else "has died"
         what = f"lost its state in a drain, and {outcome} (incarnation {row.incarnation}): {why}"
         event = actor_event(ERROR, ACTOR_NOT_SAVED, row.spec, row.node_id, what)
         row.has_moved, row.lost_state = False, event.message

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -134,6 +135,9 @@ def placement_group(
         check_name("name", name)
     backend = connected()
     job, actor = backend.job, backend.execution.actor
+    if name and backend.execution.is_moving_in:  # its first constructor's group is still there
+        with suppress(ValueError):
+            return get_placement_group(name)
     creator = actor.id if actor is not None and actor.scope.detached else None
     spec = GroupSpec(
         backend.new_id(),
@@ -146,7 +150,10 @@ def placement_group(
         creator,
     )
     backend.groups.create(spec)
-    return PlacementGroup(PlacementGroupID(spec.id), [to_floats(each.amounts) for each in demands])
+    group = PlacementGroup(PlacementGroupID(spec.id), [to_floats(each.amounts) for each in demands])
+    if not name:
+        backend.execution.note_made(spec.id, group)
+    return group
 
 
 def remove_placement_group(placement_group: PlacementGroup) -> None:

@@ -14,7 +14,9 @@ from shoal.wire.messages.processes import Construct
 from shoal.worker.execution.actor_state import ActorState, Loaded
 from shoal.worker.execution.arguments import Arguments
 from shoal.worker.execution.context import Execution
+from shoal.worker.execution.duplicates import Duplicates
 from shoal.worker.execution.exiting import attempt, collect_garbage
+from shoal.worker.execution.footprint import Footprint
 from shoal.worker.execution.inbox import Target
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.remote_errors import describe
@@ -25,6 +27,11 @@ if TYPE_CHECKING:
 
 _LABEL_CHARS = 100
 _REASON_CHARS = 1000
+_NO_ROOM = "made actors or groups for which there is no room beside those that it made at first"
+
+
+class _NoConstructor(Exception):
+    """It has failed in a move, and the state is of no use without it."""
 
 
 def _brief(error: Exception) -> str:
@@ -40,13 +47,16 @@ class ActorInstance:
         execution: Execution,
         arguments: Arguments,
         state: ActorState,
+        duplicates: Duplicates,
         ip: str,
         await_borrows: Callable[[], object],
+        say: Callable[[str], object],
     ) -> None:
         self.lane: AsyncLane | None = None  # the one that ran an async actor's constructor
         self.other_lanes: list[AsyncLane] = []  # of its concurrency groups
         self.lost_state = ""  # why it could not take its saved state
         self._state = state
+        self._duplicates = duplicates
         self._order = order
         self._spec = order.spec
         self._groups = groups
@@ -54,6 +64,7 @@ class ActorInstance:
         self._arguments = arguments
         self._ip = ip
         self._await_borrows = await_borrows
+        self._say = say
 
     def construct(self, new_lane: Callable[[int], AsyncLane]) -> str:
         """Returns why it failed, if it did."""
@@ -70,23 +81,30 @@ class ActorInstance:
                 self._make(lambda: None)
         except SystemExit:
             raise
+        except _NoConstructor as error:
+            self.lost_state = str(error)
+            return self.lost_state
         except BaseException as error:
-            return describe(error, f"{spec.class_name}.__init__", self._ip)
+            return self._describe(error)
         execution.constructing, execution.is_moving_in = None, False
         # The creator lets go of the arguments when it hears that the actor is alive.
         self._await_borrows()
         return ""
 
+    def _describe(self, error: BaseException) -> str:
+        return describe(error, f"{self._spec.class_name}.__init__", self._ip)
+
     def _make(self, then: Callable[[], object]) -> None:
         def adopt(instance: object) -> None:
             self._execution.instance = instance
-            if self._spec.is_movable:
-                self._state.on_constructed(instance)
+            if footprint is not None:
+                self._state.on_constructed(instance, footprint)
             then()
 
         cls: Any = self._execution.constructing
         constructor = self._order.constructor
         args, kwargs = self._arguments.load(constructor.args, constructor.dependencies)
+        footprint = Footprint(cls) if self._spec.is_movable else None
         if self.lane is not None:
             self.lane.construct(cls, args, kwargs, adopt)
         else:
@@ -94,23 +112,72 @@ class ActorInstance:
 
     def _move_in(self, saved: SavedState) -> bool:
         """False if an instance has yet to be made: one that took a part of its state is no good."""
-        self._execution.is_moving_in, is_spoilt = True, False
-
-        def restore(loaded: Loaded) -> None:
-            nonlocal is_spoilt
-            try:
-                self._state.restore(self._execution.instance, loaded)
-            except Exception as error:
-                is_spoilt = True
-                self._note_lost(error)
-
+        self._execution.is_moving_in = True
         try:
             loaded = self._state.fetch(saved)
         except Exception as error:
             self._note_lost(error)
             return False
-        self._make(lambda: restore(loaded))
-        return not is_spoilt
+        if failure := self._make_again(loaded):
+            self._do_without_constructor(loaded, failure)
+        return not self.lost_state
+
+    def _make_again(self, loaded: Loaded) -> str:
+        """Returns how the constructor failed, if it did."""
+        duplicates, made, lacked_room = self._duplicates, {}, False
+
+        def on_no_room() -> bool:
+            nonlocal lacked_room
+            if loaded.needs_constructor:
+                self._say(
+                    f"{self._spec.class_name} is moving, and its constructor has {_NO_ROOM}. Its "
+                    "calls wait if it waits for them. Wait in a method instead, or add a node."
+                )
+            lacked_room = not loaded.needs_constructor
+            return lacked_room
+
+        def restore() -> None:
+            stop_watching()
+            made.update(duplicates.take())
+            self._restore(loaded)
+
+        try:
+            with duplicates.watched(on_no_room) as stop_watching:
+                self._make(restore)
+        except Exception as error:
+            duplicates.end_all()
+            return _NO_ROOM if lacked_room else f"raised:\n{self._describe(error)}"
+        if self.lost_state:
+            self._execution.instance = None
+        duplicates.end_unless_used(made)
+        return ""
+
+    def _do_without_constructor(self, loaded: Loaded, failure: str) -> None:
+        """As pickle does. Its arguments may have gone, or it may not be safe to run twice."""
+        if loaded.needs_constructor:
+            raise _NoConstructor(
+                f"it cannot do without its constructor, as {loaded.needs_constructor}. When that "
+                f"ran again, it {failure}"
+            )
+
+        def make_bare() -> None:
+            cls: Any = self._execution.constructing
+            self._execution.instance = cls.__new__(cls)
+            self._restore(loaded)
+
+        self.lane.call(make_bare) if self.lane else make_bare()
+        if self.lost_state:
+            raise _NoConstructor(f"{self.lost_state}. Its constructor ran again, and {failure}")
+        self._say(
+            f"{self._spec.class_name} has moved with its state, but without its constructor. When "
+            f"that ran again, it {failure}"
+        )
+
+    def _restore(self, loaded: Loaded) -> None:
+        try:
+            self._state.restore(self._execution.instance, loaded)
+        except Exception as error:
+            self._note_lost(error)
 
     def _note_lost(self, error: Exception) -> None:
         self.lost_state = f"its saved state could not be loaded: {_brief(error)}"

@@ -17,6 +17,7 @@ from shoal.model.ids import ObjectId
 from shoal.model.specs import SavedState
 from shoal.worker.classes import Classes, copied_classes
 from shoal.worker.execution.background import Background, Inside, abandon_pools, count_running
+from shoal.worker.execution.footprint import Footprint
 from shoal.worker.execution.live_attributes import Live
 from shoal.worker.execution.state_pickle import (
     Parts,
@@ -35,6 +36,7 @@ from shoal.worker.serialization import Serialized, serialize
 
 _JOURNALLED_BYTES = 64 * 1024
 _RESTORE_PATIENCE_S = 10.0
+_OWN_PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
 # Stops an async actor's loops, for good if what it gives is called.
 Paused = Callable[[], AbstractContextManager[Callable[[], object]]]
@@ -45,6 +47,7 @@ class Loaded(NamedTuple):
     buffers: list[Any]
     refs: list[ObjectRef[Any]]  # those inside the pickle
     fences: dict[ObjectId, ObjectRef[None]]  # see `Remains.fences`
+    needs_constructor: str  # why the state is not enough without it, if it is not
 
 
 class ActorState:
@@ -54,11 +57,16 @@ class ActorState:
         self._objects = objects
         self._classes: Classes = {}
         self._started: Counter[str] = Counter()  # threads and tasks, by the constructor
+        self._needs_constructor = ""
 
     def on_class_loaded(self) -> None:
         self._classes = copied_classes()
 
-    def on_constructed(self, instance: object) -> None:
+    def on_constructed(self, instance: object, footprint: Footprint) -> None:
+        if own := [name for name in _OWN_PICKLING if has_own(instance, name)]:
+            self._needs_constructor = f"its class has {own[0]}"
+        elif deed := footprint.deed():
+            self._needs_constructor = f"it {deed}"
         with suppress(Exception):  # then saving it will say why
             self._started = count_running(live_in(instance))
 
@@ -89,7 +97,7 @@ class ActorState:
             made = self._owner.remains.fences(self._owner.new_id)
             fences = {key: new_ref(entry, self._objects) for key, entry in made.items()}
         chunks = list(map(pickle.PickleBuffer, inner.chunks))
-        whole = serialize((chunks, inner.buffers, inner.refs, fences))
+        whole = serialize((chunks, inner.buffers, inner.refs, fences, self._needs_constructor))
         if whole.size_bytes <= _JOURNALLED_BYTES and not whole.refs:
             return SavedState(whole.to_bytes()), []
         ref = self._objects.put_serialized(whole, _JOURNALLED_BYTES)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -30,8 +31,14 @@ class Execution:
         self.survivor: Callable[[], object] = lambda: None  # the instance, weakly, once let go
         self.restarted = False
         self.is_moving_in = False  # the constructor runs, and a saved state will follow
+        self.made_again: dict[bytes, Callable[[], object]] = {}  # see `duplicates.py`
         self.gpu_ids = list(gpu_ids)
         self.exit_actor: Callable[[], None] | None = None
+
+    def note_made(self, made: bytes, handle: object) -> None:
+        """An unnamed actor or group, and what the program holds for as long as it uses that."""
+        if self.is_moving_in:
+            self.made_again[made] = weakref.ref(handle)
 
     def current(self) -> Invocation | None:
         return running_here() or self.running

@@ -39,6 +39,7 @@ from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.arguments import Arguments
 from shoal.worker.execution.context import Execution
 from shoal.worker.execution.departure import Departure
+from shoal.worker.execution.duplicates import Duplicates
 from shoal.worker.execution.ending import Ending, Role
 from shoal.worker.execution.environment import enter_environment
 from shoal.worker.execution.inbox import Inbox
@@ -218,7 +219,10 @@ def _become_actor(
     queue = ActorQueue(loop, spec, answers, ending, lambda *group: runner.open_lane(*group))
     ip, await_borrows = ids.ip_of(owner.id), partial(waiter.wait, lambda: not borrows)
     state = ActorState(poller, owner, core.objects)
-    instance = ActorInstance(order, queue.limits, execution, arguments, state, ip, await_borrows)
+    duplicates = Duplicates(poller, owner, core)
+    instance = ActorInstance(
+        order, queue.limits, execution, arguments, state, duplicates, ip, await_borrows, _say
+    )
     make_ending = partial(
         ActorEnding, loop, core.agent, owner, inbox, answers, queue, ending, order
     )
