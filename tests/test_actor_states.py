@@ -3,19 +3,25 @@
 import asyncio
 import collections
 import functools
+import os
 import queue
+import re
+import signal
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import shoal
-from draining import ON_A_WORKER, Rollout
+from draining import ON_A_WORKER, Rollout, await_end
 from shoal.exceptions import ActorDiedError
 from shoal.util import placement_group, state
 from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from shoal.wire.messages.head import DrainNode
+from shoal.worker.session import session
 from steering import PATIENCE_S, eventually
 
 JOBS = 200
@@ -60,7 +66,58 @@ def test_frames_and_a_model_with_its_optimizer_and_gradients_move(rollout):
             self.optimizer.step()
             return self.weight[0].item()
 
-    assert after_a_move(rollout, Table, Trainer) == [[7, 1], -2.5]
+    class Flat:
+        def fill(self):
+            self.layer, self.flat = torch.nn.Linear(2, 2), torch.zeros(6, dtype=torch.bfloat16)
+            self.named, self.odd = self.layer.state_dict(), self.flat[1::2]
+            self.frame = pandas.DataFrame({"a": [0, 1]})
+            self.lazy_copy = self.frame.reset_index(drop=True)
+
+        def check(self):
+            self.flat += torch.arange(6)
+            self.named["bias"].fill_(5)
+            self.frame.loc[0, "a"] = 7
+            kind = type(self.layer.bias).__name__, self.layer.bias.requires_grad
+            return self.odd.tolist(), self.layer.bias.tolist(), kind, self.lazy_copy["a"][0]
+
+    assert after_a_move(rollout, Table, Trainer, Flat) == [
+        [7, 1],
+        -2.5,
+        ([1, 3, 5], [5, 5], ("Parameter", True), 0),
+    ]
+
+
+def test_views_still_share_their_memory_and_a_set_has_its_items(rollout):
+    class Views:
+        def fill(self):
+            flat = np.zeros(50_000)
+            self.model = types.SimpleNamespace(layers=[flat[2:6].reshape(2, 2).T], flat=flat)
+            self.backwards, self.bits = flat[5:1:-1], flat.view(np.int64)
+            self.table = np.zeros((2, 3), "M8[s]", order="F")
+            self.rows = dict(enumerate(self.table))
+
+        def check(self):
+            self.model.flat[2:6] += [1, 2, 3, 4]
+            self.rows[1] += np.timedelta64(1, "s")
+            arrays = self.model.layers[0], self.backwards, self.bits[1:3] > 0, self.table.view("i8")
+            return [each.tolist() for each in arrays]
+
+    class Seen(set):
+        def fill(self):
+            self.add(1)
+            self.last = 1
+
+        def check(self):
+            return list(self), self.last
+
+    views, seen = [shoal.remote(movable=True, **ON_A_WORKER)(c).remote() for c in (Views, Seen)]
+    shoal.get([views.fill.remote(), seen.fill.remote()])
+    for _ in range(2):
+        rollout.roll()
+        assert shoal.get(seen.check.remote(), timeout=PATIENCE_S) == ([1], 1)
+        shoal.get(views.__ray_ready__.remote())
+    expected = [[[1, 3], [2, 4]], [4, 3, 2, 1], [False, True], [[0, 0, 0], [1, 1, 1]]]
+    assert shoal.get(views.check.remote()) == expected
 
 
 def test_a_helper_class_of_the_program_shares_the_new_process_s_globals(rollout):
@@ -371,7 +428,64 @@ def test_an_actor_moves_without_a_constructor_that_fails_unless_that_did_more(ro
         rollout.roll()
         assert shoal.get(shoal.get_actor("served").step.remote(), timeout=PATIENCE_S) == count
     for deed, actor in needy.items():
-        with pytest.raises(ActorDiedError, match=rf"(?s)it was moved.*{deed}.*FileExistsError"):
+        with pytest.raises(ActorDiedError, match=rf"(?s)FileExistsError.*{deed}"):
             shoal.get(actor.__ray_ready__.remote())
     told = [each.message for each in state.list_cluster_events() if each.kind == "ACTOR_NOT_SAVED"]
-    assert ["has died" in text for text in told] == [True, True]
+    reasons = re.findall(r"as it (.*)\. When that ran again", "\n".join(told))
+    assert sorted(reasons) == ["sets 'shared', which is not the instance's", "starts a thread"]
+
+
+def test_an_actor_that_loses_its_state_makes_its_actors_anew_under_their_names(rollout):
+    @shoal.remote(max_restarts=1, **ON_A_WORKER)
+    class Parent(Team):
+        def __init__(self, name):
+            self.helper, self.other = Helper.options(name=name).remote(), Helper.remote()
+
+        def share(self):
+            shoal.get([self.helper.add.remote(), self.other.add.remote()])
+            return os.getpid(), self.helper
+
+        def open(self, path):
+            self.file = open(path, "w+")  # noqa: SIM115
+
+    class Unloadable:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    parents = {name: Parent.remote(name) for name in ("crashed", "unsaved", "unloadable")}
+    shoal.get(parents["unsaved"].open.remote(os.devnull))
+    spoil = parents["unloadable"].__ray_call__.remote(lambda self: setattr(self, "x", Unloadable()))
+    shoal.get(spoil)
+    kept = shoal.get([each.share.remote() for each in parents.values()])
+    rollout.roll()
+    pid, _ = shoal.get(parents["crashed"].share.remote(), timeout=PATIENCE_S)
+    os.kill(pid, signal.SIGKILL)
+    for name, parent in parents.items():
+        check = parent.check.options(max_task_retries=1).remote()
+        assert shoal.get(check, timeout=PATIENCE_S) == 1, name
+        assert shoal.get(shoal.get_actor(name).add.remote()) == 2
+    eventually(lambda: len(living(state.list_actors())) == 3 * len(kept))
+
+
+def test_a_state_is_saved_in_time_for_a_deadline_that_is_brought_forward(rollout):
+    class Busy:
+        def __init__(self):
+            self.pool, self.is_filled = ThreadPoolExecutor(1), False
+
+        async def fill(self):
+            self.is_filled = bool([self.pool.submit(time.sleep, 0.1) for _ in range(1000)])
+
+        async def wait(self):
+            await asyncio.Event().wait()
+
+        async def check(self):
+            return self.is_filled
+
+    actor = shoal.remote(movable=True, **ON_A_WORKER)(Busy).remote()
+    actor.wait.options(max_task_retries=1).remote()
+    shoal.get(actor.fill.remote())
+    leaving = rollout.begin()
+    shoal.get(actor.check.remote())
+    session.backend.ask(DrainNode(bytes.fromhex(leaving.node_id), 5))
+    await_end(leaving)
+    assert shoal.get(actor.check.remote(), timeout=PATIENCE_S)

@@ -177,7 +177,7 @@ class Actors:
             self._stop_for_restart(row, request.cause, request.detail)
 
     @answers(KeepState)
-    def on_keep_state(self, _link: Link, request: KeepState) -> None:
+    def on_keep_state(self, link: Link, request: KeepState) -> None:
         row = self.rows[request.id] if request.id in self.recipes else None
         if row is None or row.incarnation != request.incarnation:
             return
@@ -186,6 +186,7 @@ class Actors:
         self.states.drop(row)
         if request.state is not None:
             self.states.keep(row, request.state)
+        self.states.add_forebear(row, link.peer, self._by_owner)
         row.was_alive = True
         self._stop_for_restart(row, Cause.DRAINED, request.why_not or _DRAINED)
 
@@ -246,7 +247,7 @@ class Actors:
         if row.state not in (ALIVE, DEAD) and not row.stopping:
             row.state, row.worker_id, row.pid = ALIVE, hosted.worker_id, hosted.pid
             row.was_alive, row.label = True, hosted.label
-            self.states.on_constructed(row, hosted.lost_state)
+            self.states.on_constructed(row)
             self._announce(row)
 
     @handles(wire.ActorEnded)
@@ -272,6 +273,8 @@ class Actors:
             self.end(row, cause, detail)
             return
         row.has_moved = row.has_state
+        if not row.has_state:
+            self._end_earlier_children(row, only_named=cause == Cause.DRAINED)
         if not moved:
             row.restarts += 1
             what = f"begins restart {row.restarts}: {detail}"
@@ -280,6 +283,15 @@ class Actors:
         row.node_id = row.worker_id = None
         self._announce(row)
         self.queue.add(row)
+
+    def _end_earlier_children(self, row: ActorRow, only_named: bool) -> None:
+        """Heirs would keep them, and its constructor is about to make them again, names and all.
+
+        After a drain those end by themselves that no one can reach.
+        """
+        for owner in filter(None, [*self.states.take_forebears(row), row.worker_id]):
+            if only_named or owner != row.worker_id:
+                self._end_orphans(owner, only_named)
 
     def _stop_for_restart(self, row: ActorRow, cause: Cause, detail: str) -> None:
         row.state, row.worker_id, row.stopping = RESTARTING, None, True
@@ -310,6 +322,7 @@ class Actors:
         self._send_stop(row)
         self.queue.remove(row)
         self._forget_recipe(row)
+        self.states.take_forebears(row)
         self._dead.add(spec.id, row.cause not in MEANT_ENDS)
         if (oldest := self._dead.take_surplus()) is not None:
             self.on_forgotten(self.rows.pop(oldest))
@@ -342,8 +355,10 @@ class Actors:
     def _has_ended(self, process_id: ProcessId) -> bool:
         return process_id in self._gone or node_of(process_id) in self._nodes.dead
 
-    def _end_orphans(self, owner: ProcessId) -> None:
+    def _end_orphans(self, owner: ProcessId, only_named: bool = False) -> None:
         for row in [self.rows[each] for each in self._by_owner.get(owner, ())]:
+            if only_named and (row.spec.detached or not row.spec.name):
+                continue
             if not row.spec.detached or row.state == DEPENDENCIES_UNREADY:
                 detail = "its owner, the process that created it, has ended."
                 self.end(row, Cause.KILLED, detail, orphaned=True)

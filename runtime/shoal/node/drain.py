@@ -75,6 +75,7 @@ class Draining:
         self._cluster.on_load_changed()
         self._cluster.report_now()
         if had_begun:
+            self._hurry_actors()
             return
         self._reason = reason
         what = f"is draining, and has {timeout_s:g} s: {reason}."
@@ -83,6 +84,13 @@ class Draining:
             claim.on_refused()
         self._waiting.reconsider()
         self._check()
+
+    def _hurry_actors(self) -> None:
+        """Those that wait for a moment between calls have planned by the deadline before."""
+        for actor in self._hosting.actors.values():
+            end = actor.worker and actor.worker.end
+            if end and end.cause == Cause.DRAINED and actor.constructed and not actor.orphaned:
+                self._hosting.stop(actor, *end)
 
     def _check(self) -> None:
         for lease in self._leases.all:

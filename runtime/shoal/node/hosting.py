@@ -37,7 +37,6 @@ class Actor:
         self.worker: Worker | None = None
         self.constructed = False
         self.label = ""
-        self.lost_state = ""
         self.orphaned = False
         self.declared_dead = False  # to the head, while its hooks still run
         self._hosting = hosting
@@ -46,9 +45,7 @@ class Actor:
         worker = self.worker
         worker_id = worker.id if worker and self.constructed else None
         pid = worker.process.pid if worker else 0
-        return wire.HostedActor(
-            self.spec.id, self.incarnation, worker_id, pid, self.label, self.lost_state
-        )
+        return wire.HostedActor(self.spec.id, self.incarnation, worker_id, pid, self.label)
 
     def on_worker_exiting(self, worker: Worker) -> None:
         self._hosting.on_worker_exiting(self, worker)
@@ -126,10 +123,7 @@ class Hosting:
     @handles(Constructed)
     def on_constructed(self, link: Link, message: Constructed) -> None:
         actor: Actor = self._pool.tenant_of(link)
-        actor.lost_state = message.lost_state
-        if message.error and message.error == message.lost_state:
-            self._expect_exit(actor, Cause.CONSTRUCTOR, f"it was moved, and {message.error}")
-        elif message.error:
+        if message.error:
             self._expect_exit(actor, Cause.CONSTRUCTOR, f"its constructor raised:\n{message.error}")
         elif self._pool.by_link[link].end is None:  # else it has been stopped, as one not yet alive
             actor.constructed, actor.label = True, message.label

@@ -232,11 +232,10 @@ class Worker(Client):
             self.agent.send(Constructed("it raised"))
             return
         lost_state = "" if order.state is None else (yield from self._restore(order.state))
-        if lost_state and not spec.max_restarts:
-            self.agent.send(Constructed(lost_state, "", lost_state))
-            return
+        if lost_state:
+            yield from self._sit_out(self._actor_ending.give_up_state(lost_state))
         yield lambda: not self.references.unanswered_borrows
-        self.agent.send(Constructed("", "", lost_state))
+        self.agent.send(Constructed())
         while not self.ending.is_decided:
             if not calls.main:
                 yield lambda: calls.main or self.ending.is_decided

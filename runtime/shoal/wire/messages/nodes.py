@@ -16,7 +16,6 @@ class HostedActor(Struct, array_like=True):
     worker_id: ProcessId | None  # None until its constructor has returned
     pid: int
     label: str = ""
-    lost_state: str = ""  # why it could not take its saved state
 
 
 class ActorEnded(Message, tag=160):

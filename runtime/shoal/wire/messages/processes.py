@@ -129,7 +129,6 @@ class Construct(Message, tag=141):
 class Constructed(Message, tag=142):
     error: str = ""
     label: str = ""  # for its output, in place of its class's name
-    lost_state: str = ""  # why it could not take its saved state
 
 
 class EndActor(Message, tag=143):

@@ -35,6 +35,8 @@ _IDLE_LOOK_S = 0.005
 # The end of a drain is kept for saving and moving the state: this share of it, and no more than so.
 _SAVING_SHARE = 1 / 3
 _LONGEST_SAVING_S = 30.0
+# Its own threads and tasks get that share of what is left once no call runs, and no more than so.
+_LONGEST_REST_S = 10.0
 
 
 class RunningActor(Protocol):
@@ -68,6 +70,7 @@ class ActorEnding:
         self._incarnation = order.incarnation
         self._actor = actor
         self._moving = False
+        self._leaves_at = 0.0
         self._may_return = order.spec.may_return
         self._patience_s = _FAREWELL_S  # for calls that are running as it ends
         ending.role = Role.ACTOR
@@ -76,6 +79,10 @@ class ActorEnding:
     def wants_state(self) -> bool:
         """Once it has wound down: whether to save its state and call `leave_state`."""
         return self._moving and self._spec.is_movable
+
+    @property
+    def rest_s(self) -> float:
+        return min(_SAVING_SHARE * (self._leaves_at - self._host.now()), _LONGEST_REST_S)
 
     def on_exit_actor(self) -> None:
         self._agent.send(ActorExiting())
@@ -101,11 +108,15 @@ class ActorEnding:
         elif not message.drained:
             self._moving = False
             self._ending.decide(by_plan=True)
-        elif self._queue.lull is None:
+        else:
             self._await_lull(message.time_left_s)
 
     def _await_lull(self, time_left_s: float) -> None:
         patience_s = time_left_s - min(_SAVING_SHARE * time_left_s, _LONGEST_SAVING_S)
+        self._leaves_at = self._host.now() + time_left_s
+        if self._queue.lull is not None:
+            self._queue.lull.hurry(patience_s)
+            return
         self._moving, self._inbox.accept = True, lambda _: None
         self._queue.lull = Lull(
             self._host, self._inbox, self._queue, patience_s, self._on_lull, self._evict
@@ -159,10 +170,15 @@ class ActorEnding:
             request.why_not = saved
         else:
             request.state, self._ending.role = saved, Role.SAVED_ACTOR
-            self._owner.remains.await_successor(self._spec.id, held)
+            self._owner.remains.await_successor(self._spec.id, self._incarnation, held)
         answers: list[object] = []
         self._owner.head.request(request, answers.append)
         yield answers.__len__, None
+
+    def give_up_state(self, why: str) -> Iterator[Pause]:
+        """In place of being constructed. The head ends this process, which may be spoilt."""
+        yield from self.leave_state(why, [])
+        yield lambda: False, None
 
     def _send_callers_on(self) -> None:
         self._inbox.accept = lambda invocation: invocation.link.send(Leaving())

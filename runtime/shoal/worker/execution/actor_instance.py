@@ -30,10 +30,6 @@ _REASON_CHARS = 1000
 _NO_ROOM = "made actors or groups for which there is no room beside those that it made at first"
 
 
-class _NoConstructor(Exception):
-    """It has failed in a move, and the state is of no use without it."""
-
-
 def _brief(error: Exception) -> str:
     text = f"{type(error).__name__}: {error}"[:_REASON_CHARS]
     return text.encode(errors="backslashreplace").decode()
@@ -67,7 +63,7 @@ class ActorInstance:
         self._say = say
 
     def construct(self, new_lane: Callable[[int], AsyncLane]) -> str:
-        """Returns why it failed, if it did."""
+        """Returns why it failed, if it did, unless that is `lost_state`."""
         execution, spec = self._execution, self._spec
         try:
             execution.constructing = self._arguments.load_class(self._order.code)
@@ -75,15 +71,12 @@ class ActorInstance:
             if spec.is_async:
                 session.prepare_asyncio()
                 self.lane = new_lane(spec.max_concurrency)
-            if (saved := self._order.state) is None or not self._move_in(saved):
-                if self.lost_state and not spec.max_restarts:
-                    return self.lost_state
+            if self._order.state is None:
                 self._make(lambda: None)
+            else:
+                self._move_in(self._order.state)
         except SystemExit:
             raise
-        except _NoConstructor as error:
-            self.lost_state = str(error)
-            return self.lost_state
         except BaseException as error:
             return self._describe(error)
         execution.constructing, execution.is_moving_in = None, False
@@ -110,17 +103,15 @@ class ActorInstance:
         else:
             adopt(cls(*args, **kwargs))
 
-    def _move_in(self, saved: SavedState) -> bool:
-        """False if an instance has yet to be made: one that took a part of its state is no good."""
+    def _move_in(self, saved: SavedState) -> None:
         self._execution.is_moving_in = True
         try:
             loaded = self._state.fetch(saved)
         except Exception as error:
             self._note_lost(error)
-            return False
-        if failure := self._make_again(loaded):
-            self._do_without_constructor(loaded, failure)
-        return not self.lost_state
+        else:
+            if failure := self._make_again(loaded):
+                self._do_without_constructor(loaded, failure)
 
     def _make_again(self, loaded: Loaded) -> str:
         """Returns how the constructor failed, if it did."""
@@ -145,20 +136,22 @@ class ActorInstance:
             with duplicates.watched(on_no_room) as stop_watching:
                 self._make(restore)
         except Exception as error:
-            duplicates.end_all()
+            duplicates.end(list(duplicates.take()))
             return _NO_ROOM if lacked_room else f"raised:\n{self._describe(error)}"
         if self.lost_state:
-            self._execution.instance = None
-        duplicates.end_unless_used(made)
+            duplicates.end(list(made))
+        else:
+            duplicates.end_unless_used(made)
         return ""
 
     def _do_without_constructor(self, loaded: Loaded, failure: str) -> None:
         """As pickle does. Its arguments may have gone, or it may not be safe to run twice."""
         if loaded.needs_constructor:
-            raise _NoConstructor(
+            self.lost_state = (
                 f"it cannot do without its constructor, as {loaded.needs_constructor}. When that "
                 f"ran again, it {failure}"
             )
+            return
 
         def make_bare() -> None:
             cls: Any = self._execution.constructing
@@ -167,7 +160,8 @@ class ActorInstance:
 
         self.lane.call(make_bare) if self.lane else make_bare()
         if self.lost_state:
-            raise _NoConstructor(f"{self.lost_state}. Its constructor ran again, and {failure}")
+            self.lost_state += f" Its constructor ran again, and {failure}"
+            return
         self._say(
             f"{self._spec.class_name} has moved with its state, but without its constructor. When "
             f"that ran again, it {failure}"

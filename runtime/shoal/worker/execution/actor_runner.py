@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from shoal.worker.execution.async_lane import AsyncLane
 
 _FOREVER_S = 3600.0
-_LONGEST_REST_S = 10.0
 
 
 class ActorRunner:
@@ -54,7 +53,9 @@ class ActorRunner:
         instance, exits = self._instance, self._exits
         exits.handle_signals()
         error = instance.construct(self._new_async_lane)
-        tell_agent(Constructed(error, "" if error else instance.label(), instance.lost_state))
+        if instance.lost_state:
+            exits.sit_out(exits.actor_ending.give_up_state(instance.lost_state))
+        tell_agent(Constructed(error, "" if error else instance.label()))
         if not error:
             try:
                 self._serve()
@@ -69,7 +70,7 @@ class ActorRunner:
 
     def _save(self) -> bool:
         """If so, the actor goes on elsewhere, and its hooks must not undo what it has."""
-        saved, refs = self._instance.save(_LONGEST_REST_S)
+        saved, refs = self._instance.save(self._exits.actor_ending.rest_s)
         self._exits.sit_out(self._exits.actor_ending.leave_state(saved, list(map(entry_of, refs))))
         return not isinstance(saved, str)
 

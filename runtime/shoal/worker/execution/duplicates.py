@@ -43,7 +43,7 @@ class Duplicates:
                 if max(looks.values(), default=0) >= _PATIENT_LOOKS and not is_over.is_set():
                     if not on_no_room():
                         return
-                    self._end(waiting)
+                    self.end(waiting)
 
         threading.Thread(target=watch, name="shoal-duplicates", daemon=True).start()
         try:
@@ -63,15 +63,12 @@ class Duplicates:
         """Those so far, each with a weak reference to its handle."""
         return {each: self._made.pop(each) for each in list(self._made)}
 
-    def end_all(self) -> None:
-        self._end(list(self.take()))
-
     def end_unless_used(self, made: dict[ObjectId, Callable[[], Any]]) -> None:
         """Once the state is in. One that is still used may need the others."""
         if any(handle() is not None for handle in made.values()):
             collect_garbage()
         if not any(handle() is not None for handle in made.values()):
-            self._end([] if self._are_lent_out(list(made)) else list(made))
+            self.end([] if self._are_lent_out(list(made)) else list(made))
 
     def _are_lent_out(self, made: list[ObjectId]) -> bool:
         """To any but each other."""
@@ -83,7 +80,7 @@ class Duplicates:
                 for link, lent in self._owner.references.lent.items()
             )
 
-    def _end(self, made: list[ObjectId]) -> None:
+    def end(self, made: list[ObjectId]) -> None:
         for each in reversed(made):  # the actors in a group before it
             if is_actor_id(each):
                 self._backend.calls.kill_actor(each, restart=False)

@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import repeat
+from math import inf
 from typing import Protocol
 
 from shoal.wire.host import Host, Link
@@ -62,10 +63,18 @@ class Lull:
         self._in_lanes = {each for each in self._active.values() if not each.started_at}
         self._admitted: set[Invocation] = set()
         self._running: list[Invocation] = []
-        self._phases = self._rounds(patience_s / 6)
+        self._longest_s = patience_s / 6
+        self._phases = self._rounds()
         self._barred: set[str] | None = None
         self._phase_ends_at = host.now() + _FIRST_PHASE_S
         host.call_soon(self._look)
+
+    def hurry(self, patience_s: float) -> None:
+        """The deadline has been brought forward."""
+        now = self._host.now()
+        if now + patience_s < self._overdue_at < inf:
+            self._overdue_at, self._longest_s = now + patience_s, patience_s / 6
+            self._phase_ends_at = min(self._phase_ends_at, now + self._longest_s)
 
     def admits(self, invocation: Invocation) -> bool:
         """For a call that its lane is about to start. If not, it is held."""
@@ -74,12 +83,12 @@ class Lull:
             self._admitted.remove(invocation)
         return is_admitted
 
-    def _rounds(self, longest_s: float) -> Iterator[_Phase]:
+    def _rounds(self) -> Iterator[_Phase]:
         length_s = _FIRST_PHASE_S
         while True:
             yield {each.target.spec.target for each in self._running}, length_s
             yield set(), min(length_s, _LONGEST_OPENING_S)
-            length_s = min(_GROWTH * length_s, max(longest_s, _FIRST_PHASE_S))
+            length_s = min(_GROWTH * length_s, max(self._longest_s, _FIRST_PHASE_S))
             yield None, length_s
 
     def _look(self) -> None:
@@ -91,7 +100,7 @@ class Lull:
             return
         self._host.call_later(_LOOK_S + _LOOK_PER_CALL_S * len(calls), self._look)
         if now >= self._overdue_at:
-            self._overdue_at, self._barred = float("inf"), None
+            self._overdue_at, self._barred = inf, None
             self._phases = repeat((None, self._overdue_at))
             self._on_overdue(self._running)
         if len(calls) > len(self._running):  # a round that holds no one up need not end

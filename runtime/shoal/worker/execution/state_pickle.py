@@ -7,6 +7,7 @@ has of its own: the instance, the classes that came with the actor's, and `live_
 from __future__ import annotations
 
 import copyreg
+import io
 import pickle
 import sys
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 from shoal.worker.classes import Classes
 from shoal.worker.execution import live_attributes as live
 from shoal.worker.execution.live_attributes import Identity, Live, Place
+from shoal.worker.execution.state_views import Views
 from shoal.worker.serialization import Serialized, serialize
 
 _ADVICE = "Leave it out with __getstate__, and the constructor will make it anew."
@@ -53,12 +55,14 @@ def live_in(instance: object) -> list[Live]:
 
 class Parts(NamedTuple):
     state: Any
-    items: list[Any] | None  # of a subclass of `list`
+    items: list[Any] | None  # of a subclass of `list` or `set`
     pairs: dict[Any, Any] | None  # of one of `dict`
 
     @classmethod
     def of(cls, instance: Any) -> Parts:
         make, _, state, items, pairs = (*instance.__reduce_ex__(5), None, None, None)[:5]
+        if isinstance(instance, set) and not has_own(instance, "__getstate__"):
+            return cls(state, list(set.__iter__(instance)), None)  # they are in the arguments
         if make not in (copyreg.__newobj__, copyreg.__newobj_ex__) and state is None:  # type: ignore[attr-defined]
             raise TypeError("its __reduce__ gives no state. Give it __getstate__ and __setstate__.")
         return cls(state, items and list(items), pairs and dict(pairs))
@@ -81,8 +85,14 @@ def serialize_state(
         for each in lives
     ]
 
+    views = Views()
+    views.note([parts.state, *attributes.values()])
+
     def reduce(value: Any) -> Any:
-        return named.get(id(value)) or _with_gradient(value)
+        if type(value) is io.TextIOWrapper and value not in (sys.stdout, sys.stderr):
+            if value.closed or value.writable():  # cloudpickle would make a `StringIO` of it
+                raise TypeError("cannot pickle a file that is closed, or open for writing")
+        return named.get(id(value)) or views.reduce(value)
 
     try:
         return serialize((parts, contents), reduce)
@@ -94,15 +104,6 @@ def serialize_state(
                 why = str(error).rstrip(".")
                 raise TypeError(f"its attribute {name!r}: {why}. {_ADVICE}") from None
         raise
-
-
-def _with_gradient(value: Any) -> Any:
-    """Pickle drops it, but one call may compute it and the next apply it."""
-    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
-    if issubclass(type(value), tensor) and value.is_leaf and value.grad is not None:
-        make, args = value.__reduce_ex__(5)
-        return make, args, value.grad.detach(), None, None, set_gradient
-    return NotImplemented
 
 
 def load_state(data: bytes, buffers: Iterable[memoryview], surroundings: Surroundings) -> None:
@@ -117,7 +118,10 @@ def load_state(data: bytes, buffers: Iterable[memoryview], surroundings: Surroun
 
 
 def _apply(instance: Any, state: Any, items: Any, pairs: Any) -> None:
-    if items is not None:
+    if items is not None and isinstance(instance, set):
+        set.clear(instance)
+        set.update(instance, items)
+    elif items is not None:
         instance.clear()
         instance.extend(items)
     if pairs is not None:
@@ -151,7 +155,3 @@ def own_class(key: tuple[str, str]) -> type:
 
 def own_live(place: Place, identity: Identity, recipe: Any) -> Any:
     return live.renew(_surroundings.get().lives, place, identity, recipe)
-
-
-def set_gradient(tensor: Any, gradient: Any) -> None:
-    tensor.grad = gradient

@@ -100,19 +100,20 @@ class Remains:
                 channel.on_idle.append(partial(self._references.resolve, fence, NONE))
         return fences
 
-    def await_successor(self, actor_id: ObjectId, state: Iterable[Entry]) -> None:
-        """`state` is kept until the next incarnation has it, and the pinned until the last ends."""
+    def await_successor(self, actor_id: ObjectId, incarnation: int, state: Iterable[Entry]) -> None:
+        """`state` is kept until the next incarnation has it, and the rest while any has."""
         self.saved += self._references.acquire([entry.id for entry in state])
         channel = self._actors.channel(actor_id, in_order=False)
-        channel.on_change = partial(self._on_successor, channel)
-        self._on_successor(channel)
+        channel.on_change = partial(self._on_successor, channel, incarnation)
+        self._on_successor(channel, incarnation)
 
-    def _on_successor(self, channel: ActorChannel) -> None:
+    def _on_successor(self, channel: ActorChannel, incarnation: int) -> None:
         latest = channel.latest
-        if latest.state == DEAD or (latest.state == ALIVE and latest.worker_id != self._own_id):
+        is_over = latest.state == DEAD or (latest.lost_state and latest.incarnation > incarnation)
+        if is_over or (latest.state == ALIVE and latest.worker_id != self._own_id):
             saved, self.saved = self.saved, []
             self._references.release(saved)
-        if latest.state == DEAD:
+        if is_over:
             self.is_orphaned = True
             self.unpin()
 
