@@ -115,7 +115,8 @@ class ActorInstance:
 
     def _make_again(self, loaded: Loaded) -> str:
         """Returns how the constructor failed, if it did."""
-        duplicates, made, lacked_room = self._duplicates, {}, False
+        duplicates, lacked_room = self._duplicates, False
+        made: dict[bytes, Callable[[], object]] = {}
 
         def on_no_room() -> bool:
             nonlocal lacked_room
