@@ -243,14 +243,8 @@ class ActorClass(Generic[T]):
             options.get("_labels", {}),
         )
         cls, movable = self.__ray_actor_class__, options.get("movable")
-        by_default = getattr(cls, "__shoal_movable__", None)
         if movable and demand.only_node is not None:
             raise ValueError("movable cannot be True for an actor that is tied to one node.")
-        if (restarts_afresh := session.restarts_afresh(cls)) and movable:
-            raise ValueError(
-                f"movable cannot be True for {self.__name__}: its library keeps state outside the "
-                "instance, and sets a restarted one up by itself."
-            )
         spec = ActorSpec(
             backend.new_id(ACTOR_INDEX),
             backend.job.id,
@@ -266,8 +260,8 @@ class ActorClass(Generic[T]):
             int(concurrency),
             groups,
             description.is_async,
-            hasattr(cls, "__shoal_shows_restarts__") or session.shows_restarts(cls),
+            hasattr(cls, "__shoal_shows_restarts__"),
             None if movable is None else bool(movable),
-            False if restarts_afresh else by_default,
+            getattr(cls, "__shoal_movable__", None),
         )
-        return spec, in_order
+        return session.adapt_actor(cls, spec), in_order

@@ -8,12 +8,14 @@ import pandas as pd
 import pytest
 import ray
 import ray.data
+from ray.data._internal.stats import get_or_create_stats_actor
 
+from draining import Rollout, await_end, here, losses
 from shoal.lifecycle import connected
 from shoal.util.memory import memory_report
 from shoal.util.state import list_actors, list_objects
 from shoal.wire.messages.head import ClusterState, GetCluster
-from steering import eventually
+from steering import PATIENCE_S, eventually
 
 MIB = 2**20
 TRIPS = pd.DataFrame({"trip": range(3000), "city": np.arange(3000) % 5, "km": np.arange(3000) % 97})
@@ -118,6 +120,54 @@ def test_a_dataset_asks_for_a_node_and_outlives_it(cluster):
     cluster.remove_node(doomed, allow_graceful=False)
     cluster.add_node(num_cpus=1)
     assert sorted(row["image"][-1] for row in kept.iter_rows()) == list(range(60))
+
+
+def test_tasks_and_a_pool_go_on_through_a_drain_and_no_batch_runs_twice(cluster, gate, log):
+    def widen(batch):
+        log.add(f"task {batch['id'][0]}")
+        return {"id": batch["id"], "wide": np.repeat(batch["id"][:, None], 2000, axis=1)}
+
+    class Model:
+        def __init__(self):
+            self.file = open(os.devnull)  # noqa: SIM115
+
+        def __call__(self, batch):
+            log.add(f"actor {batch['id'][0]}")
+            gate.wait()
+            return {"last": batch["wide"][:, -1], "node": [here()] * len(batch["id"])}
+
+    rollout = Rollout(cluster)
+    pool = ray.data.ActorPoolStrategy(size=1, max_tasks_in_flight_per_actor=2)
+    rows = ray.data.range(100, override_num_blocks=10).map_batches(widen, batch_size=None)
+    rows = rows.map_batches(Model, batch_size=None, compute=pool, num_cpus=0.5)
+    with ThreadPoolExecutor(1) as threads:
+        running = threads.submit(rows.take_all)
+        eventually(lambda: any(line.startswith("actor") for line in log.lines()))
+        leaving = rollout.begin()
+        gate.open()
+        await_end(leaving)
+        done = running.result(PATIENCE_S)
+    assert sorted(row["last"] for row in done) == list(range(100))
+    assert {row["node"] for row in done} == {leaving.node_id, rollout.node.node_id}
+    assert len(log.lines()) == len(set(log.lines())) == 20
+    assert not losses()
+
+
+def test_data_s_helpers_leave_the_node_of_the_program_that_first_used_data(cluster):
+    def use_data():
+        rows = ray.data.range(1).map(Same, compute=ray.data.ActorPoolStrategy(size=1))
+        assert rows.take_all() == [{"id": 0}]
+        return ray.get(get_or_create_stats_actor().gen_dataset_id.remote())
+
+    class Same:
+        def __call__(self, row):
+            return row
+
+    rollout = Rollout(cluster)
+    first = ray.get(ray.remote(use_data).remote())
+    rollout.roll()
+    assert not losses()
+    assert int(use_data()) > int(first)  # the helper has kept its count
 
 
 def test_a_dataset_goes_to_dask_and_back(local):

@@ -2,12 +2,13 @@
 
 import functools
 import importlib
+import re
 from pathlib import Path
 
 import ray.serve  # noqa: F401  # the wheel's helpers expect that a library has been loaded
 
 from core_names import names_in
-from shoal.compat import wheel
+from shoal.compat import library_actors, wheel
 from shoal.compat.names import ORIGINS
 from shoal.compat.sources import Library, Wheel
 
@@ -80,6 +81,13 @@ def test_shoal_has_every_core_name_that_the_libraries_use(local):
 
 def test_each_name_that_is_excused_is_still_used():
     assert [name for name in LACKING if not any(is_below(n, [name]) for n in used_names())] == []
+
+
+def test_each_actor_class_that_shoal_treats_apart_is_in_the_wheel():
+    for path in library_actors.AFRESH | library_actors.SHARED:
+        module, _, name = path.rpartition(".")
+        source = Path(wheel.path_of(*module.split(".")) + ".py").read_text()
+        assert re.search(rf"^class {name}\b", source, re.MULTILINE), path
 
 
 def test_names_are_found_inside_functions_and_behind_other_names():

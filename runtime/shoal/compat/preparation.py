@@ -37,8 +37,7 @@ def _prepare(name: str) -> None:
     import_module("ray._private.log").generate_logging_config()
     if structured_logs := sys.modules.get("shoal.worker.structured_logs"):
         structured_logs.take_libraries_logs()
-    session.shows_restarts = library_actors.is_runner
-    session.restarts_afresh = library_actors.restarts_afresh
+    session.adapt_actor = library_actors.adapt
     if name == "ray.train":  # Tune's trials run in a session of Train's
         from shoal.compat.private.launch_hooks import call_launch_hook
 

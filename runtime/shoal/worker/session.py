@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from shoal.model.resources import Demand
-    from shoal.model.specs import Scope
+    from shoal.model.specs import ActorSpec, Scope
     from shoal.worker.backend import Backend
 
 
@@ -18,8 +18,7 @@ class Session:
         "scope",
         "after_init",
         "check_grouped",
-        "shows_restarts",
-        "restarts_afresh",
+        "adapt_actor",
         "prepare_asyncio",
         "keeps_found",
     )
@@ -31,10 +30,8 @@ class Session:
         self.after_init: list[Callable[[], object]] = []  # each `init` calls these at its end
         # Sees each function or class that is to run in a placement group, and may raise.
         self.check_grouped: Callable[[object, Demand], None] | None = None
-        # Decides `ActorSpec.shows_restarts` for a class.
-        self.shows_restarts: Callable[[type], bool] = lambda _: False
-        # Whether a library's class must not be moved with its state.
-        self.restarts_afresh: Callable[[type], bool] = lambda _: False
+        # Adds what a library cannot say of its own actors.
+        self.adapt_actor: Callable[[type, ActorSpec], ActorSpec] = lambda _, spec: spec
         # Runs in an async actor before its event loop is made.
         self.prepare_asyncio: Callable[[], object] = lambda: None
         # Whether `get_actor` may give this name's last handle again, until it hears of a death.
