@@ -489,3 +489,22 @@ def test_a_state_is_saved_in_time_for_a_deadline_that_is_brought_forward(rollout
     session.backend.ask(DrainNode(bytes.fromhex(leaving.node_id), 5))
     await_end(leaving)
     assert shoal.get(actor.check.remote(), timeout=PATIENCE_S)
+
+
+def test_actors_that_call_each_other_back_move_under_load_with_no_call_cancelled(rollout):
+    @shoal.remote(movable=True, **ON_A_WORKER)
+    class Player:
+        async def play(self, other, own, turns):
+            await asyncio.sleep(JOB_S)
+            return turns and 1 + await other.play.remote(own, other, turns - 1)
+
+    first, second = Player.remote(), Player.remote()
+    refs = [first.play.remote(second, first, 3)]
+    shoal.get(refs)
+    leaving, _ = rollout.node, rollout.add()
+    while leaving.any_processes_alive():
+        refs.append(first.play.remote(second, first, 3))
+        time.sleep(JOB_S)
+        if len(refs) == 10:
+            session.backend.ask(DrainNode(bytes.fromhex(leaving.node_id), PATIENCE_S))
+    assert set(shoal.get(refs, timeout=PATIENCE_S)) == {3}

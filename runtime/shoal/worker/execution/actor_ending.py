@@ -11,6 +11,7 @@ from functools import partial
 from typing import Protocol
 
 from shoal.model.errors import ActorUnavailableError
+from shoal.model.ids import ProcessId
 from shoal.model.settings import ACTOR_EXIT_GRACE_S, SLOW_EXIT_S
 from shoal.model.specs import SavedState
 from shoal.wire.host import Host, Link
@@ -119,8 +120,18 @@ class ActorEnding:
             return
         self._moving, self._inbox.accept = True, lambda _: None
         self._queue.lull = Lull(
-            self._host, self._inbox, self._queue, patience_s, self._on_lull, self._evict
+            self._host,
+            self._inbox,
+            self._queue,
+            self._awaited,
+            patience_s,
+            self._on_lull,
+            self._evict,
         )
+
+    def _awaited(self) -> set[ProcessId | None]:
+        channels = self._owner.actors.channels.values()
+        return {channel.latest.worker_id for channel in channels if channel.is_busy}
 
     def _on_lull(self) -> None:
         if self._moving:

@@ -4,7 +4,8 @@ Holding new calls back is not enough: a running `get` may be waiting for a `put`
 the gate goes round three phases, each round longer than the last, until nothing runs.
 
     shut        no call starts
-    ajar        only calls of other methods than those that are running still
+    ajar        only calls of other methods than those that are running still, and calls from
+                actors that this one is waiting for, which may be calling it back
     open        any call, briefly
 
 Meanwhile calls wait here and not in their lanes, and each caller's start in their order.
@@ -13,11 +14,12 @@ Meanwhile calls wait here and not in their lanes, and each caller's start in the
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from itertools import repeat
 from math import inf
 from typing import Protocol
 
+from shoal.model.ids import ProcessId
 from shoal.wire.host import Host, Link
 from shoal.worker.execution.inbox import Inbox, Invocation
 
@@ -48,6 +50,7 @@ class Lull:
         host: Host,
         inbox: Inbox,
         lanes: Lanes,
+        awaited: Callable[[], Container[ProcessId | None]],
         patience_s: float,
         on_lull: Callable[[], object],
         on_overdue: Callable[[list[Invocation]], object],
@@ -57,6 +60,7 @@ class Lull:
         self._active = inbox.active
         self._before_moving = inbox.before_moving
         self._lanes = lanes
+        self._awaited = awaited
         self._on_lull = on_lull
         self._on_overdue = on_overdue
         self._overdue_at = host.now() + patience_s
@@ -113,14 +117,15 @@ class Lull:
     def _admit(self, waiting: list[Invocation], barred: set[str]) -> None:
         lanes = self._lanes
         busy = Counter(map(lanes.group_of, (*self._running, *self._admitted)))
-        stalled = lanes.stalled_callers()
+        stalled, awaited = lanes.stalled_callers(), self._awaited()
         behind: set[tuple[Link, str]] = set()
         for call in waiting:
             group = lanes.group_of(call)
             if call in self._admitted or call.link in stalled or (call.link, group) in behind:
                 continue
             is_full = busy[group] >= lanes.limits[group]
-            if is_full or call in self._in_lanes or call.target.spec.target in barred:
+            is_barred = call.target.spec.target in barred and call.link.peer not in awaited
+            if is_full or is_barred or call in self._in_lanes:
                 behind.add((call.link, group))
             else:
                 busy[group] += 1
