@@ -333,6 +333,24 @@ def test_an_owner_works_on_until_there_is_a_node_for_its_heir():
     world.drive(driver)
 
 
+def test_an_estate_lets_go_of_what_it_held_for_a_caller_that_missed_the_deadline():
+    world = Scenario(0, 1)
+
+    def makes_an_actor(worker, refs):
+        refs.append((yield from world.create_actor(worker, world.head_node))[1])
+        world.drivers[0].process.stall(5)
+        world.drain(worker.node, 1)
+        return refs, TINY
+
+    def driver(client):
+        (handle,) = yield from borrow(world, client, makes_an_actor)
+        yield from borrow(world, client, sleeps(0), actor_id=handle.id)
+        client.drop([handle])
+
+    world.drive(driver)
+    assert world.oracle.seen["inherited"] == 1
+
+
 def test_an_estate_s_object_is_freed_though_the_order_was_lost():
     world = Scenario(0, 1, 1)
     store = world.head_node.agent.store

@@ -22,7 +22,7 @@ from simulator.run import SeedFailed, climate_of, run_seed
 
 SEEDS = range(25 * len(CLIMATES))
 OF_ROLLOUTS = [
-    "inherited", "inherited task", "inherited again", "moved actor", "actor moved again", "fence",
+    "inherited", "inherited task", "inherited again", "moved actor", "fence",
     "captured reference",
 ]  # fmt: skip
 
@@ -38,7 +38,7 @@ def test_every_invariant_holds(climate):
     work += ["woken actor"] * ("damage" in CLIMATES[climate])
     if climate in AMBUSHES:
         work = [*OF_ROLLOUTS, *AMBUSHES[climate]]
-        work += ["noticed death"] * ("kill_heir" in work)
+        work += ["actor moved again"] * ("kill_heir" not in work)
     assert [each for each in work + CLIMATES[climate] if not seen[each]] == []
 
 

@@ -157,7 +157,9 @@ class Worker(Client):
             if not self.departure.has_begun:
                 if self.ending.is_planned:
                     yield from self._depart(thread)
-                    self.is_in_time = not self.ending.owes_callers()
+                    self.is_in_time = not (
+                        self.ending.owes_callers() or self.ending.has_left_callers
+                    )
                     self.oracle.on_ending(self)
                 self.process.exit_soon("ran out of time")
 

@@ -89,6 +89,12 @@ class Answers:
         link.send(outcome)
         self._active.pop(call.task_id, None)
 
+    def take_held(self) -> list[Entry]:
+        """Each with its count, which no `ResultsDone` gives back any more."""
+        lists = [each for held in self.held.values() for each in held.values()]
+        self.held.clear()
+        return [entry for attempts in lists for inside in attempts for entry in inside]
+
     def _let_go(self, attempts: list[list[Entry]]) -> None:
         for inside in attempts:
             self._references.release(inside)

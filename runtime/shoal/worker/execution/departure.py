@@ -97,6 +97,7 @@ class Departure:
         yield lambda: not (self._waits_for_callers and (ending.owes_callers() or borrows)), None
         detached, bequest = bool(self._detached), None
         if ending.has_estate():
+            ending.give_up_on_callers()
             self._leave_program()
             will = WorkersWill(self._owner.job, self._owner.node_id, detached)
             bequest = Bequest(self._owner, self._owner, will, ending.has_estate, self._staying)

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sized
+from functools import partial
 
 from shoal.wire.host import Link
 from shoal.wire.messages.processes import Retire, Staying, TidyingUp
@@ -21,6 +22,8 @@ from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.inbox import Inbox
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.succession.heir import Heir
+
+_LATE_CALLER_S = 60.0
 
 
 class Role(enum.Enum):
@@ -43,6 +46,7 @@ class Ending:
         """`pinned` has the references that the program has pickled for itself."""
         self.is_decided = False  # no call starts any more
         self.is_planned = False
+        self.has_left_callers = False  # before they had the references inside their results
         self.role = Role.TASKS
         self.sends_callers_on = False  # to the actor's next incarnation
         self._agent = agent
@@ -82,6 +86,13 @@ class Ending:
 
     def owes_callers(self) -> bool:
         return any(self._answers.held.values()) or self.has_unsent_replies()
+
+    def give_up_on_callers(self) -> None:
+        """Their links do not move, so an estate cannot hear that they have borrowed."""
+        if held := self._answers.take_held():
+            release = partial(self._owner.references.release, held)
+            self._owner.host.call_later(_LATE_CALLER_S, release)
+            self.has_left_callers = True
 
     def has_unsent_replies(self) -> bool:
         return any(link.backlog_bytes for link in self._inbox.callers)
