@@ -10,7 +10,7 @@ from shoal_operator.plan.pods import Problem
 from shoal_operator.render.service_clusters import RECORD_ANNOTATION, Record
 from shoal_operator.spec.fields import InvalidSpec, Json
 from shoal_operator.spec.objects import Identity, cluster_status
-from shoal_operator.spec.queueing import QUEUED, admission
+from shoal_operator.spec.queueing import admission
 from shoal_operator.spec.serve_config import ServeConfig, read_serve_config
 from shoal_operator.spec.service_status import ApplicationStatus, ServingStatus
 from shoal_operator.spec.status import ClusterStatus, find, holds
@@ -95,8 +95,6 @@ def unfinished(member: Member, serving: ServingStatus, config: ServeConfig) -> P
     if (queue := admission(member.status.conditions)) and queue.status == "False" and queue.message:
         return Problem(queue.reason, f"Cluster {member.name}: {queue.message}")
     if serving.config_id != config.id or not config.applications <= applications.keys():
-        if (admitted := find(member.status.conditions, "Admitted")) and admitted.reason == QUEUED:
-            return Problem(QUEUED, f"Cluster {member.name}: {admitted.message}")
         if not holds(member.status.conditions, "HeadReady"):
             return Problem("WaitingForCluster", f"The head of {member.name} is not ready.")
         return Problem("Deploying", f"Serve on {member.name} is being given the config.")
