@@ -27,6 +27,16 @@ def send(path, keeps_alive):
         time.sleep(0.1)
 
 
+def await_route():
+    """This machine may learn of a new Service's first endpoints a moment after the operator."""
+    while True:
+        try:
+            return HTTPConnection(sys.argv[1], timeout=2).connect()
+        except OSError:
+            time.sleep(0.1)
+
+
+await_route()
 for way in ("/0", False), ("/0", True), ("/0.2", True), ("/2", False), ("/2", True):
     threading.Thread(target=send, args=way, daemon=True).start()
 while True:
