@@ -28,6 +28,9 @@ from shoal.lifecycle import connected
 from shoal.protocol.channel import open_channel
 from shoal.wire.messages.head import ClusterState, DrainNode, GetCluster, KvGet, KvList
 from shoal.wire.messages.packages import NEEDS
+from shoal_operator.reconcile.gateway import Credentials, Gateway
+from shoal_operator.reconcile.serve_link import ServeLink
+from shoal_operator.spec.serve_config import read_serve_config
 from steering import PATIENCE_S, eventually, head_process
 from web_client import WebClient
 
@@ -370,3 +373,45 @@ def test_the_command_and_the_routes_deploy_change_and_end_applications(nodes, ho
     (gateway,) = (each for each in children if each.name() == "shoal-gateway")
     assert not any("pydantic" in each.path for each in gateway.memory_maps())
     eventually(lambda: not gateway.children())
+
+
+def test_the_operator_deploys_a_config_and_hears_why_another_is_refused(nodes):
+    started = nodes.head_node.started
+
+    def config(replicas):
+        deployments = [{"name": "Greeter", "num_replicas": replicas}]
+        applications = [{"import_path": "greeting:app", "deployments": deployments}]
+        return read_serve_config({"applications": applications, "http_options": {"port": PORT}})
+
+    async def operate():
+        gateway, changed = (
+            Gateway(started.client_address, Credentials(started.token)),
+            asyncio.Event(),
+        )
+        link = ServeLink(lambda: gateway, changed.set)
+
+        async def until(holds):
+            while not holds(link.heard):
+                await asyncio.wait_for(changed.wait(), PATIENCE_S)
+                changed.clear()
+            return link.heard
+
+        def runs(heard):
+            applications = heard.report.applications.values() if heard.report else []
+            return [each.status for each in applications] == ["RUNNING"]
+
+        try:
+            link.keep_to(config(2), "")
+            await until(runs)
+            link.keep_to(config("many"), "")
+            return await until(lambda heard: heard.problem)
+        finally:
+            link.close()
+            await gateway.close()
+
+    heard = asyncio.run(operate())
+    assert heard.problem.reason == "ServeConfigRefused" and "num_replicas" in heard.problem.message
+    assert heard.report.config_id == config(2).id and heard.report.proxies
+    greeter = heard.report.applications["default"].serve_deployment_statuses["Greeter"]
+    assert (greeter.status, greeter.target_replicas, greeter.running_replicas) == ("HEALTHY", 2, 2)
+    serve.shutdown()
