@@ -280,3 +280,16 @@ def test_a_request_over_the_limit_is_refused_and_the_connection_goes_on(address,
     with pytest.raises(ValueError, match="over 100"):
         connected().ask(KvGet("space", bytes(100)))
     assert connected().ask(KvGet("space", b"key")) is None
+
+
+def test_a_clean_shutdown_warns_of_nothing_and_leaves_no_file(
+    head, address, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setenv("SHOAL_TOKEN", head.started.token)
+    monkeypatch.setenv("SHOAL_RUNTIME_DIR", str(tmp_path))
+    shoal.init(address)
+    assert list(tmp_path.glob("**/clients/*"))
+    shoal.remote(lambda: None).remote()
+    shoal.shutdown()
+    assert "lost touch" not in capfd.readouterr().err
+    assert not list(tmp_path.glob("**/clients/*"))

@@ -139,26 +139,31 @@ class ClientBackend:
 
     def close(self) -> None:
         """Waits briefly for queued calls to arrive, and for what workers have printed."""
-        conversation, link, timed_out = self._conversation, self._link, False
+        conversation, link, farewells = self._conversation, self._link, list[say.Ended]()
+
+        def on_ended(message: say.Ended) -> None:
+            farewells.append(message)
+            self._end()
+
         try:
             if conversation.ended is None:
-                conversation.handlers[say.Ended] = lambda _: self._end()
+                conversation.handlers[say.Ended] = on_ended
                 outcome = outcome_so_far()
                 link.send(say.Close(outcome.failure, outcome.exit_code))
                 began = monotonic()
                 while not conversation.wait(lambda: conversation.ended, _LOOK_S):
                     patience_s = _FAREWELL_S if link.broken_since is None else _RECONNECT_S
-                    if timed_out := monotonic() - began > patience_s:
+                    if monotonic() - began > patience_s:
                         break
         finally:
             self._end()
             link.close()
             restore_handlers()
             self._trace.release()
-        if link.broken_since is not None or timed_out:
-            self._report_lost_calls()
-        else:
+        if farewells:
             self._trace.erase()
+        else:
+            self._report_lost_calls()
 
     def _report_lost_calls(self) -> None:
         kinds = (say.Call, say.CreateActor, say.Kill)
