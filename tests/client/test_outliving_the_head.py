@@ -9,6 +9,7 @@ import pytest
 import shoal
 from replaceable_head import ReplaceableHead, family_of, processes_named, signal_all
 from shoal.client import link, messages
+from shoal.util import placement_group
 from steering import PATIENCE_S, eventually
 from tcp_proxy import Proxy
 
@@ -111,6 +112,37 @@ def test_time_without_a_head_uses_up_no_grace_and_is_not_spent_in_silence(
     head.start()
     assert shoal.get(recorder.note.remote("after")) == 2
     assert "again" in capfd.readouterr().err
+
+
+def test_timeouts_hold_while_the_head_is_away(cluster, head, monkeypatch):
+    cluster.add_node()
+    monkeypatch.setenv("SHOAL_TOKEN", head.node.started.token)
+    proxy = Proxy(head.node.started.client_address)
+    shoal.init(f"shoal://{proxy.address}")
+    (unheard_of,) = shoal.get(shoal.remote(lambda: [shoal.put(bytes(MIB))]).remote())
+    shoal.wait([large := shoal.remote(lambda: bytes(64 * MIB)).remote()])
+    group, proxy.hold_after_bytes = placement_group([{"CPU": 1}]), 4 * MIB
+
+    def during_the_outage():
+        with pytest.raises(shoal.exceptions.GetTimeoutError):
+            shoal.get(large, timeout=0.1)  # which has begun to arrive
+        assert shoal.wait([unheard_of], timeout=0.1)[0] == []
+        assert not group.wait(0.1)
+
+    with ThreadPoolExecutor() as threads:
+        try:
+            timing_out = threads.submit(during_the_outage)
+            assert proxy.holding.wait(PATIENCE_S)
+            head.kill()
+            proxy.release()
+            proxy.cut()
+            timing_out.result(PATIENCE_S)
+        finally:
+            head.start()
+    assert [len(each) for each in shoal.get([unheard_of, large])] == [MIB, 64 * MIB]
+    assert group.wait(PATIENCE_S)
+    shoal.shutdown()
+    proxy.close()
 
 
 def test_a_new_gateway_finds_a_session_whose_node_has_not_rejoined(cluster, head):

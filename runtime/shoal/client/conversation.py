@@ -20,6 +20,8 @@ from shoal.worker.interrupts import guard_handlers, sleep_on
 from shoal.worker.printing import write_safely
 
 _LONGEST_SLEEP_S = 3600.0
+_LOOK_S = 0.1
+_BLINK_S = 2.0  # a stream that has only broken, or a session that moves, is back sooner
 
 
 class Conversation:
@@ -56,6 +58,23 @@ class Conversation:
         self.tell(question(self.expect(replies.append), *fields))
         self.wait(replies.__len__)
         return read_reply(replies[0], kind)
+
+    def ask_by(
+        self, deadline: float | None, question: Callable[..., Message], *fields: Any
+    ) -> Reply | None:
+        """None if `wait_in_reach` gives up."""
+        replies: list[Reply] = []
+        self.tell(question(self.expect(replies.append), *fields))
+        return replies[0] if self.wait_in_reach(replies.__len__, deadline) else None
+
+    def wait_in_reach(self, ready: Callable[[], object], deadline: float | None) -> bool:
+        """For what the session owes. Only an outage, which may take minutes, makes that late."""
+        timeout_s = None if deadline is None else deadline - monotonic()
+        while not self.wait(ready, timeout_s):
+            if (since := self.link.broken_since) is not None and monotonic() - since > _BLINK_S:
+                return False
+            timeout_s = _LOOK_S
+        return True
 
     def wait(self, ready: Callable[[], object], timeout_s: float | None = None) -> bool:
         guard_handlers(self.lock)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from time import monotonic
 from typing import Any
 
 from shoal.client import messages as say
-from shoal.client.conversation import Conversation
+from shoal.client.conversation import Conversation, read_reply
 from shoal.client.objects import ClientObjects
 from shoal.client.reference_table import ReferenceTable
 from shoal.model.ids import ObjectId
@@ -36,7 +37,9 @@ class ClientGroups:
 
     def wait(self, group_id: ObjectId, timeout_s: float | None) -> bool:
         timeout_s = None if timeout_s is None else float(timeout_s)
-        return bool(self._conversation.ask(say.WaitForGroup, group_id, timeout_s))
+        deadline = None if timeout_s is None else monotonic() + timeout_s
+        reply = self._conversation.ask_by(deadline, say.WaitForGroup, group_id, timeout_s)
+        return reply is not None and bool(read_reply(reply))
 
     def wait_until_known(self, group_id: ObjectId) -> None:
         if group_id in self._unconfirmed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -136,12 +137,12 @@ class ClientObjects:
 
     # Reading
 
-    def _watch(self, entries: Any, catch_up: bool = False) -> None:
-        """With `catch_up`, those that are ready are known to be when this returns."""
+    def _watch(self, entries: Any, deadline: float | None = None) -> None:
+        """With a `deadline`, those that are ready are known to be, unless there is an outage."""
         if unwatched := list(filter(_is_unwatched, entries)):
             watched = [entry.id for entry in unwatched]
-            if catch_up:
-                self._conversation.ask(say.Watch, watched)
+            if deadline is not None:
+                self._conversation.ask_by(deadline, say.Watch, watched)
             else:
                 self._conversation.tell(say.Watch(0, watched))
             for entry in unwatched:
@@ -152,17 +153,17 @@ class ClientObjects:
 
     def get(self, refs: list[ObjectRef[Any]], timeout_s: float | None) -> list[Any]:
         check_own(self, refs)
-        began, entries = monotonic(), list(map(entry_of, refs))
-        self._watch(entries, catch_up=timeout_s is not None)
-        if not self._wait_for_all_or_an_error(entries, timeout_s):
+        entries = list(map(entry_of, refs))
+        deadline = None if timeout_s is None else monotonic() + timeout_s
+        self._watch(entries, deadline)
+        if not self._wait_for_all_or_an_error(entries, _left_s(deadline)):
             raise timed_out(sum(entry.value is None for entry in entries), len(refs), timeout_s)
         values = [entry.value for entry in entries]
         if set(map(type, values)) <= {bytes}:
             return list(map(read_value, values))
         for error in (value for value in values if type(value) is Failed):
             raise self._read_error(error, entries)
-        left_s = None if timeout_s is None else began + timeout_s - monotonic()
-        if late := self._download(entries, values, left_s):
+        if late := self._download(entries, values, deadline):
             raise timed_out(late, len(refs), timeout_s)
         return list(map(_load, values))
 
@@ -194,19 +195,18 @@ class ClientObjects:
 
         return self._conversation.wait(settled, timeout_s)
 
-    def _download(self, entries: list[Entry], values: list[Any], left_s: float | None) -> int:
-        """Fills in `values`. Returns how many were not found in time."""
+    def _download(self, entries: list[Entry], values: list[Any], deadline: float | None) -> int:
+        """Fills in `values`. Returns how many are late."""
         conversation, downloads = self._conversation, dict[Entry, Download]()
-        deadline = None if left_s is None else monotonic() + max(left_s, _FINDING_S)
+        found_by = math.inf if deadline is None else max(deadline, monotonic() + _FINDING_S)
         try:
             for entry, value in zip(entries, values, strict=True):
                 if (value is IN_CLUSTER or value is None) and entry not in downloads:
                     downloads[entry] = self._transfers.download(entry.id)
             for download in downloads.values():
-                left_s = None if deadline is None else deadline - monotonic()
-                if not conversation.wait(lambda: download.found, left_s):  # noqa: B023
-                    return sum(not each.found for each in downloads.values())
-                conversation.wait(lambda: download.result is not None)  # noqa: B023
+                conversation.wait_in_reach(partial(_is_over, download, found_by), deadline)
+                if download.result is None:
+                    return max(1, sum(not each.found for each in downloads.values()))
                 if type(download.result) is Failed:
                     raise self._read_error(download.result, entries)
         finally:
@@ -242,8 +242,9 @@ class ClientObjects:
 
         if not enough():
             check_own(self, waitables)
-            self._watch(map(entry_of, waitables), catch_up=timeout_s is not None)
-            self._conversation.wait(enough, timeout_s)
+            deadline = None if timeout_s is None else monotonic() + timeout_s
+            self._watch(map(entry_of, waitables), deadline)
+            self._conversation.wait(enough, _left_s(deadline))
         return found
 
 
@@ -290,6 +291,14 @@ class _Awaiting:
             if self._download is not None:
                 self._download.on_done = None
                 self._transfers.stop(self._download)
+
+
+def _left_s(deadline: float | None) -> float | None:
+    return None if deadline is None else deadline - monotonic()
+
+
+def _is_over(download: Download, found_by: float) -> bool:
+    return download.result is not None or (not download.found and monotonic() >= found_by)
 
 
 def _load(value: Known | memoryview) -> Any:

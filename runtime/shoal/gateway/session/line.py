@@ -76,6 +76,11 @@ class Line:
         self.sequencer.restart()
         self._flush()
 
+    def leave(self) -> None:
+        """What waits for its batch goes first: the next stream may be minutes away."""
+        self._flush()
+        self.detach()
+
     def detach(self) -> None:
         if self._sock is not None:
             self._drop_socket()

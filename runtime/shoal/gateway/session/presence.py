@@ -70,7 +70,7 @@ class Presence:
         """Sends the client on. Returns the count of connections, with the one that is to come."""
         self._has_left = True
         self._door.close()
-        self.line.detach()
+        self.line.leave()
         return self.row.connections + self.row.connected
 
     def on_node_died(self, message: NodeGone) -> None:
