@@ -315,6 +315,20 @@ def test_a_session_leaves_a_head_that_drains(cluster, tmp_path):
     assert shoal.get(ref) == bytes(MIB)
 
 
+def test_a_session_moves_when_its_node_and_the_head_go_together(scene):
+    shoal.init(scene.head.address)
+    ref, recorder = shoal.put(bytes(MIB)), Recorder.remote()
+    assert shoal.get(recorder.note.remote(0)) == 1
+    old, scene.host = scene.host, scene.cluster.add_node(num_cpus=0)
+    signal_all([family_of(node)[0] for node in (scene.head.node, old)], signal.SIGTERM)
+    try:
+        eventually(lambda: not old.any_processes_alive())  # with no new head to help it
+    finally:
+        scene.head.drain()
+        scene.head.start()
+    assert shoal.get([ref, recorder.note.remote(1)]) == [bytes(MIB), 2]
+
+
 def test_a_session_moves_elsewhere_if_its_first_choice_is_lost(scene):
     shoal.init(scene.head.address)
     ref = shoal.put("value")

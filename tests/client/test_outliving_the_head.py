@@ -8,7 +8,7 @@ import pytest
 
 import shoal
 from replaceable_head import ReplaceableHead, family_of, processes_named, signal_all
-from shoal.client import link, messages
+from shoal.client import backend, link, messages
 from shoal.util import placement_group
 from steering import PATIENCE_S, eventually
 from tcp_proxy import Proxy
@@ -143,6 +143,17 @@ def test_timeouts_hold_while_the_head_is_away(cluster, head, monkeypatch):
     assert group.wait(PATIENCE_S)
     shoal.shutdown()
     proxy.close()
+
+
+def test_a_client_that_closes_while_the_head_is_away_counts_its_lost_calls(
+    cluster, head, monkeypatch, capfd
+):
+    monkeypatch.setattr(backend, "_RECONNECT_S", 0.0)
+    shoal.init(head.address)
+    head.kill()
+    shoal.remote(lambda: None).remote()
+    shoal.shutdown()
+    assert "1 of its calls may not have reached it" in capfd.readouterr().err
 
 
 def test_a_new_gateway_finds_a_session_whose_node_has_not_rejoined(cluster, head):

@@ -4,6 +4,9 @@ The node takes no new work, and the head moves its movable actors and its bundle
 over what they own, and `evacuation.py` copies its primaries to other nodes. It leaves when nothing
 runs on it, nothing is stored only on it and its callers have read their answers, or at the
 deadline. Actors that cannot move run until then, and then their hooks.
+
+Every move needs the head, whose successor may take minutes. So the head's node stays a little for
+the drains of others, as when a machine with several pods is emptied.
 """
 
 from __future__ import annotations
@@ -28,6 +31,8 @@ from shoal.wire.routing import handles
 _CHECK_S = 0.05
 _LAST_WORDS_S = 0.3
 _REPORT_S = 0.2
+_SAME_MOMENT_S = 1.0  # pods that are evicted together get their signals within this time
+_HEAD_STAYS_S = 15.0
 _OUT_OF_TIME = "its node was drained, and the deadline came."
 
 
@@ -58,7 +63,7 @@ class Draining:
         self._has_drivers = has_drivers
         self._on_exit = on_exit
         self._reason = ""
-        self._deadline = 0.0
+        self._began = self._deadline = 0.0
         self._parting: list[Link] | None = None  # callers that have yet to answer
 
     @handles(Drain)
@@ -77,7 +82,9 @@ class Draining:
         if had_begun:
             self._hurry_actors()
             return
-        self._reason = reason
+        self._reason, self._began = reason, self._host.now()
+        if self._cluster.node.is_head:
+            self._cluster.watch_loads()
         what = f"is draining, and has {timeout_s:g} s: {reason}."
         self._cluster.event_log.add(node_event(INFO, NODE_DRAINING, self._cluster.node, what))
         for claim in self._sharing.withdraw_all():
@@ -97,12 +104,24 @@ class Draining:
             self._leases.recall(lease)
         self._pool.drain()
         moving = self._evacuation.move_primaries()
-        if not (moving or self._has_callers() or self._pool.by_link or self._has_drivers()):
+        is_busy = moving or self._has_callers() or self._pool.by_link or self._has_drivers()
+        if not (is_busy or self._stays_for_others()):
             self._leave(self._reason)
         elif self._host.now() >= self._deadline:
             self._give_up()
         else:
             self._host.call_later(_CHECK_S, self._check)
+
+    def _stays_for_others(self) -> bool:
+        """Not if their work has nowhere to go but to the next head."""
+        cluster, now = self._cluster, self._host.now()
+        if not cluster.node.is_head or now >= min(self._began + _HEAD_STAYS_S, self._deadline):
+            return False
+        others = [each for each in cluster.view.nodes.values() if each.id != cluster.node.id]
+        leaving = sum(each.reported.draining for each in others)
+        if not leaving:
+            return len(others) > 1 and now < self._began + _SAME_MOMENT_S
+        return leaving < len(others)
 
     def _has_callers(self) -> bool:
         """One that hears of the node's end drops what it has not read, and runs that again."""
