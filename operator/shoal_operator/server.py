@@ -80,7 +80,8 @@ async def _operate(
     clusters: ClusterReconciler = ClusterReconciler(kube, site, jobs.is_abandoned)
     by_kind = {"ShoalCluster": clusters.queue, "ShoalJob": jobs.queue}
     by_kind["ShoalCronJob"] = CronJobReconciler(kube).queue
-    by_kind["ShoalService"] = ServiceReconciler(kube, clusters.gateway).queue
+    services = ServiceReconciler(kube, clusters.gateway)
+    by_kind["ShoalService"] = services.queue
     started = asyncio.Event()
     async with AsyncExitStack() as afterwards, term:
         metrics.LEADER.set(1)
@@ -104,6 +105,7 @@ async def _operate(
             await _until_first(watches, stop)
         finally:
             await _cancel(queues)  # a pass may be cut short anywhere
+            services.close()
             metrics.LEADER.set(0)
 
 
@@ -142,7 +144,8 @@ async def _check_access(kube: Kube, namespaces: list[str]) -> None:
                 await kube.select(kind, namespace, {}, limit="1")
             except (ApiError, aiohttp.ClientError, TimeoutError) as error:
                 missing = isinstance(error, ApiError) and error.code == 404
-                cause = "its CRD is not installed" if missing else repr(error)
+                absent = "its CRD is not installed. Apply manifests/crds.yaml"
+                cause = absent if missing else repr(error)
                 raise CannotStart(f"Cannot list {kind} objects: {cause}.") from None
 
 

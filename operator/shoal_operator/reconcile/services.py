@@ -81,6 +81,11 @@ class ServiceReconciler:
             return 0 if memory.writing_passes < 10 else 5
         return min(RESYNC_S, plan.again_at - time.time()) if plan.again_at else RESYNC_S
 
+    def close(self) -> None:
+        """The links run apart from the passes, and would undo what the next leader deploys."""
+        for key, memory in self._memories.items():
+            self._tend(key, memory, [])
+
     async def _owned(self, owner: Identity, kind: str) -> list[Json]:
         found = await self._kube.select(kind, owner.namespace, names.selector(owner))
         return [body for body in found if owner.owns(body)]
