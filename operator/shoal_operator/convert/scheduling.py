@@ -46,10 +46,11 @@ def convert_scheduling(conversion: Conversion, metadata: Json, spec: Json) -> No
     owner, cluster, path = _cluster_of(spec)
     if cluster:
         _gang(conversion, labels, cluster, path)
-    if QUEUE_LABEL in labels and owner.get("suspend"):
-        del owner["suspend"]
-        where = f"{path.rpartition('.')[0] or path}.suspend"
-        conversion.dropped(where, "Kueue would not unset it, and Shoal waits by itself")
+    # Of a RayService, Kueue suspends the cluster.
+    for suspended, where in ((cluster, path), (owner, path.rpartition(".")[0])):
+        if QUEUE_LABEL in labels and suspended.pop("suspend", None):
+            why = "Kueue would not unset it, and Shoal waits by itself"
+            conversion.dropped(f"{where}.suspend", why)
     used = (QUEUE_LABEL, PRIORITY_LABEL, TIME_LIMIT_LABEL) if cluster else ()
     for section in ("labels", "annotations"):
         for key in mapping(metadata, section):

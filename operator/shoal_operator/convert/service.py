@@ -13,6 +13,9 @@ _INCREMENTAL = "NewClusterWithIncrementalUpgrade"
 def convert_service(conversion: Conversion, spec: Json, path: str) -> None:
     cluster = mapping(spec, "rayClusterConfig")
     convert_cluster(conversion, cluster, f"{path}.rayClusterConfig")
+    if spec.pop("suspend", None):
+        cluster["suspend"] = True
+        conversion.notes.append(f"{path}.suspend: changed: it is now rayClusterConfig.suspend")
     for key in ("serviceUnhealthySecondThreshold", "deploymentUnhealthySecondThreshold"):
         if spec.pop(key, None) is not None:
             conversion.dropped(f"{path}.{key}", "KubeRay no longer reads it either")

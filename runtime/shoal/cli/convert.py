@@ -105,6 +105,7 @@ def _write(converted: Converted, source: Path, target: Path) -> None:
 
     target.parent.mkdir(parents=True, exist_ok=True)
     if converted.changed:
+        target.touch(source.stat().st_mode & 0o777 | 0o600)  # it may hold a Secret as well
         target.write_bytes(as_file(converted, target))
     else:
         shutil.copy(source, target)

@@ -221,6 +221,7 @@ def test_a_broken_manifest_in_a_folder_is_named_and_the_others_are_converted(fol
 
 
 def test_a_folder_is_written_as_it_was_laid_out_and_never_over_itself(folder):
+    (folder / "job.json").chmod(0o600)
     for _ in range(2):
         result = CliRunner().invoke(command, [str(folder), f"--output={folder}/out"])
         assert (result.exit_code, result.stdout) == (0, "")
@@ -229,7 +230,7 @@ def test_a_folder_is_written_as_it_was_laid_out_and_never_over_itself(folder):
     assert json.loads((out / "job.json").read_text())["kind"] == "ShoalJob"
     for name in ("base/kustomization.yaml", "code/map.yaml", "code/main.py", "values.yaml"):
         assert (out / name).read_bytes() == (folder / name).read_bytes()
-    assert not (out / "out").exists()
+    assert not (out / "out").exists() and not (out / "job.json").stat().st_mode & 0o077
     for source in (folder, folder / "job.json"):
         result = CliRunner().invoke(command, [str(source), f"--output={folder}"])
         assert result.exit_code == 2 and "would overwrite" in result.stderr

@@ -15,6 +15,9 @@ def convert(labels, kind="RayCluster", annotations=None, **more):
     spec = {"headGroupSpec": {"template": template()}, "workerGroupSpecs": workers}
     if kind == "RayJob":
         spec = {"entrypoint": "true", "rayClusterSpec": spec}
+    elif kind == "RayService":
+        spec |= more.pop("cluster", {})
+        spec = {"serveConfigV2": "applications: [{import_path: 'a:b'}]", "rayClusterConfig": spec}
     source = {"kind": kind, "metadata": {"name": "a", "labels": labels}, "spec": spec | more}
     conversion = Conversion("shoal:1")
     result = convert_object(conversion, source)
@@ -50,6 +53,13 @@ def test_kueue_s_labels_stay_and_the_suspension_that_kueue_would_have_lifted_goe
     assert "prebuilt-workload-name]: kept, but Shoal ignores it" in notes
     assert "queue-name" not in notes
     assert convert({}, "RayJob", suspend=True)[0]["spec"]["suspend"] is True
+
+
+@pytest.mark.parametrize("where", [{"suspend": True}, {"cluster": {"suspend": True}}])
+def test_a_suspended_service_stays_so_unless_kueue_would_have_started_it(where):
+    assert convert({}, "RayService", **where)[0]["spec"]["rayClusterConfig"]["suspend"] is True
+    result, notes = convert({"kueue.x-k8s.io/queue-name": "q"}, "RayService", **where)
+    assert "suspend" not in str(result) and "Shoal waits by itself" in notes
 
 
 def test_a_priority_goes_to_the_pods_and_a_shared_gpu_is_offered():
