@@ -35,7 +35,7 @@ from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import ACTIVE, Submission
 from shoal_operator.plan.status import INVALID_SPEC
 from shoal_operator.render import names
-from shoal_operator.spec.fields import InvalidSpec, epoch_seconds, timestamp
+from shoal_operator.spec.fields import InvalidSpec, Json, epoch_seconds, timestamp
 from shoal_operator.spec.job import PRE_RUNNING_DEADLINE_S
 from shoal_operator.spec.objects import Job, check_job, cluster_status, digest
 from shoal_operator.spec.queueing import PREEMPTED, QUEUED
@@ -186,6 +186,8 @@ def _initializing(job: Job, status: JobStatus, seen: JobObservation, now: float)
         return ended(status, "Failed", INVALID_SPEC, ready.message, now)
     # A shared cluster that is short of a worker can still take a job.
     usable = holds(conditions, "HeadReady" if job.cluster_spec is None else "Ready")
+    if usable and _has_old_sidecar(job, body):
+        return _moved(status, "Initializing", "WaitingForCluster", "Its head is being replaced.")
     if usable and job.spec.mode == "InteractiveMode":
         return _waiting(job, status, seen)
     if usable and seen.head:
@@ -199,6 +201,16 @@ def _initializing(job: Job, status: JobStatus, seen: JobObservation, now: float)
     cause = degraded if degraded and degraded.status == "True" else ready
     message = f"{cause.reason}: {cause.message}" if cause and cause.message else ""
     return _moved(status, "Initializing", "WaitingForCluster", message)
+
+
+def _has_old_sidecar(job: Job, cluster: Json) -> bool:
+    """A sidecar follows one attempt, so a cluster that is handed on gets a new head pod first."""
+    own, status = job.spec.ray_cluster_spec, cluster_status(cluster)
+    update = find(status.conditions, "UpToDate")
+    if job.spec.mode != "SidecarMode" or not (own and update):
+        return False
+    unseen = status.observed_generation != cluster["metadata"]["generation"]
+    return unseen or (update.status == "False" and own.upgrade_strategy.type != "None")
 
 
 def _waiting(job: Job, status: JobStatus, seen: JobObservation) -> JobStatus:

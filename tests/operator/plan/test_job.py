@@ -645,6 +645,24 @@ def test_a_preempted_job_uses_up_no_retry_and_keeps_its_cluster_s_turn(start, ne
     assert run.settle() == ("Running", "Running") and run.starts == 2
 
 
+def test_a_cluster_that_is_handed_on_gets_the_next_sidecar_before_the_next_attempt(world):
+    run = queued(Run(rayClusterSpec=world.spec, submissionMode="SidecarMode"))
+    admit(run, "Admitted")
+    run.settle()
+    run.report("FAILED", interrupted=True)
+    run.step()
+    run.step()
+    admit(run, "Admitted")
+    [cluster] = run.clusters.values()
+    assert run.status["attempt"] == 2 and run.status["jobId"] in str(cluster["spec"])
+    update = {"type": "UpToDate", "reason": "Updating"}
+    cluster["status"]["conditions"].append(update)
+    for seen, updated, starts in ((0, "True", 1), (1, "False", 1), (1, "True", 2)):
+        cluster["status"]["observedGeneration"], update["status"] = seen, updated
+        run.settle()
+        assert run.starts == starts
+
+
 def test_an_entrypoint_that_ends_during_a_preemption_is_not_run_again(start):
     run = queued(start())
     admit(run, "Admitted")
