@@ -27,3 +27,8 @@ class Conditions:
             if old and unchanged
             else timestamp(self.now),
         )
+
+    def amend(self, changes: dict[str, bool], reason: str, message: str) -> list[Condition]:
+        """All that there were, with these changed or added for one reason."""
+        changed = {kind: self.make(kind, holds, reason, message) for kind, holds in changes.items()}
+        return list(({each.type: each for each in self.before} | changed).values())

@@ -12,6 +12,7 @@ from shoal_operator.plan.serving import Member, failure, unfinished
 from shoal_operator.plan.status import INVALID_SPEC
 from shoal_operator.render.service_clusters import PROXY_HOOK_VARIABLE
 from shoal_operator.render.service_network import serve_service_name, service_endpoints
+from shoal_operator.spec.queueing import ADMITTED, OUTSIDE
 from shoal_operator.spec.service import CLUSTER_FIELD, Service, Wanted
 from shoal_operator.spec.service_status import RetiringCluster, ServiceStatus, ServingStatus
 from shoal_operator.spec.status import find
@@ -81,7 +82,7 @@ def describe_service(service: Service, roles: Roles, now: float) -> ServiceStatu
     if not isinstance(wanted := service.wanted, Wanted):
         return status
     config = (roles.active and roles.active.config) or wanted.config
-    of_clusters = [f"Cluster {m.name}: {each}" for m, _ in tended for each in m.status.warnings]
+    of_clusters = [f"Cluster {m.name}: {each}" for m, _ in tended for each in _warnings_of(m)]
     return replace(
         status,
         serve_service_name=serve_service_name(service),
@@ -94,14 +95,12 @@ def unreadable_service_status(
     before: ServiceStatus, generation: int, message: str, now: float
 ) -> ServiceStatus:
     """For a spec that does not even have the CRD's shape."""
-    make = Conditions(before.conditions, generation, now).make
-    changed = {
-        "UpToDate": make("UpToDate", False, INVALID_SPEC, message),
-        "Degraded": make("Degraded", True, INVALID_SPEC, message),
-    }
-    never = {"Ready": make("Ready", False, INVALID_SPEC, message)}
-    conditions = never | {each.type: each for each in before.conditions} | changed
-    return replace(before, observed_generation=generation, conditions=list(conditions.values()))
+    never = {} if find(before.conditions, "Ready") else {"Ready": False}
+    changes = never | {"UpToDate": False, "Degraded": True}
+    conditions = Conditions(before.conditions, generation, now).amend(
+        changes, INVALID_SPEC, message
+    )
+    return replace(before, observed_generation=generation, conditions=conditions)
 
 
 def _progress(service: Service, roles: Roles, active: ServingStatus | None) -> Problem | None:
@@ -151,6 +150,12 @@ def _spec_warnings(service: Service, wanted: Wanted) -> list[str]:
                 "Shoal's middlewares, a connection that is kept alive breaks when its pod ends."
             )
     return warnings
+
+
+def _warnings_of(member: Member) -> list[str]:
+    admitted = find(member.status.conditions, ADMITTED)
+    outside = [admitted.message] if admitted and admitted.reason == OUTSIDE else []
+    return member.status.warnings + outside
 
 
 def _replicas_on_head(wanted: Wanted, active: ServingStatus | None) -> list[str]:

@@ -99,14 +99,11 @@ def unreadable_status(
     before: ClusterStatus, generation: int, message: str, now: float
 ) -> ClusterStatus:
     """For a spec that cannot be read at all. What the last good one left is kept."""
-    make = Conditions(before.conditions, generation, now).make
-    changed = {
-        "Ready": make("Ready", False, INVALID_SPEC, message),
-        "UpToDate": make("UpToDate", False, INVALID_SPEC, message),
-        "Degraded": make("Degraded", True, INVALID_SPEC, message),
-    }
-    conditions = {each.type: each for each in before.conditions} | changed
-    return replace(before, observed_generation=generation, conditions=list(conditions.values()))
+    changes = {"Ready": False, "UpToDate": False, "Degraded": True}
+    conditions = Conditions(before.conditions, generation, now).amend(
+        changes, INVALID_SPEC, message
+    )
+    return replace(before, observed_generation=generation, conditions=conditions)
 
 
 def _use(findings: Findings) -> tuple[bool, str, str]:

@@ -40,8 +40,7 @@ def surrender(
         if each.owes_quota and each.name not in occupied
     ]
     if stopped and pods:
-        make = Conditions(status.conditions, cluster.generation, now).make
-        lost = make(ADMITTED, False, EVICTED, "It lost its quota, and starts once it can be read.")
-        conditions = [lost if each.type == ADMITTED else each for each in status.conditions]
-        status = replace(status, conditions=conditions)
+        amend = Conditions(status.conditions, cluster.generation, now).amend
+        lost = "It lost its quota, and starts once it can be read."
+        status = replace(status, conditions=amend({ADMITTED: False}, EVICTED, lost))
     return actions, status

@@ -54,7 +54,7 @@ def host_names(cluster: Cluster) -> list[x509.GeneralName]:
     custom = cluster.spec.head_group_spec.head_service.metadata.name
     space = cluster.id.namespace
     ends = ("", f".{space}", f".{space}.svc", f".{space}.svc.cluster.local")
-    services = dict.fromkeys(filter(None, (names.service(cluster.id), custom)))
+    services = dict.fromkeys(filter(None, (names.service(cluster.id), custom, *cluster.aliases)))
     hosts = [service + end for service in services for end in ends] + ["localhost"]
     loopback = map(ipaddress.ip_address, ("127.0.0.1", "::1"))
     return [*map(x509.DNSName, hosts), *map(x509.IPAddress, loopback)]

@@ -13,7 +13,7 @@ import msgspec
 
 from shoal_operator.render import names
 from shoal_operator.spec.fields import API_VERSION, Json
-from shoal_operator.spec.objects import HEAD, Group, Identity, digest
+from shoal_operator.spec.objects import ALIASES_ANNOTATION, HEAD, Group, Identity, digest
 from shoal_operator.spec.serve_config import ServeConfig
 from shoal_operator.spec.service import Service, Wanted
 
@@ -23,6 +23,8 @@ _PROXY_HOOK = "shoal.compat.serve_connections.middlewares"
 # Serve's controller stops when its node begins to drain, and that node's proxy never does. So this
 # is how long a deleted head pod leaves Serve without a controller.
 HEAD_GRACE_PERIOD_S = 30
+# With a label of the second kind, `kubectl apply --prune` would take the cluster for a leftover.
+_KEPT_BACK = ("shoal.dev/", "applyset.kubernetes.io/")
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -71,9 +73,13 @@ def render_cluster(service: Service, wanted: Wanted, name: str, record: Record) 
         _prepare_pods(each["template"], group, service.id, wanted.config)
 
     metadata = names.metadata(service.id, name)
-    passed_on = {k: v for k, v in service.labels.items() if not k.startswith("shoal.dev/")}
+    passed_on = {k: v for k, v in service.labels.items() if not k.startswith(_KEPT_BACK)}
     metadata["labels"] = passed_on | metadata["labels"]
-    metadata["annotations"] = {RECORD_ANNOTATION: msgspec.json.encode(record).decode()}
+    custom = service.spec.ray_cluster_config.head_group_spec.head_service.metadata.name
+    metadata["annotations"] = {
+        RECORD_ANNOTATION: msgspec.json.encode(record).decode(),
+        ALIASES_ANNOTATION: ",".join(filter(None, [names.service(service.id), custom])),
+    }
     return {"apiVersion": API_VERSION, "kind": "ShoalCluster", "metadata": metadata, "spec": spec}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -25,6 +26,8 @@ from shoal_operator.spec.status import ClusterStatus, JobStatus
 HEAD = ""  # the head's key among the groups' names
 
 ROTATE_ANNOTATION = "shoal.dev/rotate-token"
+# Further Services that lead to the head, with commas between them. Its certificate names them.
+ALIASES_ANNOTATION = "shoal.dev/head-aliases"
 
 T = TypeVar("T")
 
@@ -76,6 +79,7 @@ class Cluster:
     workers: list[WorkerGroup]
     rotation_request: str = ""
     labels: dict[str, str] = field(default_factory=dict)  # those that concern queues
+    aliases: list[str] = field(default_factory=list)
 
     @property
     def groups(self) -> list[Group]:
@@ -119,9 +123,11 @@ class Job:
 def read_cluster(body: Json) -> Cluster:
     spec = read_as(body.get("spec", {}), ClusterSpec, "spec")
     head, workers = resolve_groups(spec, "spec")
-    request = body["metadata"].get("annotations", {}).get(ROTATE_ANNOTATION, "")
+    annotations = body["metadata"].get("annotations", {})
+    request = annotations.get(ROTATE_ANNOTATION, "")
+    aliases = re.findall(r"[-a-z0-9]+", annotations.get(ALIASES_ANNOTATION, ""))
     status, labels = cluster_status(body), queue_labels(body)
-    return Cluster(Identity.of(body), spec, status, head, workers, request, labels)
+    return Cluster(Identity.of(body), spec, status, head, workers, request, labels, aliases)
 
 
 def read_groups(body: Json) -> tuple[Group, list[WorkerGroup]]:

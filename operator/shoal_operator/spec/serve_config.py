@@ -21,7 +21,7 @@ START_OPTIONS = (
     "controller_options",
     "tracing_config",
 )
-_LONGEST_CHARS = 200_000  # it is kept in an annotation, and an object's may have 256 KiB in all
+_LONGEST_BYTES = 200_000  # it is kept in an annotation, and an object's may have 256 KiB in all
 
 _Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 
@@ -74,8 +74,14 @@ def parse_serve_config(text: str) -> ServeConfig:
         raise InvalidSpec(f"{FIELD}, {error}.") from None
     if not isinstance(written, dict):
         raise InvalidSpec(f"{FIELD} must be a mapping with `applications`, as for `serve deploy`.")
-    if len(json.dumps(written)) > _LONGEST_CHARS:
-        raise InvalidSpec(f"{FIELD} is longer than {_LONGEST_CHARS} characters.")
+    try:
+        stored = json.dumps(written, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:  # a cluster would keep something else, and never be found to have this
+        raise InvalidSpec(
+            f"{FIELD} has a value that JSON cannot hold, such as .inf or .nan. Put it in quotes."
+        ) from None
+    if len(stored) > _LONGEST_BYTES:
+        raise InvalidSpec(f"{FIELD} is longer than {_LONGEST_BYTES} bytes.")
     return read_serve_config(written)
 
 

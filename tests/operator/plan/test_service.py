@@ -12,7 +12,9 @@ from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.runtime import Submission
 from shoal_operator.plan.service import ServiceObservation, plan_service
 from shoal_operator.plan.serving import Heard, ServeReport
+from shoal_operator.render.certificates import host_names
 from shoal_operator.spec.fields import to_json
+from shoal_operator.spec.objects import read_cluster
 from shoal_operator.spec.service import read_service
 from shoal_operator.spec.service_status import ApplicationStatus, DeploymentStatus
 from shoal_operator.spec.status import find
@@ -37,7 +39,7 @@ class Site:
 
     def service(self):
         metadata = {"name": "web", "namespace": "ns", "uid": "uid", "generation": 1}
-        metadata["labels"] = {"team": "a"}
+        metadata["labels"] = {"team": "a", "applyset.kubernetes.io/part-of": "applyset-1-v1"}
         body = {"kind": "ShoalService", "metadata": metadata, "spec": self.spec}
         return read_service(copy.deepcopy(body | {"status": self.status}))
 
@@ -143,6 +145,7 @@ def test_the_service_has_its_address_at_once_and_no_pod_until_a_cluster_is_healt
         site.objects["Service/web-head-svc"]["spec"]["selector"]["shoal.dev/cluster"] == site.routed
     )
     assert site.active["metadata"]["labels"]["team"] == "a"
+    assert "applyset.kubernetes.io/part-of" not in site.active["metadata"]["labels"]
     assert site.step().actions == []
 
 
@@ -253,6 +256,20 @@ def test_a_new_cluster_that_waits_for_quota_says_so(site):
     site.settle(clusters=False)
     waiting = site.condition("UpgradeInProgress")
     assert waiting.reason == "Queued" and waiting.message.endswith("No GPU.")
+
+
+def test_a_cluster_that_runs_outside_its_queue_is_named(site):
+    outside = {"type": "Admitted", "status": "False", "reason": "OutsideQueue", "message": "Old."}
+    site.active["status"]["conditions"].append(outside)
+    site.settle(clusters=False)
+    assert f"Cluster {site.routed}: Old." in site.status["warnings"]
+
+
+def test_a_cluster_s_certificate_names_the_service_s_own_head_services(site):
+    site.world.spec["headGroupSpec"]["headService"] = {"metadata": {"name": "admin"}}
+    site.settle()
+    hosts = {each.value for each in host_names(read_cluster(site.active))}
+    assert hosts >= {"web-head-svc.ns.svc", "admin.ns.svc", f"{site.routed}-head-svc.ns.svc"}
 
 
 def test_a_second_edit_replaces_the_pending_cluster_under_a_name_never_used(site):

@@ -23,6 +23,8 @@ APP = "applications: [{import_path: 'a:b'}]\n"
         (APP + "http_options: {port: 0}", "spec.serveConfigV2.http_options.port"),
         (APP + "http_options: {port: 8080}", "port 8080, which another listener has"),
         (APP + "grpc_options: {port: 8000, grpc_servicer_functions: [f]}", "port 8000"),
+        (APP + "target_capacity: .inf", "JSON cannot hold"),
+        (APP + 'config_id: "\\ud800"', "JSON cannot hold"),
         pytest.param(APP + f"config_id: {'x' * 200_000}", "longer than", id="long"),
     ],
 )
