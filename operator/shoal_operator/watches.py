@@ -11,8 +11,8 @@ import kopf
 
 from shoal_operator.reconcile.cluster_view import DEPENDENT_KINDS
 from shoal_operator.reconcile.clusters import ClusterReconciler
-from shoal_operator.reconcile.kube import RESOURCES
 from shoal_operator.reconcile.queue import WorkQueue
+from shoal_operator.reconcile.resources import RESOURCES
 from shoal_operator.render.names import CLUSTER_LABEL
 
 _CHILD_KINDS = ("Pod", *DEPENDENT_KINDS)

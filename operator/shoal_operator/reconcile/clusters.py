@@ -27,8 +27,9 @@ from shoal_operator.reconcile.cluster_events import relay_errors
 from shoal_operator.reconcile.cluster_view import KINDS, RESYNC_S, ClusterView
 from shoal_operator.reconcile.events import announce
 from shoal_operator.reconcile.gateway import Gateway
-from shoal_operator.reconcile.kube import ApiError, Kube, kind_of
+from shoal_operator.reconcile.kube import ApiError, Kube
 from shoal_operator.reconcile.queue import Key, WorkQueue
+from shoal_operator.reconcile.resources import kind_of
 from shoal_operator.reconcile.schedulers import SCHEDULING, SchedulerWatches, read_workloads
 from shoal_operator.render import names
 from shoal_operator.render.site import Site

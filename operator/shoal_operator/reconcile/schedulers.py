@@ -17,8 +17,9 @@ import aiohttp
 from shoal_operator.plan.admission import Kueue, present
 from shoal_operator.plan.pods import Pod, Problem
 from shoal_operator.plan.workloads import Workload
-from shoal_operator.reconcile.kube import ApiError, Kube, qualified
+from shoal_operator.reconcile.kube import ApiError, Kube
 from shoal_operator.reconcile.queue import Key
+from shoal_operator.reconcile.resources import qualified
 from shoal_operator.render import names
 from shoal_operator.render.footprint import priority_class
 from shoal_operator.render.gangs import POD_GROUP_APIS, gang_name
