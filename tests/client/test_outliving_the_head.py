@@ -10,6 +10,7 @@ import shoal
 from replaceable_head import ReplaceableHead, family_of, processes_named, signal_all
 from shoal.client import backend, link, messages
 from shoal.util import placement_group
+from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from steering import PATIENCE_S, eventually
 from tcp_proxy import Proxy
 
@@ -48,6 +49,29 @@ def test_a_session_is_on_the_head_only_if_no_worker_takes_it(cluster, head):
     shoal.init(head.address)
     assert len(sessions_on(worker)) == 1
     assert shoal.get_runtime_context().get_node_id() == head.node.node_id
+
+
+def test_a_client_s_actors_and_groups_are_on_the_head_only_if_workers_are_full(cluster, tmp_path):
+    head = ReplaceableHead(cluster, tmp_path, num_cpus=4)
+    worker = cluster.add_node(num_cpus=4)
+    shoal.init(head.address)
+
+    @shoal.remote
+    class Where:
+        def node(self):
+            return shoal.get_runtime_context().get_node_id()
+
+    def nodes_of(actors):
+        return set(shoal.get([each.node.remote() for each in actors], timeout=PATIENCE_S))
+
+    groups = [placement_group([{"CPU": 1}] * count) for count in (1, 2)]
+    actors = [Where.remote(), Where.remote()] + [
+        Where.options(scheduling_strategy=PlacementGroupSchedulingStrategy(each)).remote()
+        for each in groups
+    ]
+    assert nodes_of(actors) == {worker.node_id}
+    assert nodes_of([Where.options(num_cpus=2).remote()]) == {head.node.node_id}
+    assert placement_group([{"CPU": 2}]).wait(PATIENCE_S)
 
 
 @pytest.mark.parametrize(("ending", "protocol"), [("kill", 2), ("drain", 2), ("kill", 1)])

@@ -43,6 +43,23 @@ def test_cpu_bundles_stay_off_gpu_nodes(strategy):
     assert gpu not in counts(nodes, cpu_bundles(1, 1), strategy)
 
 
+@pytest.mark.parametrize(
+    ("strategy", "sizes", "is_avoided"),
+    [
+        *((strategy, (1, 1), True) for strategy in STRATEGIES),
+        ("PACK", (1,), True),
+        ("PACK", (4,), False),
+        ("PACK", (2, 2), False),
+        ("SPREAD", (1, 1, 1), False),
+    ],
+)
+def test_a_node_is_avoided_only_if_the_strategy_loses_nothing(strategy, sizes, is_avoided):
+    nodes = Nodes()
+    shunned, _, _ = (nodes.add(CPU=cpus) for cpus in (4, 2, 2))
+    placement = place_bundles(nodes.view, cpu_bundles(*sizes), strategy, {}, {shunned})
+    assert len(placement) == len(sizes) and (shunned not in placement.values()) == is_avoided
+
+
 def test_a_lost_bundle_follows_the_strategy_given_the_survivors():
     nodes = Nodes()
     other, home = nodes.add(CPU=4), nodes.add(CPU=4)

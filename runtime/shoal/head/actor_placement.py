@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
 from shoal.head.actors import Actors
 from shoal.head.groups import Groups
-from shoal.head.nodes import PATIENCE_S, RETRY_PAUSE_S, Nodes
+from shoal.head.nodes import PATIENCE_S, RETRY_PAUSE_S, HeadNodes, Nodes
 from shoal.head.off_head import OffHead
 from shoal.head.value_files import DamagedError
-from shoal.model.ids import NodeId, node_of
+from shoal.model.ids import NodeId
 from shoal.model.resources import Demand, matching_bundles
+from shoal.model.specs import JobSpec
 from shoal.scheduling.labels import matches
 from shoal.scheduling.policy import Verdict, choose_node
 from shoal.wire.host import Host, Link
@@ -27,13 +29,20 @@ _HASTY_ASKS = 4
 
 class ActorPlacement:
     def __init__(
-        self, host: Host, nodes: Nodes, actors: Actors, groups: Groups, off_head: OffHead
+        self,
+        host: Host,
+        nodes: Nodes,
+        actors: Actors,
+        groups: Groups,
+        off_head: OffHead,
+        outlives_head: Callable[[JobSpec], bool],
     ) -> None:
         self._host = host
         self._nodes = nodes
         self._actors = actors
         self._groups = groups
         self._off_head = off_head
+        self._outlives_head = outlives_head
         self._queue = actors.queue
         self._due = False
 
@@ -52,8 +61,8 @@ class ActorPlacement:
     def _place_freely(self, row: ActorRow) -> bool:
         """False if it has to wait, and so have all with the same demand."""
         demand, view = self._off_head.narrowed(row.spec.demand), self._nodes.view
-        # The head's node goes with its pod. Detached actors and submitted jobs should outlive that.
-        avoid = _HeadNodes(self._nodes) if row.spec.detached or self._has_lasting_job(row) else ()
+        lasts = row.spec.detached or self._outlives_head(self._actors.recipes[row.spec.id].job)
+        avoid = HeadNodes(self._nodes) if lasts else ()
         patient = row.spec.id not in self._queue.refusals
         choice = choose_node(view, demand, None, committed=True, avoid=avoid, patient=patient)
         away = demand.node_id in self._nodes.alive and demand.node_id not in view.nodes
@@ -72,11 +81,6 @@ class ActorPlacement:
         """A node's id never comes back, and a detached actor that waited would keep its name."""
         tie = demand.only_node
         return tie is not None and any(tie == each.hex() for each in self._nodes.dead)
-
-    def _has_lasting_job(self, row: ActorRow) -> bool:
-        job = self._actors.recipes[row.spec.id].job
-        home = self._nodes.alive.get(node_of(job.id)) if job.submission_id else None
-        return home is not None and not home.row.info.is_head
 
     def _place_in_group(self, row: ActorRow) -> bool:
         demand = row.spec.demand
@@ -170,11 +174,3 @@ class ActorPlacement:
             if row.spec.demand.group_id is None:
                 self._nodes.view.debit(node_id, row.spec.demand, committed=True)
         self.place_soon()
-
-
-class _HeadNodes:
-    def __init__(self, nodes: Nodes) -> None:
-        self._nodes = nodes
-
-    def __contains__(self, node_id: object) -> bool:
-        return self._nodes.alive[node_id].row.info.is_head  # type: ignore[index]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from shoal.head.answers import Refusal, answers
 from shoal.head.journal import Journal
-from shoal.head.nodes import PATIENCE_S, RETRY_PAUSE_S, Nodes
+from shoal.head.nodes import PATIENCE_S, RETRY_PAUSE_S, HeadNodes, Nodes
 from shoal.head.watchers import Watchers
 from shoal.model.ids import NodeId, ObjectId
 from shoal.model.resources import Demand
@@ -46,6 +46,7 @@ class Groups:
         self.watchers = Watchers()
         self.on_change: Callable[[GroupRow], object] = lambda _: None
         self.is_orphan: Callable[[GroupRow], bool] = lambda _: False
+        self.outlives_head: Callable[[GroupRow], bool] = lambda _: False
         self._host = host
         self._journal = journal
         self._nodes = nodes
@@ -131,8 +132,9 @@ class Groups:
                     hopeless.add(shape)
 
     def _start_round(self, row: GroupRow) -> bool:
-        view = self._nodes.view
-        if not (placement := place_bundles(view, unplaced(row), row.spec.strategy, row.placed)):
+        view, avoid = self._nodes.view, HeadNodes(self._nodes) if self.outlives_head(row) else ()
+        placement = place_bundles(view, unplaced(row), row.spec.strategy, row.placed, avoid)
+        if not placement:
             return False
         row.rounds += 1
         attempt = self._rounds[row.spec.id] = _Round(row, placement)

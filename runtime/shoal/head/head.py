@@ -28,7 +28,7 @@ from shoal.head.surveys import Surveys
 from shoal.model.ids import NodeId, ObjectId, ProcessId, node_of, owner_of
 from shoal.model.resources import Demand, NodeLoad
 from shoal.model.settings import Settings
-from shoal.model.specs import ActorSpec
+from shoal.model.specs import ActorSpec, JobSpec
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import head as api
 from shoal.wire.messages import nodes as wire
@@ -53,7 +53,7 @@ class Head:
         self.groups = groups = Groups(host, journal, nodes)
         self.actors = actors = Actors(host, journal, event_log, nodes, self._on_actor_queued)
         self._off_head = off_head = OffHead(host, journal, nodes, self._on_actor_queued)
-        self.placement = ActorPlacement(host, nodes, actors, groups, off_head)
+        self.placement = ActorPlacement(host, nodes, actors, groups, off_head, self._outlives_head)
         self.surveys = surveys = Surveys(
             host, nodes, jobs, actors, groups, settings.task_history_size
         )
@@ -79,6 +79,7 @@ class Head:
         actors.job_goes_on = self._job_goes_on
         actors.heirs.on_let_go = self._on_owner_let_go
         groups.on_change, groups.is_orphan = self._on_group_changed, self._is_orphan
+        groups.outlives_head = self._group_outlives_head
         for row in actors.living():
             if row.state != api.DEPENDENCIES_UNREADY and row.node_id is None:
                 actors.queue.add(row)
@@ -207,6 +208,15 @@ class Head:
         job_id = actor.job_id
         is_running = self.jobs.is_running(job_id) and not self._job_ends.is_ending(job_id)
         return actor.scope.detached or (is_running and owner_of(actor.id) != job_id)
+
+    def _outlives_head(self, job: JobSpec) -> bool:
+        """A client's does, whose session leaves the head's node. So does one run on a worker."""
+        home = self.nodes.alive.get(node_of(job.id)) if job.submission_id else None
+        return job.id in self.sessions.by_job or (home is not None and not home.row.info.is_head)
+
+    def _group_outlives_head(self, group: api.GroupRow) -> bool:
+        job = self.jobs.rows.get(group.spec.job_id)
+        return job is not None and self._outlives_head(job.spec)
 
     def _on_actor_queued(self) -> None:
         self.placement.place_soon()

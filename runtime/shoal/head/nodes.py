@@ -291,3 +291,13 @@ class Nodes:
             link.close(reason)
         self.broadcast(NodeGone(node_id, reason))
         self._events.on_node_died(node_id, reason)
+
+
+class HeadNodes:
+    """What work that should outlive the head's pod avoids."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+
+    def __contains__(self, node_id: object) -> bool:
+        return self._nodes.alive[node_id].row.info.is_head  # type: ignore[index]

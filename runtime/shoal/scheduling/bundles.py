@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from heapq import heapify, heappop, heapreplace
 from operator import attrgetter
 
@@ -33,15 +33,25 @@ _CAPACITY_OF: dict[int, Callable[[NodeView], Capacity]] = {
 
 
 def place_bundles(
-    view: ClusterView, bundles: dict[int, Demand], strategy: str, placed: dict[int, NodeId]
+    view: ClusterView,
+    bundles: dict[int, Demand],
+    strategy: str,
+    placed: dict[int, NodeId],
+    avoid: Container[NodeId] = (),
 ) -> dict[int, NodeId] | None:
     """A node for each of `bundles`, or None. `placed` has the group's other bundles.
 
     If there is no room now, the answer counts on the room that task leases will give back.
+    Nodes to `avoid` are left out if that costs no wait, and packs or spreads the group as well.
     """
     placement = _place(view, bundles, strategy, placed, ROOM_NOW)
     if placement is None:
-        placement = _place(view, bundles, strategy, placed, ROOM_AFTER_LEASES)
+        return _place(view, bundles, strategy, placed, ROOM_AFTER_LEASES)
+    if any(node_id in avoid for node_id in placement.values()):
+        other = _place(view, bundles, strategy, placed, ROOM_NOW, avoid)
+        homes = set(placed.values())
+        if other and len(homes.union(other.values())) == len(homes.union(placement.values())):
+            return other
     return placement
 
 
@@ -58,15 +68,16 @@ def _place(
     strategy: str,
     placed: dict[int, NodeId],
     room: int,
+    avoid: Container[NodeId] = (),
 ) -> Placement | None:
     if strategy not in STRATEGIES:
         raise ValueError(f"Invalid placement group strategy {strategy!r}: use one of {STRATEGIES}.")
-    if len(bundles) == 1 and not placed:
+    if len(bundles) == 1 and not (placed or avoid):
         ((index, demand),) = bundles.items()
         ranks = view.ranking(demand).ranks
         return {index: ranks[0][4].id} if ranks and ranks[0][0] <= room else None
 
-    kinds = _kinds_of(view, bundles, placed, room)
+    kinds = _kinds_of(view, bundles, placed, room, avoid)
     if not kinds:
         return {}
     if not all(kind.nodes for kind in kinds):
@@ -85,7 +96,11 @@ def _place(
 
 
 def _kinds_of(
-    view: ClusterView, bundles: dict[int, Demand], placed: dict[int, NodeId], room: int
+    view: ClusterView,
+    bundles: dict[int, Demand],
+    placed: dict[int, NodeId],
+    room: int,
+    avoid: Container[NodeId],
 ) -> list[Kind]:
     """Equal bundles together, and the hardest to place first."""
     indices_of: dict[Demand, list[int]] = {}
@@ -96,7 +111,8 @@ def _kinds_of(
     for demand, indices in indices_of.items():
         ranking = view.ranking(demand)
         ranks = ranking.ranks[: bisect_left(ranking.ranks, (room + 1,))]
-        kinds.append(Kind(demand.amounts, indices, [rank[4] for rank in ranks], ranking.rank_of))
+        nodes = [rank[4] for rank in ranks if rank[4].id not in avoid]
+        kinds.append(Kind(demand.amounts, indices, nodes, ranking.rank_of))
     if len(kinds) > 1:
         kinds.sort(key=_difficulty, reverse=True)
     return kinds
