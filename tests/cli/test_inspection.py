@@ -1,5 +1,6 @@
 """list, get, summary, memory, explain and logs."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -63,13 +64,18 @@ def test_names_and_errors_stay_text(local):
     "resource", ["tasks", "actors", "objects", "nodes", "placement-groups", "workers", "jobs"]
 )
 def test_each_resource_can_be_listed_and_got(local, resource):
+    gc.collect()  # or an earlier case's objects might go while this one looks at them
     actor, group = Talker.remote(), shoal.util.placement_group([{"CPU": 0.1}])
     refs = [actor.__ray_ready__.remote(), group.ready(), shoal.put(bytes(2**20))]
     shoal.get(refs)
     field = resource.replace("-", "_")[:-1] + "_id"
     some_id = run_json("list", resource)[0][field]
-    assert some_id in run("list", resource)
-    assert f"{field}: {some_id}" in run("get", resource, some_id)
+    table = run("list", resource).splitlines()
+    short = table[1].split()[0]
+    assert len(short) <= 12 and (resource == "jobs" or max(map(len, table)) <= 120)
+    for text in (some_id, short, short.upper()):
+        assert f"{field}: {some_id}" in run("get", resource, text)
+    assert run_json("list", resource, "-f", f"{field}={short}")[0][field] == some_id
     assert run_json("list", resource, "--detail", "-f", f"{field}={some_id}")[0][field] == some_id
     assert "has the id" in run("get", resource, "nonsense", status=1)
 
@@ -89,7 +95,7 @@ def test_mistakes_are_named(local):
     assert "'nodes'" in run("summary", "nodes", status=2)
     assert "not the id" in run("explain", "xyz", status=1)
     assert "Name one log" in run("logs", "--pid", "1", "--actor", "ab", status=1)
-    assert "not in this cluster" in run("logs", "--node", "elsewhere", status=1)
+    assert "No node has" in run("logs", "--node", "elsewhere", status=1)
 
 
 def test_another_process_can_follow_an_actor_s_log(local):
@@ -131,8 +137,8 @@ def test_nodes_are_shown_and_drained_through_the_client_s_port(cluster, monkeypa
     cluster.connect()
     shoal.shutdown()
     monkeypatch.setenv("SHOAL_ADDRESS", f"shoal://{head.started.client_address}")
-    assert other.node_id in run("status")
-    drained = run_json("drain", other.node_id)
+    assert f" {other.node_id[:8]} " in run("status")
+    drained = run_json("drain", other.node_id[:8])
     assert (drained["node_id"], drained["state"]) == (other.node_id, "dead")
     assert "drained" in drained["death_reason"]
     assert [node["state"] for node in run_json("status")["nodes"]] == ["alive", "dead"]

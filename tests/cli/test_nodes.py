@@ -88,5 +88,5 @@ def test_mistakes_are_named(head_flags):
     run(*head_flags)
     assert "already in use" in run(*head_flags, ok=False)
     assert "refused the token" in run("start", "--address", address, ok=False, SHOAL_TOKEN="wrong")
-    assert "not a live node" in run("drain", "nobody", ok=False)
+    assert "No live node has" in run("drain", "nobody", ok=False)
     assert "alive" in run("status", "--address", address, SHOAL_TOKEN=run("token").strip())

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from namespaces import Network, can_make_namespaces
-from shoal.job_submission.http_route import Routes
+from shoal.client.http_route import Routes
 from shoal.wire.tokens import new_token
 
 DEAD_PROXIES = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), "http://127.0.0.1:9")
@@ -40,6 +40,6 @@ def test_grpc_goes_straight_to_the_cluster(tmp_path):
 def test_http_uses_the_proxy_only_for_names_that_it_can_know(monkeypatch, host, proxied):
     for name, value in {"SHOAL_TOKEN": new_token(), **DEAD_PROXIES, **NO_EXCEPTIONS}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("shoal.job_submission.http_route.loopback_ips", lambda _: [])
+    monkeypatch.setattr("shoal.client.http_route.loopback_ips", lambda _: [])
     routes = Routes(urlsplit(f"http://{host}:8265"), host, 8265, verify=True)
     assert {bool(route.proxy) for route in routes.encrypted(routes.trust.token)} == {proxied}

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from shoal.launch.addresses import CLIENT_SCHEMES, address_from_environment
+from shoal.launch.addresses import CLIENT_SCHEMES, address_to_query
 from shoal.lifecycle import init, shutdown
 from shoal.model.json_text import read_json
 
 
 def _connect(ctx: click.Context, _param: object, address: str | None) -> str | None:
     """Through the gateway, the command is a client, and its queries use that connection."""
-    meant = address or address_from_environment()
+    meant = address or address_to_query()
     if not meant.startswith(CLIENT_SCHEMES):
         return address
     init(meant, log_to_driver=False)
@@ -37,8 +37,8 @@ address_option = click.option(
     "--address",
     callback=_connect,
     metavar="ADDRESS",
-    help="The head's HOST:PORT, or shoal://HOST:PORT from outside the cluster. "
-    "[default: SHOAL_ADDRESS, or the cluster on this machine]",
+    help="The head's HOST:PORT, or from outside the cluster shoal://HOST:10001 or "
+    "http://HOST:8265. [default: SHOAL_ADDRESS, RAY_ADDRESS, or the cluster on this machine]",
 )
 timeout_option = click.option(
     "--timeout",

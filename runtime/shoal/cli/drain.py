@@ -27,14 +27,14 @@ _POLL_S = 0.1
 @click.option("--wait/--no-wait", default=True, help="Wait until the node has left.")
 @json_option
 def command(node: str, address: str | None, deadline_s: float, wait: bool, as_json: bool) -> None:
-    """Remove a node without losing work. NODE is its name, or the start of its id.
+    """Remove a node without losing work. NODE is its name, its IP address or the start of its id.
 
     It takes no new work, finishes its tasks, and hands its objects and its restartable actors to
     other nodes. Then its process exits.
     """
-    ask = StateClient.find(address).source().ask
-    row = _find(ask, node)
-    node_id = row.info.id.hex()
+    client = StateClient.find(address)
+    ask, node_id = client.source().ask, client.resolve(node, "nodes", living=True).id
+    row = next(each for each in _rows(ask) if each.info.id.hex() == node_id)
     ask(DrainNode(row.info.id, deadline_s, "`shoal drain` asked for it"), None)
     if not as_json:
         click.echo(f"Node {node_id} is draining.")
@@ -51,18 +51,6 @@ def command(node: str, address: str | None, deadline_s: float, wait: bool, as_js
 def _rows(ask: Ask) -> list[NodeRow]:
     cluster: ClusterState = ask(GetCluster(), ClusterState)
     return cluster.nodes
-
-
-def _find(ask: Ask, node: str) -> NodeRow:
-    found = [
-        row
-        for row in _rows(ask)
-        if row.alive and node and (row.info.name == node or row.info.id.hex().startswith(node))
-    ]
-    if len(found) != 1:
-        problem = f"matches {len(found)} nodes" if found else "is not a live node"
-        raise click.ClickException(f"{node!r} {problem}. `shoal status` lists them.")
-    return found[0]
 
 
 def _wait_until_gone(ask: Ask, row: NodeRow) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 import time
 from collections.abc import Callable
@@ -48,6 +49,15 @@ def _client(address: str | None) -> JobSubmissionClient:
     from shoal.job_submission import JobSubmissionClient
 
     return JobSubmissionClient(address)
+
+
+def _submission_id(client: JobSubmissionClient, text: str) -> str:
+    """It may be given as the id of the job's driver, which is what `shoal list` shows of it."""
+    if re.fullmatch("[0-9a-f]{8}", text):
+        jobs = [job for job in client.list_jobs() if job.submission_id]
+        if all(job.submission_id != text for job in jobs):
+            return next((job.submission_id or "" for job in jobs if job.job_id == text), text)
+    return text
 
 
 def _read_environment(_ctx: click.Context, _param: click.Parameter, file: BinaryIO | None) -> Any:
@@ -152,7 +162,8 @@ def _summary(job: JobDetails) -> str:
 @click.argument("job_id")
 def status(address: str | None, as_json: bool, job_id: str) -> None:
     """Show a job's status, and what it waits for or why it failed."""
-    job = _client(address).get_job_info(job_id)
+    client = _client(address)
+    job = client.get_job_info(_submission_id(client, job_id))
     click.echo(json.dumps(job.model_dump(), indent=2) if as_json else _summary(job))
 
 
@@ -162,10 +173,11 @@ def status(address: str | None, as_json: bool, job_id: str) -> None:
 @click.argument("job_id")
 def logs(address: str | None, follow: bool, job_id: str) -> None:
     """Print a job's output."""
+    job_id = _submission_id(client := _client(address), job_id)
     if follow:
-        _follow(_client(address), job_id)
+        _follow(client, job_id)
     else:
-        click.echo(_client(address).get_job_logs(job_id), nl=False, color=True)
+        click.echo(client.get_job_logs(job_id), nl=False, color=True)
 
 
 @command.command("stop")
@@ -174,7 +186,7 @@ def logs(address: str | None, follow: bool, job_id: str) -> None:
 @click.argument("job_id")
 def stop(address: str | None, no_wait: bool, job_id: str) -> None:
     """End a job: SIGTERM, and SIGKILL a few seconds later."""
-    client = _client(address)
+    job_id = _submission_id(client := _client(address), job_id)
     client.stop_job(job_id)
     while not (job := client.get_job_info(job_id)).status.is_terminal() and not no_wait:
         time.sleep(_POLL_S)
@@ -186,7 +198,8 @@ def stop(address: str | None, no_wait: bool, job_id: str) -> None:
 @click.argument("job_id")
 def delete(address: str | None, job_id: str) -> None:
     """Forget a job that has ended, and its output."""
-    _client(address).delete_job(job_id)
+    job_id = _submission_id(client := _client(address), job_id)
+    client.delete_job(job_id)
     click.echo(f"Job {job_id} is deleted.")
 
 

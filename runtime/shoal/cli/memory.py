@@ -6,6 +6,7 @@ import click
 
 from shoal.cli.arguments import address_option, json_option, timeout_option
 from shoal.cli.tables import echo_json
+from shoal.model.short_ids import shorten
 from shoal.util.memory import GROUPS, ORDERS, UNITS, memory_report, memory_summary
 
 
@@ -60,4 +61,4 @@ def command(
         text = memory_summary(
             address, group_by, sort_by, units, False, stats_only, num_entries, timeout
         )
-        click.echo(text, nl=False)
+        click.echo(shorten(text), nl=False)

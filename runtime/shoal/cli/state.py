@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 import click
 
 from shoal.cli.arguments import address_option, json_option, timeout_option
+from shoal.cli.naming import shown, with_full_ids, without_supervisors
 from shoal.cli.tables import cell, echo_json, echo_table, indented, warn_of_missing
+from shoal.model.short_ids import shorten
 from shoal.util.plain_text import printable
 from shoal.util.state.client import RESOURCES, SUMMARIES, StateClient
 from shoal.util.state.filters import UserFilter
 from shoal.util.state.rows import Row
 
-# Ids are long, so a table shows the row's own, and few others.
 _COLUMNS = {
     "tasks": "task_id name attempt_number state job_id worker_pid error_type",
     "actors": "actor_id class_name name state job_id node_id pid",
@@ -26,6 +28,10 @@ _COLUMNS = {
     "jobs": "job_id submission_id type status entrypoint",
     "cluster_events": "event_id time severity kind message",
 }
+_HEADINGS = {
+    "attempt_number": "attempt", "is_alive": "alive", "is_head_node": "head", "object_size": "size",
+    "worker_pid": "pid", "worker_type": "type",
+}  # fmt: skip
 _PROSE = ("error_message", "death_cause", "exit_detail", "message")
 _TIMES = re.compile(r"(creation|start|end)_time(_ms)?")
 
@@ -60,6 +66,36 @@ _filter_option = click.option(
     metavar="FIELD=VALUE",
     help="Only rows with this value, or with != only the others. Can be repeated.",
 )
+_all_option = click.option(
+    "--all", "everything", is_flag=True, help="Also the supervisors that run submitted jobs."
+)
+_format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["default", "table", "json", "yaml"], case_sensitive=False),
+    default="default",
+    help="json is the same as --json.",
+)
+
+
+def _for_query(
+    client: StateClient, resource: str, filters: list[UserFilter], everything: bool
+) -> list[UserFilter]:
+    filters = with_full_ids(source := client.source(), filters)
+    return filters if everything else without_supervisors(source, resource, filters)
+
+
+def _printer(form: str, as_json: bool) -> Callable[[object], None] | None:
+    """None if the output is for people."""
+    if as_json and form not in ("default", "json"):
+        raise click.UsageError(f"Give --json or --format {form}, not both.")
+    return echo_json if as_json or form == "json" else _echo_yaml if form == "yaml" else None
+
+
+def _echo_yaml(value: object) -> None:
+    import yaml
+
+    click.echo(yaml.safe_dump(value, sort_keys=False, explicit_start=True), nl=False)
 
 
 @click.command("list")
@@ -67,6 +103,8 @@ _filter_option = click.option(
 @_filter_option
 @click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="Most rows.")
 @click.option("--detail", is_flag=True, help="Show every field.")
+@_all_option
+@_format_option
 @timeout_option
 @address_option
 @json_option
@@ -75,6 +113,8 @@ def list_command(
     filters: list[UserFilter],
     limit: int,
     detail: bool,
+    everything: bool,
+    form: str,
     timeout: float,
     address: str | None,
     as_json: bool,
@@ -87,20 +127,25 @@ def list_command(
     \b
       shoal list tasks -f state=FAILED --detail
       shoal list actors -f class_name=Trainer -f 'state!=DEAD'
+      shoal list tasks -f job_id=SUBMISSION_ID -f actor_id=ACTOR_NAME
       shoal list cluster-events -f severity=ERROR
     """
-    result = StateClient.find(address, timeout).list(resource, filters, limit, detail)
-    if as_json:
+    echo, client = _printer(form, as_json), StateClient.find(address, timeout)
+    result = client.list(resource, _for_query(client, resource, filters, everything), limit, detail)
+    if echo:
         names = RESOURCES[resource][0].list_columns(detail)
         rows = map(Row.asdict, result.value)
-        echo_json([{name: row[name] for name in names} for row in rows])
+        echo([{name: row[name] for name in names} for row in rows])
     elif not result.value:
         click.echo(f"No {resource.replace('_', ' ')}{' match' if filters else ''}.")
     elif detail:
         click.echo("\n\n".join(map(_in_full, result.value)))
     else:
         names = _COLUMNS[resource].split()
-        echo_table(names, ([row[name] for name in names] for row in result.value))
+        echo_table(
+            [_HEADINGS.get(name, name) for name in names],
+            ([_in_table(name, row[name]) for name in names] for row in result.value),
+        )
     if result.truncated:
         click.echo(f"More than {limit} match. Raise --limit, or add a --filter.", err=True)
     warn_of_missing(result.missing)
@@ -109,27 +154,32 @@ def list_command(
 @click.command("get")
 @click.argument("resource", type=_Resource(RESOURCES))
 @click.argument("some_id", metavar="ID")
+@_format_option
 @timeout_option
 @address_option
 @json_option
 def get_command(
-    resource: str, some_id: str, timeout: float, address: str | None, as_json: bool
+    resource: str, some_id: str, form: str, timeout: float, address: str | None, as_json: bool
 ) -> None:
     """Show one task, actor, object, node, group, worker, job or cluster event in full.
 
-    A task shows each of its attempts, the latest first, and an object each process that holds it.
+    ID is an id, full or short, a name or a submission id. A task shows each of its attempts, the
+    latest first, and an object each process that holds it.
     With --json those two give a list.
 
     \b
-      shoal get actor ACTOR_ID
+      shoal get task 3fa2b1c0-17
+      shoal get actor trainer
     """
-    result = StateClient.find(address, timeout).get(resource, some_id)
+    echo, client = _printer(form, as_json), StateClient.find(address, timeout)
+    is_event = resource == "cluster_events"
+    result = client.get(resource, some_id if is_event else client.resolve(some_id, resource).id)
     warn_of_missing(result.missing)
     if not result.value:
         raise click.ClickException(f"None of the known {resource} has the id {some_id!r}.")
-    if as_json:
+    if echo:
         rows = [row.asdict() for row in result.value]
-        echo_json(rows if resource in ("tasks", "objects") else rows[0])
+        echo(rows if resource in ("tasks", "objects") else rows[0])
     else:
         click.echo("\n\n".join(map(_in_full, result.value)))
 
@@ -137,18 +187,25 @@ def get_command(
 @click.command("summary")
 @click.argument("resource", type=_Resource(SUMMARIES))
 @_filter_option
+@_all_option
 @timeout_option
 @address_option
 @json_option
 def summary_command(
-    resource: str, filters: list[UserFilter], timeout: float, address: str | None, as_json: bool
+    resource: str,
+    filters: list[UserFilter],
+    everything: bool,
+    timeout: float,
+    address: str | None,
+    as_json: bool,
 ) -> None:
     """Count tasks, actors or objects by kind and state.
 
     \b
       shoal summary tasks -f job_id=JOB_ID
     """
-    result = StateClient.find(address, timeout).summarize(resource, filters)
+    client = StateClient.find(address, timeout)
+    result = client.summarize(resource, _for_query(client, resource, filters, everything))
     groups: dict[str, dict[str, Any]] = result.value["summary"]
     if as_json:
         echo_json(result.value)
@@ -168,6 +225,12 @@ def summary_command(
         rows = ([name, sum(counts.values()), _counts(counts)] for name, counts in by_name.items())
         echo_table(["name", "count", "states"], rows)
     warn_of_missing(result.missing)
+
+
+def _in_table(field: str, value: Any) -> object:
+    return (
+        shorten(value) if field in ("message", "state_message") and value else shown(field, value)
+    )
 
 
 def _counts(counts: dict[str, int]) -> str:

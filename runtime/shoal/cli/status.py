@@ -12,6 +12,7 @@ from shoal.cli.tables import echo_json
 from shoal.model.ids import ip_of
 from shoal.model.resources import MEMORY, OBJECT_STORE_MEMORY, to_floats
 from shoal.model.settings import GIB
+from shoal.model.short_ids import DIGITS
 from shoal.util.plain_text import printable, table
 from shoal.util.state.client import StateClient
 from shoal.wire.messages.head import ClusterState, GetCluster, NodeRow
@@ -88,7 +89,12 @@ def _share(name: str, used: dict[str, float], total: dict[str, float]) -> str:
 def _node_cells(node: dict[str, Any]) -> list[str]:
     shares = [_share(n, node["used"], node["total"]) for n in ("CPU", "GPU") if n in node["total"]]
     name = (node["name"] or node["ip"]) + " (head)" * node["is_head"]
-    return [node["node_id"], name, node["state"], node["death_reason"] or ", ".join(shares)]
+    return [
+        node["node_id"][:DIGITS],
+        name,
+        node["state"],
+        node["death_reason"] or ", ".join(shares),
+    ]
 
 
 def _as_text(status: dict[str, Any]) -> str:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import json
+import shutil
+import sys
 from collections.abc import Iterable, Sequence
 
 import click
 
+from shoal.model.short_ids import shorten
 from shoal.util.plain_text import printable, table
+
+_NEVER_CUT = 24
 
 
 def echo_json(value: object) -> None:
@@ -15,8 +20,28 @@ def echo_json(value: object) -> None:
 
 
 def echo_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [[cell(value) for value in row] for row in rows]
-    click.echo("\n".join(table([[name.upper() for name in header], *cells])))
+    cells = [[printable(cell(value)) for value in row] for row in rows]
+    lines = [[name.upper() for name in header], *cells]
+    if sys.stdout.isatty():
+        lines = fitted(lines, shutil.get_terminal_size().columns)
+    click.echo("\n".join(table(lines)))
+
+
+def fitted(rows: list[list[str]], columns: int) -> list[list[str]]:
+    """With the widest cells cut short, so that no line wraps. Ids and states always fit."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    room, limit = columns - 2 * (len(widths) - 1), max(widths)
+    limit = min(limit, max(room, _NEVER_CUT))
+    while limit > _NEVER_CUT and sum(min(width, limit) for width in widths) > room:
+        limit -= 1
+    cuttable = [not name.endswith("ID") for name in rows[0]]
+    return [
+        [
+            f"{text[: limit - 3]}..." if may_cut and len(text) > limit else text
+            for text, may_cut in zip(row, cuttable, strict=True)
+        ]
+        for row in rows
+    ]
 
 
 def cell(value: object) -> str:
@@ -32,4 +57,4 @@ def indented(text: str, prefix: str = "  ") -> str:
 
 def warn_of_missing(missing: list[str]) -> None:
     for text in missing:
-        click.echo(f"Incomplete: {printable(text)}", err=True)
+        click.echo(f"Incomplete: {printable(shorten(text))}", err=True)

@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Any
 
 import grpc
-from msgspec import Raw, msgpack, structs
+from msgspec import msgpack, structs
 
 from shoal.client import messages as say
 from shoal.client.calls import ClientCalls
@@ -24,10 +24,10 @@ from shoal.client.link import Link
 from shoal.client.objects import ClientObjects
 from shoal.client.predecessors import Trace
 from shoal.client.reference_table import ReferenceTable
+from shoal.client.spelling import spelt
 from shoal.model.errors import FORKED, SHUT_DOWN, RaySystemError
 from shoal.model.ids import ObjectId
 from shoal.model.os_text import escape
-from shoal.model.settings import MAX_FRAME_BYTES
 from shoal.model.specs import JobSpec
 from shoal.model.version import VERSION
 from shoal.protocol.client_pb2 import OpenRequest
@@ -107,7 +107,7 @@ class ClientBackend:
                 job_id, "its process had ended, as a later client found", "once_away"
             )
             # No one waits for the answer, which from an older cluster is a refusal.
-            self._conversation.tell(say.Ask(self._conversation.new_request(), *_spelt(request)))
+            self._conversation.tell(say.Ask(self._conversation.new_request(), *spelt(request)))
 
     def leave_in_child(self) -> None:
         """The threads are gone, and one of them may have held the lock."""
@@ -130,7 +130,7 @@ class ClientBackend:
         return self.objects.keep_copies(ref, copies)
 
     def ask(self, request: Request, kind: Any = Any) -> Any:
-        question = _spelt(request)
+        question = spelt(request)
         self._references.sweep()
         return self._conversation.ask(say.Ask, *question, kind=kind)
 
@@ -177,18 +177,6 @@ class ClientBackend:
 
     def _end(self) -> None:
         self._conversation.end(RaySystemError, SHUT_DOWN)
-
-
-def _spelt(request: Request) -> tuple[str, dict[str, Raw]]:
-    """Defaults are left out, so that an older cluster refuses only what it would get wrong."""
-    fields = {
-        field.name: Raw(encode(value))
-        for field in structs.fields(request)
-        if (value := getattr(request, field.name)) != field.default
-    }
-    if (size_bytes := sum(map(len, fields.values()))) > MAX_FRAME_BYTES:
-        raise ValueError(f"A request of {size_bytes} bytes is over {MAX_FRAME_BYTES}.")
-    return type(request).__name__, fields
 
 
 def _grace_s() -> float:

@@ -15,7 +15,7 @@ from shoal.connecting.job_description import (
     job_spec,
 )
 from shoal.connecting.job_options import JobOptions
-from shoal.launch.addresses import CLIENT_SCHEMES, address_from_environment
+from shoal.launch.addresses import CLIENT_SCHEMES, HTTP_SCHEMES, address_from_environment
 from shoal.launch.spawn import NodeProcess
 from shoal.model.settings import Settings
 from shoal.model.specs import Scope
@@ -35,6 +35,10 @@ def connect(
     address: str, process: NodeProcess | None, node_options: dict[str, Any], job: JobOptions
 ) -> tuple[Backend, str]:
     """Returns the connection, and the URL of the dashboard if the cluster is this program's own."""
+    if address.startswith(HTTP_SCHEMES):
+        from shoal.launch.discovery import address_for_driver
+
+        address = address_for_driver(address)
     if not address.startswith(CLIENT_SCHEMES):
         from shoal.launch.linux import raise_file_limit
 

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import msgspec
 
+from shoal.client.dashboard import Dashboard, NotFoundError
 from shoal.job_submission.conversion import OutputText
-from shoal.job_submission.dashboard import Dashboard, NotFoundError
 from shoal.job_submission.details import JobDetails, JobRequest
 from shoal.job_submission.outages import PAUSE_S, Outage
 from shoal.model.resources import CPU, GPU, MEMORY

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 import msgspec
 
+from shoal.launch.addresses import HTTP_SCHEMES
 from shoal.launch.options import Started
 from shoal.launch.private_dirs import runtime_dir
 from shoal.model.settings import DEFAULT_HEAD_PORT
@@ -89,9 +90,21 @@ def _has_head(node: Started, head: Address) -> bool:
         return ip == head[0]
 
 
+def _has_dashboard(node: Started, url: str) -> bool:
+    host, port = sockets.parse_address(url.split("/")[2], 80)
+    if not node.dashboard_url:
+        return False
+    own_host, own_port = sockets.parse_address(node.dashboard_url, 0)
+    return port == own_port and host in (own_host, "localhost", sockets.LOOPBACK)
+
+
 def nodes_of(nodes: list[Started], address: str) -> list[Started]:
-    head = sockets.parse_address(address, DEFAULT_HEAD_PORT)
-    addresses = {node.address for node in nodes if _has_head(node, head)}
+    """`address` is their head's, or the URL of its dashboard."""
+    if address.startswith(HTTP_SCHEMES):
+        addresses = {node.address for node in nodes if _has_dashboard(node, address)}
+    else:
+        head = sockets.parse_address(address, DEFAULT_HEAD_PORT)
+        addresses = {node.address for node in nodes if _has_head(node, head)}
     return [node for node in nodes if node.address in addresses]
 
 

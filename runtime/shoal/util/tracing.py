@@ -10,7 +10,9 @@ from typing import Any
 
 from shoal.model import ids
 from shoal.util.state.client import StateClient
+from shoal.util.state.source import Source
 from shoal.util.state.tasks import count_tasks, task_records
+from shoal.wire.reports import Filter
 from shoal.wire.task_reports import FIELDS, TaskRecord
 
 _MAX_EVENTS = 1_000_000
@@ -26,19 +28,22 @@ def timeline(filename: str | os.PathLike[str] | None = None) -> list[dict[str, A
     With a file name they are written there as JSON, and None is returned.
     """
     source = StateClient.find().source()
-    attempts = count_tasks(source, []).total()
-    remembered = task_records(source, [], _MAX_EVENTS)
-    if (forgotten := attempts - len(remembered)) > 0:
-        source.caveats.append(f"{forgotten} attempts are no longer remembered (task_history_size).")
-    records = [each for each in remembered if each.started_at]
+    events = trace_of(source, [])
     for text in source.missing():
         warnings.warn(f"The timeline is incomplete. {text}", stacklevel=2)
-    events = _events(records, time.time())
     if filename is None:
         return events
     with open(filename, "w") as file:
         json.dump(events, file)
     return None
+
+
+def trace_of(source: Source, filters: list[Filter]) -> list[dict[str, Any]]:
+    attempts = count_tasks(source, filters).total()
+    remembered = task_records(source, filters, _MAX_EVENTS)
+    if (forgotten := attempts - len(remembered)) > 0:
+        source.caveats.append(f"{forgotten} attempts are no longer remembered (task_history_size).")
+    return _events([each for each in remembered if each.started_at], time.time())
 
 
 def _events(records: list[TaskRecord], now: float) -> list[dict[str, Any]]:

@@ -8,6 +8,9 @@ from shoal.model.ids import ObjectId, ProcessId
 from shoal.wire.messages.leases import Cause
 from shoal.wire.messages.store import StoreStats
 
+# A filter on tasks or references may name this, beside the state API's fields.
+SHORT_ID = "short_id"
+
 
 class Filter(Struct, array_like=True):
     field: str

@@ -11,14 +11,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shoal.model import ids
+from shoal.model import ids, short_ids
 from shoal.model.ids import ObjectId, ProcessId
 from shoal.model.settings import MIB
 from shoal.model.specs import TaskSpec
 from shoal.wire.gathering import Slices
 from shoal.wire.messages.head import DEAD, DEPENDENCIES_UNREADY, ActorRow
 from shoal.wire.messages.leases import Cause
-from shoal.wire.reports import Selection
+from shoal.wire.reports import SHORT_ID, Selection
 from shoal.wire.task_totals import Kind, is_by_kind
 
 _SLICE = 2000
@@ -129,6 +129,7 @@ FIELDS: dict[str, Callable[[TaskRecord], Any]] = {
     "language": lambda _: "PYTHON",
     "placement_group_id": lambda record: _hex(record.spec.demand.group_id),
 }
+FILTERED = FIELDS | {SHORT_ID: lambda record: short_ids.of_object(record.id)}
 
 
 def kind_of(job_id: ProcessId, spec: TaskSpec, state: str, error: str | None = None) -> Kind:
@@ -192,7 +193,7 @@ def select_counts(
 
 def select(records: Iterable[TaskRecord | None], selection: Selection) -> Slices[TaskReport]:
     """None asks for a pause. It stops at one more than the limit, to show that there are more."""
-    tests = [(FIELDS[each.field], each.accepts) for each in selection.filters]
+    tests = [(FILTERED[each.field], each.accepts) for each in selection.filters]
     chosen: list[TaskRecord] = []
     counts: Counter[tuple[str, str, str]] = Counter()
     for seen, record in enumerate(records, 1):

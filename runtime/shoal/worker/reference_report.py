@@ -10,11 +10,11 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from shoal.model import ids
+from shoal.model import ids, short_ids
 from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Stored, Value
 from shoal.wire.gathering import Slices
-from shoal.wire.reports import Reference, References, Selection
+from shoal.wire.reports import SHORT_ID, Reference, References, Selection
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.ownership.records import FAILED, FINISHED, OWNED, Entry
 
@@ -29,6 +29,7 @@ _FIELDS: dict[str, Callable[[Reference], Any]] = {
     "attempt_number": attrgetter("attempt"),
     "reference_type": attrgetter("reason"),
     "call_site": attrgetter("made_by"),
+    SHORT_ID: lambda row: short_ids.of_object(row.id),
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from shoal.job_submission.dashboard import Dashboard
+from shoal.client.dashboard import Dashboard
 from shoal.model.json_text import read_json
 from shoal.model.yaml_text import read_yaml
 

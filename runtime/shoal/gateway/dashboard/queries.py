@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -21,6 +22,16 @@ EVERY_ROW = 1_000_000  # as a limit
 _TIMEOUT_S = 10.0
 _AT_ONCE = 6
 _SHARED_S = 1.0
+_LONGEST_S = 24 * 3600.0
+
+
+def timeout_of(request: web.Request) -> float:
+    """Its parameter `timeout`, in seconds."""
+    text = request.query.get("timeout", "30")
+    with suppress(ValueError):
+        if float(text) > 0:
+            return min(float(text), _LONGEST_S)
+    raise ValueError(f"timeout must be a positive number of seconds, not {text!r}.")
 
 
 class Queries:

@@ -8,10 +8,9 @@ from threading import RLock
 import msgspec
 
 from shoal.client import messages as say
+from shoal.client.spelling import read_request
 from shoal.gateway.session.objects import RelayedObjects
 from shoal.gateway.session.replies import Replies
-from shoal.model.version import VERSION
-from shoal.wire.messages.head import Request
 from shoal.wire.routing import handles
 from shoal.worker.explanation import Explanations
 from shoal.worker.groups import Groups
@@ -63,27 +62,11 @@ class RelayedCluster:
 
     @handles(say.Ask)
     def on_ask(self, message: say.Ask) -> None:
-        self._later(message.request, lambda: self._head.ask(read_request(message), msgspec.Raw))
+        self._later(
+            message.request,
+            lambda: self._head.ask(read_request(message.kind, message.fields), msgspec.Raw),
+        )
 
     @handles(say.Explain)
     def on_explain(self, message: say.Explain) -> None:
         self._whenever(message, partial(self._explanations.of, message.id))
-
-
-def _kinds(parent: type[Request]) -> dict[str, type[Request]]:
-    kinds = {parent.__name__: parent}
-    for child in parent.__subclasses__():
-        kinds.update(_kinds(child))
-    return kinds
-
-
-def read_request(ask: say.Ask) -> Request:
-    too_old = f"The cluster runs Shoal {VERSION}, which is too old for this"
-    if (kind := _kinds(Request).get(ask.kind)) in (None, Request):
-        raise ValueError(f"{too_old}: it has no request {ask.kind}.")
-    assert kind is not None
-    types = {field.name: field.type for field in msgspec.structs.fields(kind)}
-    if unknown := ask.fields.keys() - types.keys():
-        raise ValueError(f"{too_old}: its {ask.kind} has no {', '.join(sorted(unknown))}.")
-    decode = msgspec.msgpack.decode
-    return kind(**{name: decode(data, type=types[name]) for name, data in ask.fields.items()})

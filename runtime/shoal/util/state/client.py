@@ -8,7 +8,19 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from shoal.util.state import cluster, events, jobs, logs, objects, rows, tasks, waiting
+from shoal.launch.addresses import address_to_query, dashboard_url
+from shoal.util.state import (
+    cluster,
+    events,
+    job_output,
+    jobs,
+    logs,
+    names,
+    objects,
+    rows,
+    tasks,
+    waiting,
+)
 from shoal.util.state.exception import InvalidQuery
 from shoal.util.state.filters import UserFilter, parse_filters
 from shoal.util.state.rows import Row
@@ -17,6 +29,7 @@ from shoal.wire.credentials import Credentials
 from shoal.wire.host import Address
 from shoal.wire.messages.inspection import SAMPLES
 from shoal.wire.reports import Filter, Sample
+from shoal.worker.session import session
 
 T = TypeVar("T")
 _List = Callable[[Source, list[Filter], int], list[Any]]
@@ -74,7 +87,15 @@ class StateClient:
     def find(cls, address: str | None = None, timeout_s: float = 30) -> StateClient:
         """With no address: the cluster that this process is connected to, or the machine's."""
         client = cls(lambda *_: None, timeout_s)
-        client._ask = find_ask(address, timeout_s)
+        meant = address
+        if address in (None, "", "auto") and session.backend is None:
+            meant = address_to_query()
+        if isinstance(meant, str) and (url := dashboard_url(meant)):
+            from shoal.util.state.over_http import ask_over_http
+
+            client._ask = ask_over_http(url, timeout_s)
+        else:
+            client._ask = find_ask(address, timeout_s)
         return client
 
     def source(self) -> Source:
@@ -133,6 +154,10 @@ class StateClient:
         source = self.source()
         return Result(waiting.list_pending(source), source)
 
+    def resolve(self, text: str, *resources: str, living: bool = False) -> names.Named:
+        """The one of `resources` with this full id, short id, name or submission id."""
+        return names.resolve(self.source(), text, *resources, living=living)
+
     def explain(self, some_id: str) -> str:
         return waiting.explain(self.source(), some_id)
 
@@ -144,10 +169,14 @@ class StateClient:
     def read_log(
         self, tail: int = -1, follow: bool = False, interval_s: float = 0.25, **which: Any
     ) -> Iterator[bytes]:
-        """`which` is `node` and one of `filename`, `actor_id`, `task_id` and `pid`."""
+        """`which` is `submission_id`, or what `logs.find_log` takes."""
         if isinstance(tail, bool) or not isinstance(tail, int) or not -1 <= tail < 2**62:
             raise InvalidQuery(f"tail must be a number of lines, or -1 for all, not {tail!r}.")
         source = self.source()
+        if (submission_id := which.pop("submission_id", None)) is not None:
+            if any(which.get(each) for each in ("filename", "actor_id", "task_id", "pid")):
+                raise InvalidQuery("Name one log: a submission id leaves room for no other.")
+            return job_output.read_output(source, submission_id, tail, follow, interval_s)
         return logs.read_log(source, logs.find_log(source, **which), tail, follow, interval_s)
 
 

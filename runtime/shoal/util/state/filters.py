@@ -20,6 +20,10 @@ from shoal.wire.reports import Filter
 UserFilter = tuple[str, str, Any]
 
 
+class AnyOf(frozenset[str]):
+    """As a filter's value: several that are known to be well formed."""
+
+
 class _Choices(NamedTuple):
     ours: tuple[str, ...]
     only_rays: str = ""  # a program that was written for Ray may ask for these
@@ -87,8 +91,10 @@ def parse_filters(kind: type[rows.Row], filters: Iterable[UserFilter] | None) ->
         if (name := str(column).lower()) not in kind.filterable_columns():
             known = ", ".join(sorted(kind.filterable_columns()))
             raise InvalidQuery(f"Cannot filter on {column!r}. The fields that can be are: {known}.")
-        text = str(getattr(value, "value", value)).encode(errors="replace").decode()
-        parsed.append(Filter(name, predicate == "=", frozenset([_read(kind, name, text).lower()])))
+        if not isinstance(value, AnyOf):
+            text = str(getattr(value, "value", value)).encode(errors="replace").decode()
+            value = [_read(kind, name, text)]
+        parsed.append(Filter(name, predicate == "=", frozenset(map(str.lower, value))))
     return parsed
 
 

@@ -56,8 +56,9 @@ def find_log(
     pid: int | None = None,
     suffix: str = "out",
     attempt: int = 0,
+    worker_id: str | None = None,
 ) -> LogFile:
-    if sum(each is not None for each in (filename, actor_id, task_id, pid)) != 1:
+    if sum(each is not None for each in (filename, actor_id, task_id, pid, worker_id)) != 1:
         raise InvalidQuery("Name one log: by its file name, an actor's id, a task's id or a pid.")
     if suffix not in ("out", "err"):
         raise InvalidQuery(f"suffix must be 'out' or 'err', not {suffix!r}.")
@@ -75,6 +76,9 @@ def find_log(
         if len({ids.node_of(each.id) for each in workers}) > 1:
             raise InvalidQuery(f"Workers on several nodes have had pid {pid}. Name the node too.")
         what = f"pid {pid}"
+    elif worker_id is not None:
+        wanted, what = parse_id(worker_id), f"process {worker_id}"
+        workers = [each for each in worker_records(source, [wanted]) if each.id == wanted]
     elif actor_id is not None:
         workers, what = _workers_of_actor(source, actor_id), f"actor {actor_id}"
     else:

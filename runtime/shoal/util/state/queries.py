@@ -179,11 +179,13 @@ def get_log(
     errors: str | None = "strict",
     attempt_number: int = 0,
     filter_ansi_code: bool = False,
+    submission_id: str | None = None,
 ) -> Iterator[Any]:
     """Pieces of one log: text, or bytes if `encoding` is None. A task's log is its worker's."""
     chunks = StateClient.find(address, timeout).read_log(
         tail, follow, node=node_id or node_ip, filename=filename, actor_id=actor_id,
         task_id=task_id, pid=pid, suffix=suffix, attempt=attempt_number,
+        submission_id=submission_id,
     )  # fmt: skip
     if filter_ansi_code:
         chunks = (_ANSI_COLOUR.sub(b"", chunk) for chunk in chunks)

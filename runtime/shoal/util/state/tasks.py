@@ -16,7 +16,7 @@ from shoal.util.state.source import Source
 from shoal.wire.messages.head import ActorRow, ListActors
 from shoal.wire.messages.inspection import RUNNING, TASKS
 from shoal.wire.reports import Filter, Selection, Started
-from shoal.wire.task_reports import FIELDS, TaskRecord, TaskReport, constructor_record
+from shoal.wire.task_reports import FIELDS, FILTERED, TaskRecord, TaskReport, constructor_record
 
 _PARTIAL = (
     "Only the attempts that are still remembered are counted, since totals are not kept by node, "
@@ -115,7 +115,7 @@ def _constructors(source: Source, filters: list[Filter]) -> Iterator[TaskRecord]
         return
     for row in source.ask(ListActors(), list[ActorRow]):
         record = constructor_record(row)
-        if all(each.accepts(FIELDS[each.field](record)) for each in filters):
+        if all(each.accepts(FILTERED[each.field](record)) for each in filters):
             yield record
 
 

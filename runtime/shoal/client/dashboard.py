@@ -11,18 +11,25 @@ import urllib.request
 from typing import Any
 from urllib.parse import urlsplit
 
+from shoal.client.http_route import Route, Routes
 from shoal.client.trust import NOT_ENCRYPTING
-from shoal.job_submission.http_route import Route, Routes
 from shoal.model.errors import AuthenticationError
 from shoal.wire.sockets import parse_address
 from shoal.wire.tokens import TOKEN_VARIABLE
 
+_MSGPACK = "application/msgpack"
 _TIMEOUT_S = 120.0
 _PROBE_TIMEOUT_S = 10.0
 
 
 class NotFoundError(RuntimeError):
     pass
+
+
+class RefusedError(RuntimeError):
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason  # in the cluster's own words
 
 
 class _MustEncryptError(RuntimeError):
@@ -78,6 +85,8 @@ class Dashboard:
         headers = self._headers(token)
         if isinstance(body, dict):
             body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
+        elif isinstance(body, bytes):
+            headers["Content-Type"] = _MSGPACK
         elif body is not None:
             headers["Content-Type"] = "application/octet-stream"
             headers["Content-Length"] = str(os.fstat(body.fileno()).st_size)
@@ -107,8 +116,9 @@ class Dashboard:
         request = urllib.request.Request(route.url + path, body, headers, method=method)
         try:
             with route.open(request, timeout_s) as response:
-                is_json = response.headers.get_content_type() == "application/json"
-                return json.load(response) if is_json else None
+                if (content_type := response.headers.get_content_type()) == _MSGPACK:
+                    return response.read()
+                return json.load(response) if content_type == "application/json" else None
         except urllib.error.HTTPError as error:
             with error:
                 raise self.error(error.code, error.read(4000).decode(errors="replace")) from None
@@ -132,8 +142,11 @@ class Dashboard:
             return AuthenticationError(
                 f"{self.address} needs the cluster's token. Set {TOKEN_VARIABLE} to it."
             )
+        message = f"Request failed with status code {status}: {text}"
+        if status == 400:
+            return RefusedError(message, text)
         kinds = {404: NotFoundError, 426: _MustEncryptError, 503: ConnectionError}
-        return kinds.get(status, RuntimeError)(f"Request failed with status code {status}: {text}")
+        return kinds.get(status, RuntimeError)(message)
 
     def proven_route(self) -> tuple[Route, dict[str, str]]:
         """For a request that is made by other means: a route, and the headers to send on it."""
