@@ -12,6 +12,7 @@ from shoal.model.version import VERSION
 _COMMANDS = {
     "connect": "connect:command",
     "convert": "convert:command",
+    "debug": "debug:command",
     "drain": "drain:command",
     "explain": "explain:command",
     "get": "state:get_command",
@@ -19,8 +20,10 @@ _COMMANDS = {
     "list": "state:list_command",
     "logs": "logs:command",
     "memory": "memory:command",
+    "profile": "stack:profile_command",
     "run": "run:command",
     "session": "session:command",
+    "stack": "stack:stack_command",
     "summary": "state:summary_command",
     "start": "start:command",
     "status": "status:command",

@@ -11,6 +11,7 @@ from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
 
 
 @cache
@@ -30,6 +31,18 @@ def die_with_parent(parent_pid: int) -> None:
 def adopt_orphans() -> None:
     """A descendant whose parent ends becomes this process's child, and not PID 1's."""
     libc().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def restricts_tracing() -> bool:
+    """Whether Yama lets only a process's ancestors read its memory, and those that it names."""
+    with suppress(OSError), open("/proc/sys/kernel/yama/ptrace_scope", "rb") as file:
+        return file.read().strip() == b"1"
+    return False
+
+
+def allow_tracing_by(pid: int) -> None:
+    """And by its descendants. A fork does not inherit this."""
+    libc().prctl(_PR_SET_PTRACER, pid, 0, 0, 0)
 
 
 def set_name(name: str) -> None:

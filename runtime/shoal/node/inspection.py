@@ -21,9 +21,13 @@ from shoal.wire.routing import handles
 
 if TYPE_CHECKING:
     from shoal.node.application_metrics import ApplicationMetrics
+    from shoal.node.stacks.answers import Stacks
     from shoal.node.usage import Sampler
 
-_FOR_PROCESSES = (wire.RUNNING, wire.TASKS, wire.REFERENCES, wire.EXPLANATION, wire.FAREWELL)
+_FOR_PROCESSES = (
+    wire.RUNNING, wire.TASKS, wire.REFERENCES, wire.EXPLANATION, wire.FAREWELL, wire.UNFINISHED,
+    wire.STOPS, wire.DEBUGGER,
+)  # fmt: skip
 
 Reply = Callable[[wire.Findings], object]
 
@@ -39,6 +43,7 @@ class Inspection:
         gatherer: Gatherer,
         local_links: Callable[[], list[Link]],
         log_dir: str,
+        stacks: Callable[[], Stacks],
     ) -> None:
         self.application_metrics: ApplicationMetrics | None = None
         self._loop = loop
@@ -49,6 +54,7 @@ class Inspection:
         self._gatherer = gatherer
         self._local_links = local_links
         self._log_dir = log_dir
+        self._stacks = stacks
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -67,6 +73,11 @@ class Inspection:
         question = inquiry.question
         if question.topic in _FOR_PROCESSES:
             self._gatherer.ask(self._local_links(), question, question.patience_s, reply)
+        elif question.topic in (wire.STACKS, wire.PROFILE):
+            try:
+                self._stacks().answer(question, lambda read: self._in_thread(read, reply))
+            except Exception as error:
+                reply(wire.unanswered(self._loop.own_id, error))
         elif question.topic in (wire.SAMPLES, wire.LOG_FILES, wire.LOG_TEXT):
             counts = self._store.stats(), self._workers.count_living()
             read = partial(self._read_slowly, question, *counts)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import socket
 import threading
-from functools import partial
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from shoal.node.agent import Agent
 from shoal.node.farewells import Farewells
@@ -13,14 +14,25 @@ from shoal.wire.gathering import Gatherer
 from shoal.wire.host import Link
 from shoal.wire.loop import Loop
 
+if TYPE_CHECKING:
+    from shoal.node.stacks.answers import Stacks
+
 _RETRY_S = 1.0
 
 
 def observe(loop: Loop, agent: Agent, listeners: list[socket.socket], log_dir: str) -> None:
     gatherer = Gatherer(loop)
+
+    @cache
+    def stacks() -> Stacks:
+        from shoal.node.stacks.answers import Stacks
+        from shoal.node.stacks.subjects import Subjects
+
+        return Stacks(loop, Subjects(loop.own_id, agent.drivers, agent.pool.by_id), gatherer)
+
     inspection = Inspection(
         loop, agent.membership.node, agent.store, agent.worker_history, agent.task_relay, gatherer,
-        agent.local_links, log_dir,
+        agent.local_links, log_dir, stacks,
     )  # fmt: skip
 
     def has_reported(link: Link) -> bool:

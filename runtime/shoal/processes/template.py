@@ -21,11 +21,13 @@ from shoal.launch import linux
 from shoal.launch.options import TemplateOrders
 from shoal.lifecycle import forgo_early_start
 from shoal.node import templates as packets
+from shoal.node.stacks import signalling
 from shoal.processes import strays
 from shoal.wire.credentials import Credentials
 from shoal.wire.messages.preloading import PreloaderSetup
 from shoal.wire.messages.processes import WorkerSetup
 from shoal.worker.execution.environment import enter_environment
+from shoal.worker.execution.holding import on_breakpoint
 from shoal.worker.execution.leftovers import open_streams
 from shoal.worker.execution.main import run_worker
 
@@ -45,6 +47,8 @@ def serve(sock: socket.socket) -> NoReturn:
 
     linux.set_name("shoal-template")
     linux.adopt_orphans()
+    signalling.prepare()
+    sys.breakpointhook = on_breakpoint
     template = _Template(sock)
     sys.path_importer_cache.clear()  # each worker does, and would copy the pages that it frees
     gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
@@ -66,6 +70,7 @@ class _Template:
         self._orders = b""
         self._encrypts = False
         self._pid = os.getpid()
+        self._tracer = os.getppid() if linux.restricts_tracing() else 0  # py-spy's parent
         self._decode = msgspec.msgpack.Decoder(WorkerSetup).decode
         self._pids: dict[int, int] = {}
         self._serials: dict[int, int] = {}
@@ -168,6 +173,8 @@ class _Template:
         os.setpgid(0, 0)
         strays.mark_descendants()
         linux.die_with_parent(self._pid)
+        if self._tracer:
+            linux.allow_tracing_by(self._tracer)
         linux.set_name(name)
         linux.prefer_for_oom_kill()
         os.dup2(out_fd, 1)

@@ -47,6 +47,7 @@ from shoal.worker.waiting import Waiter
 
 if TYPE_CHECKING:
     from shoal.worker.inspection import Inspector
+    from shoal.worker.introspection.answers import Introspector
 
 
 def listen(node_id: NodeId) -> tuple[ids.ProcessId, list[socket.socket]]:
@@ -106,7 +107,12 @@ class Core:
 
             return Inspector(loop, job.id, owner, objects, execution, reporter, explainer)
 
-        inquiries = Inquiries(process_id, self.reports.hand_over, make_inspector)
+        def make_introspector() -> Introspector:
+            from shoal.worker.introspection.answers import Introspector
+
+            return Introspector(loop, job.id, owner, execution, waiter)
+
+        inquiries = Inquiries(process_id, self.reports.hand_over, make_inspector, make_introspector)
         owner.peers.outgoing[node_id] = agent
         if execution.is_worker:
             owner.settle_on(node_id)

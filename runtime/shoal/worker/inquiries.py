@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING
 
 from shoal.model.ids import ProcessId
 from shoal.wire.host import Link
+from shoal.wire.messages import inspection as wire
 from shoal.wire.messages.inspection import FAREWELL, Findings, Found, Inquire, unanswered
 from shoal.wire.routing import handles
 
 if TYPE_CHECKING:
     from shoal.worker.inspection import Inspector
+    from shoal.worker.introspection.answers import Introspector
+
+_INTROSPECTIVE = (wire.STACKS, wire.PROFILE, wire.UNFINISHED, wire.STOPS, wire.DEBUGGER)
 
 
 class Inquiries:
@@ -20,10 +24,12 @@ class Inquiries:
         process_id: ProcessId,
         hand_over: Callable[[], object],
         make_inspector: Callable[[], Inspector],
+        make_introspector: Callable[[], Introspector],
     ) -> None:
         self._process_id = process_id
         self._hand_over = hand_over
         self._make_inspector = make_inspector
+        self._make_introspector = make_introspector
 
     @handles(Inquire)
     def on_inquire(self, link: Link, inquiry: Inquire) -> None:
@@ -34,6 +40,8 @@ class Inquiries:
             if inquiry.question.topic == FAREWELL:
                 self._hand_over()
                 reply(Findings())
+            elif inquiry.question.topic in _INTROSPECTIVE:
+                self._make_introspector().answer(inquiry.question, reply)
             else:
                 self._make_inspector().answer(inquiry.question, reply)
         except Exception as error:  # being looked at must not end a job

@@ -190,3 +190,31 @@ def test_the_theme_is_remembered_and_signing_out_brings_back_the_form(page):
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("token")).to_be_visible()
+
+
+def test_a_deadlock_leads_to_a_stack_and_a_flame_graph_in_which_markup_is_text(page, log):
+    @shoal.remote
+    class Knot:
+        def tie(self, me):
+            def inner():
+                log.add()
+                shoal.get(me.tie.remote(me))  # <img src=x>
+
+            names = [name for name in ("co_name", "co_qualname") if hasattr(inner.__code__, name)]
+            inner.__code__ = inner.__code__.replace(**dict.fromkeys(names, MARKUP))
+            inner()
+
+    knot = Knot.options(name="knot").remote()
+    knot.tie.remote(knot)
+    log.wait_for(1)
+    open_row(page, "Actors", "Knot").get_by_role("link", name="Explain").click()
+    cause = page.locator("article", has_text="deadlock")
+    expect(cause).to_contain_text("shoal.get(me.tie.remote(me))  # <img src=x>")
+    cause.get_by_role("link", name="Stack").click()
+    expect(page.locator("article", has_text="runs Knot.tie")).to_contain_text(f"in {MARKUP}")
+    page.get_by_label("Duration").select_option("1")
+    page.get_by_role("button", name="Profile").click()
+    page.locator(".flame", has_text=MARKUP).click()
+    expect(page.locator(".flames > .flame")).to_have_count(3)
+    assert page.locator("#workspace img").count() == 0
+    shoal.kill(knot)

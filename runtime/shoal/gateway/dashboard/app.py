@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from shoal.gateway.dashboard.access import HEALTH_PATHS, Access
+from shoal.gateway.dashboard.debug_routes import DebugRoutes
 from shoal.gateway.dashboard.jobs_api import JobsApi
 from shoal.gateway.dashboard.log_routes import LogRoutes
 from shoal.gateway.dashboard.queries import Queries
@@ -77,6 +78,7 @@ def build_app(services: Services, on_proven: Callable[[web.Request], object]) ->
             *ServeRoutes(services.serve).routes(),
             *state.routes(),
             *LogRoutes(jobs, queries).routes(),
+            *DebugRoutes(Queries(head_address, credentials)).routes(),
         ]
     )
     return app

@@ -52,6 +52,7 @@ class Source:
     def __init__(self, ask: Ask, timeout_s: float) -> None:
         self.ask = ask
         self.gaps: dict[bytes, str] = {}  # the nodes and processes that are missing, and why
+        self.passed_over: set[bytes] = set()  # silent, and made up for in another way
         self.caveats: list[str] = []  # what else the answer lacks
         # A query takes a few rounds, and one process that holds its GIL must not use up the time.
         self._patience_s = max(timeout_s / 10, min(timeout_s / 3, 1.0))
@@ -63,11 +64,13 @@ class Source:
         body: object = b"",
         only: list[bytes] | None = None,
         hints: dict[bytes, bytes] | None = None,
+        patience_s: float | None = None,
     ) -> list[tuple[bytes, Any]]:
         """Who said what. Those that have failed to answer once are not waited for again."""
         data = body if isinstance(body, bytes) else encode(body)
         silent = [who for who, why in self.gaps.items() if why == SILENT]
-        question = Question(topic, data, self._patience_s, only, silent, hints or {})
+        silent += self.passed_over
+        question = Question(topic, data, patience_s or self._patience_s, only, silent, hints or {})
         findings: Findings = self.ask(Survey(question), Findings)
         self.gaps.update(findings.gaps)
         return [(who, decode(report, type=kind)) for who, report in findings.reports]

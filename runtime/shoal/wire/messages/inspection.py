@@ -15,6 +15,9 @@ RUNNING = "running"
 TASKS = "tasks"
 REFERENCES = "references"
 EXPLANATION = "explanation"
+UNFINISHED = "unfinished"
+STOPS = "stops"
+DEBUGGER = "debugger"
 FAREWELL = "farewell"  # hand over now, since you may be killed
 # What agents answer.
 WORKERS = "workers"
@@ -23,6 +26,9 @@ PINS = "pins"
 SAMPLES = "samples"
 LOG_FILES = "log files"
 LOG_TEXT = "log text"
+# What agents answer, with their processes' help if they can get it.
+STACKS = "stacks"
+PROFILE = "profile"
 # What the head answers.
 CENSUS = "census"
 

@@ -17,6 +17,7 @@ from shoal.worker.execution.context import Execution
 from shoal.worker.execution.duplicates import Duplicates
 from shoal.worker.execution.exiting import attempt, collect_garbage
 from shoal.worker.execution.footprint import Footprint
+from shoal.worker.execution.holding import hold_failure
 from shoal.worker.execution.inbox import Target
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.remote_errors import describe
@@ -78,6 +79,7 @@ class ActorInstance:
         except SystemExit:
             raise
         except BaseException as error:
+            hold_failure(error)
             return self._describe(error)
         execution.constructing, execution.is_moving_in = None, False
         # The creator lets go of the arguments when it hears that the actor is alive.

@@ -16,6 +16,7 @@ from shoal.model.specs import DYNAMIC
 from shoal.model.values import Inline, Stored, Value
 from shoal.wire.host import Link
 from shoal.worker.execution.answers import Answers
+from shoal.worker.execution.holding import hold_failure
 from shoal.worker.execution.inbox import Invocation
 from shoal.worker.generator import DynamicObjectRefGenerator
 from shoal.worker.interrupts import uninterrupted
@@ -142,6 +143,7 @@ class Replies:
     ) -> None:
         """What a generator has `made` so far stays good."""
         spec, task_id = invocation.target.spec, invocation.call.task_id
+        hold_failure(error)
         text = describe(error, spec.name, self._ip)
         failed, cause = pack_error(error, spec.name, text)
         if spec.num_returns == DYNAMIC and invocation.yielded:  # the error is one more item

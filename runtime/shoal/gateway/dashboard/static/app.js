@@ -1,5 +1,6 @@
 // Showing what the address bar names, and keeping it up to date.
 
+import { debugPage } from "./debug.js";
 import { details } from "./details.js";
 import { el, show } from "./dom.js";
 import * as lists from "./lists.js";
@@ -18,6 +19,7 @@ const PAGES = new Map([
   ["pending", pendingPage],
   ["failures", failuresPage],
   ["logs", lists.logsPage],
+  ["debug", debugPage],
 ]);
 const PAUSE_MS = 2000;
 // Answers cost the running programs time, so a slow one is asked for less often.

@@ -1,6 +1,7 @@
 // The panel beside a page, with all that is known of one thing.
 
 import { usageCharts } from "./chart.js";
+import { debugActions } from "./debug.js";
 import { el, show } from "./dom.js";
 import * as format from "./format.js";
 import { logView } from "./log_view.js";
@@ -178,7 +179,7 @@ export function details(open) {
       const found = await KINDS.get(resource)?.(rest.join("/"));
       if (!found) return show(body, empty("The cluster no longer remembers this."));
       show(title, el("span", {}, found.name), badge(found.state));
-      show(actions, found.actions);
+      show(actions, debugActions(resource, rest.join("/"), found.state), found.actions);
       show(body, found.body);
       if (found.history) charts.history = found.history;
       if (found.logs && logKey !== JSON.stringify(found.logs)) {
