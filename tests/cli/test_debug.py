@@ -114,3 +114,20 @@ def test_a_failure_is_held_once_where_it_was_raised(local):
     run("debug", typed="quit\n")
     with pytest.raises(ActorDiedError, match="ZeroDivisionError"):
         shoal.get(broken.is_traced.remote())
+
+
+def test_ray_s_set_trace_is_a_breakpoint_that_an_actor_s_cancel_ends(local):
+    @shoal.remote
+    class Tracer:
+        def trace(self):
+            from shoal.compat.private.debugger import set_trace
+
+            set_trace()
+
+    tracer = Tracer.remote()
+    ref = tracer.trace.remote()
+    assert held()[0]["function"] == "trace"
+    shoal.cancel(ref)
+    with pytest.raises(TaskCancelledError):
+        shoal.get(ref)
+    held(0)
