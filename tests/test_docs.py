@@ -12,8 +12,8 @@ from programs import run_script
 DOCS = Path(__file__).parents[1] / "docs"
 # The samples of the other pages need a cluster, or files of the reader's own.
 PAGES = [
-    "concepts", "drains", "graphs", "moving-from-ray", "objects", "observability", "scheduling",
-    "utilities",
+    "concepts", "drains", "graphs", "moving-from-ray", "notebooks", "objects", "observability",
+    "scheduling", "utilities",
 ]  # fmt: skip
 
 

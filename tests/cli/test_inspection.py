@@ -93,7 +93,7 @@ def test_mistakes_are_named(local):
     assert "FIELD=VALUE" in run("list", "tasks", "-f", "state", status=2)
     assert "'colour'" in run("list", "tasks", "-f", "colour=red", status=1)
     assert "'nodes'" in run("summary", "nodes", status=2)
-    assert "not the id" in run("explain", "xyz", status=1)
+    assert "has the id or name" in run("explain", "xyz", status=1)
     assert "Name one log" in run("logs", "--pid", "1", "--actor", "ab", status=1)
     assert "No node has" in run("logs", "--node", "elsewhere", status=1)
 

@@ -1,6 +1,9 @@
 """Short ids, names and submission ids, and Ray's spellings."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -143,3 +146,95 @@ def test_on_a_terminal_long_texts_are_cut_and_ids_are_not():
     assert fitted(rows, 100)[1] == ["s" * 40, "RUNNING", "x" * 46 + "..."]
     assert fitted(rows, 20)[1] == ["s" * 40, "RUNNING", "x" * 21 + "..."]
     assert fitted(rows, 600) == rows
+
+
+def test_a_timeline_is_written_for_one_job(job, tmp_path):
+    assert "Wrote 1 spans" in run("timeline", "etl", "-o", str(file := tmp_path / "trace.json"))
+    assert json.loads(file.read_text()) == run_json("timeline", job["job_id"])
+    assert [span["name"] for span in json.loads(file.read_text())] == ["inner"]
+
+
+def test_explain_and_stack_take_the_same_names(nodes, job, gate):
+    actor = Talker.options(name="sleeper").remote()
+    call = actor.__ray_call__.remote(lambda _: gate.wait())
+    eventually(lambda: run_json("get", "task", short(call))[0]["state"] == "RUNNING")
+    pid = run_json("get", "actor", "sleeper")["pid"]
+    for text in ("sleeper", short(call), short(actor._actor_id)):
+        assert [each["pid"] for each in run_json("stack", text)] == [pid]
+    assert "is running on node first" in run("explain", "sleeper")
+    assert run_json("explain", short(call))["id"] == call.hex()
+    assert run("explain", "etl").startswith("Job etl: SUCCEEDED.")
+    gate.open()
+
+
+def test_a_job_that_waits_is_explained_as_a_job(nodes):
+    client = JobSubmissionClient(f"shoal://{nodes.head_node.started.client_address}")
+    client.submit_job(entrypoint="true", submission_id="huge", entrypoint_num_cpus=99)
+    text = eventually(lambda: (text := run("explain")).startswith("1 job huge") and text)
+    assert "Its entrypoint needs" in text and "JobSupervisor" not in text
+    assert "`shoal job stop`" in run("end", "huge", status=1)
+    client.stop_job("huge")
+
+
+def test_one_command_ends_an_actor_or_a_group(nodes):
+    actor = Talker.options(name="both", max_restarts=1).remote()
+    group = shoal.util.placement_group([{"CPU": 0.1}], name="both")
+    shoal.get([actor.say.remote(""), group.ready()])
+    assert "placement group 'both'" in run("end", "both", status=1)
+    assert run("end", "group", "both") == f"Placement group {short(group.id)} has ended.\n"
+    assert shoal.util.placement_group_table(group)["state"] == "REMOVED"
+
+    assert "is restarting" in run("end", "both", "--restart")
+    eventually(
+        lambda: (
+            (row := run_json("get", "actor", "both"))["num_restarts"] == 1
+            and row["state"] == "ALIVE"
+        )
+    )
+    assert "none of its max_restarts" in run("end", "both", "--restart", status=1)
+    assert run_json("end", short(actor._actor_id))["id"] == actor._actor_id.hex()
+    with pytest.raises(shoal.exceptions.ActorDiedError, match="`shoal end` has ended it"):
+        shoal.get(actor.say.remote(""))
+    assert "had ended already" in run("end", "actor", "both")
+    assert "Name one thing" in run("end", "task", "both", status=2)
+
+
+def outside(nodes, tmp_path, *words, **variables):
+    """As from another machine, which knows of no node here."""
+    head = nodes.head_node.started
+    env = {**os.environ, "SHOAL_RUNTIME_DIR": str(tmp_path), "SHOAL_TOKEN": head.token}
+    env |= {"RAY_ADDRESS": f"http://{head.dashboard_url}", **variables}
+    command = [sys.executable, "-m", "shoal.cli", *words]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def test_the_dashboard_s_address_serves_every_command(nodes, job, tmp_path):
+    url = f"http://{nodes.head_node.started.dashboard_url}"
+    actor = Talker.options(name="far").remote()
+    shoal.get(actor.say.remote("heard"))
+    for words, expected in {
+        "status": "first (head)", "list actors": "far", "get actor far": "name: far",
+        "summary tasks": "Talker.say", "memory": "Plasma memory", "logs actor far": "heard",
+        "logs etl": "two", "explain far": "is running", "stack far": "pid", "debug": "Nothing",
+        "session list": "CLIENT", "timeline --json": "inner", "job list": "etl",
+        "token": nodes.head_node.started.token, "end far": "has ended",
+    }.items():  # fmt: skip
+        assert expected in run(*words.split(), "--address", url)
+    assert "first (head)" in outside(nodes, tmp_path, "status")
+    assert "needs the cluster's token" in outside(nodes, tmp_path, "status", SHOAL_TOKEN="wrong")
+
+
+def test_a_program_takes_another_way_to_the_cluster_of_a_dashboard(nodes, tmp_path):
+    (script := tmp_path / "program.py").write_text("import ray; print(ray.nodes()[0]['NodeName'])")
+    here = os.environ["SHOAL_RUNTIME_DIR"]
+    assert outside(nodes, tmp_path, "run", str(script), SHOAL_RUNTIME_DIR=here) == "first\n"
+    assert "If that is a tunnel" in outside(nodes, tmp_path, "run", str(script))
+
+
+def test_an_actor_is_ended_through_the_client_s_port(nodes, tmp_path):
+    actor = Talker.options(name="near").remote()
+    shoal.get(actor.say.remote(""))
+    address = f"shoal://{nodes.head_node.started.client_address}"
+    assert "has ended" in outside(nodes, tmp_path, "end", "near", RAY_ADDRESS=address)
+    assert run_json("get", "actor", "near")["state"] == "DEAD"

@@ -56,13 +56,13 @@ def elsewhere(tmp_path):
 
 
 def cli(head, *words, address=None):
-    command = [sys.executable, "-m", "shoal.cli", "session", *words]
+    command = [sys.executable, "-m", "shoal.cli", *words]
     command += ["--address", address or head.address]
     return subprocess.run(command, capture_output=True, text=True)
 
 
 def listed(head, address=None):
-    return json.loads(cli(head, "list", "--json", address=address).stdout)
+    return json.loads(cli(head, "session", "list", "--json", address=address).stdout)
 
 
 def ping(program):
@@ -120,8 +120,8 @@ def test_work_that_waits_for_an_absent_client_is_told_how_to_end_its_session(
     text = eventually(lambda: capfd.readouterr().err)
     assert "waits for CPU, of which some is held by session" in text
     words = text.split("`")[1].split()
-    assert words[:3] == ["shoal", "session", "end"]
-    assert cli(head, *words[2:], address=address).stdout == f"Session {words[3]} has ended.\n"
+    assert words[:3] == ["shoal", "end", "session"]
+    assert cli(head, *words[1:], address=address).stdout == f"Session {words[3]} has ended.\n"
     assert shoal.get(ref, timeout=PATIENCE_S) == "ran"
 
 
@@ -129,9 +129,9 @@ def test_the_command_ends_a_connected_session_only_by_force(head, notebook, addr
     program = notebook(SHOAL_CLIENT_NAME="busy")
     (row,) = listed(head, address)
     assert (row["name"], row["connected"], row["node_id"]) == ("busy", True, head.node_id)
-    assert "connected" in cli(head, "list").stdout
-    assert "is not a session" in cli(head, "end", "idle").stderr
+    assert "connected" in cli(head, "session", "list").stdout
+    assert "No session has" in cli(head, "end", "session", "idle").stderr
     assert "--force" in cli(head, "end", "busy").stderr
     assert ping(program) == "pong"
     assert cli(head, "end", "--force", "busy").returncode == 0
-    assert "`shoal session end` has ended it" in ping(program)
+    assert "`shoal end` has ended it" in ping(program)

@@ -15,9 +15,11 @@ from shoal import exceptions
 from shoal.job_submission import JobSubmissionClient
 from shoal.lifecycle import connected
 from shoal.node.memory_monitor import MemoryMonitor
+from shoal.util import state
 from shoal.wire.messages.guard import Killing, Rank, Roster, Shortage, User
 from steering import PATIENCE_S, eventually
 
+NODE = SimpleNamespace(name="node", id=b"node")
 NO_SESSIONS = SimpleNamespace(processes={})
 
 
@@ -39,6 +41,12 @@ def test_a_task_is_killed_retried_and_in_the_end_told_who_used_the_memory(short_
     with pytest.raises(exceptions.OutOfMemoryError, match=r"largest users:\n  \d+ MiB: hoarder"):
         shoal.get(ref, timeout=PATIENCE_S)
     assert len(log.lines()) == 2
+    kills = [("kind", "=", "MEMORY_KILL")]
+    eventually(lambda: len(state.list_cluster_events(filters=kills)) >= 2)
+    last = state.list_cluster_events(filters=kills)[-1]
+    assert last.severity == "ERROR"
+    assert last.message.startswith("hoarder (pid ") and "running out of memory" in last.message
+    assert last.job_id == shoal.get_runtime_context().get_job_id()
 
 
 def test_a_killed_task_that_needs_less_next_time_succeeds(short_of_memory, log):
@@ -90,7 +98,7 @@ def test_a_job_whose_entrypoint_is_killed_says_why(disconnected):
 def test_no_worker_starts_while_files_fill_the_memory(monkeypatch, files, used, refused):
     monkeypatch.setattr("shoal.node.memory_monitor.memory_usage", lambda: (used, 1000))
     pool, store = SimpleNamespace(by_link={}), SimpleNamespace(memory_bytes=lambda: 0)
-    monitor = MemoryMonitor(SimpleNamespace(name="node"), pool, store, list, NO_SESSIONS)
+    monitor = MemoryMonitor(NODE, pool, store, list, NO_SESSIONS, id)
     killing = Killing(User(1, "writer", 0, 0, 0), False, [], 970, 950, 1000, files)
     monitor.on_packet(msgpack.encode(killing), print)
     assert ("/dev/shm" in pool.memory_refusal()) == refused
@@ -99,7 +107,7 @@ def test_no_worker_starts_while_files_fill_the_memory(monkeypatch, files, used, 
 def test_a_preloader_goes_before_any_work_does():
     pool, store = SimpleNamespace(by_link={}), SimpleNamespace(give_back_memory=int)
     replies = []
-    MemoryMonitor(None, pool, store, lambda: [7], NO_SESSIONS).on_packet(
+    MemoryMonitor(None, pool, store, lambda: [7], NO_SESSIONS, id).on_packet(
         msgpack.encode(Shortage(1)), replies.append
     )
     assert msgpack.decode(replies[0], type=Roster).workers[7].rank == Rank.IDLE
@@ -109,7 +117,7 @@ def test_a_client_whose_session_is_killed_is_told_why():
     pool, store = SimpleNamespace(by_link={}), SimpleNamespace(memory_bytes=lambda: 0)
     told, session = [], SimpleNamespace(pid=7, label="client session 1a2b")
     sessions = SimpleNamespace(processes={1: session}, explain_end=lambda *end: told.append(end))
-    monitor = MemoryMonitor(SimpleNamespace(name="node"), pool, store, list, sessions)
+    monitor = MemoryMonitor(NODE, pool, store, list, sessions, id)
     victim = User(7, "shoal-session", 0, 2**30, 0)
     monitor.on_packet(msgpack.encode(Killing(victim, False, [victim], 970, 950, 1000, 0)), print)
     ((killed, why),) = told

@@ -117,7 +117,8 @@ class ClusterReconciler:
         if (
             runtime is not None and runtime.wire_version
         ):  # before the status lets a job be submitted
-            await view.link.expect_workers(plan.expected, now)
+            sizes = {each.group_name: each.desired_replicas for each in plan.status.worker_groups}
+            await view.link.expect_workers(plan.expected, now, sizes)
         if await self._perform(view, cluster.id, plan.actions):
             last = plan.status.last_event
             if runtime is not None and view.gateway is not None:

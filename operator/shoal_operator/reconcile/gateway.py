@@ -93,8 +93,11 @@ class Gateway:
         )
         return (await self._admin.DrainNode(request, timeout=TIMEOUT_S)).accepted
 
-    async def expect_workers(self, kinds: list[WorkerKind]) -> None:
-        request = admin_pb2.ExpectWorkersRequest()
+    async def expect_workers(
+        self, kinds: list[WorkerKind], sizes: dict[str, int] | None = None
+    ) -> None:
+        told = None if sizes is None else admin_pb2.GroupSizes(replicas=sizes)
+        request = admin_pb2.ExpectWorkersRequest(sizes=told)
         for kind in kinds:
             request.kinds.add(resources=kind.resources, labels=kind.labels, more=kind.more)
         await self._admin.ExpectWorkers(request, timeout=TIMEOUT_S)

@@ -33,7 +33,7 @@ class HeadLink:
         self._proof: Proof = "certificate"
         self._proved_pod = ""  # which is never again spoken to in plain text
         self._silent_since: float | None = None
-        self._told: tuple[Gateway, list[WorkerKind]] | None = None
+        self._told: tuple[Gateway, list[WorkerKind], dict[str, int] | None] | None = None
         self._told_at = 0.0
 
     async def ask(
@@ -66,13 +66,15 @@ class HeadLink:
         self._silent_since, self.doubts_secrets = None, False
         return answer, None
 
-    async def expect_workers(self, kinds: list[WorkerKind], now: float) -> None:
+    async def expect_workers(
+        self, kinds: list[WorkerKind], now: float, sizes: dict[str, int] | None = None
+    ) -> None:
         if (gateway := self.gateway) is None:
             return
-        if self._told != (gateway, kinds) or (kinds and now >= self._told_at + _REMINDER_S):
+        if self._told != (gateway, kinds, sizes) or (kinds and now >= self._told_at + _REMINDER_S):
             with suppress(grpc.aio.AioRpcError):  # the next pass tries again, and reports a silence
-                await gateway.expect_workers(kinds)
-                self._told, self._told_at = (gateway, kinds), now
+                await gateway.expect_workers(kinds, sizes)
+                self._told, self._told_at = (gateway, kinds, sizes), now
 
     async def accepts(self, token: str) -> bool:
         if self.gateway is None:

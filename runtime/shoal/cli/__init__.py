@@ -14,6 +14,7 @@ _COMMANDS = {
     "convert": "convert:command",
     "debug": "debug:command",
     "drain": "drain:command",
+    "end": "end:command",
     "explain": "explain:command",
     "get": "state:get_command",
     "job": "job:command",
@@ -28,6 +29,7 @@ _COMMANDS = {
     "start": "start:command",
     "status": "status:command",
     "stop": "stop:command",
+    "timeline": "timeline:command",
     "token": "token:command",
 }
 

@@ -11,11 +11,17 @@ import msgspec
 
 from shoal.cli.arguments import address_option, json_option
 from shoal.cli.logs import for_terminal
+from shoal.cli.naming import with_full_ids
 from shoal.cli.tables import echo_json, echo_table, warn_of_missing
 from shoal.util.debugging.stops import Held, list_held, take_turn
 from shoal.util.plain_text import printable
 from shoal.util.state.client import StateClient
+from shoal.util.state.filters import parse_filters
+from shoal.util.state.names import UnknownName, resolve
+from shoal.util.state.rows import TaskState
 from shoal.util.state.source import Source
+from shoal.util.state.tasks import task_records
+from shoal.wire.reports import Filter
 from shoal.wire.stacks import Exchange
 
 _RETRY_S = 0.5
@@ -29,11 +35,13 @@ _RETRY_S = 0.5
 def command(some_id: str | None, only_list: bool, address: str | None, as_json: bool) -> None:
     """Attach pdb to a task that has stopped at breakpoint(), or is held after an error.
 
-    ID is the one that the task printed as it stopped, or the task's. With none, the only one is
-    attached to, and several are listed. Ctrl-D or Ctrl-C leaves the task where it is.
+    ID is the one that the task printed as it stopped, or the id or name of the task, its actor or
+    its job. With none, the only one is attached to, and several are listed. Ctrl-D or Ctrl-C leaves
+    the task where it is.
     """
     source = StateClient.find(address).source()
-    held = [each for each in list_held(source) if some_id in (None, each.id, each.task_id)]
+    held = list_held(source)
+    held = held if some_id is None else _of(source, held, some_id)
     warn_of_missing(source.missing())
     if as_json:
         echo_json(msgspec.to_builtins(held))
@@ -50,6 +58,24 @@ def command(some_id: str | None, only_list: bool, address: str | None, as_json: 
             _converse(source, held[0])
         except (EOFError, KeyboardInterrupt):
             click.echo(f"\nIt is still held. Attach again: shoal debug {held[0].id}", err=True)
+
+
+def _of(source: Source, held: list[Held], text: str) -> list[Held]:
+    if found := [each for each in held if text in (each.id, each.task_id)]:
+        return found
+    try:
+        named = resolve(source, text, "actors", "jobs", "tasks")
+    except UnknownName:
+        return []
+    wanted = with_full_ids(source, [(f"{named.resource[:-1]}_id", "=", named.id)])
+    theirs = parse_filters(TaskState, wanted)
+
+    def is_theirs(task_id: str) -> bool:
+        return bool(
+            task_records(source, [Filter("task_id", True, frozenset([task_id])), *theirs], 1)
+        )
+
+    return [each for each in held if each.task_id and is_theirs(each.task_id)]
 
 
 def _converse(source: Source, held: Held) -> None:

@@ -79,7 +79,9 @@ def command(
     """
     kind, rest = (words[0], words[1:]) if words and words[0] in _KINDS else (None, words)
     if kind == "task" and dash_a is not None:
-        attempt, dash_a = click.IntRange(0).convert(dash_a, None, None), None
+        if not dash_a.isdecimal():
+            raise click.UsageError("For a task, -a is the number of an attempt.")
+        attempt, dash_a = int(dash_a), None
     given = [*((kind, each) for each in (*rest, some_id, dash_a)), ("actor", actor), ("task", task)]
     named = [each for each in given if each[1] is not None]
     if len(named) + (pid is not None) > 1:

@@ -16,7 +16,7 @@ from shoal.model.short_ids import shorten
 from shoal.util.plain_text import printable
 from shoal.util.state.client import RESOURCES, SUMMARIES, StateClient
 from shoal.util.state.filters import UserFilter
-from shoal.util.state.rows import Row
+from shoal.util.state.rows import Row, RuntimeEnvState
 
 _COLUMNS = {
     "tasks": "task_id name attempt_number state job_id worker_pid error_type",
@@ -27,12 +27,14 @@ _COLUMNS = {
     "workers": "worker_id worker_type is_alive exit_type ip pid",
     "jobs": "job_id submission_id type status entrypoint",
     "cluster_events": "event_id time severity kind message",
+    "runtime_envs": "job_id node_id success creation_time_ms runtime_env",
 }
 _HEADINGS = {
-    "attempt_number": "attempt", "is_alive": "alive", "is_head_node": "head", "object_size": "size",
+    "attempt_number": "attempt", "creation_time_ms": "took_ms",
+    "is_alive": "alive", "is_head_node": "head", "object_size": "size",
     "worker_pid": "pid", "worker_type": "type",
 }  # fmt: skip
-_PROSE = ("error_message", "death_cause", "exit_detail", "message")
+_PROSE = ("error_message", "death_cause", "exit_detail", "message", "error")
 _TIMES = re.compile(r"(creation|start|end)_time(_ms)?")
 
 
@@ -119,7 +121,7 @@ def list_command(
     address: str | None,
     as_json: bool,
 ) -> None:
-    """List tasks, actors, objects, nodes, groups, workers, jobs or cluster events.
+    """List tasks, actors, objects, nodes, groups, workers, jobs, events or runtime envs.
 
     What is alive or unfinished comes first, and objects come by size. A task has a row for each
     attempt. Of events, the latest are shown, in order.
@@ -152,7 +154,7 @@ def list_command(
 
 
 @click.command("get")
-@click.argument("resource", type=_Resource(RESOURCES))
+@click.argument("resource", type=_Resource(each for each in RESOURCES if each != "runtime_envs"))
 @click.argument("some_id", metavar="ID")
 @_format_option
 @timeout_option
@@ -242,7 +244,7 @@ def _in_full(row: Row) -> str:
     for name, value in row.asdict().items():
         if name == "death_cause" and value:
             value = value["actor_died_error_context"]["error_message"]
-        if _TIMES.fullmatch(name):
+        if _TIMES.fullmatch(name) and not isinstance(row, RuntimeEnvState):  # there it is a length
             when = value and datetime.fromtimestamp(value / 1000).astimezone()
             name, value = name.removesuffix("_ms"), when and when.isoformat(" ", "milliseconds")
             value = value or None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,9 @@ from typing import Any
 from shoal.environments import setup_hook
 
 DEFAULT_SETUP_TIMEOUT_S = 600
-INSTALLERS = ("pip", "uv", "conda")  # an environment has at most one
+INSTALLERS = ("pip", "uv", "conda")
+PY_EXECUTABLE = "py_executable"
+CHOOSE_PYTHON = (*INSTALLERS, PY_EXECUTABLE)  # an environment has at most one
 INSTALL_OPTIONS = {"pip": "pip_install_options", "uv": "uv_pip_install_options"}
 ARCHIVE_SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar.xz")
 WHEEL_SUFFIX = ".whl"
@@ -46,8 +49,8 @@ def normalize(env: object, read_files: bool = True) -> dict[str, Any]:
                 )
         if (value := _FIELDS[name](value)) or callable(value):
             fields[_plain(name)] = _plain(value)
-    if len(tools := [name for name in INSTALLERS if name in fields]) > 1:
-        hint = " Give conda a pip section among its dependencies." * ("conda" in tools)
+    if len(tools := [name for name in CHOOSE_PYTHON if name in fields]) > 1:
+        hint = " Give conda a pip section among its dependencies." * (tools[1] == "conda")
         raise ValueError(f"runtime_env can have {tools[0]} or {tools[1]}, not both.{hint}")
     return fields
 
@@ -191,6 +194,15 @@ def _conda(value: object) -> object:
     return conda.from_file(path) if path else conda.existing(os.fspath(value))
 
 
+def _command(value: object) -> str:
+    command = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(command, str):
+        raise TypeError(f"py_executable must be a command such as 'uv run', not {value!r}.")
+    if "\0" in command:
+        raise ValueError("py_executable cannot hold a NUL character.")
+    return shlex.quote(command) if isinstance(value, os.PathLike) else command.strip()
+
+
 def _config(config: object) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise TypeError(f"config must be a dict, not {type(config).__name__}.")
@@ -216,6 +228,7 @@ _FIELDS: dict[str, Callable[[object], object]] = {
     "pip": partial(_installer, "pip"),
     "uv": partial(_installer, "uv"),
     "conda": _conda,
+    PY_EXECUTABLE: _command,
     setup_hook.HOOK: setup_hook.check,
     "config": _config,
 }

@@ -26,7 +26,7 @@ from shoal.protocol import admin_pb2 as pb
 from shoal.protocol.admin_pb2_grpc import AdminServicer
 from shoal.wire.handshake import WIRE_VERSION
 from shoal.wire.messages import head as api
-from shoal.wire.messages.events import GetLastError, ListEvents
+from shoal.wire.messages.events import GetLastError, ListEvents, SetGroupSizes
 from shoal.wire.messages.nodes import Pending
 from shoal.wire.messages.sessions import ListSessions, SessionRow
 
@@ -85,6 +85,8 @@ class AdminService(AdminServicer):
     ) -> pb.ExpectWorkersReply:
         async with errors_as_status(context):
             await self._ask(api.ExpectWorkers(list(map(_worker_kind, request.kinds))))
+            if request.HasField("sizes"):
+                await self._ask(SetGroupSizes(dict(request.sizes.replicas)))
         return pb.ExpectWorkersReply()
 
 

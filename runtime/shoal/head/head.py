@@ -11,6 +11,7 @@ from shoal.head.answers import answers
 from shoal.head.demand import as_demand, moving_actors
 from shoal.head.events import EventLog
 from shoal.head.explanations import Explanations
+from shoal.head.group_sizes import GroupSizes
 from shoal.head.groups import Groups
 from shoal.head.held_by_absent import HeldByAbsent
 from shoal.head.infeasible import InfeasibleWork
@@ -60,7 +61,7 @@ class Head:
         explanations = Explanations(nodes, actors, groups, off_head)
         timeout_s = settings.infeasible_timeout_ms / 1000
         infeasible = InfeasibleWork(host, nodes, actors, groups, explanations, timeout_s)
-        Stalls(host, nodes, actors.queue, groups, explanations)
+        Stalls(host, nodes, actors.queue, groups, explanations, event_log)
         self.sessions = sessions = Sessions(host, journal, nodes, jobs, actors.heirs, rng)
         sessions.absent.on_tick = HeldByAbsent(
             sessions.absent.absences, nodes, jobs, actors, groups, explanations
@@ -72,7 +73,7 @@ class Head:
         self.routes = routes(
             self, nodes, jobs, groups, actors, self.placement, off_head, self._job_ends, sessions,
             values, self.packages, explanations, infeasible, surveys, surveys.gatherer, event_log,
-            actors.heirs, sessions.places,
+            actors.heirs, sessions.places, GroupSizes(journal, event_log),
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten

@@ -67,7 +67,7 @@ class HeldByAbsent:
             f"{what} waits for {' and '.join(sorted(names))}, of which some is held by session "
             f"{name}. Its client, {client[:_ENTRYPOINT_CHARS]!r}, has been disconnected for "
             f"{absence.away_s:.0f} s. Unless that comes back, the session ends in "
-            f"{absence.limit_s - absence.away_s:.0f} s. `shoal session end {name}` ends it now."
+            f"{absence.limit_s - absence.away_s:.0f} s. `shoal end session {name}` ends it now."
         )
 
     def _waits(self) -> Iterator[_Wait]:

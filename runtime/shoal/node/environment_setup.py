@@ -21,11 +21,13 @@ import msgspec
 from shoal.environments import fields
 from shoal.environments.conda import Description
 from shoal.environments.packages import Ask, Packages, is_named_by_content
+from shoal.model.os_text import unescape
 from shoal.model.specs import JobSpec
 from shoal.node.conda import Conda
 from shoal.node.downloading import download, without_secrets
 from shoal.node.environment_cache import Cache, Deadline, Hold
 from shoal.node.installing import Installer, Resolution
+from shoal.node.interpreters import find_interpreter
 from shoal.node.job_contents import ChangedError, JobContents, Made, write_all
 from shoal.node.resolving import Resolver, forget_choices
 from shoal.node.search_path import Installed, arrange, node_folders
@@ -77,6 +79,12 @@ class Setup:
         config = wanted.get(tool, {})
         if "conda" in wanted:
             installed = self._conda(wanted["conda"], needs, env_vars, cwd)
+        elif command := wanted.get(fields.PY_EXECUTABLE):
+            own, start = (
+                self._own(fields.PY_EXECUTABLE, lambda _: None),
+                cwd or unescape(self._job.cwd),
+            )
+            installed = find_interpreter(command, env_vars, start, own, self._holds, self._deadline)
         elif packages := [*config.get("packages", []), *needs]:
             installer = Installer(tool, {**config, "packages": packages}, env_vars, cwd)
             installed = self._install(installer)

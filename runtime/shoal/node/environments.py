@@ -6,13 +6,14 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shoal.environments.canonical import from_json
-from shoal.environments.fields import INSTALLERS
+from shoal.environments.fields import CHOOSE_PYTHON
 from shoal.model.ids import ProcessId
 from shoal.model.specs import JobSpec
 from shoal.node.search_path import arrange
@@ -22,9 +23,13 @@ from shoal.wire.host import Address
 from shoal.wire.loop import Loop
 from shoal.wire.messages.head import Request
 
-_NEED_SETUP = ("working_dir", "py_modules", *INSTALLERS)
+if TYPE_CHECKING:
+    from shoal.wire.reports import EnvironmentRecord
+
+_NEED_SETUP = ("working_dir", "py_modules", *CHOOSE_PYTHON)
 # Work that queues behind a failed set-up gets the same answer, and not an installer's run each.
 _FAILURE_KEPT_S = 5.0
+_FAILURES_LISTED = 100
 _IDLE_KEPT_S = 60.0
 _SWEEP_S = 3.0
 
@@ -38,21 +43,23 @@ class _Preparation:
         self.waiting: list[Done] = []
         self.outcome: Environment | str | None = None
         self.holds = ExitStack()
-        self.wanted_at = time.monotonic()
+        self.wanted_at = self.began_at = time.monotonic()
+        self.took_s: float | None = None
 
 
 class Environments:
     """A job's own folders are removed once it has ended and no worker here has them."""
 
     def __init__(self, loop: Loop, cache_root: str, room: DiskRoom, head_address: Address) -> None:
-        # The environments that live workers have. The cache may remove the others.
-        self.in_use: Callable[[], Collection[Key]] = lambda: self._preparations
+        # How many live workers have each environment. The cache may remove the others.
+        self.in_use: Callable[[], Counter[Key]] = lambda: Counter(self._preparations.keys())
         self._loop = loop
         self._cache_root = cache_root
         self._room = room
         self._head_address = head_address
         self._preparations: dict[Key, _Preparation] = {}
         self._own_folders: dict[ProcessId, list[str]] = {}  # by family
+        self._failures: dict[Key, tuple[float, str]] = {}  # the last: how long each took, and why
         self._sweeping = False
 
     def prepare(self, runtime_env: str, job: JobSpec, done: Done) -> None:
@@ -64,6 +71,7 @@ class Environments:
                 done(arrange(job, variables))
                 return
             preparation = self._preparations[key] = _Preparation(job.family_id)
+            self._failures.pop(key, None)
             own = self._own_folders.setdefault(job.family_id, [])
             _in_thread(self._set_up, key, job, wanted, variables, preparation.holds, own)
             self._sweep_later()
@@ -72,6 +80,16 @@ class Environments:
             preparation.waiting.append(done)
         else:
             self._loop.call_soon(partial(done, preparation.outcome))
+
+    def records(self) -> list[EnvironmentRecord]:
+        """Those that workers have, that are kept or being set up, or whose last set-up failed."""
+        from shoal.wire.reports import EnvironmentRecord
+
+        workers = self.in_use()
+        found: dict[Key, tuple[float | None, str]] = {key: (0.0, "") for key in workers if key[1]}
+        found |= {key: (each.took_s, "") for key, each in self._preparations.items()}
+        found |= self._failures
+        return [EnvironmentRecord(*key, workers[key], *rest) for key, rest in found.items()]
 
     def close(self) -> None:
         """For when the node's workers have ended."""
@@ -111,7 +129,11 @@ class Environments:
     def _finish(self, key: Key, outcome: Environment | str) -> None:
         preparation = self._preparations[key]
         preparation.outcome, preparation.wanted_at = outcome, time.monotonic()
+        preparation.took_s = took_s = time.monotonic() - preparation.began_at
         if isinstance(outcome, str):
+            self._failures[key] = took_s, outcome
+            if len(self._failures) > _FAILURES_LISTED:
+                del self._failures[next(iter(self._failures))]
             self._loop.call_later(_FAILURE_KEPT_S, partial(self._preparations.pop, key))
         while preparation.waiting:
             preparation.waiting.pop(0)(outcome)

@@ -44,6 +44,7 @@ class Inspection:
         local_links: Callable[[], list[Link]],
         log_dir: str,
         stacks: Callable[[], Stacks],
+        environments: Callable[[], object],
     ) -> None:
         self.application_metrics: ApplicationMetrics | None = None
         self._loop = loop
@@ -55,6 +56,7 @@ class Inspection:
         self._local_links = local_links
         self._log_dir = log_dir
         self._stacks = stacks
+        self._environments = environments
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -103,6 +105,8 @@ class Inspection:
     def _read(self, question: wire.Question) -> object:
         if question.topic == wire.STORES:
             return self._store.stats()
+        if question.topic == wire.ENVIRONMENTS:
+            return self._environments()
         if question.topic == wire.PINS:
             return list(self._store.pins())
         if question.topic == wire.WORKERS:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
+from shoal.model.events import ERROR, MEMORY_KILL, WARNING, Event
 from shoal.model.resources import NodeInfo
 from shoal.model.settings import MIB
 from shoal.node.hosting import Actor
@@ -34,12 +35,14 @@ class MemoryMonitor:
         store: StoreService,
         preloader_pids: Callable[[], Iterable[int]],
         sessions: HostedSessions,
+        add_event: Callable[[Event], object],
     ) -> None:
         self._node = node
         self._pool = pool
         self._store = store
         self._preloader_pids = preloader_pids
         self._sessions = sessions
+        self._add_event = add_event
         self._file_killing: Killing | None = None  # the last, if files in memory were to blame
         pool.memory_refusal = self._refusal
 
@@ -75,6 +78,7 @@ class MemoryMonitor:
         labels = {pid: worker.process.label for pid, worker in workers.items()}
         labels.update({pid: session.label for pid, session in sessions.items()})
         reason = self._reason(message, labels)
+        self._add_event(self._event(message, labels, reason, workers.get(message.victim.pid)))
         if (session := sessions.get(message.victim.pid)) is not None:
             self._sessions.explain_end(session, reason)
         if (worker := workers.get(message.victim.pid)) is not None:
@@ -82,6 +86,27 @@ class MemoryMonitor:
             self._pool.kill(worker, cause, f"its worker was killed {reason}")
         else:
             print(f"shoal: {_name(message.victim, labels)} was killed {reason}", file=sys.stderr)
+
+    def _event(
+        self, killing: Killing, labels: dict[int, str], reason: str, worker: Worker | None
+    ) -> Event:
+        victim = killing.victim
+        event = Event(ERROR, MEMORY_KILL, f"{_name(victim, labels)} was killed {reason}")
+        event.node_id = self._node.id
+        event.details = {
+            "pid": victim.pid,
+            "size_bytes": victim.size_bytes,
+            "used_bytes": killing.used_bytes,
+            "limit_bytes": killing.limit_bytes,
+        }
+        if worker is not None:
+            event.job_id = worker.kind.job_id
+            event.actor_id = worker.tenant.spec.id if isinstance(worker.tenant, Actor) else None
+            if _standing(worker).rank == Rank.IDLE:
+                event.severity = WARNING
+        elif victim.pid in self._preloader_pids():
+            event.severity = WARNING
+        return event
 
     def _reason(self, killing: Killing, labels: dict[int, str]) -> str:
         rows = [(user.size_bytes, _name(user, labels)) for user in killing.largest]

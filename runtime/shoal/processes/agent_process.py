@@ -9,6 +9,7 @@ import socket
 import sys
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from random import Random
@@ -32,6 +33,7 @@ from shoal.node.memory_monitor import MemoryMonitor
 from shoal.node.memory_usage import Gauge, memory_usage
 from shoal.node.processes import DEFAULT_TEMPLATE, Processes
 from shoal.node.sessions import HostedSessions
+from shoal.node.spill_events import SpillEvents
 from shoal.node.templates import Template
 from shoal.processes import head_process
 from shoal.processes.folders import Folders, forget_dead_nodes
@@ -129,10 +131,12 @@ class AgentProcess:
         )  # fmt: skip
         membership = Membership(identity.cluster_id, settings, node, head_address)
         self.agent = agent = Agent(loop, membership, processes, make_store, self._exit, Random())
-        environments.in_use = lambda: {
+        environments.in_use = lambda: Counter(
             (w.kind.job_id, w.kind.runtime_env) for w in agent.pool.by_link.values()
-        }
+        )
         processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.owner_link
+        spills = SpillEvents(loop, node, agent.cluster.event_log.add)
+        agent.store.watch_spills(spills.on_spilled, spills.on_failed)
         self._sessions = HostedSessions(
             loop, agent.cluster, agent.driver_ends, processes.default_template, agent.on_session
         )
@@ -165,7 +169,7 @@ class AgentProcess:
             security=credentials.variables,
         )
         self._status, self._stopped = 1, False
-        observe(loop, agent, metrics_listeners, folders.logs)
+        observe(loop, agent, metrics_listeners, folders.logs, environments)
         if head is not None:
             start_gateway(loop, options, membership, self.started, self.helpers.append)
 
@@ -183,7 +187,14 @@ class AgentProcess:
         )
         guard[0].send(orders)
         node, preloader_pids = agent.membership.node, self._processes.preloaders.pids
-        monitor = MemoryMonitor(node, agent.pool, agent.store, preloader_pids, self._sessions)
+        monitor = MemoryMonitor(
+            node,
+            agent.pool,
+            agent.store,
+            preloader_pids,
+            self._sessions,
+            agent.cluster.event_log.add,
+        )
         self.helpers.append(
             Supervised(self.loop, "memory guard", spawn_guard, orders, guard, monitor.on_packet)
         )

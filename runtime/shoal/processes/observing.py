@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from shoal.node.agent import Agent
+from shoal.node.environments import Environments
 from shoal.node.farewells import Farewells
 from shoal.node.inspection import Inspection
 from shoal.wire.gathering import Gatherer
@@ -20,7 +21,13 @@ if TYPE_CHECKING:
 _RETRY_S = 1.0
 
 
-def observe(loop: Loop, agent: Agent, listeners: list[socket.socket], log_dir: str) -> None:
+def observe(
+    loop: Loop,
+    agent: Agent,
+    listeners: list[socket.socket],
+    log_dir: str,
+    environments: Environments,
+) -> None:
     gatherer = Gatherer(loop)
 
     @cache
@@ -32,7 +39,7 @@ def observe(loop: Loop, agent: Agent, listeners: list[socket.socket], log_dir: s
 
     inspection = Inspection(
         loop, agent.membership.node, agent.store, agent.worker_history, agent.task_relay, gatherer,
-        agent.local_links, log_dir, stacks,
+        agent.local_links, log_dir, stacks, environments.records,
     )  # fmt: skip
 
     def has_reported(link: Link) -> bool:

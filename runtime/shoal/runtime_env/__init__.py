@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from shoal.environments.canonical import from_json, to_json
-from shoal.environments.fields import DEFAULT_SETUP_TIMEOUT_S, INSTALLERS, names_files, normalize
+from shoal.environments.fields import CHOOSE_PYTHON, DEFAULT_SETUP_TIMEOUT_S, names_files, normalize
 from shoal.environments.setup_hook import with_hook_as_text
 
 if TYPE_CHECKING:
@@ -87,6 +87,9 @@ class RuntimeEnv(dict[str, Any]):
     def conda_config(self) -> str | None:
         return to_json(conda) if isinstance(conda := self.get("conda"), dict) else None
 
+    def py_executable(self) -> str | None:
+        return self.get("py_executable")
+
     def has_py_container(self) -> bool:
         return False
 
@@ -110,8 +113,8 @@ def merge(inherited: str, env: dict[str, Any] | None, backend: Backend) -> str:
         fields = upload_for_job(env, fields, backend)
     fields.pop("excludes", None)
     merged = from_json(inherited)
-    if any(name in fields for name in INSTALLERS):
-        merged = {name: value for name, value in merged.items() if name not in INSTALLERS}
+    if any(name in fields for name in CHOOSE_PYTHON):
+        merged = {name: value for name, value in merged.items() if name not in CHOOSE_PYTHON}
     if "env_vars" in fields:
         fields["env_vars"] = {**merged.get("env_vars", {}), **fields["env_vars"]}
     merged.update(fields)

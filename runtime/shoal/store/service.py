@@ -141,6 +141,12 @@ class StoreService:
         """All that it can at once: free pages, copies, and objects that are on disk too."""
         self._space.give_back_memory()
 
+    def watch_spills(
+        self, on_spilled: Callable[[int, int], object], on_failed: Callable[[str], object]
+    ) -> None:
+        """One hears how many objects and bytes were written, and the other why none were."""
+        self._space.tell_spilled, self._space.tell_spill_failed = on_spilled, on_failed
+
     def stats(self) -> StoreStats:
         table = self._table
         return replace(

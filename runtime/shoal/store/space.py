@@ -59,6 +59,8 @@ class Space:
         events: StoreEvents,
     ) -> None:
         spills = settings.automatic_object_spilling_enabled and bool(disk.directories)
+        self.tell_spilled: Callable[[int, int], object] = lambda _objects, _size_bytes: None
+        self.tell_spill_failed: Callable[[str], object] = lambda _reason: None
         self.arena = Arena(capacity_bytes)
         self._growth = growth = Growth(spare_bytes, self.memory_bytes)
         self.table = ObjectTable(Allocator(capacity_bytes, growth.allows))
@@ -167,7 +169,8 @@ class Space:
         self._spill_failing = False
         self.totals.spilling_s += took_s
         self.totals.spilled_objects += len(written)
-        self.totals.spilled_bytes += sum(slot.size_bytes for slot in written)
+        self.totals.spilled_bytes += (size_bytes := sum(slot.size_bytes for slot in written))
+        self.tell_spilled(len(written), size_bytes)
         self.pressure.on_spilled(slots, written, self._loop.now())
         self.changed()
 
@@ -177,6 +180,7 @@ class Space:
         keys = [slot.entry.key for slot in slots if slot.entry is not None]
         if keys and not self._spill_failing:
             self._spill_failing = True
+            self.tell_spill_failed(reason)
             self._events.warn(keys[0], f"The object store is full and cannot spill to {reason}.")
 
     def _trim_spill_files(self) -> None:

@@ -67,6 +67,14 @@ class WorkerRecord(Struct, array_like=True):
     detail: str = ""
 
 
+class EnvironmentRecord(Struct, array_like=True):
+    job_id: ProcessId
+    runtime_env: str
+    workers: int
+    took_s: float | None = 0.0  # None while it is being set up
+    error: str = ""
+
+
 class GpuUsage(Struct):
     id: str
     model: str

@@ -7,6 +7,8 @@ from click.testing import CliRunner
 
 import shoal
 from shoal.cli import main
+from shoal.protocol import admin_pb2, admin_pb2_grpc
+from shoal.protocol.channel import open_channel
 from shoal.util import state
 from shoal.util.state.exception import InvalidQuery
 from steering import eventually, head_process
@@ -60,3 +62,27 @@ def test_an_actor_s_restart_is_an_event_with_its_cause(cluster):
     assert (event.kind, event.severity) == ("ACTOR_RESTARTED", "WARNING")
     assert "Brittle" in event.message and "7." in event.message
     assert event.job_id == shoal.get_runtime_context().get_job_id()
+
+
+def test_spills_and_scaling_are_events(cluster):
+    head = cluster.add_node(object_store_memory=80 * 2**20, client_port=0)
+    cluster.connect()
+    refs = [shoal.put(bytes(20 * 2**20)) for _ in range(6)]
+    spills = [("kind", "=", "OBJECTS_SPILLED")]
+    (event,) = eventually(lambda: state.list_cluster_events(filters=spills, detail=True))
+    assert 1 <= event.custom_fields["objects"] <= len(refs) and event.node_id == head.node_id
+
+    def tell(**sizes):
+        with open_channel(head.started.client_address, head.started.token) as channel:
+            request = admin_pb2.ExpectWorkersRequest(sizes=admin_pb2.GroupSizes(replicas=sizes))
+            admin_pb2_grpc.AdminStub(channel).ExpectWorkers(request)
+
+    tell(cpu=2, gpu=0)
+    (first := head_process(head)).kill()
+    eventually(lambda: head_process(head) not in (None, first))
+    state.list_nodes()
+    tell(cpu=2, gpu=0)
+    tell(gpu=1)
+    scaled = state.list_cluster_events(filters=[("kind", "=", "GROUP_SCALED")], detail=True)
+    changes = [tuple(each.custom_fields.values()) for each in scaled]
+    assert changes == [("cpu", 0, 2), ("cpu", 2, 0), ("gpu", 0, 1)]

@@ -12,10 +12,12 @@ from aiohttp.typedefs import Handler
 
 from shoal.gateway.dashboard.access import HEALTH_PATHS, Access
 from shoal.gateway.dashboard.debug_routes import DebugRoutes
+from shoal.gateway.dashboard.head_route import HeadRoute
 from shoal.gateway.dashboard.jobs_api import JobsApi
 from shoal.gateway.dashboard.log_routes import LogRoutes
 from shoal.gateway.dashboard.queries import Queries
 from shoal.gateway.dashboard.serve_routes import ServeRoutes
+from shoal.gateway.dashboard.state_api import StateApi
 from shoal.gateway.dashboard.state_routes import StateRoutes
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs.submissions import JobStillActiveError, UnknownJobError
@@ -76,6 +78,8 @@ def build_app(services: Services, on_proven: Callable[[web.Request], object]) ->
             *_static_routes(),
             *JobsApi(services.head, jobs).routes(),
             *ServeRoutes(services.serve).routes(),
+            *StateApi(head_address, credentials).routes(),
+            *HeadRoute(head_address, credentials).routes(),
             *state.routes(),
             *LogRoutes(jobs, queries).routes(),
             *DebugRoutes(Queries(head_address, credentials)).routes(),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from shoal.model import ids
 from shoal.util.state.cluster import node_rows, parse_id, worker_records
 from shoal.util.state.exception import InvalidQuery
+from shoal.util.state.names import UnknownName, resolve, submission_of
 from shoal.util.state.source import Source
 from shoal.util.state.tasks import task_records
 from shoal.wire.messages.head import DEAD, ActorRow, JobRow, ListActors, ListJobs
@@ -24,12 +26,16 @@ class Target:
 
 
 def find_target(source: Source, text: str | None, kind: str | None = None) -> Target:
-    """With no `kind`, the first that has something of this id or name. With no text, all."""
+    """One thing by its id or its name, or else all of a class or a function. With no text, all."""
     if text is None:
         return Target()
     if kind is not None and kind not in KINDS:
         raise InvalidQuery(f"Unknown kind {kind!r}. Choose from: {', '.join(KINDS)}.")
-    for each in [kind] if kind else KINDS:
+    kinds = [kind] if kind else list(KINDS)
+    with suppress(UnknownName):
+        named = resolve(source, text, *(f"{each}s" for each in kinds))
+        kinds, text = [named.resource[:-1]], named.id
+    for each in kinds:
         if text and (target := KINDS[each](source, text)) is not None:
             return target
     raise InvalidQuery(f"No {kind or 'task, actor, node, job or worker'} is known as {text!r}.")
@@ -37,7 +43,7 @@ def find_target(source: Source, text: str | None, kind: str | None = None) -> Ta
 
 def _node(source: Source, text: str) -> Target | None:
     rows = node_rows(source)
-    found = [r for r in rows if text in (r.info.id.hex(), r.info.name, ids.ip_of(r.info.id))]
+    found = [row for row in rows if text == row.info.id.hex()]
     if alive := [row.info.id for row in found if row.alive]:
         return Target(alive)
     if found:
@@ -53,12 +59,14 @@ def _job(source: Source, text: str) -> Target | None:
         survivors = {actor.spec.job_id for actor in actors if actor.state != DEAD}
         if not any(row.spec.id in survivors for row in found):
             raise InvalidQuery(f"Job {text} has ended.")
+    if not found and submission_of(source, text) is not None:
+        raise InvalidQuery(f"Job {text} has started no driver. `shoal job status` tells of it.")
     return Target(job_ids=[row.spec.id for row in found]) if found else None
 
 
 def _actor(source: Source, text: str) -> Target | None:
     rows: list[ActorRow] = source.ask(ListActors(), list[ActorRow])
-    found = [row for row in rows if text in (row.spec.id.hex(), row.spec.name)]
+    found = [row for row in rows if text == row.spec.id.hex()]
     found = found or [row for row in rows if text == row.spec.class_name and row.state != DEAD]
     if not found:
         return None

@@ -11,6 +11,7 @@ import msgspec
 from shoal.launch.addresses import address_to_query, dashboard_url
 from shoal.util.state import (
     cluster,
+    environments,
     events,
     job_output,
     jobs,
@@ -52,6 +53,7 @@ RESOURCES: dict[str, tuple[type[Row], str, _List]] = {
     "workers": (rows.WorkerState, "worker_id", _whole(cluster.list_workers)),
     "jobs": (rows.JobState, "job_id", _whole(jobs.list_jobs)),
     "cluster_events": (rows.ClusterEventState, "event_id", _whole(events.list_events)),
+    "runtime_envs": (rows.RuntimeEnvState, "job_id", _whole(environments.list_runtime_envs)),
 }  # fmt: skip
 SUMMARIES = {
     "tasks": tasks.summarize_tasks,
@@ -167,7 +169,11 @@ class StateClient:
         return logs.file_names(source, logs.find_node(source, node), pattern)
 
     def read_log(
-        self, tail: int = -1, follow: bool = False, interval_s: float = 0.25, **which: Any
+        self,
+        tail: int = -1,
+        follow: bool = False,
+        interval_s: float | None = logs.FOLLOW_S,
+        **which: Any,
     ) -> Iterator[bytes]:
         """`which` is `submission_id`, or what `logs.find_log` takes."""
         if isinstance(tail, bool) or not isinstance(tail, int) or not -1 <= tail < 2**62:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 
 from shoal.util.state.exception import InvalidQuery
+from shoal.util.state.logs import pause
 from shoal.util.state.names import submission_of
 from shoal.util.state.source import Source
 from shoal.wire import job_records as records
@@ -13,7 +13,7 @@ from shoal.wire.messages.head import DEAD, ActorRow, KvGet, KvList, ListActors
 
 
 def read_output(
-    source: Source, submission_id: str, tail: int, follow: bool, interval_s: float
+    source: Source, submission_id: str, tail: int, follow: bool, interval_s: float | None
 ) -> Iterator[bytes]:
     """With `follow`, until the job has ended."""
     if (submission := submission_of(source, submission_id)) is None:
@@ -22,7 +22,7 @@ def read_output(
 
 
 def _read(
-    source: Source, key: bytes, tail: int, follow: bool, interval_s: float
+    source: Source, key: bytes, tail: int, follow: bool, interval_s: float | None
 ) -> Iterator[bytes]:
     offset = 0
     while True:
@@ -35,7 +35,7 @@ def _read(
             yield data
         if complete:
             return
-        time.sleep(interval_s)
+        yield from pause(interval_s)
 
 
 def _has_ended(source: Source, key: bytes) -> bool:

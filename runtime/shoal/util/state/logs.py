@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -15,6 +16,10 @@ from shoal.util.state.tasks import task_records
 from shoal.wire.messages.head import ActorRow, ListActors
 from shoal.wire.messages.inspection import LOG_FILES, LOG_TEXT
 from shoal.wire.reports import Filter, LogRequest, LogText, WorkerRecord
+
+FOLLOW_S = 0.25
+
+_ANSI_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
 class LogFile(NamedTuple):
@@ -45,6 +50,27 @@ def file_names(source: Source, node_id: bytes, pattern: str | None = None) -> li
     for _, names in source.survey(LOG_FILES, list[str], only=[node_id]):
         return [name for name in names if fnmatchcase(name, pattern or "*")]
     raise _unavailable(source, node_id)
+
+
+def by_category(names: list[str]) -> dict[str, list[str]]:
+    """Under Ray's names."""
+    categories: dict[str, list[str]] = {}
+    for name in names:
+        stream = "worker_err" if ".err" in name else "worker_out"
+        categories.setdefault(stream if name.startswith("worker-") else "internal", []).append(name)
+    return categories
+
+
+def without_colours(chunk: bytes) -> bytes:
+    return _ANSI_COLOUR.sub(b"", chunk)
+
+
+def pause(interval_s: float | None) -> Iterator[bytes]:
+    """With no interval it is for the reader to wait, each time that it gets an empty chunk."""
+    if interval_s is None:
+        yield b""
+    else:
+        time.sleep(interval_s)
 
 
 def find_log(
@@ -118,7 +144,7 @@ def read_chunk(source: Source, node_id: bytes, request: LogRequest) -> LogText:
 
 
 def read_log(
-    source: Source, file: LogFile, tail: int, follow: bool, interval_s: float
+    source: Source, file: LogFile, tail: int, follow: bool, interval_s: float | None
 ) -> Iterator[bytes]:
     request = LogRequest(file.name, tail=tail)
     while True:
@@ -129,7 +155,7 @@ def read_log(
         if text.at_end:
             if not follow:
                 return
-            time.sleep(interval_s)
+            yield from pause(interval_s)
 
 
 def _unavailable(source: Source, node_id: bytes) -> DataSourceUnavailable:

@@ -54,7 +54,7 @@ def resolve(source: Source, text: str, *resources: str, living: bool = False) ->
 
     An id that fits several resources, as a task's does its result, is taken for the first.
     """
-    search = _Search(source, text)
+    search = _Search(source, text, 1 if resources == ("nodes",) else _SHORTEST_START)
     found: dict[str, tuple[_Match, Named]] = {}
     for resource in resources if text else ():
         for match, named in _FINDERS[resource](search):
@@ -97,7 +97,8 @@ def _nothing(text: str, resources: tuple[str, ...], living: bool) -> str:
 class _Search:
     """Each of the head's tables is read once, and only if it is needed."""
 
-    def __init__(self, source: Source, text: str) -> None:
+    def __init__(self, source: Source, text: str, shortest_start: int) -> None:
+        self._shortest_start = shortest_start
         self._source = source
         self._text = text
         self._digits = text.lower()
@@ -149,7 +150,7 @@ class _Search:
     def nodes(self) -> _Found:
         for row in node_rows(self._source):
             info, ip = row.info, ids.ip_of(row.info.id)
-            match = self._by_digits(info.id.hex(), [info.name, ip], row.alive, shortest=1)
+            match = self._by_digits(info.id.hex(), [info.name, ip], row.alive)
             if match is not None:
                 title = f"node {info.name or ip}, {api.ALIVE if row.alive else api.DEAD}"
                 yield match, Named("nodes", info.id.hex(), title, row.alive)
@@ -219,9 +220,7 @@ class _Search:
             return _Match.SHORT_ID_OR_NAME
         return self._by_name([name, f"{namespace}/{name}"] if name else [], alive)
 
-    def _by_digits(
-        self, its_id: str, names: list[str], alive: bool, shortest: int = _SHORTEST_START
-    ) -> _Match | None:
+    def _by_digits(self, its_id: str, names: list[str], alive: bool) -> _Match | None:
         if self._digits == its_id:
             return _Match.FULL_ID
         starts = its_id.startswith(self._digits)
@@ -229,7 +228,7 @@ class _Search:
             return _Match.SHORT_ID_OR_NAME
         if (match := self._by_name(names, alive)) is not None:
             return match
-        return _Match.START_OF_ID if starts and len(self._digits) >= shortest else None
+        return _Match.START_OF_ID if starts and len(self._digits) >= self._shortest_start else None
 
     def _by_name(self, names: list[str], alive: bool) -> _Match | None:
         if self._text not in names:

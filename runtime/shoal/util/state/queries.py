@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import codecs
-import re
 import warnings
 from collections.abc import Iterator
 from typing import Any, Protocol, TypeVar
 
 from shoal.model import ids
-from shoal.util.state import rows
+from shoal.util.state import logs, rows
 from shoal.util.state.client import Result, StateClient
 from shoal.util.state.exception import DataSourceUnavailable
 from shoal.util.state.filters import UserFilter
@@ -21,7 +20,6 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Row)
 R_co = TypeVar("R_co", bound=Row, covariant=True)
 
-_ANSI_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _GAPS_SHOWN = 5
 
 
@@ -122,6 +120,7 @@ list_jobs = _lister("jobs", rows.JobState)
 list_nodes = _lister("nodes", rows.NodeState)
 list_objects = _lister("objects", rows.ObjectState)
 list_placement_groups = _lister("placement_groups", rows.PlacementGroupState)
+list_runtime_envs = _lister("runtime_envs", rows.RuntimeEnvState)
 list_tasks = _lister("tasks", rows.TaskState)
 list_workers = _lister("workers", rows.WorkerState)
 
@@ -156,11 +155,8 @@ def list_logs(
     timeout: float = 30,
 ) -> dict[str, list[str]]:
     """The names of a node's log files, by category. With no node, the head's."""
-    categories: dict[str, list[str]] = {}
-    for name in StateClient.find(address, timeout).log_files(node_id or node_ip, glob_filter):
-        stream = "worker_err" if ".err" in name else "worker_out"
-        categories.setdefault(stream if name.startswith("worker-") else "internal", []).append(name)
-    return categories
+    client = StateClient.find(address, timeout)
+    return logs.by_category(client.log_files(node_id or node_ip, glob_filter))
 
 
 def get_log(
@@ -188,5 +184,5 @@ def get_log(
         submission_id=submission_id,
     )  # fmt: skip
     if filter_ansi_code:
-        chunks = (_ANSI_COLOUR.sub(b"", chunk) for chunk in chunks)
+        chunks = map(logs.without_colours, chunks)
     return chunks if encoding is None else codecs.iterdecode(chunks, encoding, errors or "strict")

@@ -196,6 +196,19 @@ class ClusterEventState(Row):
     time_ms: int | None = field(default=None, metadata=_OPAQUE_DETAIL)
 
 
+@dataclass
+class RuntimeEnvState(Row):
+    """One job's runtime environment on one node."""
+
+    runtime_env: dict[str, Any] = field(metadata=_OPAQUE)
+    success: bool
+    creation_time_ms: float | None = field(metadata=_OPAQUE)  # how long it took; None until it has
+    node_id: str
+    job_id: str
+    ref_cnt: int | None = field(default=None, metadata=_DETAIL)  # the workers that have it
+    error: str | None = field(default=None, metadata=_DETAIL)
+
+
 def milliseconds(seconds: float) -> int:
     return int(seconds * 1000)
 

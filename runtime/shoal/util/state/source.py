@@ -37,7 +37,7 @@ def find_ask(address: str | None, timeout_s: float) -> Ask:
         return backend.ask
     if address and "://" in address:
         raise InvalidQuery(
-            f"The state API talks to the head, and {address!r} is not a head's HOST:PORT. Call "
+            f"{address!r} is neither a head's HOST:PORT nor a dashboard's http://HOST:PORT. Call "
             "shoal.init() with a shoal:// address, and leave the address out here."
         )
     if backend is not None and address:

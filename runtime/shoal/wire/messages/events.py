@@ -27,3 +27,9 @@ class ListEvents(Request, tag=291):
     after: int = 0  # only those with a higher number
     severity: str = ""  # only those of this one
     limit: int | None = None  # the first so many
+
+
+class SetGroupSizes(Request, tag=294):
+    """How many replicas each worker group is meant to have, in place of the last such request."""
+
+    sizes: dict[str, int]

@@ -23,6 +23,7 @@ FAREWELL = "farewell"  # hand over now, since you may be killed
 WORKERS = "workers"
 STORES = "stores"
 PINS = "pins"
+ENVIRONMENTS = "environments"
 SAMPLES = "samples"
 LOG_FILES = "log files"
 LOG_TEXT = "log text"
