@@ -35,6 +35,7 @@ class Head(admin_pb2_grpc.AdminServicer, jobs_pb2_grpc.JobsServicer):
 
     async def ExpectWorkers(self, request, context):
         self.expected.append(len(request.kinds))
+        self.sizes = dict(request.sizes.replicas)
         return admin_pb2.ExpectWorkersReply()
 
     async def ListJobs(self, request, context):
@@ -147,3 +148,17 @@ def test_a_head_is_told_of_workers_as_they_change_before_it_forgets_and_when_it_
 
     asyncio.run(tell())
     assert head.expected == [1, 2, 2, 2]
+
+
+def test_the_head_is_told_of_each_change_in_a_group_s_size(world):
+    world.settle()
+    head = Head(world)
+
+    async def tell():
+        async with head.showing("own"):
+            await head.ask()
+            for size in (1, 1, 3):
+                await head.link.expect_workers([], 0, {"cpu": size})
+
+    asyncio.run(tell())
+    assert (len(head.expected), head.sizes) == (2, {"cpu": 3})
