@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 import cloudpickle
@@ -20,6 +21,7 @@ from shoal.model.specs import SYSTEM_GROUP, ActorSpec
 from shoal.remote_function import Exported
 from shoal.wire.frames import encode
 from shoal.wire.messages.head import ActorRow, FindActor
+from shoal.worker.backend import Submit
 from shoal.worker.object_ref import ObjectRef
 from shoal.worker.session import session
 
@@ -198,7 +200,10 @@ class ActorClass(Generic[T]):
         if made is None:
             spec, in_order = self._spec(description, options, name, namespace)
             code = self._exported.code(backend, spec.scope.edition, inline=True)
-            made = backend.calls.create_actor(spec, code, in_order, args, kwargs)
+            create: Submit = partial(backend.calls.create_actor, spec, code, in_order)
+            if session.tracing is not None:
+                create = session.tracing.submitting(create, f"{self.__name__}.__init__", spec.id)
+            made = create(args, kwargs)
         if not isinstance(made, ActorRow):
             handle: ActorHandle[T] = ActorHandle(spec.id, spec.interface, made)
             if not name:

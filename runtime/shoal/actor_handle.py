@@ -175,16 +175,19 @@ class ActorMethod:
         options = {"enable_task_events": interface.record, **self.all_options()}
         if interface.labels:
             options["_labels"] = interface.labels | options.get("_labels", {})
+        tracing = session.tracing
         spec = TaskSpec(
             options.get("name") or self.name,
             self._method_name,
             max_retries=int(options.get("max_task_retries", interface.max_task_retries)),
             concurrency_group=options.get("concurrency_group", ""),
+            traced=tracing is not None,
             **result_fields(options, info.is_generator),
         )
-        self._submit = backend.calls.bind_method(
+        submit = backend.calls.bind_method(
             spec, self._parts[0], interface.in_order, interface.max_pending_calls
         )
+        self._submit = tracing.submitting(submit, spec.name, self._parts[0]) if tracing else submit
         self._backend = backend
 
     def __reduce__(self) -> tuple[Any, ...]:

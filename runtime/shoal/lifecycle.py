@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from shoal.connection import Context
     from shoal.job_config import JobConfig, LoggingConfig
     from shoal.worker.backend import Backend
+    from shoal.worker.tracing.spans import Tracing
 
 # Options that describe a new node, under the names that `NodeOptions` has for them.
 _NODE_OPTIONS = {
@@ -39,7 +40,6 @@ _NO_EFFECT = frozenset(
         "_redis_password",
         "_redis_max_memory",
         "_driver_object_store_memory",
-        "_tracing_startup_hook",
         "_skip_env_hook",
     ]
 )
@@ -83,6 +83,7 @@ def init(
     it: SHOAL_ADDRESS, then a cluster that `shoal start` began here, then a new one.
     """
     global _embedded, _context, _reloads
+    hook = options.pop("_tracing_startup_hook", None)
     node = _node_options(options)
     sizes = {
         "num_cpus": num_cpus,
@@ -102,7 +103,7 @@ def init(
             from shoal.connection import describe
 
             return _context or describe(session.backend, shutdown)
-        address = _choose_address(address)
+        address, tracing = _choose_address(address), _start_tracing(hook)
         process = None
         if address == "local":
             if include_dashboard is not False:
@@ -131,11 +132,20 @@ def init(
             raise
         from shoal.connecting.reloading import ReloadWatch
 
-        _embedded, _reloads = process, ReloadWatch()
+        _embedded, _reloads, session.tracing = process, ReloadWatch(), tracing
         _reloads.start()
         for hook in session.after_init:
             hook()
         return _context
+
+
+def _start_tracing(hook: object) -> Tracing | None:
+    switch = os.environ.get("SHOAL_TRACING", "")
+    if hook is None and switch.lower() in ("", "0", "false"):
+        return None
+    from shoal.worker.tracing.starting import in_driver
+
+    return in_driver(switch, hook)
 
 
 def start_early() -> None:
@@ -236,8 +246,15 @@ def shutdown(_exiting_interpreter: bool = False) -> None:
         if _reloads is not None:
             _reloads.stop()
             _reloads = None
+        tracing, session.tracing = session.tracing, None
         try:
-            backend.close()
+            try:
+                if tracing is not None:
+                    from shoal.worker.tracing.starting import finish
+
+                    finish(tracing, backend, ends_cluster=process is not None)
+            finally:
+                backend.close()
         finally:
             if process is not None:
                 process.stop()

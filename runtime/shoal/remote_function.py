@@ -95,7 +95,7 @@ class RemoteFunction(Generic[R]):
 
     def _bind(self) -> None:
         backend, options = connected(), without_none(self._default_options)
-        parent = session.scope
+        parent, tracing = session.scope, session.tracing
         assert parent is not None
         demand, scope = place(self._function, options, 1, parent, backend)
         retries = options.get("max_retries")
@@ -109,9 +109,12 @@ class RemoteFunction(Generic[R]):
             max_retries=_default_max_retries() if retries is None else int(retries),
             # Many libraries never give GPU memory back, so such a worker is not used again.
             max_calls=int(options.get("max_calls", bool(options.get("num_gpus")))),
+            traced=tracing is not None,
             **result_fields(options, is_generator(self._function)),
         )
-        self._submit, self._scope = backend.calls.bind_task(spec, code), parent
+        submit = backend.calls.bind_task(spec, code)
+        self._submit = tracing.submitting(submit, spec.name) if tracing else submit
+        self._scope = parent
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self).copy()

@@ -10,6 +10,7 @@ STREAMING = -1  # as `num_returns`
 DYNAMIC = -2
 UNLIMITED = -1  # as a number of retries or restarts
 SYSTEM_GROUP = "_ray_system"
+TRACE_KEYWORD = "__shoal_trace__"  # the argument in which a traced call has its context
 
 
 class LogFormat(Struct, frozen=True):
@@ -73,6 +74,7 @@ class TaskSpec(Struct, frozen=True, array_like=True, cache_hash=True):
     concurrency_group: str = ""
     record: bool = True
     labels: tuple[tuple[str, str], ...] = ()  # by which its caller knows it, if it runs again
+    traced: bool = False
 
 
 # A top-level reference among the arguments: its position or keyword, its id and its value.

@@ -39,6 +39,7 @@ class NodeAccess:
         self.dead_nodes: Mapping[NodeId, str] = owner.peers.dead_nodes  # each with its reason
         self.check_running = waiter.check_running
         self.metrics = reports.metrics
+        self.before_ending = reports.before_ending
         self._poller = poller
         self._waiter = waiter
         self._job_id = job_id

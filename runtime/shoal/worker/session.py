@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from shoal.model.resources import Demand
     from shoal.model.specs import ActorSpec, Scope
     from shoal.worker.backend import Backend
+    from shoal.worker.tracing.spans import Tracing
 
 
 class Session:
@@ -21,6 +22,7 @@ class Session:
         "adapt_actor",
         "prepare_asyncio",
         "keeps_found",
+        "tracing",
     )
 
     def __init__(self) -> None:
@@ -36,6 +38,7 @@ class Session:
         self.prepare_asyncio: Callable[[], object] = lambda: None
         # Whether `get_actor` may give this name's last handle again, until it hears of a death.
         self.keeps_found: Callable[[str], bool] = lambda _: False
+        self.tracing: Tracing | None = None
 
 
 session = Session()

@@ -89,11 +89,15 @@ class TaskReporter:
         """The head may have lost what it was told. It hears it all again with the next news."""
         self._anew = True
 
+    def ask_for_farewell(self) -> None:
+        """Its node asks a process that has ever reported to hand over, before it kills it."""
+        self._agent.send(TaskNews(self._process_id))
+
     def _on_activity(self) -> None:
         self._history.on_activity = None
         if not self._has_tasks:
             self._has_tasks = True
-            self._agent.send(TaskNews(self._process_id))  # so that it is asked before it is killed
+            self.ask_for_farewell()
         self._ticker.arm()
 
     def _on_failure(self, attempt: Attempt) -> None:

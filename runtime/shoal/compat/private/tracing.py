@@ -2,5 +2,5 @@
 
 
 def _is_tracing_enabled() -> bool:
-    """Shoal makes no OpenTelemetry spans for calls."""
+    """Libraries ask in order to allow for Ray's own tracing. Shoal's needs nothing of them."""
     return False

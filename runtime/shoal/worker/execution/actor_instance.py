@@ -6,10 +6,11 @@ import sys
 import weakref
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from operator import call
 from typing import TYPE_CHECKING, Any
 
-from shoal.model.specs import SavedState
+from shoal.model.specs import TRACE_KEYWORD, SavedState
 from shoal.wire.messages.processes import Construct
 from shoal.worker.execution.actor_state import ActorState, Loaded
 from shoal.worker.execution.arguments import Arguments
@@ -26,6 +27,7 @@ from shoal.worker.session import session
 if TYPE_CHECKING:
     from shoal.worker.execution.async_lane import AsyncLane
 
+_BUILT_IN = frozenset({"__ray_call__", "__ray_ready__", "__ray_terminate__"})
 _LABEL_CHARS = 100
 _REASON_CHARS = 1000
 _NO_ROOM = "made actors or groups for which there is no room beside those that it made at first"
@@ -34,6 +36,12 @@ _NO_ROOM = "made actors or groups for which there is no room beside those that i
 def _brief(error: Exception) -> str:
     text = f"{type(error).__name__}: {error}"[:_REASON_CHARS]
     return text.encode(errors="backslashreplace").decode()
+
+
+def _traced(function: Callable[..., Any]) -> Callable[..., Any]:
+    from shoal.worker.tracing.starting import traced
+
+    return traced(function)
 
 
 class ActorInstance:
@@ -100,10 +108,13 @@ class ActorInstance:
         constructor = self._order.constructor
         args, kwargs = self._arguments.load(constructor.args, constructor.dependencies)
         footprint = Footprint(cls) if self._spec.is_movable else None
+        make = cls if self.lane is None else self.lane.constructor(cls)
+        if TRACE_KEYWORD in kwargs:
+            make = _traced(make)
         if self.lane is not None:
-            self.lane.construct(cls, args, kwargs, adopt)
+            self.lane.construct(partial(make, *args, **kwargs), adopt)
         else:
-            adopt(cls(*args, **kwargs))
+            adopt(make(*args, **kwargs))
 
     def _move_in(self, saved: SavedState) -> None:
         self._execution.is_moving_in = True
@@ -206,20 +217,23 @@ class ActorInstance:
         return label if len(label) <= _LABEL_CHARS and label.isprintable() else ""
 
     def resolve(self, target: Target) -> Callable[..., Any]:
-        instance, name = self._execution.instance, target.spec.target
-        if target.spec.concurrency_group not in self._groups:
+        instance, spec = self._execution.instance, target.spec
+        if spec.concurrency_group not in self._groups:
             raise ValueError(
-                f"{self._spec.class_name} has no concurrency group "
-                f"{target.spec.concurrency_group!r}."
+                f"{self._spec.class_name} has no concurrency group {spec.concurrency_group!r}."
             )
+        name = spec.target
+        method = self._built_in(name) if name in _BUILT_IN else getattr(instance, name)
+        return _traced(method) if spec.traced else method
+
+    def _built_in(self, name: str) -> Callable[..., Any]:
+        instance = self._execution.instance
         if name == "__ray_call__":
             return lambda function, *args, **kwargs: function(instance, *args, **kwargs)
         if name == "__ray_ready__":
             return lambda: True
-        if name == "__ray_terminate__":
-            assert self._execution.exit_actor is not None
-            return self._execution.exit_actor
-        return getattr(instance, name)  # type: ignore[no-any-return]
+        assert self._execution.exit_actor is not None
+        return self._execution.exit_actor
 
     def let_go(self) -> None:
         execution = self._execution

@@ -44,6 +44,10 @@ class Arguments:
                 if len(functions) >= _CACHED_FUNCTIONS:
                     del functions[next(iter(functions))]
                 functions[code_id] = function
+        if target.spec.traced:
+            from shoal.worker.tracing.starting import traced
+
+            function = traced(function)
         target.function = function
         return function
 

@@ -7,7 +7,7 @@ import inspect
 import threading
 import traceback
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -63,21 +63,27 @@ class AsyncLane:
             except KeyboardInterrupt:
                 traceback.print_exc()
 
-    def construct(
-        self, cls: Any, args: Any, kwargs: dict[str, Any], then: Callable[[Any], object]
-    ) -> None:
-        """Inside the loop, so that a constructor can start tasks, or be a coroutine.
+    @staticmethod
+    def constructor(cls: Any) -> Callable[..., Coroutine[Any, Any, Any]]:
+        """Its `__init__` may be a coroutine."""
+
+        async def make(*args: Any, **kwargs: Any) -> Any:
+            if not inspect.iscoroutinefunction(cls.__init__):
+                return cls(*args, **kwargs)
+            instance = cls.__new__(cls, *args, **kwargs)
+            await instance.__init__(*args, **kwargs)
+            return instance
+
+        return make
+
+    def construct(self, make: Callable[[], Awaitable[Any]], then: Callable[[Any], object]) -> None:
+        """Inside the loop, so that a constructor can start tasks.
 
         `then` gets the instance before such a task has begun.
         """
 
         async def construct() -> None:
-            if inspect.iscoroutinefunction(cls.__init__):
-                instance = cls.__new__(cls, *args, **kwargs)
-                await instance.__init__(*args, **kwargs)
-            else:
-                instance = cls(*args, **kwargs)
-            then(instance)
+            then(await make())
 
         self.call(construct)
 
