@@ -12,5 +12,6 @@ def place(file: str, line: int, function: str, code: str, indent: str) -> str:
     """As in a traceback. A file that the node lacks may be here, as a client's program is."""
     if not code and file.endswith(".py") and os.path.isabs(file) and os.path.isfile(file):
         code = linecache.getline(file, line).strip()
-    where = f'File "{file}", line {line}, in {function}' if line else f"{function} {file}".strip()
+    inside = f", in {function}" * bool(function)
+    where = f'File "{file}", line {line}{inside}' if line else f"{function} {file}".strip()
     return indent + printable(where) + f"\n{indent}  {printable(code)}" * bool(code)

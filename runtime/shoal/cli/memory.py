@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import click
+import msgspec
 
 from shoal.cli.arguments import address_option, json_option, timeout_option
-from shoal.cli.tables import echo_json
+from shoal.cli.store_use import echo_store_use
+from shoal.cli.tables import echo_json, warn_of_missing
 from shoal.model.short_ids import shorten
+from shoal.util.debugging.store_use import store_use
 from shoal.util.memory import GROUPS, ORDERS, UNITS, memory_report, memory_summary
+from shoal.util.state.client import StateClient
 
 
 @click.command("memory")
@@ -40,6 +44,11 @@ from shoal.util.memory import GROUPS, ORDERS, UNITS, memory_report, memory_summa
     show_default=True,
     help="Show this many of the largest references. Totals count them all.",
 )
+@click.option(
+    "--by-line",
+    is_flag=True,
+    help="What fills the stores, by the line that made it and the variable that keeps it.",
+)
 @click.option("--stats-only", is_flag=True, help="Only how full the stores are.")
 @timeout_option
 @address_option
@@ -49,16 +58,29 @@ def command(
     sort_by: str,
     units: str,
     num_entries: int,
+    by_line: bool,
     stats_only: bool,
     timeout: float,
     address: str | None,
     as_json: bool,
 ) -> None:
     """Show who holds which objects and why, and how full the stores are."""
-    if as_json:
+    if by_line and stats_only:
+        raise click.UsageError("Give --by-line or --stats-only, not both.")
+    if by_line:
+        source = StateClient.find(address, timeout).source()
+        use = store_use(source, num_entries)
+        if as_json:
+            echo_json({**msgspec.to_builtins(use), "missing": source.missing()})
+        else:
+            echo_store_use(use)
+        warn_of_missing(source.missing())
+    elif as_json:
         echo_json(memory_report(address, stats_only, num_entries, timeout))
     else:
         text = memory_summary(
             address, group_by, sort_by, units, False, stats_only, num_entries, timeout
         )
         click.echo(shorten(text), nl=False)
+        if not stats_only:
+            click.echo("`shoal memory --by-line` names the variables that keep them.", err=True)

@@ -30,7 +30,7 @@ def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
         cwd = "/"
     folders = [_absolute(cwd, each) for each in sys.path if isinstance(each, str)]
     searched = [_absolute(cwd, each) for each in job.search_path]
-    is_bare = os.environ.get("RAY_DISABLE_WORKER_LOG_PREFIX", "").lower() in ("1", "true")
+    is_bare = _is_on("RAY_DISABLE_WORKER_LOG_PREFIX")
     return JobSpec(
         job_id,
         job.namespace or os.urandom(16).hex(),
@@ -50,7 +50,12 @@ def job_spec(job: JobOptions, job_id: ProcessId) -> JobSpec:
         metadata=job.metadata,
         detaches_actors=job.detaches_actors,
         keeps_lineage=job.keeps_lineage,
+        records_sites=any(_is_on(f"{each}_record_ref_creation_sites") for each in ("SHOAL", "RAY")),
     )
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true")
 
 
 def _program_s_own(folders: list[str]) -> list[str]:

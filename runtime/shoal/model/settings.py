@@ -110,6 +110,8 @@ class Settings(Struct, frozen=True):
 
     # Successful task attempts, and as many failed ones, that each process remembers.
     task_history_size: _Count = 10_000
+    # Note the line that makes each object. A driver's variable of this name does so for its job.
+    record_ref_creation_sites: bool = False
     # How often application metrics are sent to the node.
     metrics_report_interval_ms: _Positive = 5000
     # How long workers of Ray's libraries wait for a shared import. With 0, each does its own.

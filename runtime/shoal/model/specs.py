@@ -40,6 +40,7 @@ class JobSpec(Struct, frozen=True):
     metadata: dict[str, str] = {}
     detaches_actors: bool = False  # those that are given no `lifetime`
     keeps_lineage: bool = True
+    records_sites: bool = False  # its processes note the line that makes each object
 
     @property
     def family_id(self) -> ProcessId:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _FOR_PROCESSES = (
     wire.RUNNING, wire.TASKS, wire.REFERENCES, wire.EXPLANATION, wire.FAREWELL, wire.UNFINISHED,
-    wire.STOPS, wire.DEBUGGER,
+    wire.STOPS, wire.DEBUGGER, wire.HOLDINGS,
 )  # fmt: skip
 
 Reply = Callable[[wire.Findings], object]

@@ -73,6 +73,14 @@ class _PinExporter(Exporter):
         self.on_release(self.slot)
 
 
+def is_pinned(view: memoryview) -> bool:
+    """Whether it keeps an object in the store, as its copy-on-write twin also does."""
+    exporter: object = view.obj
+    if type(exporter) is Exporter and type(exporter.holds) is tuple:
+        return any(type(each) is memoryview and is_pinned(each) for each in exporter.holds)
+    return type(exporter) is _PinExporter
+
+
 class Mapping:
     """Unmapped when the last reference to it goes, and every view holds one."""
 

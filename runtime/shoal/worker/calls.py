@@ -142,6 +142,15 @@ class Calls:
             refs, stream = submit(binding, pack(objects, name, args, kwargs))
             return refs[0] if has_one_result else returned(refs, stream, streams)
 
+        if (sites := objects.sites) is not None:
+
+            def noted(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+                refs, stream = submit(binding, pack(objects, name, args, kwargs))
+                if refs:
+                    sites.note(refs[0]._entry.id)
+                return refs[0] if has_one_result else returned(refs, stream, streams)
+
+            return noted
         if not has_one_result:
             return general
         submit_plain = self._owner.bind_plain(binding.callee, binding.route)

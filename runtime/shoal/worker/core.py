@@ -110,7 +110,7 @@ class Core:
         def make_introspector() -> Introspector:
             from shoal.worker.introspection.answers import Introspector
 
-            return Introspector(loop, job.id, owner, execution, waiter)
+            return Introspector(loop, job.id, owner, objects, execution, waiter)
 
         inquiries = Inquiries(process_id, self.reports.hand_over, make_inspector, make_introspector)
         owner.peers.outgoing[node_id] = agent
@@ -129,7 +129,12 @@ class Core:
         loop, poller, waiter, execution = self.loop, self.poller, self.waiter, self.execution
         lock, inline_bytes = poller.lock, self.membership.settings.max_direct_call_object_size
         lender = FutureLender(lock, waiter, execution)
-        objects = Objects(loop, poller, waiter, owner, self.store, lender, inline_bytes)
+        sites = None
+        if self.job.records_sites or self.membership.settings.record_ref_creation_sites:
+            from shoal.worker.call_sites import CallSites
+
+            sites = CallSites(lock, owner.references.entries)
+        objects = Objects(loop, poller, waiter, owner, self.store, lender, inline_bytes, sites)
         streams = OwnedStreams(loop, poller, waiter, owner.tasks, objects, lender)
         self.owner, self.objects = owner, objects
         self.head = HeadRequests(lock, waiter, owner.head, owner.actors, objects.sweep)

@@ -15,7 +15,14 @@ if TYPE_CHECKING:
     from shoal.worker.inspection import Inspector
     from shoal.worker.introspection.answers import Introspector
 
-_INTROSPECTIVE = (wire.STACKS, wire.PROFILE, wire.UNFINISHED, wire.STOPS, wire.DEBUGGER)
+_INTROSPECTIVE = (
+    wire.STACKS,
+    wire.PROFILE,
+    wire.UNFINISHED,
+    wire.STOPS,
+    wire.DEBUGGER,
+    wire.HOLDINGS,
+)
 
 
 class Inquiries:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pickle import dumps, loads
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shoal.model import ids
 from shoal.model.errors import RayError
@@ -42,6 +42,9 @@ from shoal.worker.serialization import (
 )
 from shoal.worker.waiting import Waiter
 
+if TYPE_CHECKING:
+    from shoal.worker.call_sites import CallSites
+
 _SWEEP_S = 0.005
 
 
@@ -55,7 +58,9 @@ class Objects:
         store: StoreClient,
         lender: FutureLender,
         inline_bytes: int,
+        sites: CallSites | None,
     ) -> None:
+        self.sites = sites
         self._loop = loop
         self._poller = poller
         self._lock = poller.lock
@@ -154,6 +159,8 @@ class Objects:
             ref = new_ref(self._owner.put(object_id, value), self)
             if type(value) is Stored:
                 self._poller.tend()
+                if self.sites is not None:
+                    self.sites.note(object_id)
             return ref
 
     def to_value(self, serialized: Serialized, key: bytes, inline_bytes: int) -> Value:

@@ -15,6 +15,7 @@ from shoal.model.ids import ObjectId
 from shoal.model.values import Failed, Stored, Value
 from shoal.wire.gathering import Slices
 from shoal.wire.reports import SHORT_ID, Reference, References, Selection
+from shoal.worker.call_sites import CallSites
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.ownership.records import FAILED, FINISHED, OWNED, Entry
 
@@ -38,7 +39,7 @@ def _slices(items: Iterable[T]) -> Iterator[list[T]]:
     return (snapshot[at : at + _QUICK_SLICE] for at in range(0, len(snapshot), _QUICK_SLICE))
 
 
-class _Reasons:
+class Reasons:
     """An entry has one count for all its holders. What these leave over is the program's own."""
 
     def __init__(self) -> None:
@@ -90,16 +91,18 @@ class _Reasons:
 
 
 def describe_references(
-    owner: Owner, pinned: Iterable[ObjectId], is_driver: bool, selection: Selection
+    owner: Owner,
+    pinned: Iterable[ObjectId],
+    is_driver: bool,
+    selection: Selection,
+    sites: CallSites | None = None,
 ) -> Slices[References]:
     """The largest that match, and totals of all that match."""
-    reasons = _Reasons()
+    reasons = Reasons()
     for _ in reasons.gather(owner, pinned):
         if (yield):
             return References(os.getpid(), is_driver)
-    # An entry lets go of its task once it has a small value, but the history may still know it.
-    attempts = reversed(list(owner.tasks.history.newest_first()))
-    finished = {each[0]: (each[1].name, each[2]) for each in attempts}
+    finished = finished_tasks(owner)
     tests = [(_FIELDS[each.field], each.accepts) for each in selection.filters]
     rows: list[Reference] = []
     totals: dict[tuple[str, str, str, int], list[int]] = {}
@@ -112,6 +115,8 @@ def describe_references(
         if entry.count <= 0 and entry.id not in reasons.first:
             continue
         row = _describe(entry, reasons.of(entry), finished)
+        if sites is not None and (site := sites.of(entry.id)) is not None:
+            row.made_by += f" at {site[0]}:{site[1]}".encode(errors="backslashreplace").decode()
         if not tests or all(accepts(read(row)) for read, accepts in tests):
             rows.append(row)
             key = row.made_by, row.reason, row.task_status, row.attempt
@@ -124,6 +129,21 @@ def describe_references(
         _largest(rows, selection.limit),
         [(*key, count, size_bytes) for key, (count, size_bytes) in totals.items()],
     )
+
+
+def finished_tasks(owner: Owner) -> dict[ObjectId, tuple[str, int]]:
+    """An entry lets go of its task once it has a small value, but the history may still know it."""
+    attempts = reversed(list(owner.tasks.history.newest_first()))
+    return {each[0]: (each[1].name, each[2]) for each in attempts}
+
+
+def made_by(entry: Entry, finished: dict[ObjectId, tuple[str, int]]) -> tuple[str, int]:
+    """And in which attempt."""
+    if (task := entry.task) is not None:
+        return f"task {task.callee.spec.name}", task.attempt
+    if known := finished.get(ids.task_of(entry.id)):
+        return f"task {known[0]}", known[1]
+    return "put" if type(entry.value) is Stored else "unknown", 0
 
 
 def _candidates(entries: dict[ObjectId, Entry], selection: Selection) -> list[Entry]:
@@ -143,17 +163,12 @@ def _describe(entry: Entry, reason: str, finished: dict[ObjectId, tuple[str, int
         return Reference(entry.id, -1, "NIL", 1, reason, "actor")
     if entry.kind != OWNED:
         return Reference(entry.id, _size(value), "NIL", 1, reason, "borrowed")
-    if task is not None:
-        made_by, attempt = f"task {task.callee.spec.name}", task.attempt
-    elif known := finished.get(ids.task_of(entry.id)):
-        made_by, attempt = f"task {known[0]}", known[1]
-    else:
-        made_by, attempt = "put" if type(value) is Stored else "unknown", 0
+    maker, attempt = made_by(entry, finished)
     if value is None:
         status = task.state if task else "NIL"
     else:
         status = FAILED if type(value) is Failed else FINISHED
-    return Reference(entry.id, _size(value), status, attempt + 1, reason, made_by)
+    return Reference(entry.id, _size(value), status, attempt + 1, reason, maker)
 
 
 def _size(value: Value | None) -> int:

@@ -78,7 +78,7 @@ def summarize_objects(source: Source, filters: list[Filter]) -> dict[str, Any]:
         "summary": {site: _summarize(by_site[site]) for site in sorted(by_site)},
         "total_objects": sum(total.number for total in totals),
         "total_size_mb": sum(total.size_bytes for total in totals) / MIB,
-        "callsite_enabled": False,
+        "callsite_enabled": any(" at " in site for site in by_site),
         "summary_by": "callsite",
     }
 

@@ -14,6 +14,7 @@ from shoal.wire.messages.head import Request
 RUNNING = "running"
 TASKS = "tasks"
 REFERENCES = "references"
+HOLDINGS = "holdings"
 EXPLANATION = "explanation"
 UNFINISHED = "unfinished"
 STOPS = "stops"

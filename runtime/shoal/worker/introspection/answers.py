@@ -1,4 +1,4 @@
-"""Answering the questions for stacks, profiles, unfinished tasks and debuggers."""
+"""Answering the questions for stacks, profiles, unfinished tasks, holdings and debuggers."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from msgspec.msgpack import decode
 
 from shoal.model.ids import ProcessId
 from shoal.wire.frames import encode
-from shoal.wire.gathering import CUT_SHORT, Scan
+from shoal.wire.gathering import CUT_SHORT, Scan, Slices
 from shoal.wire.loop import Loop
 from shoal.wire.messages import inspection as wire
 from shoal.wire.stacks import Exchange, Samples, Sampling, Transcript
 from shoal.worker.execution.context import Execution
 from shoal.worker.introspection import sampler, stops, threads, unfinished
+from shoal.worker.objects import Objects
 from shoal.worker.ownership.owner import Owner
 from shoal.worker.waiting import Waiter
 
@@ -24,11 +25,18 @@ _SHARE_OF_PATIENCE = 0.7
 
 class Introspector:
     def __init__(
-        self, loop: Loop, job_id: ProcessId, owner: Owner, execution: Execution, waiter: Waiter
+        self,
+        loop: Loop,
+        job_id: ProcessId,
+        owner: Owner,
+        objects: Objects,
+        execution: Execution,
+        waiter: Waiter,
     ) -> None:
         self._loop = loop
         self._job_id = job_id
         self._owner = owner
+        self._objects = objects
         self._execution = execution
         self._waiter = waiter
 
@@ -56,7 +64,15 @@ class Introspector:
             turn = decode(question.body, type=Exchange)
             threading.Thread(target=exchange, args=(turn,), name="shoal-debug", daemon=True).start()
         else:
-            wanted = decode(question.hints.get(own_id) or encode([]), type=list[bytes])
-            work = unfinished.trace([self._owner, *self._execution.estates()], wanted)
+            work = self._long_read(question)
             patience_s = _SHARE_OF_PATIENCE * question.patience_s
             Scan(loop, work, patience_s, done, lambda error: reply(wire.unanswered(own_id, error)))
+
+    def _long_read(self, question: wire.Question) -> Slices[object]:
+        owners, hint = [self._owner, *self._execution.estates()], question.hints.get(self._owner.id)
+        if question.topic != wire.HOLDINGS:
+            return unfinished.trace(owners, decode(hint or encode([]), type=list[bytes]))
+        from shoal.worker.introspection.holdings import describe_holdings
+
+        self._objects.sweep()
+        return describe_holdings(owners, self._objects, self._execution, has_pins=bool(hint))
