@@ -5,8 +5,8 @@ from shoal.head.task_archive import TaskArchive
 from shoal.model import ids
 from shoal.model.specs import TaskSpec
 from shoal.wire.messages.inspection import Batch, TaskNews
-from shoal.wire.reports import Selection
 from shoal.wire.task_reports import TaskRecord, TaskReport, kind_of, pack
+from shoal.wire.task_search import TaskSelection
 
 NODE = ids.new_node_id("127.0.0.1", 1)
 
@@ -34,12 +34,12 @@ def answer(archive, selection):
 
 
 def names(archive):
-    reports = answer(archive, Selection(limit=1000))
+    reports = answer(archive, TaskSelection(limit=1000))
     return sorted(record.spec.name for report in reports for record in report.records())
 
 
 def total(archive):
-    reports = answer(archive, Selection(counting=True))
+    reports = answer(archive, TaskSelection(counting=True))
     return sum(each[-1] for report in reports for each in report.counts)
 
 

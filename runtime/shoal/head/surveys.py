@@ -110,14 +110,14 @@ class Surveys:
         """For the owners that have not answered: they have ended, or are out of reach."""
         if question.topic != TASKS:
             return
-        from shoal.wire.reports import Selection
+        from shoal.wire.task_search import TaskSelection
 
         answered, only = {who for who, _ in findings.reports}, question.only
 
         def wanted(owner: ProcessId) -> bool:
             return owner not in answered and (only is None or owner in only)
 
-        reports = yield from self._archive.select(decode(question.body, type=Selection), wanted)
+        reports = yield from self._archive.select(decode(question.body, type=TaskSelection), wanted)
         findings.reports += [(HEAD_ID, encode(report)) for report in reports]
 
     def _census(self) -> bytes:

@@ -18,16 +18,18 @@ from shoal.model.settings import MIB
 from shoal.wire.gathering import Slices
 from shoal.wire.host import Host
 from shoal.wire.messages.inspection import Batch, TaskNews
-from shoal.wire.reports import Selection
 from shoal.wire.task_reports import (
+    TaskRecord,
     TaskReport,
     abandoned,
     abandoned_kind,
+    choose,
     decode_report,
     pack,
     select,
     select_counts,
 )
+from shoal.wire.task_search import TaskSelection
 from shoal.wire.task_totals import Kind, Totals, is_by_kind
 
 _BUFFER_ROWS = 100_000
@@ -150,7 +152,7 @@ class TaskArchive:
         return chain(self._totals.items(), *ended, chain.from_iterable(living))
 
     def select(
-        self, selection: Selection, wanted: Callable[[ProcessId], bool]
+        self, selection: TaskSelection, wanted: Callable[[ProcessId], bool]
     ) -> Slices[list[TaskReport]]:
         """Unfinished tasks first, and then the newest. Each report is of one job."""
         buffers = self._successes, self._failures, self._abandoned
@@ -164,6 +166,11 @@ class TaskArchive:
             reports.append((yield from select_counts(self.totals(wanted), selection, remembered)))
             if is_by_kind(selection.filters):
                 return reports
+        elif selection.search.order or selection.search.words:
+            by_job: dict[ProcessId, list[TaskRecord]] = {}
+            for record in (yield from choose(_records(bodies), selection)):
+                by_job.setdefault(record.job_id, []).append(record)
+            return list(map(pack, by_job.values()))
         effort = 0
         for body in bodies:
             whole = decode_report(body)
@@ -177,3 +184,11 @@ class TaskArchive:
                 if (yield):
                     break
         return reports
+
+
+def _records(bodies: list[bytes]) -> Iterator[TaskRecord | None]:
+    """With a pause after a large summary, which takes time though it may have no rows."""
+    for report in map(decode_report, bodies):
+        yield from report.records()
+        if len(report.totals) > 1000:
+            yield None

@@ -31,6 +31,7 @@ class Failed(Struct, array_like=True, tag=3):
     refs: list[ObjectId] = []
     from_task: bool = False  # user code raised it
     dependent: str = ""  # the task that never ran, because its argument had this error
+    origin: ObjectId = b""  # if it came through arguments, the task that failed first
 
 
 Value = bytes | Stored | Inline | Failed

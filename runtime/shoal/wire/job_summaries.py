@@ -31,6 +31,7 @@ class JobSummary(Struct, kw_only=True):
     entrypoint_resources: dict[str, float] = {}
     entrypoint_label_selector: dict[str, str] = {}
     start_time_ms: int  # as in Ray, when it was submitted
+    running_since_ms: int = 0
     end_time_ms: int = 0
     exit_code: int | None = None
     job_id: str = ""
@@ -72,6 +73,7 @@ def of_driver(row: JobRow) -> JobSummary:
         message=row.failure,
         metadata=spec.metadata | ({SUBMITTED_AS: spec.submission_id} if spec.submission_id else {}),
         start_time_ms=int(row.started_at * 1000),
+        running_since_ms=int(row.started_at * 1000),
         end_time_ms=int(row.ended_at * 1000),
         exit_code=row.exit_code,
         job_id=ids.job_name(spec.id),
@@ -97,6 +99,7 @@ def of_submission(
     )
     if claim is not None and claim.worker_id:
         job.status, job.message = records.RUNNING, "It is running."
+        job.running_since_ms = int(claim.at * 1000)
         job.node_id = ids.node_of(claim.worker_id).hex()
         job.job_id = ending.job_id if ending else ""
         # Once the head has forgotten the first driver, a later one is found in its place.

@@ -13,18 +13,21 @@ from msgspec.structs import replace
 
 from shoal.model import ids, short_ids
 from shoal.model.ids import ObjectId, ProcessId
+from shoal.model.resources import Demand
 from shoal.model.settings import MIB
 from shoal.model.specs import TaskSpec
 from shoal.wire.gathering import Slices
 from shoal.wire.messages.head import DEAD, DEPENDENCIES_UNREADY, ActorRow
 from shoal.wire.messages.leases import Cause
-from shoal.wire.reports import SHORT_ID, Selection
+from shoal.wire.reports import SHORT_ID
+from shoal.wire.task_search import TaskSelection, keep_first, matcher
 from shoal.wire.task_totals import Kind, is_by_kind
 
 _SLICE = 2000
 _ERROR_CHARS = 4 * MIB  # in one report; further errors are cut down to their two ends
 _ERROR_END_CHARS = 150
 _ABANDONED = "OwnerDiedError: the process that submitted it ended before it had finished."
+_INHERITED = "DEPENDENCY_RESOLUTION_FAILED"
 
 TYPES = ("NORMAL_TASK", "ACTOR_TASK", "ACTOR_CREATION_TASK")
 STATES = (
@@ -38,7 +41,7 @@ _ERROR_TYPES = {
     "ActorPlacementGroupRemoved": "ACTOR_PLACEMENT_GROUP_REMOVED",
     "ActorUnavailableError": "ACTOR_UNAVAILABLE",
     "ActorUnschedulableError": "ACTOR_UNSCHEDULABLE_ERROR",
-    "An argument could not be computed.": "DEPENDENCY_RESOLUTION_FAILED",
+    "An argument could not be computed": _INHERITED,
     "LocalRayletDiedError": "LOCAL_RAYLET_DIED",
     "NodeDiedError": "NODE_DIED",
     "ObjectFetchTimedOutError": "OBJECT_FETCH_TIMED_OUT",
@@ -87,6 +90,7 @@ class TaskReport(Struct):
     counts: list[tuple[str, str, str, int]] = []  # by name, type and state
     partial: bool = False  # attempts that have no row any more might have matched too
     totals: list[tuple[Kind, int]] = []  # in a summary for the head
+    unplaced: list[tuple[str, Demand, int]] = []  # of the counted, those that wait for a worker
 
     def records(self) -> Iterator[TaskRecord]:
         for row in self.rows:
@@ -105,6 +109,11 @@ def _type(record: TaskRecord) -> str:
 
 def _function(spec: TaskSpec) -> str:
     return spec.target if spec.code_id else spec.name
+
+
+def origin_of(error: str) -> str | None:
+    """For a task that failed through an argument, the id of the one that failed first."""
+    return error.rpartition(" ")[2].removesuffix(".") if error_type(error) == _INHERITED else None
 
 
 def error_type(error: str) -> str | None:
@@ -175,7 +184,7 @@ def constructor_record(row: ActorRow) -> TaskRecord:
 
 
 def select_counts(
-    totals: Iterable[tuple[Kind, int]], selection: Selection, remembered: int
+    totals: Iterable[tuple[Kind, int]], selection: TaskSelection, remembered: int
 ) -> Slices[TaskReport]:
     """If a filter is not one by kind, it is the `remembered` rows that have to be counted."""
     counts: Counter[tuple[str, str, str]] = Counter()
@@ -191,11 +200,55 @@ def select_counts(
     return TaskReport(partial=bool(counts) and in_all > remembered)
 
 
-def select(records: Iterable[TaskRecord | None], selection: Selection) -> Slices[TaskReport]:
-    """None asks for a pause. It stops at one more than the limit, to show that there are more."""
-    tests = [(FILTERED[each.field], each.accepts) for each in selection.filters]
-    chosen: list[TaskRecord] = []
+def select(records: Iterable[TaskRecord | None], selection: TaskSelection) -> Slices[TaskReport]:
+    """Of one job's records. None asks for a pause."""
+    if not selection.counting:
+        return pack((yield from choose(records, selection)))
     counts: Counter[tuple[str, str, str]] = Counter()
+    unplaced: Counter[tuple[str, Demand]] = Counter()
+
+    def count(record: TaskRecord) -> None:
+        spec = record.spec
+        counts[spec.name, _type(record), record.state] += record.number
+        if record.state == "PENDING_NODE_ASSIGNMENT" and spec.code_id:
+            unplaced[spec.name, spec.demand] += record.number
+
+    yield from _each_match(records, selection, count)
+    return TaskReport(
+        counts=[(*key, number) for key, number in counts.items()],
+        unplaced=[(*key, number) for key, number in unplaced.items()],
+    )
+
+
+def choose(
+    records: Iterable[TaskRecord | None], selection: TaskSelection
+) -> Slices[list[TaskRecord]]:
+    """Up to one more than the limit, to show that there are more."""
+    chosen: list[TaskRecord] = []
+    search, most = selection.search, selection.limit + 1
+
+    def take(record: TaskRecord) -> bool:
+        chosen.append(record)
+        if not search.order:
+            return len(chosen) >= most
+        if len(chosen) > 4 * most:
+            keep_first(chosen, search, most)
+        return False
+
+    yield from _each_match(records, selection, take)
+    if search.order:
+        keep_first(chosen, search, most)
+    return chosen
+
+
+def _each_match(
+    records: Iterable[TaskRecord | None],
+    selection: TaskSelection,
+    take: Callable[[TaskRecord], bool | None],
+) -> Slices[None]:
+    """Until `take` says that it has enough."""
+    tests = [(FILTERED[each.field], each.accepts) for each in selection.filters]
+    matches = matcher(selection.search) if selection.search.words else None
     for seen, record in enumerate(records, 1):
         if (record is None or not seen % _SLICE) and (yield):
             break
@@ -205,15 +258,8 @@ def select(records: Iterable[TaskRecord | None], selection: Selection) -> Slices
             if not accepts(read(record)):
                 break
         else:
-            if selection.counting:
-                counts[record.spec.name, _type(record), record.state] += record.number
-                continue
-            chosen.append(record)
-            if len(chosen) > selection.limit:
+            if (matches is None or matches(record)) and take(record):
                 break
-    report = pack(chosen)
-    report.counts = [(*key, count) for key, count in counts.items()]
-    return report
 
 
 def pack(records: list[TaskRecord]) -> TaskReport:

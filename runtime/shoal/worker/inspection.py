@@ -18,6 +18,7 @@ from shoal.wire.messages import inspection as wire
 from shoal.wire.messages.references import Explained
 from shoal.wire.reports import Selection, Started
 from shoal.wire.task_reports import FIELDS, TaskRecord, TaskReport, select, select_counts
+from shoal.wire.task_search import TaskSelection
 from shoal.wire.task_totals import KIND_FIELDS, is_by_kind
 from shoal.worker.execution.context import Execution
 from shoal.worker.explanation import Explainer
@@ -70,7 +71,7 @@ class Inspector:
             return [encode(running)] if (running := (yield from self._running())) else []
         if question.topic == wire.TASKS:
             started = decode(question.hints.get(self._owner.id) or encode([]), type=list[Started])
-            selection = decode(question.body, type=Selection)
+            selection = decode(question.body, type=TaskSelection)
             pending = self._owner.tasks.pending
             if estates:
                 pending = {
@@ -84,14 +85,11 @@ class Inspector:
             from shoal.worker.reference_report import describe_references
 
             self._objects.sweep()
-            selection, is_driver = (
-                decode(question.body, type=Selection),
-                not self._execution.is_worker,
-            )
-            reports = [describe_references(self._owner, self._objects.pinned, is_driver, selection)]
+            wanted, is_driver = decode(question.body, type=Selection), not self._execution.is_worker
+            reports = [describe_references(self._owner, self._objects.pinned, is_driver, wanted)]
             for each in estates:
                 pinned = [entry.id for entry in each.remains.pinned]
-                reports.append(describe_references(each, pinned, is_driver, selection))
+                reports.append(describe_references(each, pinned, is_driver, wanted))
             bodies = []
             for report in reports:
                 bodies.append(encode((yield from report)))
@@ -114,7 +112,7 @@ class Inspector:
         return running
 
     def _tasks(
-        self, pending: dict[bytes, Task], started: list[Started], selection: Selection
+        self, pending: dict[bytes, Task], started: list[Started], selection: TaskSelection
     ) -> Slices[TaskReport]:
         """Running tasks, other unfinished ones oldest first, and ended attempts newest first."""
         self._reporter.catch_up()
@@ -131,7 +129,7 @@ class Inspector:
         return report
 
     def _unfinished(
-        self, pending: dict[bytes, Task], started: list[Started], selection: Selection
+        self, pending: dict[bytes, Task], started: list[Started], selection: TaskSelection
     ) -> Iterator[TaskRecord | None]:
         others = _candidates(pending, selection)
         running: dict[Task, TaskRecord] = {}
@@ -167,14 +165,14 @@ def _explain(owner: Owner, object_id: bytes) -> Explained | None:
     return explained
 
 
-def _candidates(pending: dict[bytes, Task], selection: Selection) -> list[Task]:
+def _candidates(pending: dict[bytes, Task], selection: TaskSelection) -> list[Task]:
     for each in selection.filters:
         if each.field == "task_id" and each.wanted:
             return [pending[key] for key in each.ids() if key in pending]
     return list(pending.values())
 
 
-def _sift(job_id: bytes, tasks: list[Task], selection: Selection) -> Iterator[TaskRecord]:
+def _sift(job_id: bytes, tasks: list[Task], selection: TaskSelection) -> Iterator[TaskRecord]:
     """There may be millions of tasks but few kinds, so whole kinds are dropped or counted."""
     kinds = list(map(spec_and_state, tasks))
     by_kind = [each for each in selection.filters if each.field in KIND_FIELDS]

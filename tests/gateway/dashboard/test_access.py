@@ -46,15 +46,17 @@ def test_a_wrong_token_gets_the_form_again_and_no_cookie(web, body):
     assert "not this cluster's token" in reply.text
 
 
-def test_the_cookie_is_strict_and_opens_only_the_page(web):
+def test_the_cookie_opens_only_the_page(web):
     cookie = sign_in(web)
-    assert {"HttpOnly", "SameSite=Strict"} <= set(cookie.split("; "))
+    assert {"HttpOnly", "SameSite=Lax"} <= set(cookie.split("; "))
     assert web.token not in cookie
     headers = {"Cookie": cookie.partition(";")[0], "X-Shoal-Page": "1"}
     for path in ("/", "/static/app.js", "/ui/cluster"):
         assert web("GET", path, headers=headers).status == 200
     assert web("POST", "/api/jobs/", {"entrypoint": "true"}, headers).status == 401
     assert web("POST", "/ui/../api/jobs/", {"entrypoint": "true"}, headers).status == 404
+    linked = {**headers, "Sec-Fetch-Site": "cross-site"}
+    assert [web("GET", path, headers=linked).status for path in ("/", "/ui/cluster")] == [200, 401]
 
 
 def test_a_write_must_come_from_the_page_and_signing_out_ends_the_session(web):

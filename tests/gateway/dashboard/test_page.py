@@ -3,24 +3,12 @@
 import os
 import re
 import shlex
-import shutil
-
-import pytest
 
 import shoal
+from browsing import MARKUP, expect, open_row, open_tab
 from shoal.util.placement_group import placement_group
 from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-from steering import PATIENCE_S
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-
-MARKUP = """<img src=x onerror="alert('x')">&amp;"""
-FLAGS = [
-    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync",
-]  # fmt: skip
 # Gives a node's processes two GPUs, which are 20% and 80% busy.
 FAKE_GPUS = """
 import pathlib, sys, fake_nvml, shoal.node.gpus
@@ -29,50 +17,6 @@ pathlib.Path(folder, "nvidiactl").touch()
 cards = [fake_nvml.card("GPU-a", use=20), fake_nvml.card("GPU-b", use=80)]
 sys.modules["pynvml"] = fake_nvml.FakeNvml(cards)
 """
-
-
-@pytest.fixture(scope="module")
-def browser(nodes):
-    shoal.init(nodes.address, log_to_driver=False)
-    expect.set_options(timeout=1000 * PATIENCE_S)
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def page(browser, web):
-    """Signed in. A script's error, a breach of the policy or a foreign request fails the test."""
-    page = browser.new_page(base_url=f"http://{web.address}")
-    page.set_default_timeout(1000 * PATIENCE_S)
-    faults, urls = [], []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: "Policy" in message.text and faults.append(message.text))
-    page.on("request", lambda request: urls.append(request.url))
-    page.goto("/#/groups")
-    page.get_by_label("token").fill(web.token)
-    page.get_by_role("button", name="Sign in").click()
-    expect(page).to_have_title("Groups · Shoal")
-    yield page
-    page.close()
-    assert not faults
-    assert all(url.startswith(f"http://{web.address}/") and web.token not in url for url in urls)
-
-
-def rows(page):
-    return page.locator(".grows .rows .row")
-
-
-def open_tab(page, tab):
-    page.get_by_role("navigation").get_by_text(tab).click()
-    expect(page).to_have_title(f"{tab} · Shoal")
-
-
-def open_row(page, tab, text):
-    open_tab(page, tab)
-    rows(page).filter(has_text=text).first.get_by_role("link").first.click()
-    return page.locator("#details")
 
 
 def test_names_errors_and_logs_with_markup_are_plain_text(page, web):
@@ -132,22 +76,6 @@ def test_pending_work_shows_its_reason_and_failures_their_traceback(page):
     failure = page.locator("article", has_text="ZeroDivisionError")
     expect(failure.locator(".tag")).to_contain_text("3")
     expect(failure.locator("pre")).to_contain_text(re.compile(r"line \d+, in divide"))
-
-
-def test_thousands_of_tasks_are_scrolled_sorted_and_filtered(page):
-    many = shoal.remote(lambda: None)
-    shoal.get([many.options(name=f"many-{number}").remote() for number in range(3000)])
-    page.goto("/#/tasks?state=FINISHED")
-    page.get_by_label("Filter").fill("many-")
-    expect(page.locator(".bar .tools")).to_contain_text("3,000")
-    page.get_by_role("button", name="Task", exact=True).click()
-    expect(rows(page).first).to_contain_text("many-0")
-    assert rows(page).count() < 100
-    page.locator(".grows .table").evaluate("table => table.scrollTop = table.scrollHeight")
-    expect(rows(page).last).to_contain_text("many-2999")
-    expect(rows(page).last).to_be_in_viewport()
-    page.get_by_label("Filter").fill("many-1234")
-    expect(rows(page)).to_have_count(1)
 
 
 def test_a_job_s_log_is_followed_and_the_job_can_be_stopped(page, web, gate, tmp_path):

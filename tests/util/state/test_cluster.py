@@ -101,6 +101,21 @@ def test_all_that_waits_is_listed_with_its_reason(local):
         client.explain("abcd")
 
 
+def test_waiting_tasks_keep_their_names_and_unrecorded_ones_are_counted_too(local):
+    task = shoal.remote(lambda: None).options(resources={"lacking": 1})
+    hidden = shoal.remote(lambda: 1).options(resources={"lacking": 1}, enable_task_events=False)
+    refs = [task.options(name=name).remote() for name in "abb"]
+    refs += [hidden.options(name="c").remote() for _ in range(3)]
+
+    def counts():
+        waiting = state.list_pending()
+        return {work.name: work.count for work in waiting if "lacking" in work.reason}
+
+    eventually(lambda: counts() == {"a": 1, "b": 2, "c": 3})
+    for ref in refs:
+        shoal.cancel(ref)
+
+
 def test_nodes_their_samples_and_their_logs_are_reached_through_the_head(cluster):
     head = cluster.add_node(num_cpus=0)
     other = cluster.add_node(num_cpus=1, resources={"far": 1})

@@ -95,7 +95,7 @@ def test_an_actor_s_queue_is_told_from_its_running_call(local, gate, log):
         ({"filters": ("state", "=", "FAILED")}, "list of"),
         ({"limit": -1}, "limit"),
         ({"timeout": 0}, "timeout"),
-        ({"address": "http://127.0.0.1:8265"}, "HOST:PORT"),
+        ({"address": "ftp://127.0.0.1"}, "HOST:PORT"),
     ],
 )
 def test_a_bad_query_is_refused_by_name(local, options, text):

@@ -76,7 +76,10 @@ class Access:
         if scheme.lower() == "bearer" and self._is_token(token):
             self._on_proven(request)
             return await handler(request)
-        if (path == "/" or path.startswith(_PAGE_PREFIXES)) and self._has_session(request):
+        # Another site's link may lead to the page, but to none of the routes behind it.
+        is_foreign = request.headers.get("Sec-Fetch-Site") == "cross-site"
+        is_of_page = path == "/" or (path.startswith(_PAGE_PREFIXES) and not is_foreign)
+        if is_of_page and self._has_session(request):
             self._on_proven(request)
             if reads or _OWN_PAGE_HEADER in request.headers:
                 return await handler(request)
@@ -114,7 +117,7 @@ class Access:
             _cookie_name(request),
             session,
             httponly=True,
-            samesite="Strict",
+            samesite="Lax",  # or a link from another site would find its reader signed out
             secure=request.secure or request.headers.get("X-Forwarded-Proto") == "https",
         )
         return response

@@ -11,9 +11,12 @@ from msgspec import Struct
 from shoal.gateway.dashboard.queries import EVERY_ROW
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.util.state import StateClient
+from shoal.util.state.rows import TaskState
 from shoal.wire.job_records import FAILED
 from shoal.wire.job_summaries import SUBMITTED_AS, JobSummary
 from shoal.wire.messages.head import MEANT_ENDS
+from shoal.wire.task_reports import origin_of
+from shoal.wire.task_search import headline
 
 _TASKS_READ = 2000
 _KINDS_SHOWN = 200
@@ -29,6 +32,8 @@ class Failure(Struct):
     node_id: str | None
     headline: str = ""
     count: int = 1
+    attempt: int | None = None
+    origin: str | None = None  # the task whose error it got through an argument
 
 
 def list_failures(state: StateClient, jobs: list[JobSummary]) -> dict[str, Any]:
@@ -43,10 +48,7 @@ def list_failures(state: StateClient, jobs: list[JobSummary]) -> dict[str, Any]:
         state.list("tasks", [*filters, ("error_type", how, "OWNER_DIED")], _TASKS_READ, detail=True)
         for how in ("!=", "=")
     )
-    found = [
-        Failure("tasks", t.task_id, t.name, t.end_time_ms or 0, t.error_message or "", t.node_id)
-        for t in own.value + cut_off.value
-    ]
+    found = [_of_task(task) for task in own.value + cut_off.value]
     found += [
         Failure("jobs", j.submission_id, j.submission_id, j.end_time_ms, j.message, j.node_id)
         for j in jobs
@@ -65,11 +67,11 @@ def list_failures(state: StateClient, jobs: list[JobSummary]) -> dict[str, Any]:
     }
 
 
-def headline(text: str) -> str:
-    """The exception that ends a traceback, or else the first line."""
-    after_frames = re.split(r'(?m)^  File ".*$', text)[-1]
-    lines = [*after_frames.splitlines(), *text.splitlines()]
-    return next((line for line in lines if line[:1].strip()), "")[:300]
+def _of_task(task: TaskState) -> Failure:
+    when, why = task.end_time_ms or 0, task.error_message or ""
+    failure = Failure("tasks", task.task_id, task.name, when, why, task.node_id)
+    failure.attempt, failure.origin = task.attempt_number, origin_of(why)
+    return failure
 
 
 def _deaths(state: StateClient) -> Iterator[Failure]:

@@ -67,8 +67,8 @@ class JobsApi:
             web.get(package, self._has_package),
             web.put(package, self._put_package),
             # The page's cookie does not open /api.
-            web.get("/ui/jobs", self._list),
-            web.get(f"/ui/jobs/{any_id}", self._get),
+            web.get("/ui/jobs", self._list_for_page),
+            web.get(f"/ui/jobs/{any_id}", self._get_for_page),
             web.post(f"/ui/jobs/{any_id}/stop", self._stop),
         ]
 
@@ -107,8 +107,13 @@ class JobsApi:
         return web.json_response({"job_id": job.submission_id, "submission_id": job.submission_id})
 
     async def _list(self, _request: web.Request) -> web.Response:
-        jobs = with_other_drivers(await self._jobs.list_all(), await self._drivers())
-        return web.json_response([details_of(job).model_dump() for job in jobs])
+        return web.json_response([details_of(job).model_dump() for job in await self._all()])
+
+    async def _list_for_page(self, _request: web.Request) -> web.Response:
+        return web.json_response([_for_page(job) for job in await self._all()])
+
+    async def _get_for_page(self, request: web.Request) -> web.Response:
+        return web.json_response(_for_page(await self._find(request)))
 
     async def _get(self, request: web.Request) -> web.Response:
         return web.json_response(details_of(await self._find(request)).model_dump())
@@ -190,6 +195,9 @@ class JobsApi:
         await _drain(body)
         return web.Response()
 
+    async def _all(self) -> list[JobSummary]:
+        return with_other_drivers(await self._jobs.list_all(), await self._drivers())
+
     async def _drivers(self) -> list[JobRow]:
         rows: list[JobRow] = await self._head.request(ListJobs(), list[JobRow])
         return rows
@@ -211,3 +219,8 @@ class JobsApi:
         if not (found := await self._find(request)).submission_id:
             raise ValueError("This job was not submitted, so only whoever started it controls it.")
         return found.submission_id
+
+
+def _for_page(job: JobSummary) -> dict[str, object]:
+    """Ray's `start_time` is when it was submitted."""
+    return {**details_of(job).model_dump(), "running_since": job.running_since_ms}

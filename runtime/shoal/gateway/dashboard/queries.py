@@ -20,6 +20,7 @@ T = TypeVar("T")
 EVERY_ROW = 1_000_000  # as a limit
 
 _TIMEOUT_S = 10.0
+_SEARCH_TIMEOUT_S = 50.0  # each process has a tenth of it to go through all that it remembers
 _AT_ONCE = 6
 _SHARED_S = 1.0
 _LONGEST_S = 24 * 3600.0
@@ -37,6 +38,7 @@ def timeout_of(request: web.Request) -> float:
 class Queries:
     def __init__(self, head_address: Address, credentials: Credentials) -> None:
         self._state = StateClient.at(head_address, credentials, _TIMEOUT_S)
+        self.patient = StateClient.at(head_address, credentials, _SEARCH_TIMEOUT_S)
         self._threads = ThreadPoolExecutor(_AT_ONCE, "shoal-dashboard")
         self._recent: dict[str, asyncio.Future[bytes]] = {}
 

@@ -1,10 +1,10 @@
-"""What the page reads about nodes, tasks, actors and groups. Only the page may rely on these."""
+"""What the page reads about the cluster and its work. Only the page may rely on these."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,26 +12,23 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from shoal.gateway.dashboard.failures import headline, list_failures
+from shoal.gateway.dashboard.failures import list_failures
 from shoal.gateway.dashboard.history import INTERVAL_S, History, Shares, shares_of
+from shoal.gateway.dashboard.listings import LISTINGS, origin_row
 from shoal.gateway.dashboard.queries import EVERY_ROW, Queries
 from shoal.gateway.jobs.submissions import Submissions
 from shoal.gateway.jobs.supervisor import JobSupervisor
 from shoal.model.version import VERSION
 from shoal.util.state import StateClient
 from shoal.util.state.client import Result
+from shoal.util.state.filters import UserFilter
 from shoal.util.state.waiting import PendingWork
 from shoal.wire.host import Address
 from shoal.wire.job_records import PENDING
 from shoal.wire.job_summaries import JobSummary
 from shoal.wire.sockets import format_address
 
-_MAX_ROWS = 5000
 _RECENT_POINTS = 36
-_NOT_IN_TABLES = {
-    "death_cause", "error_message", "events", "label_selector", "language", "parent_task_id",
-    "runtime_env_info", "serialized_runtime_env", "worker_id",
-}  # fmt: skip
 _SETTLED = ("FINISHED", "FAILED", "RUNNING", "ALIVE", "DEAD", "CREATED", "REMOVED")
 
 
@@ -45,7 +42,7 @@ class StateRoutes:
         self._sampled = asyncio.Event()
 
     def routes(self) -> list[web.RouteDef]:
-        resource = "{resource:tasks|actors|placement_groups}"
+        resource = "{resource:tasks|actors|placement_groups|cluster_events}"
         return [
             web.get("/ui/cluster", self._cluster),
             web.get("/ui/history/{node}", self._history_of),
@@ -102,17 +99,18 @@ class StateRoutes:
         return await self._queries.answer(request, partial(list_failures, jobs=jobs))
 
     async def _summary(self, request: web.Request) -> web.Response:
-        resource, filters = request.match_info["resource"], _filters(request)
+        resource, filters = request.match_info["resource"], _filters(request.query)
         return await self._queries.answer(
             request, lambda state: _rows(state.summarize(resource, filters))
         )
 
     async def _list(self, request: web.Request) -> web.Response:
-        resource, filters = request.match_info["resource"], _filters(request)
+        listing, wanted = LISTINGS[request.match_info["resource"]], dict(request.query)
+        text, order = wanted.pop("q", ""), wanted.pop("sort", "")
 
         def query(state: StateClient) -> object:
-            found = state.list(resource, filters, _MAX_ROWS, detail=True)
-            return {**_rows(found), "rows": [_brief(vars(row)) for row in found.value]}
+            state = self._queries.patient if text or order else state
+            return _rows(listing(state, _filters(wanted), text, order))
 
         return await self._queries.answer(request, query)
 
@@ -121,8 +119,13 @@ class StateRoutes:
 
         def query(state: StateClient) -> object:
             found = state.get(resource, some_id)
-            waits = found.value and found.value[0].state not in _SETTLED
-            return {**_rows(found), "explanation": state.explain(some_id) if waits else ""}
+            latest = found.value[0] if found.value else {}
+            waits = "state" in latest and latest["state"] not in _SETTLED
+            return {
+                **_rows(found),
+                "explanation": state.explain(some_id) if waits else "",
+                "origin": origin_row(state, latest.get("error_message") or ""),
+            }
 
         return await self._queries.answer(request, query)
 
@@ -147,21 +150,9 @@ def _as_work(job: JobSummary) -> PendingWork:
     return PendingWork("job", name, 1, job.message, [job.entrypoint_resources], name)
 
 
-def _filters(request: web.Request) -> list[tuple[str, str, str]]:
-    return [(field, "=", value) for field, value in request.query.items()]
+def _filters(query: Mapping[str, str]) -> list[UserFilter]:
+    return [(field, "=", value) for field, value in query.items()]
 
 
 def _rows(result: Result[Any]) -> dict[str, Any]:
     return {"rows": result.value, "truncated": result.truncated, "missing": result.missing}
-
-
-def _brief(row: dict[str, Any]) -> dict[str, Any]:
-    death = (row.get("death_cause") or {}).get("actor_died_error_context", {})
-    brief = {
-        name: value
-        for name, value in row.items()
-        if name not in _NOT_IN_TABLES and value is not None
-    }
-    if error := row.get("error_message") or death.get("error_message"):
-        brief["error"] = headline(error)
-    return brief

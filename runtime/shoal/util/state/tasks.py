@@ -9,14 +9,15 @@ from typing import Any
 from msgspec.msgpack import encode
 
 from shoal.model import ids
-from shoal.model.resources import to_floats
+from shoal.model.resources import Demand, to_floats
 from shoal.util.state.cluster import worker_records
 from shoal.util.state.rows import TaskState
 from shoal.util.state.source import Source
 from shoal.wire.messages.head import ActorRow, ListActors
 from shoal.wire.messages.inspection import RUNNING, TASKS
-from shoal.wire.reports import Filter, Selection, Started
+from shoal.wire.reports import Filter, Started
 from shoal.wire.task_reports import FIELDS, FILTERED, TaskRecord, TaskReport, constructor_record
+from shoal.wire.task_search import Search, TaskSelection, keep_first, matcher
 
 _PARTIAL = (
     "Only the attempts that are still remembered are counted, since totals are not kept by node, "
@@ -24,19 +25,27 @@ _PARTIAL = (
 )
 
 
-def task_records(source: Source, filters: list[Filter], limit: int) -> list[TaskRecord]:
+def task_records(
+    source: Source, filters: list[Filter], limit: int, search: Search | None = None
+) -> list[TaskRecord]:
     """Unfinished ones first, and then the newest. More than `limit` means that there are more."""
+    search = search or Search()
     filters = [_by_worker_id(source, each) for each in filters]
     found: dict[tuple[bytes, int], TaskRecord] = {}
-    for report in _reports(source, Selection(filters, limit)):
+    for report in _reports(source, TaskSelection(filters, limit, search=search)):
         for record in report.records():
             found[record.id, record.attempt] = record
-    records = [*found.values(), *_constructors(source, filters)]
-    return sorted(records, key=lambda r: (r.ended_at > 0, -r.ended_at, r.submitted_at))
+    records = [*found.values(), *filter(matcher(search), _constructors(source, filters))]
+    records.sort(key=lambda r: (r.ended_at > 0, -r.ended_at, r.submitted_at))
+    if search.order:
+        keep_first(records, search, limit + 1)
+    return records
 
 
-def list_tasks(source: Source, filters: list[Filter], limit: int) -> list[TaskState]:
-    records = task_records(source, filters, limit)[: limit + 1]
+def list_tasks(
+    source: Source, filters: list[Filter], limit: int, search: Search | None = None
+) -> list[TaskState]:
+    records = task_records(source, filters, limit, search)[: limit + 1]
     workers = list({record.worker_id for record in records if record.worker_id})
     pids = {worker.id: worker.pid for worker in worker_records(source, workers)} if workers else {}
     return [_row(record, pids.get(record.worker_id)) for record in records]
@@ -48,12 +57,22 @@ def count_tasks(source: Source, filters: list[Filter]) -> Counter[tuple[str, str
     counts = Counter(
         (r.spec.name, FIELDS["type"](r), r.state) for r in _constructors(source, filters)
     )
-    reports = _reports(source, Selection(filters, counting=True))
+    reports = _reports(source, TaskSelection(filters, counting=True))
     if any(report.partial for report in reports):
         source.caveats.append(_PARTIAL)
     for report in reports:
         for name, kind, state, count in report.counts:
             counts[name, kind, state] += count
+    return counts
+
+
+def count_unplaced(source: Source) -> Counter[tuple[str, Demand]]:
+    """The tasks that wait for a worker, of the owners that answer."""
+    waiting = Filter("state", True, frozenset(["pending_node_assignment"]))
+    counts: Counter[tuple[str, Demand]] = Counter()
+    for report in _reports(source, TaskSelection([waiting], counting=True)):
+        for name, demand, count in report.unplaced:
+            counts[name, demand] += count
     return counts
 
 
@@ -74,7 +93,7 @@ def summarize_tasks(source: Source, filters: list[Filter]) -> dict[str, Any]:
     }
 
 
-def _reports(source: Source, selection: Selection) -> list[TaskReport]:
+def _reports(source: Source, selection: TaskSelection) -> list[TaskReport]:
     if (only := _owners(selection.filters)) == []:
         return []
     by_owner: dict[bytes, list[Started]] = {}

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shoal.model import ids
 from shoal.model.resources import Demand, to_floats
+from shoal.model.specs import ActorSpec
 from shoal.util.state.cluster import parse_id
 from shoal.util.state.exception import InvalidQuery
 from shoal.util.state.rows import Row
 from shoal.util.state.source import Source
-from shoal.util.state.tasks import count_tasks, task_records
+from shoal.util.state.tasks import count_tasks, count_unplaced, task_records
 from shoal.wire.messages import head as api
 from shoal.wire.messages.inspection import EXPLANATION
 from shoal.wire.messages.references import Explained
@@ -20,7 +21,6 @@ from shoal.worker.explanation import question_for_head
 
 _EXPLAINED = 100  # kinds of work; each costs the head a look at its nodes
 _MAX_OWNERS = 8
-_TASKS_READ = 5000
 _UNEXPLAINED = "Too much waits to explain it all. Ask about it by its id."
 
 
@@ -34,6 +34,7 @@ class PendingWork(Row):
     reason: str
     resources: list[dict[str, float]]  # one for each bundle of a group
     id: str | None = None  # of the first
+    actor_names: list[str] = field(default_factory=list, kw_only=True)  # of those that have one
 
 
 def list_pending(source: Source) -> list[PendingWork]:
@@ -48,21 +49,17 @@ def list_pending(source: Source) -> list[PendingWork]:
         return reasons.get((some_id, demand), _UNEXPLAINED)
 
     work = []
-    tasks: Counter[tuple[str, Demand]] = Counter()
-    for node in cluster.nodes:
-        for pending in node.activity.pending:
-            tasks[pending.name, pending.demand] += pending.count
-    tasks |= _unplaced_in_groups(source)
-    for (name, demand), count in tasks.most_common():
+    for (name, demand), count in _waiting_for_workers(source, cluster).most_common():
         work.append(PendingWork("task", name, count, why(None, demand), _needs(demand)))
-    actors: dict[tuple[str, str, Demand, bool], list[bytes]] = {}
+    actors: dict[tuple[str, str, Demand, bool], list[ActorSpec]] = {}
     for row in source.ask(api.ListActors(), list[api.ActorRow]):
         if row.state not in (api.ALIVE, api.DEAD):
             key = row.spec.class_name, row.state, row.spec.demand, row.node_id is None
-            actors.setdefault(key, []).append(row.spec.id)
+            actors.setdefault(key, []).append(row.spec)
     for (name, _, demand, _), alike in actors.items():
-        first = alike[0]
+        first, names = alike[0].id, [spec.name for spec in alike if spec.name]
         work.append(PendingWork("actor", name, len(alike), why(first), _needs(demand), first.hex()))
+        work[-1].actor_names = names
     for group in cluster.pending_groups:
         spec = group.spec
         needs = _needs(*spec.bundles)
@@ -76,17 +73,27 @@ def _needs(*demands: Demand) -> list[dict[str, float]]:
     return [to_floats(demand.amounts) for demand in demands]
 
 
-def _unplaced_in_groups(source: Source) -> Counter[tuple[str, Demand]]:
-    """No node holds these while their group is not placed, or while its nodes turn them away."""
-    filters = [
-        Filter("state", True, frozenset(["pending_node_assignment"])),
-        Filter("type", True, frozenset(["normal_task"])),
-        Filter("placement_group_id", False, frozenset(["none"])),
-    ]
-    records = task_records(source, filters, _TASKS_READ)
-    if len(records) > _TASKS_READ:
-        source.caveats.append("More tasks may wait for placement groups than are counted.")
-    return Counter((record.spec.name, record.spec.demand) for record in records)
+def _waiting_for_workers(source: Source, cluster: api.ClusterState) -> Counter[tuple[str, Demand]]:
+    """Owners know each task's name. A node knows only that of the first in a function's queue.
+
+    No node holds a task while its group is not placed, or while the group's nodes turn it away.
+    """
+    held = [pending for node in cluster.nodes for pending in node.activity.pending]
+    unnamed: Counter[Demand] = Counter()
+    for pending in held:
+        unnamed[pending.demand] += pending.count
+    tasks: Counter[tuple[str, Demand]] = Counter()
+    for (name, demand), count in count_unplaced(source).items():
+        if demand in unnamed or demand.group_id:
+            tasks[name, demand] = count
+            unnamed[demand] -= count
+    named = set(tasks)
+    for pending in held:  # those that are not recorded, or whose owners did not answer
+        kind, count = (pending.name, pending.demand), min(pending.count, unnamed[pending.demand])
+        if kind not in named and count > 0:
+            tasks[kind] += count
+            unnamed[pending.demand] -= count
+    return tasks
 
 
 def _held_by_owners(source: Source) -> list[PendingWork]:

@@ -98,8 +98,9 @@ class Tasks:
             value = entry.value
             assert value is not None
             if type(value) is Failed:
-                text = "An argument could not be computed."
-                self.fail(task, _inherited(value, task), text, self._unread.passed_on(entry))
+                error = _inherited(value, entry.id, task)
+                text = f"An argument could not be computed: the error is from {error.origin.hex()}."
+                self.fail(task, error, text, self._unread.passed_on(entry))
                 return False
             resolved.append((place, entry.id, value))
         if len(resolved) > self._count_that_fits and dependencies is task.dependencies:
@@ -454,7 +455,8 @@ def _cancelled(task: Task) -> TaskCancelledError:
     return TaskCancelledError(f"Task {task.callee.spec.name} ({task.id.hex()}) was cancelled.")
 
 
-def _inherited(error: Failed, task: Task) -> Failed:
-    if error.from_task or error.dependent:
+def _inherited(error: Failed, argument: ObjectId, task: Task) -> Failed:
+    if error.origin:
         return error
-    return Failed(error.data, error.refs, False, task.callee.spec.name)
+    dependent = "" if error.from_task else error.dependent or task.callee.spec.name
+    return Failed(error.data, error.refs, error.from_task, dependent, ids.task_of(argument))

@@ -5,8 +5,8 @@ import { debugActions } from "./debug.js";
 import { el, show } from "./dom.js";
 import * as format from "./format.js";
 import { logView } from "./log_view.js";
-import { badge, booked, card, elapsed, empty, facts, link, meter, mono, nodeLink, nodeState } from "./parts.js";
-import { href, hrefOf } from "./route.js";
+import { badge, booked, card, elapsed, empty, facts, link, loading, meter, mono, nodeLink, nodeState } from "./parts.js";
+import { changing, chosen, href, opening } from "./route.js";
 import { cluster, read, request } from "./server.js";
 import { taskDuration } from "./tables.js";
 
@@ -37,7 +37,10 @@ async function node(id) {
     name: row.node_name,
     state: nodeState(row),
     history: await read(`history/${id}`),
-    actions: [goTo("tasks", { node_id: id }, "Tasks"), goTo("actors", { node_id: id }, "Actors"), goTo("logs", { node: id }, "Logs")],
+    actions: [
+      ["Tasks", "Actors", "Events"].map((page) => goTo(page.toLowerCase(), { node_id: id }, page)),
+      goTo("logs", { node: id }, "Logs"),
+    ],
     body: [
       text("Why it is gone", row.state_message),
       pairs("Node", [
@@ -76,8 +79,9 @@ async function job(id) {
         ["Entrypoint", mono(row.entrypoint)],
         ["Driver", row.driver_info && [mono(job_id), `, pid ${row.driver_info.pid}`]],
         ["Node", nodeLink(row.driver_node_id)],
-        ["Started", format.time(row.start_time)],
-        ["Duration", format.duration(elapsed(row.start_time, row.end_time))],
+        ["Submitted", submission_id && format.time(row.start_time)],
+        ["Started", format.time(row.running_since)],
+        ["Duration", format.duration(elapsed(row.running_since, row.end_time))],
         ["Exit code", row.driver_exit_code],
         ...Object.entries(row.metadata),
       ]),
@@ -117,15 +121,26 @@ async function actor(id) {
 }
 
 async function task(id) {
-  const { rows, explanation } = await ask("tasks", id);
-  const [row] = rows;
+  const { rows, explanation, origin } = await ask("tasks", id);
+  const row = rows.find((each) => String(each.attempt_number + 1) === chosen("attempt")) ?? rows[0];
+  const attempt = (each) => {
+    const attributes = { ...changing({ attempt: each.attempt_number + 1 }), "aria-current": each === row && "true" };
+    return el("a.chip", attributes, `Attempt ${each.attempt_number + 1}`, el(`b.${format.tone(each.state)}`, {}, format.stateName(each.state)));
+  };
+  const index = rows.indexOf(row);
+  const near = rows.filter((_, other) => Math.abs(other - index) < 4 || other === 0 || other === rows.length - 1);
+  const cause = origin && !index && [
+    el("p.says", {}, "An argument could not be computed, since ", link("tasks", origin.task_id, origin.name), " failed."),
+    origin.error_message && el("pre", {}, origin.error_message),
+  ];
   return row && {
     name: row.name,
     state: row.state,
     logs: row.worker_id && streams({ task_id: id, attempt: row.attempt_number }),
     body: [
-      text("Why it waits", explanation),
-      rows.slice(0, 10).map((each) => text(`Error of attempt ${each.attempt_number + 1}`, each.error_message)),
+      el("div.chips", { hidden: rows.length < 2 }, near.reverse().map(attempt)),
+      !index && text("Why it waits", explanation),
+      cause ? card("Error", cause) : text("Error", row.error_message),
       pairs("Task", [
         ["Id", mono(id)],
         ["Job", link("jobs", row.job_id)],
@@ -165,12 +180,33 @@ async function group(id) {
   };
 }
 
-const KINDS = new Map(Object.entries({ nodes: node, jobs: job, actors: actor, tasks: task, placement_groups: group }));
+async function event(id) {
+  const { rows: [row] } = await ask("cluster_events", id);
+  return row && {
+    name: format.stateName(row.kind),
+    state: row.severity,
+    body: [
+      text("What happened", row.message),
+      pairs("Event", [
+        ["Number", id],
+        ["Time", format.time(row.time_ms)],
+        ["Node", nodeLink(row.node_id)],
+        ["Job", link("jobs", row.job_id)],
+        ["Actor", link("actors", row.actor_id)],
+      ]),
+      text("Details", Object.keys(row.custom_fields ?? {}).length > 0 && JSON.stringify(row.custom_fields, null, 2)),
+    ],
+  };
+}
+
+const KINDS = new Map(
+  Object.entries({ nodes: node, jobs: job, actors: actor, tasks: task, placement_groups: group, cluster_events: event }),
+);
 
 export function details(open) {
   const [resource, ...rest] = open.split("/");
-  const [title, actions, body, output] = [el("h1"), el("div.actions"), el("div.stack"), el("div.stack")];
-  const close = el("a.button", { href: hrefOf(), title: "Close (Esc)", "aria-label": "Close" }, "×");
+  const [title, actions, body, output] = [el("h1"), el("div.actions"), el("div.stack", {}, loading()), el("div.stack")];
+  const close = el("a.button", { ...changing(opening()), title: "Close (Esc)", "aria-label": "Close" }, "×");
   const charts = usageCharts();
   let log, logKey;
   return {

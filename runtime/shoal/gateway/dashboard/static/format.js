@@ -6,6 +6,7 @@ const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" 
 
 export const number = (value) => NUMBER.format(value);
 export const percent = (value) => (value == null ? "–" : `${Math.round(value)}%`);
+export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sum = (items, read = (item) => item) =>
   items.reduce((total, item) => total + (read(item) ?? 0), 0);
 
@@ -31,6 +32,13 @@ export function time(ms) {
   if (!ms) return "";
   const today = new Date(ms).toDateString() === new Date().toDateString();
   return today ? CLOCK.format(ms) : `${DAY.format(ms)} ${CLOCK.format(ms)}`;
+}
+
+/** Of a task, an actor or a group, as `shoal.model.short_ids` writes it. */
+export function shortId(id) {
+  if (!/^[0-9a-f]{68,}$/.test(id)) return id;
+  const counter = BigInt(`0x${id.slice(0, 16)}`);
+  return `${id.slice(24, 32)}-${["", ..."abcdefg"][counter >> 61n]}${BigInt.asUintN(61, counter)}`;
 }
 
 export function amount(name, value) {
@@ -70,6 +78,8 @@ const TONES = {
   DEAD: "over",
   STOPPED: "over",
   REMOVED: "over",
+  INFO: "over",
+  ERROR: "bad",
 };
 
 export const stateName = (state) =>

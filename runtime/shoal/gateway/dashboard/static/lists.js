@@ -4,22 +4,23 @@ import { el, show } from "./dom.js";
 import * as format from "./format.js";
 import { logView } from "./log_view.js";
 import { card, caveats, empty, nodeName, nodeState } from "./parts.js";
-import { href } from "./route.js";
+import { changing, here } from "./route.js";
 import { cluster, read } from "./server.js";
 import { Table } from "./table.js";
 import * as tables from "./tables.js";
 
-const FILTER_NAMES = { job_id: "Job", node_id: "Node", actor_id: "Actor", placement_group_id: "Group" };
+const FILTER_NAMES = { name: "Name", job_id: "Job", node_id: "Node", actor_id: "Actor", placement_group_id: "Group" };
 
-function chips(page, filters, counts) {
-  const { state: chosen = "", ...others } = filters;
+function chips(filters, counts, field) {
+  const { [field]: chosen = "", ...others } = filters;
   const chip = (state, name, count) => {
-    const attributes = { href: href(page, { ...others, state }), "aria-current": state === chosen && "true" };
+    const attributes = { ...changing({ [field]: state }), "aria-current": state === chosen && "true" };
     return el("a.chip", attributes, name, el("b", {}, format.number(count)));
   };
-  const removable = ([field, value]) => {
-    const attributes = { href: href(page, { ...filters, [field]: "" }), title: "Remove this filter", "aria-current": "true" };
-    return el("a.chip", attributes, FILTER_NAMES[field] ?? "Name", el("b", {}, field === "node_id" ? nodeName(value) : value), "×");
+  const removable = ([name, value]) => {
+    const attributes = { ...changing({ [name]: "" }), title: "Remove this filter", "aria-current": "true" };
+    const text = name === "node_id" ? nodeName(value) : format.shortId(value);
+    return el("a.chip", attributes, FILTER_NAMES[name] ?? name, el("b", {}, text), "×");
   };
   const states = Object.entries({ ...(chosen && { [chosen]: 0 }), ...counts }).sort();
   return [
@@ -29,18 +30,19 @@ function chips(page, filters, counts) {
   ];
 }
 
-/** `fetch` gives `rows`, and the `counts` of each state, whichever one is chosen. */
-function tablePage(page, filters, table, fetch, above) {
+/** `fetch` gives `rows`, and the `counts` of each value of `field`, whichever one is chosen. */
+function tablePage(filters, table, fetch, { above, field = "state" } = {}) {
   const [notes, choices] = [el("div.notes"), el("span.chips")];
   const bar = el("div.bar", {}, choices, el("span.tools", {}, table.count, table.search));
   return {
     element: el("div.page.filled", {}, notes, above, el("section.card.grows", {}, bar, table.element)),
     async refresh() {
-      const answer = await fetch();
-      table.rows = answer.rows;
-      show(choices, chips(page, filters, answer.counts));
-      const shown = format.number(answer.rows.length);
-      show(notes, caveats(answer, `Only ${shown} are listed. Choose a state, a function or a job to see others.`));
+      const asked = table.choices;
+      const answer = await fetch(asked);
+      if (JSON.stringify(asked) !== JSON.stringify(table.choices)) return; // another is on its way
+      table.fill(answer.rows, answer.truncated, asked);
+      show(choices, chips(filters, answer.counts, field));
+      show(notes, caveats({ missing: answer.missing }));
     },
   };
 }
@@ -51,9 +53,9 @@ function byState(rows, stateOf, chosen) {
   return { counts, rows: rows.filter((row) => !chosen || stateOf(row) === chosen) };
 }
 
-async function summarized(resource, filters) {
+async function summarized(resource, filters, choices) {
   const [list, summary] = await Promise.all([
-    read(resource, filters),
+    read(resource, { ...filters, ...choices }),
     read(`summary/${resource}`, { ...filters, state: "" }),
   ]);
   const [kinds, counts] = [Object.values(summary.rows.summary), {}];
@@ -64,58 +66,63 @@ async function summarized(resource, filters) {
 }
 
 export const nodesPage = (filters) =>
-  tablePage("nodes", filters, tables.nodesTable(), () => byState(cluster.nodes, nodeState, filters.state));
+  tablePage(filters, tables.nodesTable(), () => byState(cluster.nodes, nodeState, filters.state));
 
 export const jobsPage = (filters) =>
-  tablePage("jobs", filters, tables.jobsTable(), async () => {
+  tablePage(filters, tables.jobsTable(), async () => {
     const jobs = (await read("jobs")).sort((a, b) => !!a.end_time - !!b.end_time || b.start_time - a.start_time);
     return byState(jobs, (job) => job.status, filters.state);
   });
 
 export const actorsPage = (filters) =>
-  tablePage("actors", filters, tables.actorsTable(), () => summarized("actors", filters));
-
-/** The groups that libraries make have no names, and are known by what runs in them. */
-function withActors(groups, actors) {
-  const names = new Map(groups.map((group) => [group.placement_group_id, new Set()]));
-  for (const actor of actors) names.get(actor.placement_group_id)?.add(format.actorName(actor) || actor.class_name);
-  return groups.map((group) => ({ ...group, actors: [...names.get(group.placement_group_id)].join(", ") }));
-}
+  tablePage(filters, tables.actorsTable(), (choices) => summarized("actors", filters, choices));
 
 export const groupsPage = (filters) =>
-  tablePage("groups", filters, tables.groupsTable(), async () => {
-    const [answer, actors] = await Promise.all([read("placement_groups"), read("actors")]);
-    return { ...answer, ...byState(withActors(answer.rows, actors.rows), (group) => group.state, filters.state) };
+  tablePage(filters, tables.groupsTable(), async () => {
+    const answer = await read("placement_groups");
+    return { ...answer, ...byState(answer.rows, (group) => group.state, filters.state) };
   });
 
-export function tasksPage(filters) {
-  const functions = tables.functionsTable(5);
+export function eventsPage(filters) {
   async function fetch() {
-    const answer = await summarized("tasks", filters);
+    const answer = await read("cluster_events", { ...filters, severity: "" });
+    return { ...answer, ...byState(answer.rows, (event) => event.severity, filters.severity) };
+  }
+  return tablePage(filters, tables.eventsTable(), fetch, { field: "severity" });
+}
+
+export function tasksPage(filters) {
+  const [functions, table] = [tables.functionsTable(5), tables.tasksTable()];
+  async function fetch(choices) {
+    const answer = await summarized("tasks", filters, choices);
+    const counted = filters.state ? answer.counts[filters.state] : format.sum(Object.values(answer.counts));
     functions.rows = tables.byActivity(answer.kinds);
+    table.nothing = counted ? "These tasks are counted, but no longer remembered." : "There are no such tasks.";
     return answer;
   }
-  return tablePage("tasks", filters, tables.tasksTable(), fetch, el("section.card", {}, functions.element));
+  return tablePage(filters, table, fetch, { above: el("section.card", {}, functions.element) });
 }
 
 export function logsPage({ node, file }) {
-  const alive = cluster.nodes.filter((each) => each.state === "ALIVE");
-  node ??= (alive.find((each) => each.is_head_node) ?? alive[0])?.node_id;
+  const offered = cluster.nodes.filter((each) => each.state === "ALIVE" || each.node_id === node);
+  node ??= (offered.find((each) => each.is_head_node) ?? offered[0])?.node_id;
   const option = ({ node_id: value, node_name }) =>
     el("option", { value, selected: value === node }, `${node_name} (${value.slice(0, 8)})`);
-  const onchange = (event) => (location.hash = href("logs", { node: event.target.value }));
+  const onchange = (event) => (location.hash = here({ node: event.target.value, file: "" }));
   const files = new Table({
-    target: (name) => href("logs", { node, file: name }),
-    nothing: "This node has written no logs.",
+    target: (name) => here({ node, file: name }),
     columns: [{ title: "File", width: 200, grow: 1, value: String, cell: (name) => el(name === file ? "b" : "span", {}, name) }],
   });
-  const bar = el("div.bar", {}, el("select", { "aria-label": "Node", onchange }, alive.map(option)), files.search);
-  const log = file && logView(file, { file: { node, filename: file } });
-  const shown = log?.element ?? card("Log", empty("Choose a file. Jobs, actors and tasks show their own logs too."));
+  const bar = el("div.bar", {}, el("select", { "aria-label": "Node", onchange }, offered.map(option)), files.search);
+  const log = file && logView(file, { file: { node, filename: file } }, "lines");
+  const shown = log ? log.element : card("Log", empty("Choose a file. Jobs, actors and tasks show their own logs too."));
+  async function list() {
+    const isGone = cluster.byId.get(node)?.state === "DEAD";
+    files.nothing = isGone ? "This node is gone, and its logs with it." : "This node has written no logs.";
+    files.rows = isGone ? [] : await read(`log-files/${encodeURIComponent(node)}`);
+  }
   return {
-    element: el("div.page.logs", {}, el("section.card.grows", {}, bar, files.element), shown),
-    async refresh() {
-      [files.rows] = await Promise.all([read(`log-files/${encodeURIComponent(node)}`), log?.refresh()]);
-    },
+    element: el(`div.page.logs${log ? ".reading" : ""}`, {}, el("section.card.grows", {}, bar, files.element), shown),
+    refresh: () => Promise.all([list(), log && log.refresh()]),
   };
 }

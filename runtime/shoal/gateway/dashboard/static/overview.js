@@ -3,7 +3,7 @@
 import { usageCharts } from "./chart.js";
 import { el, show } from "./dom.js";
 import * as format from "./format.js";
-import { booked, card, caveats } from "./parts.js";
+import { booked, card, caveats, loading } from "./parts.js";
 import { href } from "./route.js";
 import { cluster, read } from "./server.js";
 import { byActivity, countOf, functionsTable, nodesTable } from "./tables.js";
@@ -11,6 +11,7 @@ import { failureItems, pendingItems } from "./troubles.js";
 
 const { number, sum } = format;
 const ITEMS = 3;
+const brief = () => el("div.items.brief", {}, loading());
 
 const tile = (page, title, value, note, tone = "") =>
   el("a.card.tile", { href: href(page) }, el("span", {}, title), el(`b.${tone}`, {}, value), el("span.quiet", {}, note));
@@ -26,7 +27,7 @@ function tiles(tasks, actors, pending, failures) {
     return total > 0 && tile("nodes", `${name}s booked`, number(taken), `of ${number(total)}`);
   };
   const [waiting, failed] = [pending, failures].map(({ rows }) => sum(rows, (row) => row.count));
-  const kinds = ({ rows }) => `of ${rows.length} ${rows.length === 1 ? "kind" : "kinds"}`;
+  const kinds = ({ rows }) => `of ${format.plural(rows.length, "kind")}`;
   const spilled = store("on_disk_bytes") ? `, ${format.bytes(store("on_disk_bytes"))} spilled` : "";
   return [
     tile("nodes", "Nodes", number(alive.length), `${draining} draining, ${cluster.nodes.length - alive.length} gone`),
@@ -41,8 +42,8 @@ function tiles(tasks, actors, pending, failures) {
 }
 
 export function overviewPage() {
-  const [top, notes, waits, fails] = [el("div.tiles"), el("div.notes"), el("div.items.brief"), el("div.items.brief")];
-  const [charts, nodes, functions] = [usageCharts(), nodesTable(8), functionsTable(8)];
+  const [top, notes, waits, fails] = [el("div.tiles"), el("div.notes"), brief(), brief()];
+  const [charts, nodes, functions] = [usageCharts(), nodesTable(8, "nodes"), functionsTable(8)];
   const all = (page) => el("a", { href: href(page) }, "Show all");
   return {
     element: el(

@@ -2,18 +2,17 @@
 
 import { el } from "./dom.js";
 import * as format from "./format.js";
-import { hrefOf } from "./route.js";
+import { changing, opening } from "./route.js";
 import { cluster, now } from "./server.js";
 
 export const badge = (state) => el(`span.badge.${format.tone(state)}`, {}, format.stateName(state));
 export const mono = (text) => el("span.mono", {}, text);
 export const empty = (text) => el("p.empty", {}, text);
+/** If the answer fails, this says so. */
+export const loading = () => el("p.empty.loading", {}, "Loading…");
 
-// An id begins with a counter, which is mostly zeros.
-export const shortId = (id) => mono(id.length > 16 ? `${id.replace(/^0+/, "…").slice(0, 14)}…` : id);
-
-export const link = (resource, id, text) =>
-  id && el("a", { href: hrefOf(resource, id) }, text ?? shortId(id));
+export const link = (resource, id, text, more) =>
+  id && el("a", changing(opening(resource, id, more)), text ?? mono(format.shortId(id)));
 
 export const nodeName = (id) => cluster.byId.get(id)?.node_name ?? id?.slice(0, 8);
 export const nodeLink = (id) => link("nodes", id, nodeName(id));

@@ -3,8 +3,8 @@
 import { sparkline } from "./chart.js";
 import { el } from "./dom.js";
 import * as format from "./format.js";
-import { badge, booked, elapsed, link, meter, mono, nodeLink, nodeName, nodeState, shortId } from "./parts.js";
-import { href, route } from "./route.js";
+import { badge, booked, elapsed, link, meter, mono, nodeLink, nodeName, nodeState } from "./parts.js";
+import { here, href, route } from "./route.js";
 import { hasGpus } from "./server.js";
 import { Table } from "./table.js";
 
@@ -14,7 +14,7 @@ const numeric = (title, width, value, text = format.number) =>
   column(title, width, value, { numeric: true, cell: (_, number) => (number == null ? "" : text(number)) });
 const state = (read, width = 110) =>
   column("State", width, (row) => format.stateName(read(row)), { cell: (row) => badge(read(row)) });
-const identifier = (title, read) => column(title, 140, read, { cell: (_, id) => shortId(id) });
+const identifier = (title, read) => column(title, 140, (row) => format.shortId(read(row)), { cell: (_, id) => mono(id) });
 const job = (read) => column("Job", 86, read, { cell: (_, id) => link("jobs", id) });
 const node = (read) => column("Node", 120, (row) => nodeName(read(row)), { cell: (row) => nodeLink(read(row)) });
 const when = (title, read) => numeric(title, 124, (row) => read(row) || null, format.time);
@@ -44,12 +44,13 @@ const GPU_COLUMNS = [
   column("GPU use", 100, (row) => format.sum(row.sample?.gpus ?? [], (gpu) => gpu.percent), { cell: gpuBars }),
 ];
 
-export const nodesTable = (maxRows) =>
+export const nodesTable = (maxRows, name) =>
   new Table({
     resource: "nodes",
     id: (row) => row.node_id,
     nothing: "There are no such nodes.",
     maxRows,
+    name,
     columns: [
       wide("Node", 140, (row) => row.node_name, {
         cell: (row, name) => [name, row.is_head_node && el("span.tag", {}, "head")],
@@ -74,14 +75,15 @@ export const jobsTable = () =>
   new Table({
     resource: "jobs",
     id: jobId,
-    nothing: "No job has run yet.",
+    nothing: "There are no such jobs.",
     columns: [
       wide("Job", 200, jobId, { cell: (row, id) => [id, !row.submission_id && el("span.tag", {}, "driver")] }),
       state((row) => row.status),
       wide("Entrypoint", 240, (row) => row.entrypoint, { grow: 2, cell: (_, text) => mono(text) }),
       node((row) => row.driver_node_id),
-      when("Started", (row) => row.start_time),
-      took("Duration", (row) => elapsed(row.start_time, row.end_time)),
+      when("Submitted", (row) => row.start_time),
+      when("Started", (row) => row.running_since),
+      took("Duration", (row) => elapsed(row.running_since, row.end_time)),
       wide("Message", 200, (row) => row.message?.split("\n")[0], { grow: 2 }),
     ],
   });
@@ -112,7 +114,7 @@ export const groupsTable = () =>
     id: (row) => row.placement_group_id,
     nothing: "There are no such placement groups.",
     columns: [
-      wide("Group", 180, (row) => row.name || row.placement_group_id),
+      wide("Group", 180, (row) => row.name || format.shortId(row.placement_group_id)),
       state((row) => row.state, 130),
       wide("Actors", 180, (row) => row.actors),
       column("Strategy", 130, (row) => row.strategy),
@@ -130,7 +132,8 @@ export const tasksTable = () =>
   new Table({
     resource: "tasks",
     id: (row) => row.task_id,
-    nothing: "There are no such tasks.",
+    more: (row) => ({ attempt: row.attempt_number + 1 }),
+    remote: true,
     columns: [
       wide("Task", 280, (row) => row.name, { grow: 3 }),
       state((row) => row.state, 160),
@@ -142,6 +145,21 @@ export const tasksTable = () =>
       when("Submitted", (row) => row.creation_time_ms),
       took("Duration", taskDuration),
       wide("Error", 200, (row) => row.error, { grow: 2 }),
+    ],
+  });
+
+export const eventsTable = () =>
+  new Table({
+    resource: "cluster_events",
+    id: (row) => row.event_id,
+    nothing: "There are no such events.",
+    columns: [
+      column("Event", 160, (row) => format.stateName(row.kind)),
+      column("Severity", 90, (row) => row.severity, { cell: (_, severity) => badge(severity) }),
+      when("Time", (row) => row.time_ms),
+      wide("Message", 400, (row) => row.message),
+      node((row) => row.node_id),
+      job((row) => row.job_id),
     ],
   });
 
@@ -164,10 +182,10 @@ export function byActivity(functions) {
 
 export const functionsTable = (maxRows) =>
   new Table({
-    target(row) {
-      const { page, filters } = route();
-      return href("tasks", { ...(page === "tasks" && filters), name: row.func_or_class_name });
-    },
+    name: "functions",
+    // A state or a text that was chosen before might leave none of the tasks that the row counts.
+    target: ({ func_or_class_name: name }) =>
+      route().page === "tasks" ? here({ name, state: "", q: "" }) : href("tasks", { name }),
     nothing: "No task has been submitted yet.",
     maxRows,
     columns: [
