@@ -119,7 +119,7 @@ export function logsPage({ node, file }) {
   async function list() {
     const isGone = cluster.byId.get(node)?.state === "DEAD";
     files.nothing = isGone ? "This node is gone, and its logs with it." : "This node has written no logs.";
-    files.rows = isGone ? [] : await read(`log-files/${encodeURIComponent(node)}`);
+    files.rows = await read(`log-files/${encodeURIComponent(node)}`).catch((error) => (isGone ? [] : Promise.reject(error)));
   }
   return {
     element: el(`div.page.logs${log ? ".reading" : ""}`, {}, el("section.card.grows", {}, bar, files.element), shown),
