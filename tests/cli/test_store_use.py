@@ -61,6 +61,7 @@ def test_the_manual_s_one_command_finds_a_leaked_list(tmp_path, asked_beforehand
     with start_script(tmp_path, LEAK, address, env=env, stdin=subprocess.PIPE) as program:
         assert program.stdout.readline(), program.stderr.read()
         text = run(*command.split()[2:])
+        sites = {row["call_site"] for row in run_json("list", "objects")}
     largest = text.partition("2.0 MiB in 1 object from put")[0]
     assert "40.0 MiB in 40 objects from task load" in largest
     assert f"Kept by `history` (list), a global of {tmp_path}/script_0.py, in the driver" in largest
@@ -68,6 +69,7 @@ def test_the_manual_s_one_command_finds_a_leaked_list(tmp_path, asked_beforehand
     assert ("batch = load.remote(step)" in largest) == asked_beforehand
     assert ("model = shoal.put(" in text) and "Kept by `model`" in text
     assert ("SHOAL_record_ref_creation_sites=1" in text) != asked_beforehand
+    assert (f"put at {tmp_path}/script_0.py:9" in sites) == asked_beforehand
 
 
 def test_an_actor_s_attribute_is_named_for_what_it_has_borrowed():

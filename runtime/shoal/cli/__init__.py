@@ -29,6 +29,7 @@ _COMMANDS = {
     "start": "start:command",
     "status": "status:command",
     "stop": "stop:command",
+    "time": "time_use:command",
     "timeline": "timeline:command",
     "token": "token:command",
 }

@@ -111,15 +111,16 @@ class Leases:
         request: wire.RequestLease,
         booking: Booking,
         pins: Pins | None,
+        pull_s: float,
     ) -> None:
         lease = Lease(self, holder, job, request, booking, pins)
         self.all[lease] = None
         self.by_class[lease.task_class] += 1
         self.by_line[lease.line] += 1
-        on_worker = partial(self._grant, lease)
+        on_worker = partial(self._grant, lease, pull_s)
         self._pool.acquire(job, request.scope, request.demand, booking.gpus, False, on_worker)
 
-    def _grant(self, lease: Lease, worker: Worker | Failure) -> None:
+    def _grant(self, lease: Lease, pull_s: float, worker: Worker | Failure) -> None:
         request_id = lease.request.request_id
         refusal = worker if isinstance(worker, Failure) else lease.refusal
         if isinstance(worker, Worker):
@@ -136,7 +137,7 @@ class Leases:
         worker.detached |= lease.request.scope.detached
         worker.process.reset_claims()
         worker.process.label = lease.request.name
-        lease.holder.send(wire.Granted(request_id, lease.id, worker.id))
+        lease.holder.send(wire.Granted(request_id, lease.id, worker.id, pull_s))
         if not self._checking:
             self._checking = True
             self._host.call_later(_UNUSED_S, self._check_unused)

@@ -55,6 +55,7 @@ class Ask:
         "sticky",
         "backlog",
         "pull",
+        "pull_s",
         "warned",
         "stay_until",
     )
@@ -67,6 +68,7 @@ class Ask:
         self.sticky = request.sticky
         self.backlog = 0
         self.pull: Pull | None = None
+        self.pull_s = 0.0
         self.warned = False
         self.stay_until = 0.0
 
@@ -185,7 +187,8 @@ class Waiting:
         ask.sticky = True
         if ask.request.args:
             self._fetching[ask] = None
-            ask.pull = self._store.pull(ask.request.args, partial(self._on_fetched, ask))
+            on_fetched = partial(self._on_fetched, ask, self._host.now())
+            ask.pull = self._store.pull(ask.request.args, on_fetched)
             self._ticker.arm()
         else:
             self._line_up(ask)
@@ -230,7 +233,8 @@ class Waiting:
             and self._host.now() - ask.since < _NEW_NODE_GRACE_S
         )
 
-    def _on_fetched(self, ask: Ask, failures: dict[bytes, Failure]) -> None:
+    def _on_fetched(self, ask: Ask, began: float, failures: dict[bytes, Failure]) -> None:
+        ask.pull_s = self._host.now() - began
         del self._fetching[ask]
         if failures:
             missing = [(key, each.miss.name, each.detail) for key, each in failures.items()]
@@ -286,7 +290,7 @@ class Waiting:
         if (backoff := self._backoffs.get(task_class)) is not None:
             self._back_off(task_class, min(2 * backoff[1], _LONGEST_BACKOFF_S))
         self._cluster.on_load_changed()
-        self._leases.open(ask.link, ask.job, ask.request, booking, pull)
+        self._leases.open(ask.link, ask.job, ask.request, booking, pull, ask.pull_s)
         return True
 
     def _is_backing_off(self, ask: Ask) -> bool:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shoal.model import ids, short_ids
+from shoal.model.delays import Delays
 from shoal.model.ids import ObjectId, ProcessId
 from shoal.model.resources import Demand
 from shoal.model.settings import MIB
@@ -73,12 +74,14 @@ class TaskRecord(Struct, gc=False):
     started_at: float
     ended_at: float
     error: str
+    delays: Delays | None = None
     number: int = 1  # when only counting, one record may stand for many of its kind
 
 
 _Packed = tuple[
-    str, ObjectId, int, int, ObjectId | None, ObjectId | None, bytes, float, float, float, str
-]
+    str, ObjectId, int, int, ObjectId | None, ObjectId | None, bytes, float, float, float, str,
+    Delays | None,
+]  # fmt: skip
 
 
 class TaskReport(Struct):
@@ -273,7 +276,7 @@ def pack(records: list[TaskRecord]) -> TaskReport:
         rows.append(
             (each.state, each.id, numbers.setdefault(each.spec, len(numbers)), each.attempt,
              each.parent, each.actor_id, each.worker_id, each.submitted_at, each.started_at,
-             each.ended_at, error)
+             each.ended_at, error, each.delays)
         )  # fmt: skip
     return TaskReport(records[0].job_id if records else b"", list(numbers), rows)
 

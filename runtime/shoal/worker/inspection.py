@@ -86,7 +86,8 @@ class Inspector:
 
             self._objects.sweep()
             wanted, is_driver = decode(question.body, type=Selection), not self._execution.is_worker
-            reports = [describe_references(self._owner, self._objects.pinned, is_driver, wanted)]
+            pins, sites = self._objects.pinned, self._objects.sites
+            reports = [describe_references(self._owner, pins, is_driver, wanted, sites)]
             for each in estates:
                 pinned = [entry.id for entry in each.remains.pinned]
                 reports.append(describe_references(each, pinned, is_driver, wanted))

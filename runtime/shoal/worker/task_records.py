@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from operator import attrgetter
+from typing import Final
 
 from shoal.model.ids import ObjectId, ProcessId
 from shoal.model.specs import TaskSpec
@@ -17,6 +18,7 @@ from shoal.worker.ownership.history import ended_at
 from shoal.worker.ownership.records import FAILED, FINISHED, Attempt, Task
 
 _BATCH_ROWS = 500
+_ERROR: Final = 9  # its place in an attempt
 
 spec_and_state = attrgetter("callee.spec", "state")
 
@@ -26,12 +28,12 @@ def unfinished_record(job_id: ProcessId, task: Task) -> TaskRecord:
     actor_id = None if spec.code_id else task.route.id  # type: ignore[attr-defined]
     return TaskRecord(
         job_id, task.state, task.id, spec, task.attempt, task.parent, actor_id,
-        link.peer if link else b"", task.submitted_at, 0.0, 0.0, "",
+        link.peer if link else b"", task.submitted_at, 0.0, 0.0, "", task.delays,
     )  # fmt: skip
 
 
 def ended_records(job_id: ProcessId, attempts: Iterable[Attempt]) -> Iterator[TaskRecord]:
-    return (TaskRecord(job_id, FAILED if each[-1] else FINISHED, *each) for each in attempts)
+    return (TaskRecord(job_id, FAILED if each[_ERROR] else FINISHED, *each) for each in attempts)
 
 
 def count_successes(job_id: ProcessId, specs: list[TaskSpec]) -> Iterator[tuple[Kind, int]]:
@@ -42,7 +44,7 @@ def count_successes(job_id: ProcessId, specs: list[TaskSpec]) -> Iterator[tuple[
 
 def count_failures(job_id: ProcessId, attempts: list[Attempt]) -> Iterator[tuple[Kind, int]]:
     for (spec, error), count in Counter(
-        (each[1], error_type(each[-1])) for each in attempts
+        (each[1], error_type(each[_ERROR])) for each in attempts
     ).items():
         yield kind_of(job_id, spec, FAILED, error), count
 

@@ -19,6 +19,7 @@ from shoal.gateway.dashboard.queries import Queries
 from shoal.gateway.dashboard.serve_routes import ServeRoutes
 from shoal.gateway.dashboard.state_api import StateApi
 from shoal.gateway.dashboard.state_routes import StateRoutes
+from shoal.gateway.dashboard.use_routes import UseRoutes
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.jobs.submissions import JobStillActiveError, UnknownJobError
 from shoal.gateway.services import Services
@@ -82,6 +83,7 @@ def build_app(services: Services, on_proven: Callable[[web.Request], object]) ->
             *HeadRoute(head_address, credentials).routes(),
             *state.routes(),
             *LogRoutes(jobs, queries).routes(),
+            *UseRoutes(head_address, credentials).routes(),
             *DebugRoutes(Queries(head_address, credentials)).routes(),
         ]
     )

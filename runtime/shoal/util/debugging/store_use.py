@@ -52,7 +52,7 @@ class StoreUse(Struct):
 
 def store_use(source: Source, limit: int) -> StoreUse:
     pins = [pin for _, pins in source.survey(PINS, list[Pin]) for pin in pins]
-    hints = dict.fromkeys((reader for reader, _, _ in pins), b"has pins")
+    hints = dict.fromkeys((reader for reader, key, _ in pins if not key), b"has freed buffers")
     reports: dict[bytes, Holdings] = dict(source.survey(HOLDINGS, Holdings, hints=hints))
     if left_out := sum(report.left_out for report in reports.values()):
         source.caveats.append(f"{left_out} of the smallest objects are left out.")

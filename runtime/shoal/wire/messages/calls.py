@@ -1,4 +1,4 @@
-"""Between a caller and the worker that runs its tasks. Tags 1-13."""
+"""Between a caller and the worker that runs its tasks. Tags 1-13, and 44."""
 
 from shoal.model.ids import ObjectId
 from shoal.model.specs import Dependency, TaskSpec
@@ -48,6 +48,13 @@ class Outcome(Message, tag=5):
     retry: bool = False  # the error is one that `retry_exceptions` lists
     yielded: int = 0
     keep_args: bool = False  # hold the arguments until `ArgsDone`
+
+
+class Fetched(Message, tag=44):
+    """A call's arguments took long enough to load for it to be worth a record."""
+
+    task_id: ObjectId
+    seconds: float
 
 
 class Yielded(Message, tag=6):

@@ -62,6 +62,7 @@ class Granted(Message, tag=34):
     request_id: int
     lease_id: int
     worker_id: ProcessId
+    pull_s: float = 0.0  # how long the arguments took to reach the node's store
 
 
 class Redirected(Message, tag=35):

@@ -14,6 +14,7 @@ from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
+from shoal.model.delays import NOTABLE_FETCH_S
 from shoal.model.errors import AsyncioActorExit
 from shoal.model.values import Stored
 from shoal.wire.host import Host
@@ -171,7 +172,10 @@ class AsyncLane:
         if call.dependencies and any(type(value) is Stored for _, _, value in call.dependencies):
             # A fetch may be slow, and other calls must go on meanwhile.
             load = partial(self._arguments.load, call.args, call.dependencies)
+            began = monotonic()
             args, kwargs = await self._loop.run_in_executor(self._fetchers, load)
+            if (fetch_s := monotonic() - began) > NOTABLE_FETCH_S:
+                self._replies.fetched(invocation, fetch_s)
         else:
             args, kwargs = self._arguments.load(call.args, call.dependencies)
         try:

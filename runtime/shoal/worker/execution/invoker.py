@@ -9,6 +9,7 @@ from time import perf_counter
 from types import GeneratorType
 from typing import Any
 
+from shoal.model.delays import NOTABLE_FETCH_S
 from shoal.worker.execution.arguments import ArgumentLost, Arguments
 from shoal.worker.execution.inbox import Invocation, Target
 from shoal.worker.execution.replies import Replies
@@ -58,8 +59,10 @@ class Invoker:
                         function(*args) if type(args) is tuple else function(*args[0], **args[1])
                     )
                 else:
-                    wait = self._on_argument_lost is None
+                    wait, began = self._on_argument_lost is None, perf_counter()
                     args, kwargs = self._arguments.load(data, call.dependencies, wait)
+                    if (fetch_s := perf_counter() - began) > NOTABLE_FETCH_S:
+                        replies.fetched(invocation, fetch_s)
                     result = function(*args, **kwargs)
                     del kwargs
                 del args  # their pins may be what stands between the result and the store

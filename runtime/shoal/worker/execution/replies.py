@@ -15,6 +15,7 @@ from shoal.model.settings import ALWAYS_INLINE_BYTES, Settings
 from shoal.model.specs import DYNAMIC
 from shoal.model.values import Inline, Stored, Value
 from shoal.wire.host import Link
+from shoal.wire.messages.calls import Fetched
 from shoal.worker.execution.answers import Answers
 from shoal.worker.execution.holding import hold_failure
 from shoal.worker.execution.inbox import Invocation
@@ -154,6 +155,13 @@ class Replies:
             self._answers.send_error(invocation, failed, inside, text, retry, made)
             self._tend()
         self._see_off(invocation.link)
+
+    @uninterrupted
+    def fetched(self, invocation: Invocation, seconds: float) -> None:
+        """Sent at once, so that it shows while the call runs."""
+        with self._lock:
+            invocation.link.send(Fetched(invocation.call.task_id, seconds))
+            self._tend()
 
     def cancelled(self, invocation: Invocation) -> None:
         with self._lock:

@@ -106,7 +106,7 @@ def _find_variables(
                 sizes[index] += view.nbytes
 
     if unfound or has_pins:
-        yield from walk(execution, on_ref, on_view, lambda: not (unfound or has_pins))
+        yield from walk(execution, on_ref, on_view, lambda lone: not has_pins and unfound <= lone)
     report.views = [(index, count, sizes[index]) for index, count in counts.items()]
     report.variables = [
         (path if index < _MOST_VARIABLES_READ else path._replace(file="")).describe()

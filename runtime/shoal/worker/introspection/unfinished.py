@@ -41,7 +41,7 @@ def trace(owners: list[Owner], wanted: list[ObjectId]) -> Slices[list[Unfinished
 
 def _durations(owner: Owner) -> dict[str, tuple[int, float]]:
     by_name: dict[str, list[float]] = {}
-    for _, spec, *_, started_at, ended_at, _ in list(owner.tasks.history.successes):
+    for _, spec, *_, started_at, ended_at, _, _ in list(owner.tasks.history.successes):
         by_name.setdefault(spec.name, []).append(ended_at - started_at)
     return {name: (len(each), median(each)) for name, each in by_name.items()}
 

@@ -60,17 +60,21 @@ def walk(
     execution: Execution,
     on_ref: Callable[[Path, ObjectRef[Any]], object],
     on_view: Callable[[Path, memoryview], object],
-    is_done: Callable[[], bool],
+    is_done: Callable[[set[bytes]], bool],
 ) -> Slices[None]:
-    """The longest variable is the first to meet what several hold, and a lone one the last."""
+    """The longest variable is the first to meet what several hold, and a lone one the last.
+
+    `is_done` is given the ids of the lone references, which it need not wait for.
+    """
     roots = sorted(_roots(execution), key=lambda root: -_length(root[1]))
     lone = [root for root in roots if type(root[1]) is ObjectRef]
     queue = deque((path, [value]) for path, value in roots if type(value) is not ObjectRef)
     array: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
     seen: set[int] = set()
     steps = 0
+    lone_ids = {ref._entry.id for _, ref in lone}
     del roots
-    while queue and not is_done():
+    while queue and not is_done(lone_ids):
         path, values = queue.popleft()
         for value in values:
             if not (steps := steps + 1) % _SLICE and (yield):

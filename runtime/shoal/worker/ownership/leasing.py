@@ -9,6 +9,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from shoal.model import errors
+from shoal.model.delays import NOTABLE_FETCH_S, Delays
 from shoal.model.ids import NodeId, ObjectId, node_of, object_of_key
 from shoal.model.resources import Demand
 from shoal.model.settings import Settings
@@ -262,6 +263,8 @@ class Leasing:
         lease = Lease(grant.lease_id, agent, link, self._slots.setdefault(link, {}), request.queue)
         lease.keys = {value.key for value in request.message.args}
         self.leases[agent, lease.id] = lease
+        if grant.pull_s > NOTABLE_FETCH_S and (task := request.task) is not None:
+            task.delays = replace(task.delays or Delays(), pull_s=grant.pull_s)
         request.queue.on_granted(lease, request.task)
 
     @handles(wire.Redirected)

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from shoal.model.delays import Delays
 from shoal.model.ids import ObjectId
 from shoal.model.specs import Dependency, TaskSpec
 from shoal.model.values import Value
@@ -108,6 +109,7 @@ class Task(Struct, gc=False, eq=False):
     unrecoverable: str = ""  # why it cannot run again
     is_rebuild: bool = False
     error_is_known: bool = False  # a `get` of its result has raised the error of a task like it
+    delays: Delays | None = None  # of this attempt
 
 
 class Stream(ItemStream[Entry, Task]):
@@ -149,10 +151,11 @@ class Kept(Struct, gc=False):
 
 
 # One finished attempt: task id, spec, attempt, parent, actor id, worker id, the wall times of
-# submission, start and end, and the error's text.
+# submission, start and end, the error's text, and its delays.
 Attempt = tuple[
-    ObjectId, TaskSpec, int, ObjectId | None, ObjectId | None, bytes, float, float, float, str
-]
+    ObjectId, TaskSpec, int, ObjectId | None, ObjectId | None, bytes, float, float, float, str,
+    Delays | None,
+]  # fmt: skip
 
 
 def send_call(task: Task, line: Line, link: Link, slots: dict[TaskSpec, int]) -> None:

@@ -6,7 +6,10 @@ import pickle
 from collections import deque
 from functools import partial
 
+from msgspec.structs import replace
+
 from shoal.model import ids
+from shoal.model.delays import Delays
 from shoal.model.errors import (
     ObjectReconstructionFailedError,
     RayError,
@@ -18,7 +21,7 @@ from shoal.model.settings import Settings
 from shoal.model.specs import DYNAMIC, Dependency
 from shoal.model.values import Failed, Stored, Value
 from shoal.wire.host import Host, Link
-from shoal.wire.messages.calls import ArgsDone, Cancel, Outcome, Reply, ResultsDone, Yielded
+from shoal.wire.messages.calls import ArgsDone, Cancel, Fetched, Outcome, Reply, ResultsDone, Yielded
 from shoal.wire.routing import handles
 from shoal.worker.ownership.copies import Copies
 from shoal.worker.ownership.history import History
@@ -111,8 +114,10 @@ class Tasks:
         return True
 
     def _on_argument(self, task: Task, dependencies: Dependencies, position: int) -> None:
-        if task.state == WAITING and self._resolve(task, dependencies, position):
-            task.route.on_ready(task)
+        if task.state == WAITING:
+            task.delays = Delays(dependencies[position][1].id, self._host.wall_time())
+            if self._resolve(task, dependencies, position):
+                task.route.on_ready(task)
 
     # Answers
 
@@ -161,6 +166,12 @@ class Tasks:
             self._accept_results(link, task, outcome.values)
         line.on_answered(task, outcome.ended_at - outcome.started_at)
         self._end(task, FAILED if outcome.error else FINISHED, outcome.yielded)
+
+    @handles(Fetched)
+    def on_fetched(self, link: Link, message: Fetched) -> None:
+        task = self.pending.get(message.task_id)
+        if task is not None and task.line is not None and task.line.link is link:
+            task.delays = replace(task.delays or Delays(), fetch_s=message.seconds)
 
     @handles(Yielded)
     def on_yielded(self, link: Link, item: Yielded) -> None:
@@ -290,7 +301,7 @@ class Tasks:
             actor_id = None if spec.code_id else task.route.id  # type: ignore[attr-defined]
             attempt = (
                 task.id, spec, task.attempt, task.parent, actor_id, worker,
-                task.submitted_at, started, ended, error,
+                task.submitted_at, started, ended, error, task.delays,
             )  # fmt: skip
             history = self.history
             if history.on_activity is not None:
@@ -336,7 +347,7 @@ class Tasks:
         if error:
             self._record_crash(task, error)
         self._copies.on_attempt_ended(task.id)
-        task.line = None
+        task.line = task.delays = None
         task.attempt += 1
         if charged and task.retries_left > 0:
             task.retries_left -= 1

@@ -4,9 +4,11 @@ import { debugPage } from "./debug.js";
 import { details } from "./details.js";
 import { el, show } from "./dom.js";
 import * as lists from "./lists.js";
+import { memoryPage } from "./memory.js";
 import { overviewPage } from "./overview.js";
 import { chosen, here, href, opening, route, tellFollowers } from "./route.js";
 import { cluster, hasGpus, refreshCluster, request } from "./server.js";
+import { timePage } from "./time.js";
 import { failuresPage, pendingPage } from "./troubles.js";
 
 const PAGES = new Map([
@@ -20,6 +22,8 @@ const PAGES = new Map([
   ["failures", failuresPage],
   ["events", lists.eventsPage],
   ["logs", lists.logsPage],
+  ["time", timePage],
+  ["memory", memoryPage],
   ["debug", debugPage],
 ]);
 const PAUSE_MS = 2000;

@@ -144,5 +144,5 @@ export function debugActions(resource, target, state) {
   const to = (view, name) => el("a.button", { href: href("debug", { show: view, target, kind }) }, name);
   const isActive = kind && ACTIVE.includes(state);
   const waits = (isActive || state.startsWith("PENDING")) && ["task", "actor"].includes(kind);
-  return [waits && to("causes", "Explain"), isActive && [to("stacks", "Stack"), to("profile", "Profile")]];
+  return [waits && to("causes", "Explain"), isActive && [to("stacks", "Stack"), to("profile", "Profile")], kind === "job" && el("a.button", { href: href("time", { job: target }) }, "Time")];
 }
