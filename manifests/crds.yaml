@@ -1203,6 +1203,24 @@ spec:
                     && !has(self.onFailure) : has(self.onSuccess) && has(self.onFailure)'
                   message: give either deletionRules, or both onSuccess and onFailure
                 description: What is deleted after the end, by how the job ended.
+              history:
+                type: object
+                properties:
+                  path:
+                    type: string
+                    pattern: ^(/|[A-Za-z][-+.A-Za-z0-9]*://)
+                    maxLength: 2000
+                    description: A URL that fsspec knows, such as `s3://BUCKET/FOLDER`, or a folder on
+                      a volume of the head pod, which does the writing.
+                  timeoutSeconds:
+                    type: integer
+                    minimum: 1
+                    maximum: 86400
+                    description: 'After this long the writing has failed, and the job goes on. Default:
+                      `300`.'
+                required:
+                - path
+                description: Where each attempt's history is written, before its cluster may go.
             x-kubernetes-validations:
             - rule: has(self.rayClusterSpec) != (has(self.clusterSelector) && size(self.clusterSelector)
                 > 0)
@@ -1276,7 +1294,7 @@ spec:
                   - type
                   - status
                   - reason
-                description: '`Complete`, `Failed`, and `Finished` for either.'
+                description: '`Complete`, `Failed`, and `Finished` for either. With a history, `HistorySaved`.'
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -1385,9 +1403,47 @@ spec:
                     output:
                       type: string
                       description: The last 4 KiB of its output.
+                    history:
+                      type: object
+                      properties:
+                        state:
+                          type: string
+                          description: '`Pending`, `Saving`, `Saved` or `Failed`.'
+                        path:
+                          type: string
+                          description: What to give `shoal history`, once it is saved.
+                        message:
+                          type: string
+                          description: Why it failed, or what the history lacks.
+                        since:
+                          type: string
+                          format: date-time
+                          description: Since when it has been in this state.
+                      required:
+                      - state
+                      description: What became of its history.
                   required:
                   - attempt
                 description: The first attempt, and the last 19 before the current one.
+              history:
+                type: object
+                properties:
+                  state:
+                    type: string
+                    description: '`Pending`, `Saving`, `Saved` or `Failed`.'
+                  path:
+                    type: string
+                    description: What to give `shoal history`, once it is saved.
+                  message:
+                    type: string
+                    description: Why it failed, or what the history lacks.
+                  since:
+                    type: string
+                    format: date-time
+                    description: Since when it has been in this state.
+                required:
+                - state
+                description: The current attempt's history, once the attempt has ended.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2035,6 +2091,24 @@ spec:
                             && !has(self.onFailure) : has(self.onSuccess) && has(self.onFailure)'
                           message: give either deletionRules, or both onSuccess and onFailure
                         description: What is deleted after the end, by how the job ended.
+                      history:
+                        type: object
+                        properties:
+                          path:
+                            type: string
+                            pattern: ^(/|[A-Za-z][-+.A-Za-z0-9]*://)
+                            maxLength: 2000
+                            description: A URL that fsspec knows, such as `s3://BUCKET/FOLDER`, or a folder
+                              on a volume of the head pod, which does the writing.
+                          timeoutSeconds:
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            description: 'After this long the writing has failed, and the job goes on.
+                              Default: `300`.'
+                        required:
+                        - path
+                        description: Where each attempt's history is written, before its cluster may go.
                     x-kubernetes-validations:
                     - rule: has(self.rayClusterSpec) != (has(self.clusterSelector) && size(self.clusterSelector)
                         > 0)

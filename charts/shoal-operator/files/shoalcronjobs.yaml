@@ -645,6 +645,24 @@ spec:
                             && !has(self.onFailure) : has(self.onSuccess) && has(self.onFailure)'
                           message: give either deletionRules, or both onSuccess and onFailure
                         description: What is deleted after the end, by how the job ended.
+                      history:
+                        type: object
+                        properties:
+                          path:
+                            type: string
+                            pattern: ^(/|[A-Za-z][-+.A-Za-z0-9]*://)
+                            maxLength: 2000
+                            description: A URL that fsspec knows, such as `s3://BUCKET/FOLDER`, or a folder
+                              on a volume of the head pod, which does the writing.
+                          timeoutSeconds:
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            description: 'After this long the writing has failed, and the job goes on.
+                              Default: `300`.'
+                        required:
+                        - path
+                        description: Where each attempt's history is written, before its cluster may go.
                     x-kubernetes-validations:
                     - rule: has(self.rayClusterSpec) != (has(self.clusterSelector) && size(self.clusterSelector)
                         > 0)

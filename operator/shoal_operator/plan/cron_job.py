@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from shoal_operator.plan.conditions import Conditions
+from shoal_operator.plan.job_history import is_unsaved
 from shoal_operator.plan.job_phases import FINAL
 from shoal_operator.plan.pods import Problem
 from shoal_operator.plan.status import INVALID_SPEC
@@ -134,6 +135,7 @@ def _beyond_history(cron: CronJob, stored: CronJobStatus, jobs: list[Json]) -> l
     for phase, limit in zip(("Complete", "Failed"), limits, strict=True):
         ended = [job for job in living if job_status(job).job_deployment_status == phase]
         expired += ended[: max(len(ended) - limit, 0)]
+    expired = [job for job in expired if not is_unsaved(job_status(job))]
     return [j for j in expired if _covers(stored, j) and j["metadata"]["uid"] not in unnoted]
 
 

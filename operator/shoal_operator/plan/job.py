@@ -12,6 +12,7 @@ from shoal_operator.plan.actions import Delete, JobAction
 from shoal_operator.plan.cleanup import due_deletion, without_workers
 from shoal_operator.plan.conditions import Conditions
 from shoal_operator.plan.dependents import converge
+from shoal_operator.plan.job_history import LAST_WORDS_S, SAVED, is_unsaved, with_history
 from shoal_operator.plan.job_observation import (
     SILENCES,
     JobObservation,
@@ -31,7 +32,6 @@ from shoal_operator.spec.status import JobStatus
 
 _BETWEEN_ATTEMPTS = ("Retrying", "Suspending", "Suspended")
 POLL_S, _SLOWEST_POLL_S = 1.0, 5.0
-_LAST_WORDS_S = 60
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,21 @@ class JobPlan:
 def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
     place = Place(attempt_cluster(job, seen.clusters))
     status, actions = advance(job, seen, place, now)
+    status = with_history(job, status, seen, place, now)
     phase = status.job_deployment_status
     if phase in FINAL and status.job_status in ACTIVE and _is_forgotten(job, seen):
         status = replace(status, job_status="")
     status = with_output(job.status, _with_stopping_time(status, now), seen.output, now)
     # Only what is stored counts: the cluster holds the only other record of the attempt.
     awaited = _awaits_last_words(job.status, now) or _awaits_last_words(status, now)
+    awaited = awaited or is_unsaved(job.status) or is_unsaved(status)
     again_in_s: float | None = _poll_s(status, now)
     if status.reason == QUEUED and job.cluster_spec is not None:
         again_in_s = QUEUED_POLL_S
     if phase in (*FINAL, "Suspended") and not actions:
         again_in_s = 10 * POLL_S if phase in FINAL and status.job_status in ACTIVE else None
+    if is_unsaved(job.status) or is_unsaved(status):
+        again_in_s = POLL_S
     if phase in FINAL:
         deletions, left_s = _cleanup(job, status, seen, place, awaited, now)
         actions += deletions
@@ -132,7 +136,7 @@ def _timed_out(status: JobStatus) -> bool:
 def _awaits_last_words(status: JobStatus, now: float) -> bool:
     """What an entrypoint prints as it is stopped often says where it was stuck."""
     since = status.stopping_since
-    return bool(since) and now < epoch_seconds(since) + _LAST_WORDS_S
+    return bool(since) and now < epoch_seconds(since) + LAST_WORDS_S
 
 
 def _is_forgotten(job: Job, seen: JobObservation) -> bool:
@@ -150,6 +154,9 @@ def _with_conditions(job: Identity, status: JobStatus, now: float) -> JobStatus:
     reason = status.reason if phase in FINAL else phase
     conditions = [make(kind, phase == kind, reason) for kind in FINAL]
     conditions.append(make("Finished", phase in FINAL, reason))
+    if (history := status.history) is not None:
+        saved = history.state == SAVED
+        conditions.append(make("HistorySaved", saved, history.state, history.message))
     return replace(status, observed_generation=job.generation, conditions=conditions)
 
 

@@ -10,6 +10,7 @@ from shoal_operator.plan.runtime import Submission
 from shoal_operator.render.site import Site
 from shoal_operator.spec.fields import Json
 from shoal_operator.spec.objects import Job
+from shoal_operator.spec.status import HistoryStatus
 
 HEAD_UNREACHABLE, TOKEN_REFUSED, TLS_FAILED = "HeadUnreachable", "TokenRefused", "TlsFailed"
 SILENCES = (HEAD_UNREACHABLE, TOKEN_REFUSED, TLS_FAILED)
@@ -33,6 +34,7 @@ class JobObservation:
     pod_is_deleted: bool = False  # the entrypoint's
     # Read before the head, so one that has ended has no submission that is yet to be seen.
     submitter_jobs: list[submitters.Submitter] = field(default_factory=list)
+    history: HistoryStatus | None = None  # what the head says, if it was asked to save it
     site: Site = field(default_factory=Site)
 
 

@@ -40,6 +40,7 @@ def with_output(before: JobStatus, status: JobStatus, output: str | None, now: f
         message=before.message.partition("\n")[0][:_EARLIER_MESSAGE_CHARS],
         exit_code=before.exit_code,
         output=_end_of(before.output, _EARLIER_OUTPUT_BYTES),
+        history=before.history,
     )
     # The first failure is often the cause of the others.
     first, *later = *before.earlier_attempts, ended

@@ -50,7 +50,7 @@ class Gateway:
         options = [("grpc.enable_http_proxy", 0)]
         self._channel = open_aio_channel(target, credentials.token, credentials.tls, options)
         self._admin = admin_pb2_grpc.AdminStub(self._channel)
-        self._jobs = jobs_pb2_grpc.JobsStub(self._channel)
+        self.jobs = jobs_pb2_grpc.JobsStub(self._channel)
         self.serve = serve_pb2_grpc.ServeStub(self._channel)
 
     async def close(self) -> None:
@@ -61,7 +61,7 @@ class Gateway:
     async def runtime(self) -> Runtime:
         state = await self._state()
         request = jobs_pb2.ListJobsRequest(active_only=True)
-        jobs = await self._jobs.ListJobs(request, timeout=TIMEOUT_S)
+        jobs = await self.jobs.ListJobs(request, timeout=TIMEOUT_S)
         living = [node for node in state.nodes if node.state != admin_pb2.Node.DEAD]
         return Runtime(
             nodes={node.name: _node(node) for node in living},
@@ -105,7 +105,7 @@ class Gateway:
     async def report(self, submission_id: str) -> HeadReport:
         request = jobs_pb2.GetJobRequest(submission_id=submission_id)
         try:
-            submission = self._submission(await self._jobs.GetJob(request, timeout=TIMEOUT_S))
+            submission = self._submission(await self.jobs.GetJob(request, timeout=TIMEOUT_S))
         except grpc.aio.AioRpcError as error:
             if error.code() != grpc.StatusCode.NOT_FOUND:
                 raise
@@ -121,7 +121,7 @@ class Gateway:
         request = jobs_pb2.GetJobLogsRequest(
             submission_id=submission_id, offset=tail.offset, tail_bytes=TAIL_BYTES
         )
-        async for chunk in self._jobs.GetJobLogs(request, timeout=TIMEOUT_S):
+        async for chunk in self.jobs.GetJobLogs(request, timeout=TIMEOUT_S):
             tail.add(chunk.offset, chunk.data)
         tail.finish_reading(self.credentials.scrub)
 
@@ -133,11 +133,11 @@ class Gateway:
             metadata=submission_metadata(job),
             entrypoint_resources=(ON_HEAD if on_head else {}) | job.spec.resources(),
         )
-        await self._jobs.SubmitJob(request, timeout=TIMEOUT_S)
+        await self.jobs.SubmitJob(request, timeout=TIMEOUT_S)
 
     async def stop(self, submission_id: str) -> None:
         request = jobs_pb2.StopJobRequest(submission_id=submission_id)
-        await self._jobs.StopJob(request, timeout=TIMEOUT_S)
+        await self.jobs.StopJob(request, timeout=TIMEOUT_S)
 
     async def _state(self) -> admin_pb2.ClusterState:
         request = admin_pb2.GetClusterStateRequest()

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from shoal_operator import metrics
 from shoal_operator.plan.actions import Apply, Delete, JobAction, StopJob, SubmitJob
 from shoal_operator.plan.job import POLL_S, is_given_up, plan_job, unreadable_job_status
+from shoal_operator.plan.job_history import is_ready_to_save, is_unsaved
 from shoal_operator.plan.job_observation import HEAD_UNREACHABLE, JobObservation, attempt_cluster
 from shoal_operator.plan.job_output import has_final_output
 from shoal_operator.plan.job_phases import FINAL
@@ -25,6 +26,7 @@ from shoal_operator.reconcile.call_errors import call_problem, submission_proble
 from shoal_operator.reconcile.cron_jobs import waits_for_its_cron_job
 from shoal_operator.reconcile.events import announce
 from shoal_operator.reconcile.gateway import Gateway
+from shoal_operator.reconcile.histories import announce_history, ask_to_save
 from shoal_operator.reconcile.kube import ApiError, Kube
 from shoal_operator.reconcile.queue import Key, WorkQueue
 from shoal_operator.reconcile.text import OutputTail
@@ -181,12 +183,15 @@ class JobReconciler:
             # Read second, so that a job which is said to have ended has all its output.
             if ours and not has_final_output(job.status):
                 await gateway.read_output(job.status.job_id, tail)
+            history, same = None, ours and head.cluster_id == job.status.cluster_id
+            if same and job.spec.history and is_ready_to_save(job, time.time()):
+                history = await ask_to_save(gateway, job.status.job_id, job.spec.history)
         except grpc.aio.AioRpcError as error:
             silence = _scrubbed(call_problem(error, gateway.target, HEAD_UNREACHABLE), gateway)
             return JobObservation(clusters, silence=silence, output=tail.text), gateway
         except grpc.aio.UsageError:
             return JobObservation(clusters, output=tail.text), None
-        return JobObservation(clusters, head, output=tail.text), gateway
+        return JobObservation(clusters, head, output=tail.text, history=history), gateway
 
     async def _clusters(self, job: Job) -> list[Json]:
         namespace, selector = job.id.namespace, job.spec.cluster_selector
@@ -253,6 +258,7 @@ class JobReconciler:
         if status == before:
             return
         await self._kube.set_status(body, to_json(status))
+        await announce_history(self._kube, Identity.of(body), before, status)
         if phase != before.job_deployment_status or not before.reason:
             if phase in FINAL:
                 metrics.JOBS_FINISHED.labels(status.reason).inc()
@@ -264,7 +270,7 @@ class JobReconciler:
 def _needs_its_head(status: JobStatus) -> bool:
     if status.job_deployment_status == "Running" or status.job_status in ACTIVE:
         return True
-    return bool(status.job_status) and not has_final_output(status)
+    return is_unsaved(status) or (bool(status.job_status) and not has_final_output(status))
 
 
 def _scrubbed(problem: Problem, gateway: Gateway) -> Problem:

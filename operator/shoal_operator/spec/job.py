@@ -44,6 +44,21 @@ class SubmitterConfig(Section, frozen=True):
     backoff_limit: Annotated[Count, doc("How many times a failed submitter pod is retried.")] = 2
 
 
+class History(Section, frozen=True):
+    path: Annotated[
+        str,
+        doc(
+            "A URL that fsspec knows, such as `s3://BUCKET/FOLDER`, or a folder on a volume of the "
+            "head pod, which does the writing.",
+            pattern=r"^(/|[A-Za-z][-+.A-Za-z0-9]*://)",
+            max_length=2000,
+        ),
+    ]
+    timeout_seconds: Annotated[
+        int, doc("After this long the writing has failed, and the job goes on.", ge=1, le=86400)
+    ] = 300
+
+
 class JobSpec(Section, frozen=True):
     rules = {
         "has(self.rayClusterSpec)"
@@ -151,6 +166,9 @@ class JobSpec(Section, frozen=True):
     submitter_config: Annotated[SubmitterConfig | None, doc("The Job of `K8sJobMode`.")] = None
     deletion_strategy: Annotated[
         DeletionStrategy | None, doc("What is deleted after the end, by how the job ended.")
+    ] = None
+    history: Annotated[
+        History | None, doc("Where each attempt's history is written, before its cluster may go.")
     ] = None
 
     @property

@@ -98,6 +98,13 @@ Phase = Literal[
 ]
 
 
+class HistoryStatus(Section, frozen=True):
+    state: Annotated[str, doc("`Pending`, `Saving`, `Saved` or `Failed`.")]
+    path: Annotated[str, doc("What to give `shoal history`, once it is saved.")] = ""
+    message: Annotated[str, doc("Why it failed, or what the history lacks.")] = ""
+    since: Annotated[Time, doc("Since when it has been in this state.")] = ""
+
+
 class EarlierAttempt(Section, frozen=True):
     attempt: Annotated[int, doc("Its number, from 1.")]
     job_id: Annotated[str, doc("Its submission id.")] = ""
@@ -106,12 +113,15 @@ class EarlierAttempt(Section, frozen=True):
     message: Annotated[str, doc("Why, for people.")] = ""
     exit_code: Annotated[int | None, doc("The entrypoint's exit code.")] = None
     output: Annotated[str, doc("The last 4 KiB of its output.")] = ""
+    history: Annotated[HistoryStatus | None, doc("What became of its history.")] = None
 
 
 class JobStatus(Section, frozen=True):
     observed_generation: Annotated[int, doc("The generation that this status describes.")] = 0
     conditions: Annotated[
-        list[Condition], doc("`Complete`, `Failed`, and `Finished` for either."), keyed_by("type")
+        list[Condition],
+        doc("`Complete`, `Failed`, and `Finished` for either. With a history, `HistorySaved`."),
+        keyed_by("type"),
     ] = []
     job_deployment_status: Annotated[
         Phase, doc("Where the job stands. `Complete` and `Failed` are final.")
@@ -142,6 +152,9 @@ class JobStatus(Section, frozen=True):
     earlier_attempts: Annotated[
         list[EarlierAttempt], doc("The first attempt, and the last 19 before the current one.")
     ] = []
+    history: Annotated[
+        HistoryStatus | None, doc("The current attempt's history, once the attempt has ended.")
+    ] = None
 
 
 def holds(conditions: list[Condition], kind: str) -> bool:

@@ -17,6 +17,7 @@ _COMMANDS = {
     "end": "end:command",
     "explain": "explain:command",
     "get": "state:get_command",
+    "history": "history:command",
     "job": "job:command",
     "list": "state:list_command",
     "logs": "logs:command",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 
+from shoal.gateway.jobs.histories import Histories
 from shoal.gateway.jobs.submissions import Submissions
 from shoal.gateway.rpc import Context, errors_as_status
 from shoal.job_submission.conversion import message_of
@@ -14,8 +15,9 @@ from shoal.protocol.jobs_pb2_grpc import JobsServicer
 
 
 class JobsService(JobsServicer):
-    def __init__(self, jobs: Submissions) -> None:
+    def __init__(self, jobs: Submissions, histories: Histories) -> None:
         self._jobs = jobs
+        self._histories = histories
 
     async def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobReply:
         async with errors_as_status(context):
@@ -65,3 +67,13 @@ class JobsService(JobsServicer):
         async with errors_as_status(context):
             await self._jobs.delete(request.submission_id)
         return pb.DeleteJobReply()
+
+    async def SaveHistory(
+        self, request: pb.SaveHistoryRequest, context: Context
+    ) -> pb.SaveHistoryReply:
+        async with errors_as_status(context):
+            job, timeout_s = request.submission_id, request.timeout_seconds
+            outcome = await self._histories.save(job, request.place, timeout_s)
+        if outcome is None:
+            return pb.SaveHistoryReply()
+        return pb.SaveHistoryReply(done=True, path=outcome.path, message=outcome.message)

@@ -110,7 +110,7 @@ async def _serve_grpc(services: Services, orders: GatewayOrders) -> object:
         ],
     )
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
-    jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs), server)
+    jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs, services.histories), server)
     client_pb2_grpc.add_PackagesServicer_to_server(PackagesService(services.head), server)
     serve_pb2_grpc.add_ServeServicer_to_server(ServeService(services.serve), server)
     clients = ClientService(services.credentials, services.head, orders.membership)

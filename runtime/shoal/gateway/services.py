@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from shoal.gateway.head_access import HeadAccess
+from shoal.gateway.jobs.histories import Histories
 from shoal.gateway.jobs.submissions import Submissions
 from shoal.gateway.serve_relay import ServeRelay
 from shoal.model.ids import NodeId
@@ -17,4 +18,5 @@ class Services:
         self.node_id = node_id
         self.head = HeadAccess(head_address, credentials)
         self.jobs = Submissions(self.head)
+        self.histories = Histories(head_address, credentials, self.jobs)
         self.serve = ServeRelay(head_address, credentials, node_id)

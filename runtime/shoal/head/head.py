@@ -19,6 +19,7 @@ from shoal.head.job_ends import JobEnds
 from shoal.head.jobs import Jobs
 from shoal.head.journal import Journal, Storage
 from shoal.head.key_values import KeyValues
+from shoal.head.last_logs import LastLogs
 from shoal.head.nodes import Nodes
 from shoal.head.off_head import OffHead
 from shoal.head.package_storage import PackageStorage
@@ -55,8 +56,9 @@ class Head:
         self.actors = actors = Actors(host, journal, event_log, nodes, self._on_actor_queued)
         self._off_head = off_head = OffHead(host, journal, nodes, self._on_actor_queued)
         self.placement = ActorPlacement(host, nodes, actors, groups, off_head, self._outlives_head)
+        self._last_logs = last_logs = LastLogs(journal, nodes)
         self.surveys = surveys = Surveys(
-            host, nodes, jobs, actors, groups, settings.task_history_size
+            host, nodes, jobs, actors, groups, last_logs, settings.task_history_size
         )
         explanations = Explanations(nodes, actors, groups, off_head)
         timeout_s = settings.infeasible_timeout_ms / 1000
@@ -73,7 +75,7 @@ class Head:
         self.routes = routes(
             self, nodes, jobs, groups, actors, self.placement, off_head, self._job_ends, sessions,
             values, self.packages, explanations, infeasible, surveys, surveys.gatherer, event_log,
-            actors.heirs, sessions.places, GroupSizes(journal, event_log),
+            actors.heirs, sessions.places, GroupSizes(journal, event_log), last_logs,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten
@@ -159,6 +161,7 @@ class Head:
         self.actors.on_node_died(node_id, reason)
         self._job_ends.answer()
         self.surveys.keep_only(node_id, [])
+        self._last_logs.on_node_died(node_id)
         for job_id in lost_jobs:
             if job_id not in self.actors.heirs.rows:  # else it is back with its giver
                 self._end_job(job_id, JobOutcome(f"The driver was lost with its node: {reason}."))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from random import Random
 from typing import Protocol
@@ -68,6 +69,7 @@ class Cluster:
         self.draining = False
         self.leaves_at = 0.0
         self.joined = False
+        self.before_leaving: Callable[[], object] = lambda: None
         self._host = host
         self._ledger = ledger
         self._peers = peers
@@ -87,6 +89,11 @@ class Cluster:
     def start(self) -> None:
         self.head.start()
         self._host.call_later(self.settings.health_check_period_ms / 1000, self._beat)
+
+    def leave(self, reason: str) -> None:
+        """The head hears nothing after this."""
+        self.before_leaving()
+        self.head.send(wire.NodeLeaving(reason))
 
     def _register(self) -> None:
         self._reported, self._watching_until, self._unanswered_heartbeats = None, 0.0, 0

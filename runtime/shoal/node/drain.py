@@ -25,7 +25,7 @@ from shoal.node.waiting import Waiting
 from shoal.node.workers import WorkerPool
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.leases import Cause, Parting
-from shoal.wire.messages.nodes import Drain, NodeLeaving
+from shoal.wire.messages.nodes import Drain
 from shoal.wire.routing import handles
 
 _CHECK_S = 0.05
@@ -172,5 +172,5 @@ class Draining:
             self._leave(reason)
 
     def _leave(self, reason: str, lost: str = "") -> None:
-        self._cluster.head.send(NodeLeaving(f"it was drained: {reason}"))
+        self._cluster.leave(f"it was drained: {reason}")
         self._on_exit(0, f"drained: {reason}. {lost}".rstrip(". "))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from shoal.model.settings import MIB
@@ -16,6 +17,8 @@ _BLOCK_BYTES = 4096
 
 class LogWriter:
     def __init__(self, folder: str, room: DiskRoom) -> None:
+        # Takes a file's name, where the data begins in it, and the data.
+        self.on_written: Callable[[str, int, bytes], object] = lambda *_: None
         self._folder = folder
         self._room = room
         self._is_watched = room.is_watched(folder)
@@ -29,6 +32,7 @@ class LogWriter:
         with suppress(OSError), open(path, "ab", 0) as file:  # a full disk must not stop the node
             file.write(data)
             size_bytes = file.tell()
+            self.on_written(name, size_bytes - len(data), data)
             self._unchecked_bytes += len(data)
             if self._most_bytes is None or self._unchecked_bytes > MIB:
                 self._most_bytes, self._unchecked_bytes = self._allowance(), 0

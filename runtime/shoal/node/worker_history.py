@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from shoal.model.ids import ProcessId
@@ -12,6 +13,7 @@ from shoal.node.worker_records import Worker
 from shoal.wire.host import Host
 
 _REMEMBERED_WORKERS = 10_000
+_RECENT_WORKERS = 200
 
 
 class WorkerHistory:
@@ -25,6 +27,11 @@ class WorkerHistory:
 
     def records(self) -> list[tuple[Any, ...]]:
         return [*map(self._record, self._living.values()), *reversed(self._ended)]
+
+    def authors(self) -> list[Any]:
+        """Those that may have printed lately."""
+        ended = (each[:5] for each in islice(reversed(self._ended), _RECENT_WORKERS))
+        return [*map(self._record, self._living.values()), *ended]
 
     def _record(self, worker: Worker) -> tuple[Any, ...]:
         """The first fields of a `WorkerRecord`."""

@@ -28,6 +28,7 @@ from shoal.node.agent import Agent
 from shoal.node.console import Console
 from shoal.node.environments import Environments
 from shoal.node.hardware import describe_hardware
+from shoal.node.log_ends import LogEndSender
 from shoal.node.log_writer import LogWriter
 from shoal.node.memory_monitor import MemoryMonitor
 from shoal.node.memory_usage import Gauge, memory_usage
@@ -51,7 +52,6 @@ from shoal.wire.host import Address
 from shoal.wire.loop import Loop
 from shoal.wire.messages.guard import GuardOrders
 from shoal.wire.messages.head import Identity
-from shoal.wire.messages.nodes import NodeLeaving
 from shoal.wire.messages.processes import Membership
 
 if TYPE_CHECKING:
@@ -137,6 +137,10 @@ class AgentProcess:
         processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.owner_link
         spills = SpillEvents(loop, node, agent.cluster.event_log.add)
         agent.store.watch_spills(spills.on_spilled, spills.on_failed)
+        log_ends = LogEndSender(loop, agent.cluster.head, agent.worker_history.authors)
+        logs.on_written, agent.cluster.before_leaving = log_ends.on_written, log_ends.flush
+        if options.log_to_file:
+            log_ends.follow_own_log(f"{folders.logs}/node.log")
         self._sessions = HostedSessions(
             loop, agent.cluster, agent.driver_ends, processes.default_template, agent.on_session
         )
@@ -258,7 +262,7 @@ class AgentProcess:
         if overdue:
             names = ", ".join(sorted(set(overdue)))
             print(f"shoal: the node stops before these have tidied up: {names}.", file=sys.stderr)
-        self.agent.cluster.head.send(NodeLeaving("it was stopped"))
+        self.agent.cluster.leave("it was stopped")
         self._exit(0, "")
 
     def _exit(self, status: int, reason: str) -> None:

@@ -498,3 +498,57 @@ class DeleteJobReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteJobReply: _TypeAlias = DeleteJobReply  # noqa: Y015
+
+@_typing.final
+class SaveHistoryRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBMISSION_ID_FIELD_NUMBER: _builtins.int
+    PLACE_FIELD_NUMBER: _builtins.int
+    TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    submission_id: _builtins.str
+    place: _builtins.str
+    """A folder of the head's node, or a URL that fsspec knows."""
+    timeout_seconds: _builtins.float
+    """After this long it has failed."""
+    def __init__(
+        self,
+        *,
+        submission_id: _builtins.str = ...,
+        place: _builtins.str = ...,
+        timeout_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["place", b"place", "submission_id", b"submission_id", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SaveHistoryRequest: _TypeAlias = SaveHistoryRequest  # noqa: Y015
+
+@_typing.final
+class SaveHistoryReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DONE_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    done: _builtins.bool
+    path: _builtins.str
+    """Of the file. Empty if it is not done, or has failed."""
+    message: _builtins.str
+    """For people: why it failed, or else what the history lacks."""
+    def __init__(
+        self,
+        *,
+        done: _builtins.bool = ...,
+        path: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "message", b"message", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SaveHistoryReply: _TypeAlias = SaveHistoryReply  # noqa: Y015

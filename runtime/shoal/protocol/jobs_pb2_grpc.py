@@ -45,6 +45,11 @@ class JobsStub:
                 request_serializer=shoal_dot_protocol_dot_jobs__pb2.DeleteJobRequest.SerializeToString,
                 response_deserializer=shoal_dot_protocol_dot_jobs__pb2.DeleteJobReply.FromString,
                 _registered_method=True)
+        self.SaveHistory = channel.unary_unary(
+                '/shoal.v1.Jobs/SaveHistory',
+                request_serializer=shoal_dot_protocol_dot_jobs__pb2.SaveHistoryRequest.SerializeToString,
+                response_deserializer=shoal_dot_protocol_dot_jobs__pb2.SaveHistoryReply.FromString,
+                _registered_method=True)
 
 
 class JobsServicer:
@@ -91,6 +96,14 @@ class JobsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SaveHistory(self, request, context):
+        """Has the head's node write the job's history, and returns without waiting. The same request
+        again starts nothing, and says how it has gone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -123,6 +136,11 @@ def add_JobsServicer_to_server(servicer, server):
                     servicer.DeleteJob,
                     request_deserializer=shoal_dot_protocol_dot_jobs__pb2.DeleteJobRequest.FromString,
                     response_serializer=shoal_dot_protocol_dot_jobs__pb2.DeleteJobReply.SerializeToString,
+            ),
+            'SaveHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.SaveHistory,
+                    request_deserializer=shoal_dot_protocol_dot_jobs__pb2.SaveHistoryRequest.FromString,
+                    response_serializer=shoal_dot_protocol_dot_jobs__pb2.SaveHistoryReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -287,6 +305,33 @@ class Jobs:
             '/shoal.v1.Jobs/DeleteJob',
             shoal_dot_protocol_dot_jobs__pb2.DeleteJobRequest.SerializeToString,
             shoal_dot_protocol_dot_jobs__pb2.DeleteJobReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SaveHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shoal.v1.Jobs/SaveHistory',
+            shoal_dot_protocol_dot_jobs__pb2.SaveHistoryRequest.SerializeToString,
+            shoal_dot_protocol_dot_jobs__pb2.SaveHistoryReply.FromString,
             options,
             channel_credentials,
             insecure,

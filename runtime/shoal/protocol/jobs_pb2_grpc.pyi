@@ -51,6 +51,10 @@ class JobsStub:
     """Sends SIGTERM to the entrypoint's processes, then SIGKILL. Returns without waiting."""
     DeleteJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.DeleteJobRequest, _jobs_pb2.DeleteJobReply]
     """Forgets a job and its logs. FAILED_PRECONDITION unless it has ended."""
+    SaveHistory: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.SaveHistoryRequest, _jobs_pb2.SaveHistoryReply]
+    """Has the head's node write the job's history, and returns without waiting. The same request
+    again starts nothing, and says how it has gone.
+    """
 
 @_typing.type_check_only
 class JobsAsyncStub(JobsStub):
@@ -67,6 +71,10 @@ class JobsAsyncStub(JobsStub):
     """Sends SIGTERM to the entrypoint's processes, then SIGKILL. Returns without waiting."""
     DeleteJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.DeleteJobRequest, _jobs_pb2.DeleteJobReply]  # type: ignore[assignment]
     """Forgets a job and its logs. FAILED_PRECONDITION unless it has ended."""
+    SaveHistory: _aio.UnaryUnaryMultiCallable[_jobs_pb2.SaveHistoryRequest, _jobs_pb2.SaveHistoryReply]  # type: ignore[assignment]
+    """Has the head's node write the job's history, and returns without waiting. The same request
+    again starts nothing, and says how it has gone.
+    """
 
 class JobsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -116,5 +124,15 @@ class JobsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.DeleteJobReply, _abc.Awaitable[_jobs_pb2.DeleteJobReply]]:
         """Forgets a job and its logs. FAILED_PRECONDITION unless it has ended."""
+
+    @_abc_1.abstractmethod
+    def SaveHistory(
+        self,
+        request: _jobs_pb2.SaveHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.SaveHistoryReply, _abc.Awaitable[_jobs_pb2.SaveHistoryReply]]:
+        """Has the head's node write the job's history, and returns without waiting. The same request
+        again starts nothing, and says how it has gone.
+        """
 
 def add_JobsServicer_to_server(servicer: JobsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -10,6 +10,7 @@ from shoal_operator.plan.runtime import Submission
 from shoal_operator.plan.submitters import OWNER_UID, read_submitter
 from shoal_operator.spec.fields import to_json
 from shoal_operator.spec.objects import job_status, read_job
+from shoal_operator.spec.status import HistoryStatus
 
 READY = [{"type": kind, "status": "True", "reason": "Ready"} for kind in ("Ready", "HeadReady")]
 
@@ -689,3 +690,62 @@ def test_a_job_that_has_ended_frees_its_quota(world, reason, spec, suspended):
     [cluster] = run.clusters.values()
     assert cluster["metadata"]["labels"].items() >= run.labels.items()
     assert cluster["spec"].get("suspend", False) == suspended
+
+
+def history_of(run):
+    return run.status.get("history", {}).get("state")
+
+
+@pytest.mark.parametrize("end", ["Saved", "Failed"])
+@pytest.mark.parametrize("way", ["cleanup", "itself", "retry", "suspend", "deadline"])
+def test_a_cluster_stays_until_the_end_of_its_history_is_stored(world, way, end):
+    itself = {"policy": "DeleteSelf", "condition": {"jobStatus": "FAILED"}}
+    spec = {
+        "cleanup": {"shutdownAfterJobFinishes": True},
+        "itself": {"deletionStrategy": {"deletionRules": [itself]}},
+        "retry": {"backoffLimit": 1},
+        "deadline": {"shutdownAfterJobFinishes": True, "activeDeadlineSeconds": 5},
+    }.get(way, {})
+    run = Run(rayClusterSpec=world.spec, history={"path": "s3://logs"}, **spec)
+    run.settle()
+    [cluster] = run.clusters
+    assert history_of(run) is None
+    if way == "suspend":
+        run.spec["suspend"] = True
+    elif way != "deadline":
+        run.report("FAILED")
+    run.settle(10)
+    run.now += 10_000  # the operator is down
+    run.seen["history"] = HistoryStatus(state="Saving")
+    run.settle()
+    run.settle(299)
+    assert history_of(run) == "Saving" and run.step().again_in_s == 1
+    run.seen["history"] = HistoryStatus(state=end, message="why")
+    run.step(crash=True)
+    run.step()
+    assert cluster in run.clusters and not run.is_deleted and run.status["attempt"] == 1
+    del run.seen["history"]
+    run.settle()
+    assert run.is_deleted or cluster not in run.clusters
+    attempt = run.status["earlierAttempts"][0] if way == "retry" else run.status
+    assert (attempt["history"]["state"], attempt["history"]["message"]) == (end, "why")
+
+
+@pytest.mark.parametrize(
+    ("mishap", "why"),
+    [
+        (lambda run: run.clusters.clear(), "had been deleted"),
+        (lambda run: run.submissions.clear(), "does not know the job"),
+        (lambda run: vars(run).update(journal="", now=run.now + 400), "within 300 s"),
+    ],
+)
+def test_a_history_that_cannot_be_had_fails_with_a_reason(world, mishap, why):
+    run = Run(rayClusterSpec=world.spec, history={"path": "/h"}, shutdownAfterJobFinishes=True)
+    run.settle()
+    run.report("SUCCEEDED")
+    run.settle()
+    mishap(run)
+    assert run.settle() == ("Complete", "Succeeded") and not run.clusters
+    [condition] = [each for each in run.status["conditions"] if each["type"] == "HistorySaved"]
+    assert (condition["status"], condition["reason"]) == ("False", "Failed")
+    assert why in condition["message"]

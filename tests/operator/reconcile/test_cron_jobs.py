@@ -166,6 +166,17 @@ def test_the_newest_jobs_of_each_end_are_kept(start):
     assert api.body["status"]["lastSuccessfulTime"] == timestamp(START + 420)
 
 
+def test_a_job_is_kept_until_its_history_is_saved(start):
+    api = start(successfulJobsHistoryLimit=0)
+    api.at(60)
+    api.end()
+    [job] = api.jobs.values()
+    job["status"]["history"] = {"state": "Saving"}
+    assert api.at(61) == api.at(62) == [60]
+    job["status"]["history"] = {"state": "Saved"}
+    assert api.at(63) == []
+
+
 def test_a_job_cannot_delete_itself_before_its_success_is_noted(start):
     api = start()
     api.at(60)

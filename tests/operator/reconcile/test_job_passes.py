@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from commands import run_json
 from shoal.cluster_utils import Cluster
 from shoal.job_submission import JobSubmissionClient
 from shoal.protocol import admin_pb2, admin_pb2_grpc, jobs_pb2_grpc
@@ -264,3 +265,37 @@ def test_a_failed_submission_is_quoted_and_ends_the_job_unless_it_can_pass(code,
             server.stop(None).wait()
     assert (status["jobDeploymentStatus"], status["reason"]) == (phase, reason)
     assert f"({code}: not with [token])" in status["message"]
+
+
+def saved_or_failed(status):
+    return status.get("history", {}).get("state") in ("Saved", "Failed")
+
+
+def test_the_head_writes_the_history_that_the_status_names(head, tmp_path):
+    api = Api("kept", entrypoint="echo $SHOAL_TOKEN; exit 3", history={"path": str(tmp_path)})
+    history = api.operate(*head, until=saved_or_failed)["history"]
+    assert history["state"] == "Saved" and [history["path"]] == list(map(str, tmp_path.iterdir()))
+    summary = run_json("history", history["path"])
+    assert summary["exit_code"] == 3 and summary["output"].startswith("[token]")
+
+
+@pytest.mark.parametrize(
+    ("history", "why"),
+    [
+        ({"path": "/dev/null/folder"}, "Not a directory"),
+        ({"path": "nowhere://bucket"}, "Protocol not known"),
+    ],
+)
+def test_a_history_that_cannot_be_written_says_why(head, history, why):
+    api = Api(f"unkept-{len(why)}", entrypoint="true", history=history)
+    status = api.operate(*head, until=saved_or_failed)
+    assert (status["reason"], status["history"]["state"]) == ("Succeeded", "Failed")
+    assert why in status["history"]["message"]
+
+
+def test_a_store_that_never_answers_is_given_up_in_time(head):
+    with socket.create_server(("127.0.0.1", 0)) as store:
+        history = {"path": f"ftp://127.0.0.1:{store.getsockname()[1]}/h", "timeoutSeconds": 2}
+        api = Api("hung", entrypoint="true", history=history)
+        history = api.operate(*head, until=saved_or_failed)["history"]
+    assert (history["state"], history["message"]) == ("Failed", "It was not written within 2 s.")

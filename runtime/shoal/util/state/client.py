@@ -35,6 +35,7 @@ from shoal.worker.session import session
 T = TypeVar("T")
 _List = Callable[[Source, list[Filter], int], list[Any]]
 _MAX_LIMIT = 1_000_000
+HISTORY_SCHEME = "history:"
 
 
 def _whole(fetch: Callable[[Source], list[Any]]) -> _List:
@@ -92,7 +93,12 @@ class StateClient:
         meant = address
         if address in (None, "", "auto") and session.backend is None:
             meant = address_to_query()
-        if isinstance(meant, str) and (url := dashboard_url(meant)):
+        if isinstance(meant, str) and meant.startswith(HISTORY_SCHEME):
+            from shoal.util.history.places import open_history
+            from shoal.util.history.replay import Replay
+
+            client._ask = Replay(open_history(meant.removeprefix(HISTORY_SCHEME))).ask
+        elif isinstance(meant, str) and (url := dashboard_url(meant)):
             from shoal.util.state.over_http import ask_over_http
 
             client._ask = ask_over_http(url, timeout_s)

@@ -1,4 +1,4 @@
-"""Reading the log files of any node, through the head."""
+"""Reading the log files of any node, through the head. Of a dead node it has the last lines."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class LogFile(NamedTuple):
 
 
 def find_node(source: Source, node: str | None) -> bytes:
-    """By id, name or IP address. With none, the head."""
+    """By id, name or IP address. With none, the head. Of dead ones, the last to go."""
     rows = node_rows(source)
     if node is None:
         found = [row for row in rows if row.info.is_head]
@@ -40,10 +40,9 @@ def find_node(source: Source, node: str | None) -> bytes:
         raise InvalidQuery(
             f"Several nodes are known as {node!r}. Give one of their ids: {choices}."
         )
-    if not alive:
-        why = "is dead, and its logs are out of reach" if found else "is not in this cluster"
-        raise InvalidQuery(f"Node {node or 'head'!r} {why}.")
-    return alive[0]
+    if not found:
+        raise InvalidQuery(f"Node {node or 'head'!r} is not in this cluster.")
+    return alive[0] if alive else max(found, key=lambda row: row.ended_at).info.id
 
 
 def file_names(source: Source, node_id: bytes, pattern: str | None = None) -> list[str]:
@@ -110,7 +109,10 @@ def find_log(
     else:
         workers, what = _workers_of_task(source, str(task_id), attempt), f"task {task_id}"
     if not workers:
-        raise InvalidQuery(f"No worker on a living node is known for {what}.")
+        raise InvalidQuery(
+            f"No worker is known for {what}. Of a node that has gone, only those whose last lines "
+            "were kept are."
+        )
     worker = max(workers, key=lambda each: each.started_at)
     name = f"worker-{ids.job_name(worker.job_id)}-{worker.pid}.{suffix}"
     return LogFile(ids.node_of(worker.id), name)

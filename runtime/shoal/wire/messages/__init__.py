@@ -12,6 +12,7 @@ from shoal.wire.messages import (  # noqa: F401  # each adds its subclasses of M
     head,
     inspection,
     leases,
+    logs,
     nodes,
     packages,
     processes,

@@ -1,0 +1,1 @@
+"""What is kept of a job once its cluster has gone."""
