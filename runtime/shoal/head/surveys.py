@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from shoal.head.actors import Actors
 from shoal.head.groups import Groups
 from shoal.head.jobs import Jobs
+from shoal.head.last_logs import LastLogs
 from shoal.head.nodes import Nodes
 from shoal.model.ids import NodeId, ProcessId, node_of
 from shoal.wire.gathering import CUT_SHORT, Gatherer, Scan, Slices
@@ -34,6 +35,7 @@ class Surveys:
         jobs: Jobs,
         actors: Actors,
         groups: Groups,
+        last_logs: LastLogs,
         task_history_size: int,
     ) -> None:
         self.gatherer = Gatherer(host)
@@ -42,6 +44,7 @@ class Surveys:
         self._jobs = jobs
         self._actors = actors
         self._groups = groups
+        self._last_logs = last_logs
         self._task_history_size = task_history_size
         self._archive_in_use = False
 
@@ -107,8 +110,9 @@ class Surveys:
         Scan(self._host, work, request.question.patience_s, done, failed)
 
     def _add_archive(self, question: Question, findings: Findings) -> Slices[None]:
-        """For the owners that have not answered: they have ended, or are out of reach."""
+        """For dead nodes, and for owners that have not answered: they have ended, or are away."""
         if question.topic != TASKS:
+            findings.reports += self._last_logs.reports(question)
             return
         from shoal.wire.task_search import TaskSelection
 

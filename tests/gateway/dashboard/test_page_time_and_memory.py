@@ -5,9 +5,9 @@ import time
 
 import numpy as np
 import pytest
-from browsing import MARKUP, expect, open_tab, screenshot
 
 import shoal
+from browsing import MARKUP, expect, open_tab, screenshot
 
 
 def test_a_job_s_timeline_zooms_and_leads_to_a_task(page):

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 
 import pytest
 
@@ -217,8 +218,11 @@ def test_a_pending_job_has_not_started(page, web):
     assert web("POST", "/api/jobs/never/stop").json()["stopped"]
 
 
-def test_a_lost_node_has_an_event_and_says_that_its_logs_are_gone(page, nodes):
-    nodes.remove_node(nodes.add_node(node_name=MARKUP), allow_graceful=False)
+def test_a_lost_node_has_an_event_and_its_last_lines(page, nodes):
+    lost = nodes.add_node(node_name=MARKUP, resources={"far": 1})
+    pid = shoal.get(Writer.options(resources={"far": 1}).remote().write.remote("last words\n"))
+    time.sleep(1)  # twice the longest that a line waits: nothing shows that the head has it
+    nodes.remove_node(lost, allow_graceful=False)
     open_tab(page, "Events")
     page.locator(".chip", has_text="Error").click()
     expect(names(page)).to_have_text(["Node died"])
@@ -229,8 +233,9 @@ def test_a_lost_node_has_an_event_and_says_that_its_logs_are_gone(page, nodes):
     expect(names(page)).to_have_text(["Node died", "Node joined"])
     assert page.locator("#workspace img").count() == 0
     open_row(page, "Nodes", MARKUP).get_by_role("link", name="Logs").click()
-    expect(page.locator(".table")).to_contain_text("This node is gone")
     expect(page.get_by_label("Node").locator(":checked")).to_contain_text(MARKUP)
+    names(page).filter(has_text=f"-{pid}.out").click()
+    expect(page.locator(".log")).to_contain_text("last words")
 
 
 @pytest.mark.parametrize("size", [PHONE, {"width": 768, "height": 1024}], ids=["phone", "tablet"])

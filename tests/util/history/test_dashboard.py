@@ -59,6 +59,9 @@ def test_every_page_shows_it(web, tmp_path):
             "nodes": "far",
             "actors": "Ledger",
             "failures": "shard 7 has <b>no</b> header",
+            "events": "Node left",
+            "time": "Critical path",
+            "logs": "worker-",
             "jobs?open=jobs/etl": "the token is [token]",
             f"tasks?open=tasks/{failed['task_id']}": "parsing 7",
         }.items()):  # fmt: skip

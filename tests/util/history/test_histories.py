@@ -39,6 +39,8 @@ def check_failure(path):
     assert len(run_json("list", "tasks", "-f", "name=parse", *at)) == 8
     assert [row["kind"] for row in run_json("list", "cluster-events", *at)][-1] == "NODE_LEFT"
     assert sum(span["name"] == "parse" for span in run_json("timeline", "etl", *at)) == 8
+    split = {each["name"]: each for each in run_json("time", *at)["by_name"]}
+    assert split["parse"]["attempts"] == 8 and split["parse"]["seconds"]["running"] > 0
 
 
 def test_a_history_names_the_cause_and_answers_the_other_commands(saved):

@@ -23,8 +23,9 @@ from shoal.wire.messages import inspection
 from shoal.wire.messages.events import ListEvents
 from shoal.wire.messages.inspection import Findings, Question, Survey
 from shoal.wire.messages.sessions import ListSessions
-from shoal.wire.reports import LogRequest, Selection
+from shoal.wire.reports import LogRequest
 from shoal.wire.task_reports import TaskRecord, TaskReport, select, select_counts
+from shoal.wire.task_search import TaskSelection
 
 T = TypeVar("T")
 
@@ -96,7 +97,7 @@ class Replay:
         if question.topic in _NEED_PROCESSES:
             raise ValueError(_NOT_LIVE)
         if question.topic == inspection.TASKS:
-            selection = decode(question.body, type=Selection)
+            selection = decode(question.body, type=TaskSelection)
             return [(HEAD_ID, report) for report in self._tasks(selection, only)]
         if question.topic == inspection.WORKERS:
             wanted, workers = set(only or ()), self._records.workers
@@ -117,7 +118,7 @@ class Replay:
             jobs.setdefault(record.job_id, []).append(record)
         return list(jobs.values())
 
-    def _tasks(self, selection: Selection, only: list[bytes] | None) -> list[TaskReport]:
+    def _tasks(self, selection: TaskSelection, only: list[bytes] | None) -> list[TaskReport]:
         """Each report is of one job."""
         jobs, reports = self._by_job, []
         if only is not None:

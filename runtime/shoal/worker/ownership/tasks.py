@@ -21,7 +21,15 @@ from shoal.model.settings import Settings
 from shoal.model.specs import DYNAMIC, Dependency
 from shoal.model.values import Failed, Stored, Value
 from shoal.wire.host import Host, Link
-from shoal.wire.messages.calls import ArgsDone, Cancel, Fetched, Outcome, Reply, ResultsDone, Yielded
+from shoal.wire.messages.calls import (
+    ArgsDone,
+    Cancel,
+    Fetched,
+    Outcome,
+    Reply,
+    ResultsDone,
+    Yielded,
+)
 from shoal.wire.routing import handles
 from shoal.worker.ownership.copies import Copies
 from shoal.worker.ownership.history import History

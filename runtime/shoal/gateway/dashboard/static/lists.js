@@ -104,10 +104,11 @@ export function tasksPage(filters) {
 }
 
 export function logsPage({ node, file }) {
-  const offered = cluster.nodes.filter((each) => each.state === "ALIVE" || each.node_id === node);
+  const isGone = (each) => each?.state === "DEAD";
+  const offered = [...cluster.nodes].sort((a, b) => isGone(a) - isGone(b));
   node ??= (offered.find((each) => each.is_head_node) ?? offered[0])?.node_id;
-  const option = ({ node_id: value, node_name }) =>
-    el("option", { value, selected: value === node }, `${node_name} (${value.slice(0, 8)})`);
+  const label = (each) => `${each.node_name} (${each.node_id.slice(0, 8)}${isGone(each) ? ", gone" : ""})`;
+  const option = (each) => el("option", { value: each.node_id, selected: each.node_id === node }, label(each));
   const onchange = (event) => (location.hash = here({ node: event.target.value, file: "" }));
   const files = new Table({
     target: (name) => here({ node, file: name }),
@@ -117,9 +118,8 @@ export function logsPage({ node, file }) {
   const log = file && logView(file, { file: { node, filename: file } }, "lines");
   const shown = log ? log.element : card("Log", empty("Choose a file. Jobs, actors and tasks show their own logs too."));
   async function list() {
-    const isGone = cluster.byId.get(node)?.state === "DEAD";
-    files.nothing = isGone ? "This node is gone, and its logs with it." : "This node has written no logs.";
-    files.rows = await read(`log-files/${encodeURIComponent(node)}`).catch((error) => (isGone ? [] : Promise.reject(error)));
+    files.nothing = isGone(cluster.byId.get(node)) ? "This node is gone, and none of its lines are kept." : "This node has written no logs.";
+    files.rows = await read(`log-files/${encodeURIComponent(node)}`);
   }
   return {
     element: el(`div.page.logs${log ? ".reading" : ""}`, {}, el("section.card.grows", {}, bar, files.element), shown),
