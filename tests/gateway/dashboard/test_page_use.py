@@ -73,7 +73,7 @@ def test_every_page_s_filter_and_order_are_in_its_address(page):
         open_tab(page, tab)
         page.get_by_role("columnheader").first.get_by_role("button").click()
         page.get_by_label("Filter").fill(MARKUP)
-        address = page.url
+        address = page.evaluate("location.href")  # Playwright hears of a change a little later
         open_tab(page, "Pending")
         page.goto(address)
         expect(page).to_have_title(f"{tab} · Shoal")

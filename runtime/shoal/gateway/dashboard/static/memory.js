@@ -2,7 +2,7 @@
 
 import { el, show } from "./dom.js";
 import * as format from "./format.js";
-import { card, caveats, empty, meter, mono, nodeLink } from "./parts.js";
+import { card, caveats, empty, loading, meter, mono, nodeLink } from "./parts.js";
 import { read } from "./server.js";
 
 const codeLine = ({ file, line, function: name, code }) =>
@@ -39,7 +39,7 @@ function draw({ used_bytes, capacity_bytes, spilled_bytes, shares, more_shares, 
 }
 
 export function memoryPage() {
-  const body = el("div.stack", {}, empty("Looking."));
+  const body = el("div.stack", {}, loading());
   async function load() {
     const failed = (error) => el("p.note", { role: "alert" }, error.message);
     show(body, await read("use/memory").then((answer) => [caveats(answer), draw(answer.value)], failed));

@@ -2,7 +2,7 @@
 
 import { el, show } from "./dom.js";
 import * as format from "./format.js";
-import { card, caveats, empty, link } from "./parts.js";
+import { card, caveats, empty, link, loading } from "./parts.js";
 import { href } from "./route.js";
 import { read } from "./server.js";
 import { percent, seconds, timeline } from "./timeline.js";
@@ -58,7 +58,7 @@ function byName({ seconds: split, by_name }) {
 let shown;
 
 export function timePage({ job = "", start, end }) {
-  const body = el("div.stack", {}, empty("Reading the job's tasks."));
+  const body = el("div.stack", {}, loading());
   const about = el("span.quiet");
   const input = el("input", { type: "search", value: job, placeholder: "Job or submission id", "aria-label": "Job" });
 
