@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -44,3 +45,8 @@ def test_a_node_refuses_a_folder_that_it_cannot_serve_from(tmp_path, files):
     Volume(tmp_path / "tls").write(files)
     with pytest.raises(ValueError, match=r"SHOAL_TLS_DIR is .* must hold a valid ca\.crt"):
         Credentials(TOKEN, {"SHOAL_TLS_DIR": str(tmp_path / "tls")}).check_serving("10.0.0.1")
+
+
+def test_a_python_without_memfd_create_can_show_a_certificate(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert derive(TOKEN).server_context.num_tickets == 0

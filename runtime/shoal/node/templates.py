@@ -16,8 +16,8 @@ from typing import Protocol
 
 from msgspec import msgpack
 
+from shoal.model.memory_files import create_memory_file
 from shoal.node.output import OutputPipe
-from shoal.store.arena import create_memory_file
 from shoal.wire.loop import Loop
 
 PACKET = struct.Struct("<cqq")

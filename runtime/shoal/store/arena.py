@@ -14,6 +14,7 @@ import socket
 import struct
 from typing import TYPE_CHECKING
 
+from shoal.model.memory_files import create_memory_file
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S
 from shoal.store.allocator import CHUNK_BYTES
 from shoal.wire import sockets
@@ -23,18 +24,6 @@ if TYPE_CHECKING:
     from shoal.wire.credentials import Credentials
 
 _FLOCK = struct.Struct("hhqqi4x")
-_MFD_CLOEXEC = 1
-
-
-def create_memory_file(name: str) -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create(name, _MFD_CLOEXEC)
-    import ctypes  # conda builds Python against a libc that is older than the call
-
-    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
-    if fd < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return fd
 
 
 class Arena:

@@ -16,6 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from shoal.model.memory_files import create_memory_file
 from shoal.wire.tokens import Tokens, is_strong
 
 _FILES = ("ca.crt", "tls.crt", "tls.key")
@@ -42,7 +43,7 @@ class Bundle:
         context = _context(ssl.PROTOCOL_TLS_SERVER)
         context.num_tickets = 0  # no session is ever resumed
         # `ssl` reads a key only from a path. This one is on no disk.
-        with open(os.memfd_create("shoal-key"), "wb", buffering=0) as file:
+        with open(create_memory_file("shoal-key"), "wb", buffering=0) as file:
             file.write(self.certificate_pem + b"\n" + self.key_pem)
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")
         return context

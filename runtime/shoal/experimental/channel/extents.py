@@ -12,8 +12,8 @@ import threading
 from collections import defaultdict, deque
 
 from shoal.experimental.channel.semaphores import SEMAPHORE_BYTES, Semaphore
+from shoal.model.memory_files import create_memory_file
 from shoal.store.allocator import CHUNK_BYTES
-from shoal.store.arena import create_memory_file
 from shoal.store.forks import Fork, watch_forks
 from shoal.store.mapping import ArenaMapping
 

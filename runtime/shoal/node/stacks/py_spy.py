@@ -19,7 +19,7 @@ from importlib import metadata
 from subprocess import DEVNULL, PIPE
 from typing import Any
 
-from shoal.store.arena import create_memory_file
+from shoal.model.memory_files import create_memory_file
 from shoal.wire.stacks import Frame, Sampling, Thread
 
 _START_S = 4.0

@@ -16,7 +16,7 @@ import threading
 import time
 from contextlib import suppress
 
-from shoal.store.arena import create_memory_file
+from shoal.model.memory_files import create_memory_file
 
 _SIGNAL = signal.SIGRTMIN + 9
 _FILE = "shoal-stacks"
