@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from shoal.connection import Context
     from shoal.job_config import JobConfig, LoggingConfig
     from shoal.worker.backend import Backend
-    from shoal.worker.tracing.spans import Tracing
+    from shoal.worker.session import Tracer
 
 # Options that describe a new node, under the names that `NodeOptions` has for them.
 _NODE_OPTIONS = {
@@ -139,7 +139,7 @@ def init(
         return _context
 
 
-def _start_tracing(hook: object) -> Tracing | None:
+def _start_tracing(hook: object) -> Tracer | None:
     switch = os.environ.get("SHOAL_TRACING", "")
     if hook is None and switch.lower() in ("", "0", "false"):
         return None

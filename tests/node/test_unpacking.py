@@ -69,7 +69,9 @@ def test_unpacking_stops_at_its_bound(folder):
     assert (folder / "a").stat().st_size <= 2**21
 
 
-@pytest.mark.parametrize("content", [b"", b"text", zipped({"a": "b"})[:-30]])
+@pytest.mark.parametrize(
+    "content", [b"", b"text", zipped({"a": "b"})[:-30]], ids=["empty", "text", "cut"]
+)
 def test_a_damaged_archive_is_called_so(content, folder):
     with pytest.raises(ValueError, match="not a whole"):
         unpack(io.BytesIO(content), str(folder), Deadline(-1))

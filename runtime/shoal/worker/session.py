@@ -6,11 +6,22 @@ TYPE_CHECKING = False  # `typing` is slow to import, and this is loaded first of
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any, Protocol
 
     from shoal.model.resources import Demand
     from shoal.model.specs import ActorSpec, Scope
-    from shoal.worker.backend import Backend
-    from shoal.worker.tracing.spans import Tracing
+    from shoal.worker.backend import Backend, Submit
+
+    class Tracer(Protocol):
+        def submitting(
+            self, submit: Submit, name: str, actor_id: bytes | None = None
+        ) -> Submit: ...
+        def run(
+            self, backend: Backend, headers: dict[str, str], call: Callable[[], Any]
+        ) -> Any: ...
+
+        @property
+        def flush(self) -> Callable[[float], bool]: ...
 
 
 class Session:
@@ -38,7 +49,7 @@ class Session:
         self.prepare_asyncio: Callable[[], object] = lambda: None
         # Whether `get_actor` may give this name's last handle again, until it hears of a death.
         self.keeps_found: Callable[[str], bool] = lambda _: False
-        self.tracing: Tracing | None = None
+        self.tracing: Tracer | None = None
 
 
 session = Session()

@@ -27,7 +27,7 @@ _NO_FAILURES = (GeneratorExit, SystemExit, AsyncioActorExit)
 class Tracing:
     def __init__(self, hook: str) -> None:
         set_up(hook)
-        self.flush = Flusher().flush
+        self.flush: Callable[[float], bool] = Flusher().flush
         self._hook = hook
         self._tracer = trace.get_tracer("shoal", VERSION)
 

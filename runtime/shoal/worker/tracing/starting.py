@@ -19,17 +19,17 @@ from shoal.worker.backend import Backend
 from shoal.worker.session import session
 
 if TYPE_CHECKING:
-    from shoal.worker.tracing.spans import Tracing
+    from shoal.worker.session import Tracer
 
 _DRIVER_FLUSH_S = 3.0
 _WORKER_FLUSH_S = 1.0
 
 _lock = threading.Lock()
-_started: dict[str, Tracing] = {}
+_started: dict[str, Tracer] = {}
 _failed: set[str] = set()
 
 
-def in_driver(switch: str, hook: object) -> Tracing:
+def in_driver(switch: str, hook: object) -> Tracer:
     if switch.lower() not in ("", "0", "false", "1", "true"):
         raise ValueError(f"SHOAL_TRACING must be 1 or 0, not {switch!r}.")
     if hook is None:
@@ -39,7 +39,7 @@ def in_driver(switch: str, hook: object) -> Tracing:
     return _start(hook)
 
 
-def _start(hook: str) -> Tracing:
+def _start(hook: str) -> Tracer:
     try:
         from shoal.worker.tracing.spans import Tracing
 
@@ -50,7 +50,7 @@ def _start(hook: str) -> Tracing:
         raise ImportError(f"Tracing needs `pip install 'shoal[tracing]'`: {error}.") from error
 
 
-def finish(tracing: Tracing, backend: Backend, ends_cluster: bool) -> None:
+def finish(tracing: Tracer, backend: Backend, ends_cluster: bool) -> None:
     """As a driver disconnects. Workers of a cluster that goes on are asked by their nodes."""
     if ends_cluster and (node := backend.node_access) is not None:
         farewell = Survey(Question(FAREWELL, patience_s=2 * _WORKER_FLUSH_S))
@@ -76,7 +76,7 @@ def traced(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _in_worker(backend: Backend, hook: str) -> Tracing | None:
+def _in_worker(backend: Backend, hook: str) -> Tracer | None:
     with _lock:
         if session.tracing is None and hook not in _failed:
             try:
