@@ -1,13 +1,9 @@
 """The workloads of `side_by_side.py`. As a program, it runs those named on one engine."""
 
 import json
-import re
 import subprocess
 import sys
-import sysconfig
 import time
-from collections import Counter
-from pathlib import Path
 
 import engines
 import numpy as np
@@ -15,7 +11,6 @@ import numpy as np
 MIB = 2**20
 WARM_UP_S, MEASURE_S = 0.5, 1.5
 WORKLOADS = {}
-APPLICATIONS = "word_count", "gradient_descent"
 
 
 def workload(units, needs=None):
@@ -98,13 +93,13 @@ def generator_items(engine):
 
 @workload(1, needs="actors")
 def one_actor_call(engine):
-    call = engine.method(Successor, "of")
+    call = engine.actor(Successor).of
     return lambda: engine.gather([call(1)]), [2]
 
 
 @workload(1000, needs="actors")
 def many_actor_calls(engine):
-    call = engine.method(Successor, "of")
+    call = engine.actor(Successor).of
     return lambda: engine.gather([call(n) for n in range(1000)]), list(range(1, 1001))
 
 
@@ -115,7 +110,7 @@ class AsyncSuccessor:
 
 @workload(1000, needs="Ray's API")
 def many_async_calls(engine):
-    call = engine.method(AsyncSuccessor, "of")
+    call = engine.actor(AsyncSuccessor).of
     return lambda: engine.gather([call(n) for n in range(1000)]), list(range(1, 1001))
 
 
@@ -184,46 +179,6 @@ def whole_start(engine):
         "print(ray.get(ray.remote(lambda: 6 * 7).remote()))"
     )
     return lambda: subprocess.check_output([sys.executable, "-c", program]).split()[-1], b"42"
-
-
-def count_words(path):
-    return Counter(re.findall(rb"[a-z]+", Path(path).read_bytes()))
-
-
-def add_up(counters):
-    total = Counter()
-    for counter in counters:
-        total.update(counter)
-    return total
-
-
-@workload(1)
-def word_count(engine):
-    """A whole application, bound by its own CPU time: the standard library, a task a file."""
-    paths = sorted(map(str, Path(sysconfig.get_path("stdlib")).glob("*.py")))
-    call = engine.task(count_words)
-    return lambda: add_up(engine.gather([call(p) for p in paths])), add_up(map(count_words, paths))
-
-
-def gradient(shard, weights):
-    x, y = shard[:, :-1], shard[:, -1]
-    return x.T @ (x @ weights - y) / len(y)
-
-
-@workload(1)
-def gradient_descent(engine):
-    """A whole application, bound by coordination: 50 steps of least squares over 8 shards."""
-    shards = list(np.random.default_rng(0).normal(size=(8, 2000, 21)))
-    call, shared = engine.task(gradient), [engine.share(shard) for shard in shards]
-
-    def descend(gradients_at):
-        weights = np.zeros(20)
-        for _ in range(50):
-            weights = weights - 0.02 * sum(gradients_at(weights))
-        return weights.round(9).tolist()
-
-    expected = descend(lambda weights: [gradient(shard, weights) for shard in shards])
-    return lambda: descend(lambda w: engine.gather([call(each, w) for each in shared])), expected
 
 
 def steps_a_second(step, expected, seconds):

@@ -7,23 +7,11 @@ process of its own, and runs the workloads of `call_workloads.py` that it can.
 """
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
 import sys
-from pathlib import Path
 
-from call_workloads import APPLICATIONS, WORKLOADS
-
-
-def measure(python, engine, names):
-    command = [python, Path(__file__).with_name("call_workloads.py"), engine, *names]
-    env = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0"}
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{engine} failed:\n{done.stderr[-3000:]}")
-    return json.loads([line for line in done.stdout.splitlines() if line.startswith("{")][-1])
+from call_workloads import WORKLOADS
+from engines import measure
 
 
 def main():
@@ -40,7 +28,7 @@ def main():
     pythons = {**{k: v for k, v in pythons.items() if v}, "pool": sys.executable}
 
     runs = [
-        {engine: measure(python, engine, names) for engine, python in pythons.items()}
+        {e: measure("call_workloads.py", python, e, names) for e, python in pythons.items()}
         for _ in range(options.runs)
     ]
     rivals = list(pythons)[1:]
@@ -54,11 +42,11 @@ def main():
         }
         ratios = [f"{rates['shoal'] / rates[r]:.2f}" if r in rates else "-" for r in rivals]
         print(f"{name:22}{rates['shoal']:16,.1f}" + "".join(f"{each:>10}" for each in ratios))
-        if "ray" in rates and name not in APPLICATIONS:
+        if "ray" in rates:
             over_ray.append(rates["shoal"] / rates["ray"])
     if over_ray:
         mean = statistics.geometric_mean(over_ray)
-        print(f"Geometric mean of the {len(over_ray)} that are no application: {mean:.1f} x ray")
+        print(f"Geometric mean of these {len(over_ray)}: {mean:.1f} x ray")
 
 
 if __name__ == "__main__":
