@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import threading
 import weakref
 from pathlib import Path
@@ -119,6 +120,21 @@ def test_looking_keeps_no_local_alive_and_changes_none():
         return seen, eventually(lambda: is_alive() is None, 10), other
 
     assert program() == ([("kept", "put", 1)], True, "the same")
+
+
+def test_looking_takes_no_local_from_a_frame_that_a_profiler_has_in_hand():
+    seen = []
+
+    def hook(_frame, _event, _argument):
+        sys.setprofile(None)
+        seen.extend(summary())
+
+    def program():
+        kept = [shoal.put(block())]
+        sys.setprofile(hook)
+        return abs(0) + len(kept)
+
+    assert (program(), seen) == (1, [("kept", "put", 1)])
 
 
 def test_the_lines_of_objects_that_have_gone_are_forgotten():

@@ -169,13 +169,19 @@ def _roots(execution: Execution) -> Iterator[tuple[Path, Any]]:
     for function in functions:  # those that came by value have globals of their own
         if type(function) is FunctionType and _is_program(file := function.__code__.co_filename):
             spaces.setdefault(id(function.__globals__), (function.__globals__, file))
-    for frame in _frames():
+    calls = []
+    for thread, frame in _frames():
         code = frame.f_code
         if _is_program(code.co_filename) or frame.f_globals.get("__name__") == "__main__":
             spaces.setdefault(id(frame.f_globals), (frame.f_globals, code.co_filename))
         if code.co_flags & CO_OPTIMIZED and not code.co_filename.startswith(_NOT_THE_PROGRAM):
-            scope = f"a local of {code.co_name} in {code.co_filename}"
-            yield from named(_locals(frame), scope, code.co_filename)
+            calls.append((thread, frame))
+    # Callers first, since to read a frame is to leave a copy in its callee.
+    read = [(frame.f_code, _locals(thread, frame)) for thread, frame in reversed(calls)]
+    for code, items in reversed(read):
+        yield from named(
+            items, f"a local of {code.co_name} in {code.co_filename}", code.co_filename
+        )
     for space, file in spaces.values():
         items = list(space.items())
         yield from named(items, f"a global of {file}", file)
@@ -185,22 +191,32 @@ def _roots(execution: Execution) -> Iterator[tuple[Path, Any]]:
                 yield from named(members, f"a class attribute in {file}", file, f"{name}.")
 
 
-def _frames() -> Iterator[FrameType]:
+def _frames() -> Iterator[tuple[int, FrameType]]:
     frame: FrameType | None
-    for frame in sys._current_frames().values():  # noqa: SLF001
+    for thread, frame in sys._current_frames().items():  # noqa: SLF001
         while frame is not None:
-            yield frame
+            yield thread, frame
             frame = frame.f_back
 
 
-def _locals(frame: FrameType) -> list[tuple[str, Any]]:
+def _locals(thread: int, frame: FrameType) -> list[tuple[str, Any]]:
     """Before Python 3.13, to read them leaves a copy in the frame, which would keep them alive."""
     snapshot = frame.f_locals
     items = list(snapshot.items())
     is_in_use = frame.f_trace is not None or not _SEES_ITS_LOCALS.isdisjoint(frame.f_code.co_names)
-    if type(snapshot) is dict and not is_in_use:
+    if type(snapshot) is dict and not is_in_use and not _is_with_its_callee(thread, frame):
         snapshot.clear()
     return items
+
+
+def _is_with_its_callee(thread: int, frame: FrameType) -> bool:
+    """As a profiler's hook returns, Python deletes the locals that the copy has lost."""
+    callee, each = None, sys._current_frames().get(thread)  # noqa: SLF001
+    while each is not None and each is not frame:
+        callee, each = each, each.f_back
+    if each is None or callee is None or not callee.f_code.co_flags & CO_OPTIMIZED:
+        return False
+    return id(frame) in map(id, list(callee.f_locals.values()))
 
 
 def _changed_at(file: str, name: str) -> tuple[Line, ...]:
