@@ -37,6 +37,7 @@ ledger = Ledger.options(name="ledger").remote()
 shoal.get(ledger.note.remote())
 shoal.wait([unread := harmless.remote()])
 print("the token is", os.environ["SHOAL_TOKEN"])
+print("cannot fetch", os.environ["INDEX"])
 shoal.get(merge.remote(*[parse.remote(shard) for shard in range(8)]))
 """
 
@@ -54,10 +55,12 @@ def saved(tmp_path_factory):
             ("--address", nodes.address),
         )
         jobs.submit_job(entrypoint="echo of another job", submission_id="other")
+        variables = {"PASSWORD": "hunter2", "TOKEN_COPY": started.token}
+        variables["INDEX"] = "https://me:hunter2@host/x.zip?signed=hunter2"
         jobs.submit_job(
             entrypoint=f"python -c {shlex.quote(PROGRAM)}",
             submission_id="etl",
-            runtime_env={"env_vars": {"PASSWORD": "hunter2", "TOKEN_COPY": started.token}},
+            runtime_env={"env_vars": variables},
             entrypoint_resources={"node:__internal_head__": 0.01},
         )
         run("logs", "job", "etl", "--follow", *at)

@@ -82,9 +82,13 @@ def test_it_holds_no_token_no_variable_s_value_no_pickle_and_no_other_job(saved)
         everything = b"".join(map(file.read, file.namelist()))
     for secret in (saved.token, "hunter2", "of another job", "builtins", "cloudpickle"):
         assert secret.encode() not in everything
-    assert b"PASSWORD" in everything
-    environment = {"pip": ["git+https://abc@host/x"], "worker_process_setup_hook": "gAWV"}
-    assert not re.search("abc|gAWV", hidden_environment(json.dumps(environment)))
+    assert b"PASSWORD" in everything and b"fetch https://**********@host/x.zip?***" in everything
+    urls = ["git+https://abc@host/x@v1", "https://me:é@abc@host/y?key=abc#egg=y"]
+    hidden = hidden_environment(json.dumps({"pip": urls, "worker_process_setup_hook": "gAWV"}))
+    assert json.loads(hidden) == {
+        "pip": ["git+https://[hidden]@host/x@v1", "https://[hidden]@host/y?[hidden]#egg=y"],
+        "worker_process_setup_hook": "[hidden]",
+    }
 
 
 def test_damage_anywhere_is_refused_or_changes_nothing():

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import IO, Any
@@ -79,9 +79,13 @@ def log_member(node_id: bytes, name: str) -> str:
 
 
 class Writer:
-    def __init__(self, file: IO[bytes], secrets: Iterable[str]) -> None:
+    def __init__(
+        self, file: IO[bytes], tokens: Iterable[str], blanks: Mapping[bytes, bytes]
+    ) -> None:
+        """`blanks` are for other secrets. Lengths stay: MessagePack and offsets count on them."""
         self._zip = zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3)
-        self._secrets = [each.encode() for each in secrets if len(each) >= _SHORTEST_SECRET]
+        secrets = [each.encode() for each in tokens if len(each) >= _SHORTEST_SECRET]
+        self._blanks = {**blanks, **{each: b"[token]".ljust(len(each), b"*") for each in secrets}}
 
     def __enter__(self) -> Writer:
         return self
@@ -90,8 +94,8 @@ class Writer:
         self._zip.close()
 
     def add(self, member: str, data: bytes) -> None:
-        for secret in self._secrets:  # lengths stay, since MessagePack and offsets count on them
-            data = data.replace(secret, b"[token]".ljust(len(secret), b"*"))
+        for secret, blank in self._blanks.items():
+            data = data.replace(secret, blank)
         with self._zip.open(member, "w") as file:
             file.write(data)
 

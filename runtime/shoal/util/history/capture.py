@@ -17,7 +17,7 @@ from shoal.model.events import Event
 from shoal.model.version import VERSION
 from shoal.util.history import archive, places
 from shoal.util.history.archive import Manifest, Records, Writer
-from shoal.util.history.hiding import hidden_actor, hidden_environment, hidden_task
+from shoal.util.history.hiding import blanks_for, hidden_actor, hidden_environment, hidden_task
 from shoal.util.history.log_capture import capture_logs
 from shoal.util.state.cluster import node_rows, worker_records
 from shoal.util.state.names import Named, drivers_of, resolve, submission_of
@@ -69,6 +69,7 @@ def _write(
 ) -> tuple[Manifest, str]:
     deadline = time.monotonic() + logs_s
     records, tasks = _read_job(source, job)
+    blanks = _hide(records, tasks)
     manifest = Manifest(
         shoal_version=VERSION,
         cluster_id=source.ask(api.GetIdentity(), api.Identity).cluster_id,
@@ -78,12 +79,25 @@ def _write(
         saved_at=time.time(),
         missing=source.missing(),
     )
-    with Writer(file, secrets) as writer:
+    with Writer(file, secrets, blanks) as writer:
         writer.add_records(archive.RECORDS, records)
         writer.add_records(archive.TASKS, tasks)
         capture_logs(source, records, tasks, writer, manifest, deadline)
         writer.finish(manifest)
     return manifest, _file_name(manifest)
+
+
+def _hide(records: Records, tasks: list[TaskRecord]) -> dict[bytes, bytes]:
+    """In place. Returns what is to be blanked wherever else it is quoted."""
+    environments = {each.spec.scope.runtime_env for each in tasks}
+    environments |= {row.spec.scope.runtime_env for row in records.actors}
+    tasks[:] = [replace(each, spec=hidden_task(each.spec)) for each in tasks]
+    records.actors = [replace(row, spec=hidden_actor(row.spec)) for row in records.actors]
+    if (submission := records.submission) is not None:
+        environments.add(submission.runtime_env_json)
+        hidden = hidden_environment(submission.runtime_env_json)
+        records.submission = replace(submission, runtime_env_json=hidden)
+    return {secret: blank for each in environments for secret, blank in blanks_for(each).items()}
 
 
 def _file_name(manifest: Manifest) -> str:
@@ -101,8 +115,6 @@ def _read_job(source: Source, job: Named) -> tuple[Records, list[TaskRecord]]:
         ending, claim = _read(source, Ending, key), _read(source, Claim, key)
         if ending is None:
             supervisor, wait = key, source.ask(api.ExplainWait(key), str | None)
-        environment = hidden_environment(submission.runtime_env_json)
-        submission = replace(submission, runtime_env_json=environment)
     drivers = _drivers(source, job, ending is not None)
     own = {row.spec.id for row in drivers}
     tasks, forgotten = _tasks(source, drivers)
@@ -111,11 +123,7 @@ def _read_job(source: Source, job: Named) -> tuple[Records, list[TaskRecord]]:
     records = Records(
         nodes=[replace(row, activity=type(row.activity)()) for row in node_rows(source)],
         drivers=drivers,
-        actors=[
-            replace(row, spec=hidden_actor(row.spec))
-            for row in actors
-            if row.spec.job_id in own or row.spec.id == supervisor
-        ],
+        actors=[row for row in actors if row.spec.job_id in own or row.spec.id == supervisor],
         groups=[row for row in groups if row.spec.job_id in own],
         workers=[each for each in worker_records(source) if each.job_id in own],
         events=[],
@@ -169,9 +177,7 @@ def _tasks(
             for (task, kind, state), count in counts.items()
         ]
         # A constructor's row is made from its actor's.
-        tasks += (
-            replace(r, spec=hidden_task(r.spec)) for r in found.values() if r.id != r.actor_id
-        )
+        tasks += (r for r in found.values() if r.id != r.actor_id)
     if total := sum(count for _, count in forgotten):
         source.caveats.append(f"{total} attempts are only counted (task_history_size).")
     tasks.sort(key=lambda r: (r.ended_at > 0, -r.ended_at, r.submitted_at))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,6 +15,10 @@ from shoal.model.specs import ActorSpec, Scope, TaskSpec
 HIDDEN = "[hidden]"
 
 _HOOK = "worker_process_setup_hook"
+# A URL's user and password, and its query, which may be a signature.
+_USER = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_QUERY = re.compile(r"(://[^?\s]+\?)([^#\s]+)")
+_SHORTEST_QUERY = 8  # a shorter one might be found in an id
 
 
 def without_passwords(text: str) -> str:
@@ -28,7 +34,41 @@ def hidden_environment(runtime_env_json: str) -> str:
         environment["env_vars"] = dict.fromkeys(environment["env_vars"] or (), HIDDEN)
     if _HOOK in environment:
         environment[_HOOK] = HIDDEN
-    return re.sub(r'(?<=://)[^/@\s"\\]+@', f"{HIDDEN}@", json.dumps(environment))
+    return json.dumps(_with_hidden_urls(environment))
+
+
+def _with_hidden_urls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_hidden_urls(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_hidden_urls, value))
+    if isinstance(value, str):
+        return _QUERY.sub(rf"\1{HIDDEN}", _USER.sub(HIDDEN, value))
+    return value
+
+
+def blanks_for(runtime_env_json: str) -> dict[bytes, bytes]:
+    """Its URLs' secrets, each with a blank as long. pip quotes them, in errors and so in logs."""
+    blanks = {}
+    for text in _texts(json.loads(runtime_env_json or "{}")):
+        for user in map(_bytes, _USER.findall(text)):
+            blanks[b"://%s@" % user] = b"://%s@" % (b"*" * len(user))
+        for query in (_bytes(each) for _, each in _QUERY.findall(text)):
+            if len(query) >= _SHORTEST_QUERY:
+                blanks[b"?" + query] = b"?" + b"*" * len(query)
+    return blanks
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (dict, list)):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
 
 
 @lru_cache(maxsize=1024)
