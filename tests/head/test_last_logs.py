@@ -5,11 +5,14 @@ import random
 import signal
 import sys
 import time
+from unittest.mock import Mock
 
 import shoal
 from commands import run, run_json
+from shoal.head.last_logs import LastLogs
 from shoal.node import log_files
 from shoal.wire.kept_logs import CUT_NOTE, FILE_BYTES, LogEnds, read_kept
+from shoal.wire.messages.logs import LogNews
 from shoal.wire.reports import LogRequest
 from steering import eventually, head_process
 
@@ -68,6 +71,14 @@ def test_the_ends_are_bounded_and_true():
         whole += data
         assert sum(len(kept) for _, kept in ends.files.values()) <= ends.size_bytes <= 100_000
     assert all(files[n][at : at + len(kept)] == kept for n, (at, kept) in ends.files.items())
+
+
+def test_nodes_that_have_gone_quiet_make_room_for_later_ones():
+    logs = LastLogs(Mock(load=lambda *_: {}), Mock())
+    news = LogNews([(f"log-{number}", 0, bytes(FILE_BYTES)) for number in range(32)], [])
+    for node in range(320):
+        logs.on_news(Mock(peer=node), news)
+    assert sum(ends.size_bytes for ends, _ in logs._living.values()) <= 64 * 2**20
 
 
 def test_a_whole_log_is_read_as_its_node_would(tmp_path):

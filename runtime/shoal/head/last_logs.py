@@ -22,6 +22,7 @@ from shoal.wire.messages.logs import Author, LogNews
 from shoal.wire.routing import handles
 
 _LIVING_BYTES = 64 * MIB
+_SHARED_ANEW = 16  # after this many more nodes
 _DEAD_BYTES = 32 * MIB
 _INDEX, _TEXTS = "last-logs", "last-log-texts"
 
@@ -50,11 +51,15 @@ class LastLogs:
     def on_news(self, link: Link, news: LogNews) -> None:
         if not self._nodes.is_current(link):
             return
+        is_new = link.peer not in self._living
         ends, authors = self._living.setdefault(link.peer, (LogEnds(), {}))
         for piece in news.pieces:
             ends.add(*piece)
         authors.update((each[0], each) for each in news.authors)
-        ends.trim(min(NODE_BYTES, _LIVING_BYTES // len(self._living)))
+        ends.trim(share_bytes := min(NODE_BYTES, _LIVING_BYTES // len(self._living)))
+        if is_new and not len(self._living) % _SHARED_ANEW:  # or quiet nodes would keep more
+            for others, _ in self._living.values():
+                others.trim(share_bytes)
         if len(authors) > 2 * len(ends.files):
             stems = {name.partition(".")[0] for name in ends.files}
             for worker_id, job_id, pid, *_ in list(authors.values()):
