@@ -9,7 +9,9 @@ import pytest
 
 import shoal
 from browsing import MARKUP, cut_off, expect, names, open_row, open_tab, rows, screenshot
+from shoal.util import state
 from shoal.util.placement_group import placement_group
+from steering import eventually
 
 PHONE = {"width": 375, "height": 667}
 
@@ -221,6 +223,7 @@ def test_a_pending_job_has_not_started(page, web):
 def test_a_lost_node_has_an_event_and_its_last_lines(page, nodes):
     lost = nodes.add_node(node_name=MARKUP, resources={"far": 1})
     pid = shoal.get(Writer.options(resources={"far": 1}).remote().write.remote("last words\n"))
+    eventually(lambda: state.list_logs(node_id=lost.node_id, glob_filter=f"*-{pid}.out"))
     time.sleep(1)  # twice the longest that a line waits: nothing shows that the head has it
     nodes.remove_node(lost, allow_graceful=False)
     open_tab(page, "Events")
