@@ -9,6 +9,7 @@ import pytest
 import shoal
 from commands import run, run_json
 from programs import start_script
+from shoal.model import short_ids
 from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from steering import eventually
 
@@ -142,6 +143,8 @@ def test_each_way_of_waiting_is_followed(ended):
     timed = {method for method, cause in found.items() if "timeout" in cause["advice"]}
     assert timed == {"ask_for_a_while", "ask_with_patience"}
     assert "blocks its event loop" in found["block"]["reason"]
+    unnamed = short_ids.of_object(ended[-1]._actor_id.binary())
+    assert found["block"]["reason"].startswith(f"Call AsyncPeer.block of actor {unnamed} waits")
     assert "Task hold needs the result of Peer.answer" in found["ask_through_task"]["reason"]
     assert "4 more deadlocks" in run("explain")
 
@@ -149,9 +152,9 @@ def test_each_way_of_waiting_is_followed(ended):
 def test_a_cycle_with_a_way_out_is_no_deadlock(ended, gate):
     ended.append(peer := Peer.remote())
     ref = peer.ask_either.remote(peer, [hold.remote(gate)])
-    (cause,) = eventually(lambda: causes("slow task", ref.hex()))
-    assert cause["name"] == "hold"
-    assert "waits for hold and 1 more" in eventually(lambda: run("explain", ref.hex()))
+    # Until it has begun to wait, the call is its own root.
+    eventually(lambda: [each["name"] for each in causes("slow task", ref.hex())] == ["hold"])
+    assert "waits for hold and 1 more" in run("explain", ref.hex())
     assert not causes("deadlock")
     gate.open()
     shoal.get(ref)
@@ -197,10 +200,11 @@ def test_a_task_that_holds_the_gil_is_named_with_its_line(ended, log):
 
     ended.append(ref := spin.remote())
     log.wait_for(1)
-    (cause,) = causes("slow task")
+    (cause,) = eventually(lambda: causes("slow task"))
     assert cause["id"] == ref.hex()
     assert "Task spin holds the GIL" in cause["reason"]
     assert lines_of(cause) == ["ctypes.PyDLL(None).sleep(600)"]
+    assert cause["advice"] == f"For more: shoal stack {short_ids.of_object(ref.binary())}"
 
 
 def test_one_straggler_among_a_thousand_is_traced_from_the_driver(local, tmp_path):

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from shoal.model import ids
+from shoal.model import ids, short_ids
 from shoal.util.debugging.looking import Scene, duration, line_of
 from shoal.util.debugging.targets import Target
 from shoal.util.debugging.wait_graph import Key
@@ -158,7 +158,7 @@ class _Look:
             path.append(towards[path[-1]])
         steps = [self._waits(*pair) for pair in pairwise(path)]
         steps.append(self._step(root, self._progress(key)))
-        handle = (root.id or root.process.id).hex()
+        handle = short_ids.of_object(root.id) if root.id else short_ids.of_process(root.process.id)
         advice = f"For more: shoal stack {handle}"
         return self._cause(SLOW_TASK, root.name, root, [key], steps, advice)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shoal.model import ids
+from shoal.model.short_ids import shorten
 from shoal.util.state.cluster import node_rows, parse_id, worker_records
 from shoal.util.state.exception import InvalidQuery
 from shoal.util.state.names import UnknownName, resolve, submission_of
@@ -36,8 +37,11 @@ def find_target(source: Source, text: str | None, kind: str | None = None) -> Ta
         named = resolve(source, text, *(f"{each}s" for each in kinds))
         kinds, text = [named.resource[:-1]], named.id
     for each in kinds:
-        if text and (target := KINDS[each](source, text)) is not None:
-            return target
+        try:
+            if text and (target := KINDS[each](source, text)) is not None:
+                return target
+        except InvalidQuery as error:
+            raise InvalidQuery(shorten(str(error))) from None
     raise InvalidQuery(f"No {kind or 'task, actor, node, job or worker'} is known as {text!r}.")
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from msgspec.msgpack import encode
 
-from shoal.model import ids
+from shoal.model import ids, short_ids
 from shoal.model.resources import CPU, Demand, to_floats
 from shoal.model.specs import SYSTEM_GROUP
 from shoal.util.debugging.looking import Scene
@@ -119,7 +119,7 @@ class Waiters:
         if actor_id is None:
             return f"Task {name}"
         row = self._scene.actors.get(actor_id)
-        return f"Call {name}" + (f" of actor {row.spec.name}" if row and row.spec.name else "")
+        return f"Call {name} of actor {(row and row.spec.name) or short_ids.of_object(actor_id)}"
 
     def _ask_owners(self, source: Source, keys: list[Key]) -> None:
         asked: set[bytes] = set()
