@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import os
+import re
 import signal
 import time
 from xml.etree import ElementTree
@@ -92,6 +93,26 @@ def test_native_frames_are_added_or_their_lack_explained(node, shown, log):
     log.wait_for(1)
     eventually(lambda: shown in run("stack", ref.hex(), "--native"))
     shoal.cancel(ref, force=True)
+
+
+def test_a_call_that_has_outlived_its_caller_leads_to_its_actor(log, gate):
+    @shoal.remote(num_cpus=0)
+    class Waiting:
+        def wait(self):
+            log.add()
+            gate.wait()
+
+        def call(self, other):
+            return other.wait.remote().hex()
+
+    caller, callee = Waiting.remote(), Waiting.remote()
+    call = shoal.get(caller.call.remote(callee))
+    log.wait_for(1)
+    shoal.kill(caller)
+    eventually(lambda: run_json("list", "tasks", "-f", "error_type=OWNER_DIED"))
+    assert [each["task_id"] for each in calls_in(run_json("stack", call))] == [call]
+    shoal.kill(callee)
+    assert re.fullmatch(r"Error: Actor \w{8}-\d+ is dead: .*\n", run("stack", call, status=1))
 
 
 def test_a_stopped_worker_that_nothing_may_read_says_so(log, gate):

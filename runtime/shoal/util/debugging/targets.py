@@ -15,6 +15,7 @@ from shoal.util.state.source import Source
 from shoal.util.state.tasks import task_records
 from shoal.wire.messages.head import DEAD, ActorRow, JobRow, ListActors, ListJobs
 from shoal.wire.reports import Filter
+from shoal.wire.task_reports import error_type
 
 _MAX_TASKS = 1000
 
@@ -109,6 +110,8 @@ def _task(source: Source, text: str) -> Target | None:
         workers = list({record.worker_id for record in records})
         return Target(workers, task_ids=frozenset(record.id for record in records))
     if records := task_records(source, filters, 1):
+        if (actor_id := records[0].actor_id) and error_type(records[0].error) == "OWNER_DIED":
+            return _actor(source, actor_id.hex())  # which may outlive its caller, and go on with it
         hint = "" if records[0].ended_at else " `shoal explain` says why."
         raise InvalidQuery(f"Task {text} is not running: it is {records[0].state}.{hint}")
     return None
