@@ -61,7 +61,8 @@ def test_it_says_what_the_cluster_said(saved):
         )
         assert kept == live
     assert [job.submission_id for job in state.list_jobs(at[1])] == ["etl"]
-    assert "needs a running cluster" in run("stack", *at, status=1)
+    for command in (["stack"], ["memory", "--by-line"]):
+        assert "needs a running cluster" in run(*command, *at, status=1)
 
 
 def test_the_manual_s_two_commands_lead_from_an_object_store_to_the_cause(saved):
