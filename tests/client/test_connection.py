@@ -11,7 +11,7 @@ import pytest
 
 import shoal
 from replaceable_head import processes_named
-from shoal.client import backend, messages
+from shoal.client import messages, spelling
 from shoal.client.conversation import Conversation
 from shoal.client.frames import write_frame
 from shoal.client.link import Link
@@ -275,7 +275,7 @@ def test_a_frame_that_cannot_be_read_ends_the_connection_with_the_reason(frame):
 
 
 def test_a_request_over_the_limit_is_refused_and_the_connection_goes_on(address, monkeypatch):
-    monkeypatch.setattr(backend, "MAX_FRAME_BYTES", 100)
+    monkeypatch.setattr(spelling, "MAX_FRAME_BYTES", 100)
     shoal.init(address)
     with pytest.raises(ValueError, match="over 100"):
         connected().ask(KvGet("space", bytes(100)))

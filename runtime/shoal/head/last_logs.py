@@ -89,9 +89,9 @@ class LastLogs:
         """On behalf of the dead nodes that the question is for."""
         if question.topic == WORKERS:
             return self._workers(question.only)
-        if question.topic not in (LOG_FILES, LOG_TEXT):
-            return []
         gone = [each for each in question.only or () if each in self._nodes.dead]
+        if question.topic not in (LOG_FILES, LOG_TEXT) or not gone:
+            return []
         if question.topic == LOG_FILES:
             return [(n, encode(self._dead[n].names if n in self._dead else [])) for n in gone]
         from shoal.wire.reports import LogRequest

@@ -10,7 +10,10 @@ from browsing import MARKUP, cut_off, expect, names, open_tab, rows, screenshot
 from shoal.cluster_utils import Cluster
 
 HALF = 50_000
-TABS = "Overview Nodes Jobs Actors Tasks Groups Pending Failures Events Logs Time Memory".split()  # noqa: SIM905
+TABS = [
+    "Overview", "Nodes", "Jobs", "Actors", "Tasks", "Groups", "Pending", "Failures", "Events",
+    "Logs", "Time", "Memory", "Debug",
+]  # fmt: skip
 
 
 @pytest.fixture(scope="module")

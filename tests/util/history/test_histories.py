@@ -61,7 +61,7 @@ def test_it_says_what_the_cluster_said(saved):
         )
         assert kept == live
     assert [job.submission_id for job in state.list_jobs(at[1])] == ["etl"]
-    for command in (["stack"], ["memory", "--by-line"]):
+    for command in (["stack"], ["memory"], ["list", "objects"], ["memory", "--by-line"]):
         assert "needs a running cluster" in run(*command, *at, status=1)
 
 

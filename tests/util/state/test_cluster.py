@@ -151,5 +151,4 @@ def test_nodes_their_samples_and_their_logs_are_reached_through_the_head(cluster
     assert [row.node_id for row in state.list_nodes(filters=[("state", "=", "ALIVE")])] == [
         head.node_id
     ]
-    with pytest.raises(ValueError, match="is dead"):
-        state.list_logs(node_id=other.node_id)
+    assert state.list_logs(node_id=other.node_id)["worker_out"] == [name]

@@ -30,7 +30,10 @@ from shoal.wire.task_search import TaskSelection
 T = TypeVar("T")
 
 _NOT_LIVE = "This is a job's history, and that needs a running cluster."
-_NEED_PROCESSES = (inspection.STACKS, inspection.PROFILE, inspection.DEBUGGER, inspection.HOLDINGS)
+_NEED_PROCESSES = (
+    inspection.STACKS, inspection.PROFILE, inspection.DEBUGGER, inspection.HOLDINGS,
+    inspection.REFERENCES, inspection.STORES,
+)  # fmt: skip
 
 
 class Replay:

@@ -3,7 +3,7 @@
 import { el, show } from "./dom.js";
 import { flameGraph } from "./flame_graph.js";
 import * as format from "./format.js";
-import { card, caveats, empty, link, mono, nodeLink } from "./parts.js";
+import { card, caveats, empty, link, loading, mono, nodeLink } from "./parts.js";
 import { href } from "./route.js";
 import { read, request } from "./server.js";
 
@@ -115,7 +115,7 @@ export function debugPage({ show: wanted, target = "", kind, seconds = "5", cpu 
 
   async function load() {
     const [mine, { ask, draw }] = [++round, VIEWS.get(shown)];
-    show(body, empty(shown === "profile" ? `Sampling for ${seconds} s.` : "Looking."));
+    show(body, shown === "profile" ? empty(`Sampling for ${seconds} s.`) : loading());
     const parts = await ask({ target, kind, seconds, cpu }).then(
       (answer) => [caveats(answer), draw(answer.value)],
       (error) => el("p.note", { role: "alert" }, error.message),
