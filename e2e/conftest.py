@@ -62,7 +62,7 @@ def ns():
     namespace.kubectl("delete", "shoalservices,shoalcronjobs,shoaljobs,shoalclusters", "--all")
     namespace.kubectl("delete", "pods", "--all", "--now", "--wait=false")
     namespace.kubectl("delete", "namespace", namespace.name, "--wait=false")
-    assert "Traceback" not in OPERATOR.log()
+    assert "\nTraceback" not in OPERATOR.log()  # a job's own is quoted within one line
 
 
 @pytest.hookimpl(wrapper=True)
