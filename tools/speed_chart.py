@@ -1,4 +1,4 @@
-"""Prints docs/images/speed.svg, from the first table of docs/performance.md."""
+"""Prints docs/images/speed.svg, from the table of calls in docs/performance.md."""
 
 import math
 import re
