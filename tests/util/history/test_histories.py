@@ -120,6 +120,7 @@ def test_what_is_no_history_is_refused_by_name(tmp_path):
         tmp_path / "absent": "No such file",
         __file__: "not a whole history",
         "nowhere://me:hunter2@host/x": "nowhere://[hidden]@host/x: ValueError: Protocol not known",
+        "nowhere://me:hun@ter2@host/x": "Cannot read nowhere://[hidden]@host/x: ",
         "memory://absent/x.shoal.zip": "Cannot read memory://absent",
     }.items():
         assert words in run("history", str(path), status=1)

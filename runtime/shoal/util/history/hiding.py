@@ -22,7 +22,7 @@ _SHORTEST_QUERY = 8  # a shorter one might be found in an id
 
 
 def without_passwords(text: str) -> str:
-    return re.sub(r'(?<=://)[^/@\s:"\\]*:[^/@\s"\\]*@', f"{HIDDEN}@", text)
+    return re.sub(r'(?<=://)[^/@\s:"\\]*:[^/\s"\\]*@', f"{HIDDEN}@", text)
 
 
 def hidden_environment(runtime_env_json: str) -> str:
