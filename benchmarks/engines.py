@@ -4,6 +4,7 @@
 `gather`, and `share` gives one for a value. `inside` makes an engine within a task.
 """
 
+import argparse
 import importlib
 import json
 import operator
@@ -138,3 +139,24 @@ def measure(file, python, engine, names):
     if done.returncode:
         sys.exit(f"{engine} failed:\n{done.stderr[-3000:]}")
     return json.loads([line for line in done.stdout.splitlines() if line.startswith("{")][-1])
+
+
+def choices(usage, noun, known):
+    """From the command line: the names to run, each rival's Python, and the number of runs."""
+    parser = argparse.ArgumentParser(usage=usage)
+    parser.add_argument("names", nargs="*", metavar=noun.upper(), help=", ".join(known))
+    parser.add_argument("--ray", metavar="PYTHON")
+    parser.add_argument("--dask", metavar="PYTHON")
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(known):
+        parser.error(f"there is no {noun} {unknown.pop()}")
+    rivals = {name: python for name in ("ray", "dask") if (python := getattr(options, name))}
+    return options.names or list(known), rivals, options.runs
+
+
+def in_turns(file, pythons, names, count):
+    return [
+        {engine: measure(file, python, engine, names) for engine, python in pythons.items()}
+        for _ in range(count)
+    ]

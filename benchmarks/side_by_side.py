@@ -6,31 +6,17 @@ Each rival is named by a Python that has it and numpy installed. Every engine ge
 process of its own, and runs the workloads of `call_workloads.py` that it can.
 """
 
-import argparse
 import statistics
 import sys
 
 from call_workloads import WORKLOADS
-from engines import measure
+from engines import choices, in_turns
 
 
 def main():
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--ray", metavar="PYTHON")
-    parser.add_argument("--dask", metavar="PYTHON")
-    parser.add_argument("--runs", type=int, default=3)
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(WORKLOADS):
-        parser.error(f"there is no workload {unknown.pop()}")
-    names = options.names or list(WORKLOADS)
-    pythons = {"shoal": sys.executable, "ray": options.ray, "dask": options.dask}
-    pythons = {**{k: v for k, v in pythons.items() if v}, "pool": sys.executable}
-
-    runs = [
-        {e: measure("call_workloads.py", python, e, names) for e, python in pythons.items()}
-        for _ in range(options.runs)
-    ]
+    names, rivals, count = choices(__doc__, "workload", WORKLOADS)
+    pythons = {"shoal": sys.executable, **rivals, "pool": sys.executable}
+    runs = in_turns("call_workloads.py", pythons, names, count)
     rivals = list(pythons)[1:]
     print(f"{'':22}{'shoal, a second':>16}" + "".join(f"{f'x {each}':>10}" for each in rivals))
     over_ray = []

@@ -51,13 +51,14 @@ def plan_job(job: Job, seen: JobObservation, now: float) -> JobPlan:
     status = with_output(job.status, _with_stopping_time(status, now), seen.output, now)
     # Only what is stored counts: the cluster holds the only other record of the attempt.
     awaited = _awaits_last_words(job.status, now) or _awaits_last_words(status, now)
-    awaited = awaited or is_unsaved(job.status) or is_unsaved(status)
+    unsaved = is_unsaved(job.status) or is_unsaved(status)
+    awaited = awaited or unsaved
     again_in_s: float | None = _poll_s(status, now)
     if status.reason == QUEUED and job.cluster_spec is not None:
         again_in_s = QUEUED_POLL_S
     if phase in (*FINAL, "Suspended") and not actions:
         again_in_s = 10 * POLL_S if phase in FINAL and status.job_status in ACTIVE else None
-    if is_unsaved(job.status) or is_unsaved(status):
+    if unsaved:
         again_in_s = POLL_S
     if phase in FINAL:
         deletions, left_s = _cleanup(job, status, seen, place, awaited, now)

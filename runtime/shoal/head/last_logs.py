@@ -63,7 +63,7 @@ class LastLogs:
         if len(authors) > 2 * len(ends.files):
             stems = {name.partition(".")[0] for name in ends.files}
             for worker_id, job_id, pid, *_ in list(authors.values()):
-                if f"worker-{ids.job_name(job_id)}-{pid}" not in stems:
+                if ids.log_stem(job_id, pid) not in stems:
                     del authors[worker_id]
 
     def on_node_died(self, node_id: NodeId) -> None:

@@ -105,6 +105,11 @@ def job_name(job_id: ProcessId) -> str:
     return job_id[:4].hex()
 
 
+def log_stem(job_id: ProcessId, pid: int) -> str:
+    """The name of a worker's logs, without its suffix."""
+    return f"worker-{job_name(job_id)}-{pid}"
+
+
 class Id:
     """An id as the public API shows it."""
 

@@ -91,5 +91,5 @@ class LogEndSender:
             pieces.append((name, start + len(kept) - len(piece), piece))
         stems, self._unsent = {name.partition(".")[0] for name in self._unsent}, {}
         if pieces:
-            authors = [a for a in self._authors() if f"worker-{ids.job_name(a[1])}-{a[2]}" in stems]
+            authors = [a for a in self._authors() if ids.log_stem(a[1], a[2]) in stems]
             self._head.send(LogNews(pieces, authors))

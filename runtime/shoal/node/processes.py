@@ -176,7 +176,7 @@ class Processes:
             self.templates.pop(key).close()
 
     def _log(self, process: WorkerProcess, job: JobSpec, suffix: str, data: bytes) -> None:
-        self._logs.write(f"worker-{ids.job_name(job.id)}-{process.pid}.{suffix}", data)
+        self._logs.write(f"{ids.log_stem(job.id, process.pid)}.{suffix}", data)
 
     def _forward(self, process: WorkerProcess, job: JobSpec, is_stderr: bool, text: bytes) -> None:
         if process.echo is not None and not is_stderr:

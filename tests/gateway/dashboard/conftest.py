@@ -1,16 +1,10 @@
-import shutil
-
 import pytest
 
 import shoal
+from headless import chromium
 from shoal.cluster_utils import Cluster
 from steering import PATIENCE_S
 from web_client import WebClient
-
-FLAGS = [
-    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync",
-]  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -29,16 +23,10 @@ def web(nodes):
 
 @pytest.fixture(scope="module")
 def browser(nodes):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    if not shoal.is_initialized():
-        shoal.init(nodes.address, log_to_driver=False)
-    playwright.expect.set_options(timeout=1000 * PATIENCE_S)
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=FLAGS)
+    with chromium() as browser:
+        if not shoal.is_initialized():
+            shoal.init(nodes.address, log_to_driver=False)
         yield browser
-        browser.close()
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """`shoal history` as a process, with its dashboard."""
 
-import shutil
 import signal
 import subprocess
 import sys
@@ -9,14 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from steering import PATIENCE_S
+from headless import chromium
 from web_client import WebClient
 
 GOLDEN = Path(__file__).parent / "format-1/etl.shoal.zip"
-FLAGS = [
-    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync",
-]  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -41,18 +36,16 @@ def test_it_is_behind_a_token_and_changes_nothing(web):
     assert web("GET", "/api/serve/applications/").status == 404
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 def test_every_page_shows_it(web, tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    playwright.expect.set_options(timeout=1000 * PATIENCE_S)
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+    from browsing import expect
+
+    with chromium() as browser:
         page, faults = browser.new_page(base_url=f"http://{web.address}"), []
         page.on("pageerror", lambda error: faults.append(error))
         page.goto("/")
         page.get_by_label("token").fill(web.token)
         page.get_by_role("button", name="Sign in").click()
-        playwright.expect(page.locator("#saved")).to_contain_text("The history of job etl")
+        expect(page.locator("#saved")).to_contain_text("The history of job etl")
         [failed] = web("GET", "/ui/tasks?name=parse&state=FAILED").json()["rows"]
         for number, (address, text) in enumerate({
             "overview": "Tasks running",
@@ -66,8 +59,7 @@ def test_every_page_shows_it(web, tmp_path):
             f"tasks?open=tasks/{failed['task_id']}": "parsing 7",
         }.items()):  # fmt: skip
             page.goto(f"/#/{address}")
-            playwright.expect(page.locator("#workspace")).to_contain_text(text)
-            playwright.expect(page.locator("#problem")).to_be_empty()
+            expect(page.locator("#workspace")).to_contain_text(text)
+            expect(page.locator("#problem")).to_be_empty()
             page.screenshot(path=tmp_path / f"{number}.png")
-        browser.close()
     assert not faults

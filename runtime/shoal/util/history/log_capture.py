@@ -92,7 +92,7 @@ def _by_importance(
     failed = {each.worker_id for each in tasks if each.error}
     failed |= {row.worker_id or b"" for row in records.actors if row.cause not in api.MEANT_ENDS}
     stems = {
-        (ids.node_of(each.id), f"worker-{ids.job_name(each.job_id)}-{each.pid}")
+        (ids.node_of(each.id), ids.log_stem(each.job_id, each.pid))
         for each in records.workers
         if each.id in failed
     }

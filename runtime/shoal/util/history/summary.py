@@ -158,7 +158,7 @@ def _locate(failure: Failure, archive: Archive) -> None:
         failure.node = node.info.name or ids.ip_of(node_id)
         failure.node_end = node.death_reason or None
     for worker in (each for each in records.workers if each.id == place):
-        stem = log_member(node_id, f"worker-{ids.job_name(worker.job_id)}-{worker.pid}")
+        stem = log_member(node_id, ids.log_stem(worker.job_id, worker.pid))
         failure.pid = worker.pid
         failure.stdout = _last_lines(_end(archive, f"{stem}.out"))
         failure.stderr = _last_lines(_end(archive, f"{stem}.err"))

@@ -114,7 +114,7 @@ def find_log(
             "were kept are."
         )
     worker = max(workers, key=lambda each: each.started_at)
-    name = f"worker-{ids.job_name(worker.job_id)}-{worker.pid}.{suffix}"
+    name = f"{ids.log_stem(worker.job_id, worker.pid)}.{suffix}"
     return LogFile(ids.node_of(worker.id), name)
 
 
