@@ -226,3 +226,13 @@ def test_rebuilding_a_failed_generator_does_not_report_its_error(cluster, capfd)
     shoal.get(shoal.remote(lambda: None).remote())  # its one CPU is free: the generator has ended
     shoal.shutdown()
     assert "Unhandled error" not in capfd.readouterr().err
+
+
+def test_a_death_is_named_after_a_call_that_failed_only_once_the_head_had_told_of_it(run):
+    reports = run("""
+        late = actor("Late")
+        os.kill(shoal.get(call(late, os.getpid)), 9)
+        await_death(late)
+        ended(call(late))
+    """)
+    assert len(reports) == 1 and next(iter(reports)).startswith("Late")

@@ -138,7 +138,7 @@ class ActorCreation:
                 self._refused.remove(spec.id)
             elif not (error := death_error(latest)).intended:
                 death = self._unread.death_of(spec.id)
-                self._unread.add(death, spec.class_name, as_value(error), [])
+                self._unread.add(death, spec.class_name, as_value(error), [], of_actor=True)
         elif latest.state == RESTARTING and spec.max_restarts < 0:
             if latest.incarnation >= CRASH_LOOP_ATTEMPTS and latest.cause in _CRASHES:
                 self._unread.on_crash_loop(spec.class_name, latest.detail)

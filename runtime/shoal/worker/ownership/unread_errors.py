@@ -37,11 +37,12 @@ def ignores_unread_errors() -> bool:
 
 
 class Unread:
-    __slots__ = ("actor_id", "first", "holders", "settled")
+    __slots__ = ("actor_id", "first", "names_a_call", "holders", "settled")
 
     def __init__(self, actor_id: ObjectId | None = None) -> None:
         self.actor_id = actor_id  # if it is an actor's death
         self.first: tuple[str, Failed] | None = None  # what failed of it first, and how
+        self.names_a_call = False
         self.holders = 0
         self.settled = False  # read or reported
 
@@ -71,9 +72,15 @@ class UnreadErrors:
 
     # Holding
 
-    def add(self, unread: Unread, name: str, error: Failed, results: list[Entry]) -> None:
-        """`results` are those of the task `name` that are still referenced."""
-        unread.first = unread.first or (name, error)
+    def add(
+        self, unread: Unread, name: str, error: Failed, results: list[Entry], of_actor: bool = False
+    ) -> None:
+        """`results` are those of the task `name` that are still referenced.
+
+        A death is named after the first call that it failed, even if the head told of it sooner.
+        """
+        if unread.first is None or not (unread.names_a_call or of_actor):
+            unread.first, unread.names_a_call = (name, error), not of_actor
         unread.holders += len(results)
         for entry in results:
             self.held[entry.id] = unread, name
