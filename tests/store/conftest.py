@@ -10,6 +10,7 @@ from shoal.model import ids
 from shoal.model.settings import MIB, Settings
 from shoal.model.values import Stored
 from shoal.node.memory_usage import memory_usage
+from shoal.store.arena import ArenaFiles
 from shoal.store.client import StoreClient
 from shoal.store.disk import Disk
 from shoal.store.disk_room import DiskRoom
@@ -71,8 +72,9 @@ class Client:
         node.loop.adopt(far, self.id, node)
         self.link = node.loop.adopt(near, node.id, self)
         self.store = StoreClient(
+            node.loop,
             self.link,
-            lambda: os.dup(node.store.arena_fd),
+            lambda: ArenaFiles(*map(os.dup, node.store.files)),
             lambda: node.loop.call_from_thread(self.store.flush_garbage),
         )
         self._count = 0

@@ -182,7 +182,7 @@ def test_only_the_token_opens_the_arena(bench):
     threading.Thread(target=ask).start()
     bench.until(lambda: len(outcomes) == 2)
     assert "token" in str(outcomes[0])
-    assert os.path.sameopenfile(outcomes[1], node.store.arena_fd)
+    assert os.path.sameopenfile(outcomes[1].memory, node.store.files.memory)
     os.close(outcomes[1])
 
 
@@ -192,6 +192,6 @@ def test_an_idle_store_returns_its_free_pages_and_no_others(bench, monkeypatch):
     client = node.client()
     before, kept, after = (client.put(each) for each in (b"a" * 21 * MIB, data, b"b" * 20 * MIB))
     node.store.free([before.key, after.key])
-    bench.until(lambda: os.fstat(node.store.arena_fd).st_blocks * 512 <= 4 * MIB)
+    bench.until(lambda: os.fstat(node.store.files.memory).st_blocks * 512 <= 4 * MIB)
     assert client.get(kept) == data
     assert client.get(client.put(data)) == data

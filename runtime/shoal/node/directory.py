@@ -57,9 +57,9 @@ class Directory:
 
     @handles(Free)
     def on_free(self, _link: Link, message: Free) -> None:
+        self.store.free(message.keys)
         for key in message.keys:
             self._forget(key)
-        self.store.free(message.keys)
 
     @handles(Promote)
     def on_promote(self, _link: Link, message: Promote) -> None:

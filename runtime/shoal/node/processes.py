@@ -91,7 +91,7 @@ class Processes:
         start_template: StartTemplate,
         console: Console | None,
     ) -> None:
-        self.arena_fd = -1
+        self.arena_fds: tuple[int, ...] = ()
         self.link_to_driver: Callable[[bytes], Link]
         self.templates: dict[TemplateKey, Template] = {}
         self._loop = loop
@@ -121,7 +121,9 @@ class Processes:
             out, err = own(*os.pipe()), own(*os.pipe())
             # Only this file's position counts claims, so its content can carry the set-up.
             (claim_fd,) = own(setup_file(setup))
-            passed = [theirs, *own(os.dup(claim_fd)), out[1], err[1], *own(os.dup(self.arena_fd))]
+            passed = [theirs, *own(os.dup(claim_fd)), out[1], err[1]]
+            for fd in self.arena_fds:
+                passed += own(os.dup(fd))
             undo.pop_all()
         process = WorkerProcess(template, claim_fd, on_exit)
         process.link = self._loop.adopt(socket.socket(fileno=ours), b"", receiver)

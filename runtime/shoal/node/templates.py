@@ -25,9 +25,9 @@ FORK, KILL = b"f", b"k"  # to the template
 PRELOAD, ADOPT = b"l", b"a"  # likewise: fork a preloader; make the spare with this pid a worker
 SESSION = b"s"  # likewise: fork a client's session
 FORKED, FAILED, EXITED = b"p", b"e", b"x"  # from it, with a pid, an errno and an exit status
-# In the order in which they are passed: the link, the claims, stdout, stderr, the arena, and any
+# In the order in which they are passed: the link, the claims, stdout, stderr, the arena's two, any
 # spare's socket. A preloader has its socket, its set-up and its output, and a session its set-up.
-MOST_FDS = 6
+MOST_FDS = 7
 
 _FORKS_IN_FLIGHT = 8
 

@@ -134,7 +134,7 @@ class AgentProcess:
         environments.in_use = lambda: Counter(
             (w.kind.job_id, w.kind.runtime_env) for w in agent.pool.by_link.values()
         )
-        processes.arena_fd, processes.link_to_driver = agent.store.arena_fd, agent.peers.owner_link
+        processes.arena_fds, processes.link_to_driver = agent.store.files, agent.peers.owner_link
         spills = SpillEvents(loop, node, agent.cluster.event_log.add)
         agent.store.watch_spills(spills.on_spilled, spills.on_failed)
         log_ends = LogEndSender(loop, agent.cluster.head, agent.worker_history.authors)
@@ -187,7 +187,7 @@ class AgentProcess:
         agent, settings = self.agent, self.agent.membership.settings
         threshold, pause_ms = settings.memory_usage_threshold, settings.memory_monitor_refresh_ms
         orders = msgpack.encode(
-            GuardOrders(os.getpid(), agent.store.arena_fd, threshold, pause_ms / 1000)
+            GuardOrders(os.getpid(), agent.store.files.memory, threshold, pause_ms / 1000)
         )
         guard[0].send(orders)
         node, preloader_pids = agent.membership.node, self._processes.preloaders.pids

@@ -23,6 +23,7 @@ from shoal.lifecycle import forgo_early_start
 from shoal.node import templates as packets
 from shoal.node.stacks import signalling
 from shoal.processes import strays
+from shoal.store.arena import ArenaFiles
 from shoal.wire.credentials import Credentials
 from shoal.wire.messages.preloading import PreloaderSetup
 from shoal.wire.messages.processes import WorkerSetup
@@ -185,8 +186,8 @@ class _Template:
 
     def _be_worker(self, fds: list[int], entered: PreloaderSetup | None = None) -> NoReturn:
         """A spare has `entered` most of its environment, which imports may since have changed."""
-        link_fd, claim_fd, out_fd, err_fd, arena_fd = fds
-        for fd in (link_fd, claim_fd, arena_fd):
+        link_fd, claim_fd, out_fd, err_fd, *arena_fds = fds
+        for fd in (link_fd, claim_fd, *arena_fds):
             os.set_inheritable(fd, False)
         self._settle("shoal-worker", out_fd, err_fd)
         setup = self._decode(_content(claim_fd))
@@ -196,7 +197,7 @@ class _Template:
         if setup.job.ray_alias:
             install_alias()
             pass_on_alias(setup.env_vars if b"PYTHONPATH" in setup.env_vars else os.environb)
-        run_worker(setup, self._credentials, link_fd, claim_fd, arena_fd)
+        run_worker(setup, self._credentials, link_fd, claim_fd, ArenaFiles(*arena_fds))
 
     def _be_preloader(self, sock_fd: int, setup_fd: int, output_fd: int) -> NoReturn:
         from shoal.processes import preloader

@@ -34,6 +34,10 @@ class Allocator:
         self._touched = bytearray(-(-capacity_bytes // CHUNK_BYTES))
         self._touched_chunks = 0
 
+    @property
+    def largest_hole_bytes(self) -> int:
+        return self._holes[-1][0] if self._holes else 0
+
     def allocate(self, size_bytes: int) -> int | None:
         size = padded(size_bytes)
         index = bisect_left(self._holes, (size, 0))

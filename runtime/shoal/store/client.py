@@ -10,13 +10,12 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from shoal.model.values import Stored
 from shoal.store.outcomes import Failure, Miss
 from shoal.wire import file_shortage
-from shoal.wire.host import Link
+from shoal.wire.host import Host, Link
 from shoal.wire.messages.store import (
     ArenaMapped,
     CancelStoreRequest,
@@ -25,19 +24,26 @@ from shoal.wire.messages.store import (
     FetchObjects,
     ObjectCreated,
     ObjectsFetched,
+    PlacesPinned,
+    RecallRoom,
+    RoomLent,
     SealObject,
     StoreRequestFailed,
     UnpinSlots,
 )
 
 if TYPE_CHECKING:
+    from shoal.store.arena import ArenaFiles
+    from shoal.store.direct_reads import DirectReads
+    from shoal.store.direct_writes import DirectWrites
     from shoal.store.forks import Fork
     from shoal.store.mapping import ArenaMapping, Mapping
 
-AGENT_MESSAGES = (ObjectCreated, ObjectsFetched, StoreRequestFailed)
+AGENT_MESSAGES = (
+    ObjectCreated, ObjectsFetched, StoreRequestFailed, PlacesPinned, RoomLent, RecallRoom,
+)  # fmt: skip
 
 _NO_SLOT = 0
-_is_slot = int.__instancecheck__
 
 
 class Block:
@@ -119,19 +125,28 @@ class Fetch:
 
 class StoreClient:
     def __init__(
-        self, link: Link, open_arena: Callable[[], int], on_garbage: Callable[[], None]
+        self,
+        host: Host,
+        link: Link,
+        open_arena: Callable[[], ArenaFiles],
+        on_garbage: Callable[[], None],
     ) -> None:
-        """The descriptor that `open_arena` returns becomes the client's to close."""
+        """The descriptors that `open_arena` returns become the client's to close."""
+        self._host = host
         self._link = link
         self._open_arena = open_arena
         self._on_garbage = on_garbage
         self._arena: ArenaMapping | None = None
+        # Once the arena is mapped, if its file can be locked.
+        self._reads: DirectReads | None = None
+        self._writes: DirectWrites | None = None
         self._files: weakref.WeakValueDictionary[str, Mapping] = weakref.WeakValueDictionary()
         self._request_count = 0
         self._creates: dict[int, tuple[bytes, int, Callable[[Block | Failure], None]]] = {}
         self._unsealed: dict[bytes, int] = {}
         self._fetches: dict[int, Fetch] = {}
-        # Slots to unpin. A fork stands in line with them, since its child keeps those behind it.
+        # Slots to unpin, and below zero places to let go of. A fork stands in line with them, since
+        # its child keeps those behind it.
         self._garbage: deque[int | Fork] = deque()
         # Buffers hold these two and not the client, whose own hold on the arena ends with `close`.
         garbage, self._listeners = self._garbage, [on_garbage]
@@ -143,6 +158,22 @@ class StoreClient:
                 notify()
 
         self._on_release = on_release
+
+    def read(self, value: Stored) -> memoryview | None:
+        """What `fetch` would give, if that needs no word with the agent."""
+        if self._reads is None or self._link.closed:
+            return None
+        if self._garbage:
+            self.flush_garbage()
+        return self._reads.view(value.key, value.size_bytes)
+
+    def write(
+        self, key: bytes, size_bytes: int, parts: Sequence[tuple[int, bytes | memoryview]]
+    ) -> bool:
+        """Stores flat bytes, if that needs no wait for the agent. Otherwise `create` the object."""
+        if self._writes is None or self._link.closed:
+            return False
+        return self._writes.write(key, size_bytes, parts)
 
     def create(self, key: bytes, size_bytes: int, done: Callable[[Block | Failure], None]) -> None:
         request = self._unsealed[key] = self._begin_request()
@@ -177,14 +208,19 @@ class StoreClient:
             self._link.send(CancelStoreRequest(request))
 
     def flush_garbage(self) -> None:
-        garbage = self._garbage
+        garbage, reads = self._garbage, self._reads
         while garbage:
             if isinstance(first := garbage[0], int):
-                slots: list[Any] = list(takewhile(_is_slot, garbage.copy()))
-                for _ in slots:
+                slots = []
+                while garbage and isinstance(first := garbage[0], int):
                     garbage.popleft()
-                self._link.send(UnpinSlots(slots))
+                    if slot := first if first >= 0 else reads and reads.release(~first):
+                        slots.append(slot)
+                if slots:
+                    self._link.send(UnpinSlots(slots))
             elif first.has_happened:
+                if reads is not None:
+                    reads.tell()
                 self._link.send(ClientForked(first.lock_byte))
                 garbage.popleft()
             else:
@@ -204,8 +240,16 @@ class StoreClient:
             self._on_fetched(message)
         elif type(message) is ObjectCreated:
             self._on_created(message)
-        else:
+        elif type(message) is StoreRequestFailed:
             self._on_failed(message)
+        elif self._reads is None or self._writes is None:
+            pass  # closed
+        elif type(message) is PlacesPinned:
+            self._reads.on_pinned(message)
+        elif type(message) is RoomLent:
+            self._writes.on_lent(message)
+        else:
+            self._writes.give_back()
 
     def close(self) -> None:
         """Buffers that are still alive stay valid."""
@@ -213,7 +257,13 @@ class StoreClient:
         self.flush_garbage()
         self._creates.clear()
         self._fetches.clear()
-        self._arena = None
+        if self._writes is not None:
+            self._writes.give_back()
+        self._arena = self._reads = self._writes = None
+
+    def abandon(self) -> None:
+        """In a forked child, which shares its parent's locks and room."""
+        self._reads = self._writes = None
 
     def _begin_request(self) -> int:
         self.flush_garbage()
@@ -287,15 +337,26 @@ class StoreClient:
 
     def _map_arena(self) -> ArenaMapping:
         from shoal.store.arena import lock_arena
+        from shoal.store.direct_reads import DirectReads
+        from shoal.store.direct_writes import DirectWrites
         from shoal.store.forks import watch_forks
         from shoal.store.mapping import ArenaMapping
 
-        fd, lock_byte = lock_arena(self._open_arena())
-        self._arena = ArenaMapping(fd)
+        files = self._open_arena()
+        fd, lock_byte = lock_arena(files.memory)
+        try:
+            self._arena = arena = ArenaMapping(fd)
+        except OSError:
+            os.close(files.notes)
+            raise
         watch_forks(self)
-        if lock_byte is not None:
+        if lock_byte is None:
+            os.close(files.notes)
+        else:
             self._link.send(ArenaMapped(lock_byte))
-        return self._arena
+            self._reads = DirectReads(self._host, self._link, arena, self._on_release)
+            self._writes = DirectWrites(self._host, self._link, arena, files.notes)
+        return arena
 
 
 def _mapping_failure(error: OSError) -> Failure:

@@ -12,12 +12,13 @@ import mmap
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_int, c_int64, c_size_t, c_ssize_t, c_void_p
 
 from shoal.model.raw_memory import Exporter, view_at
 from shoal.model.settings import KIB
 from shoal.store.allocator import CHUNK_BYTES
+from shoal.store.index import INDEX_BYTES, Index
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
@@ -153,6 +154,7 @@ class ArenaMapping(Mapping):
         self.size_bytes = size_bytes
         _libc.madvise(self.address, size_bytes, mmap.MADV_DONTDUMP)
         self._bytes = self._reservation.view(self.address - self._reservation.address, size_bytes)
+        self.index = Index(self._bytes[-INDEX_BYTES:])
         self._prepared = bytearray(size_bytes // CHUNK_BYTES)
         self._page_returns = 0
         self._small_chunks_left = 0
@@ -168,6 +170,15 @@ class ArenaMapping(Mapping):
             self._bytes[offset : offset + size_bytes] = data
         else:
             ctypes.memmove(self.address + offset, address_of(data), size_bytes)
+
+    def write_parts(
+        self, place: int, size_bytes: int, parts: Sequence[tuple[int, bytes | memoryview]]
+    ) -> None:
+        """Flat bytes, each at its offset within an object. It keeps the GIL."""
+        self.prepare(place, size_bytes)
+        room = self._bytes[place : place + size_bytes]
+        for offset, data in parts:
+            room[offset : offset + len(data)] = data
 
     def prepare(self, offset: int, size_bytes: int) -> None:
         """Map the range before it is written: a fault for each small page costs more than the copy.

@@ -67,10 +67,16 @@ class Pressure:
         self._spilling_bytes = 0
         self._spill_paused_until = 0.0
         self._no_grace_until = 0.0
+        self._is_waiting = False
 
     @property
     def has_claims(self) -> bool:
         return any(self._queues)
+
+    @property
+    def has_waiting_claims(self) -> bool:
+        """Those that the last plan left. Any other is about to be planned."""
+        return self._is_waiting and self.has_claims
 
     @property
     def queued_loads(self) -> int:
@@ -109,13 +115,14 @@ class Pressure:
             self._spill_paused_until = now + SPILL_PAUSE_S
 
     def plan(self, now: float) -> Plan:
-        plan, table = Plan(), self._table
+        plan, table, self._is_waiting = Plan(), self._table, False
         for queue in self._queues:
             while queue:
                 claim = next(iter(queue))
                 if (slot := table.allocate(claim.size_bytes)) is not None:
                     plan.granted.append((claim, slot))
                 elif self._must_wait(claim, now, plan):
+                    self._is_waiting = True
                     return plan
                 else:
                     table.evict_fallbacks(claim.size_bytes)

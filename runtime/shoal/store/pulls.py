@@ -55,6 +55,7 @@ class Pull(Request, Bundle):
     def on_found(self, index: int, slot: Slot) -> None:
         table = self._pulls.space.table
         table.pin(slot)
+        table.list_slot(slot)
         self._slots.append(slot)
         if self.adopts:
             table.promote(self._values[index].key)

@@ -77,6 +77,7 @@ class Sender:
     def _decide(self, transfer: _Transfer, deadline: float) -> None:
         if transfer.ended or self._space.closed:
             return
+        self._space.collect()
         key, entry = transfer.key, self._space.table.entries.get(transfer.key)
         is_large = transfer.size_bytes > stream.LARGE_BYTES
         # Only bytes that are flowing are passed on, so two pullers never wait for each other.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from shoal.model.values import Stored
 from shoal.store.arena import arena_socket_name
 from shoal.store.disk import Disk
 from shoal.store.events import StoreEvents
+from shoal.store.lending import Lending
 from shoal.store.listener import Listener
 from shoal.store.loader import Loader
 from shoal.store.outcomes import Failure
@@ -39,6 +40,8 @@ _HANDLERS: dict[type, Callable[[Session, Any], None]] = {
     messages.FetchObjects: Session.on_fetch,
     messages.CancelStoreRequest: Session.on_cancel,
     messages.UnpinSlots: Session.on_unpin,
+    messages.PinPlaces: Session.on_pin_places,
+    messages.AskRoom: Session.on_ask_room,
 }
 CLIENT_MESSAGES = tuple(_HANDLERS)
 
@@ -63,6 +66,8 @@ class StoreService:
         self._space = space = Space(loop, settings, int(capacity_bytes), spare_bytes, disk, events)
         self._table = space.table
         self._loader = Loader(loop, settings, space, events, is_unsealed)
+        self._lending = Lending(loop, space, self._loader, events)
+        self.collect = self._lending.collect
         self._pulls = Pulls(loop, space, self._loader)
         self._sender = Sender(loop, transfer_listener, space, self._loader, is_unsealed)
         self._arena_listener = Listener(
@@ -70,22 +75,26 @@ class StoreService:
             sockets.listen_local(arena_socket_name(loop.own_id)),
             lambda sock, _: space.arena.hand_over(sock),
         )
-        self.arena_fd = space.arena.fd
+        self.files = space.arena.files
 
     def on_message(self, link: Link, message: Any) -> None:
         if (session := self._sessions.get(link)) is None:
             session = self._sessions[link] = Session(
-                self._loop, link, self._space, self._loader, self._events, self._unsealed
-            )
+                self._loop, link, self._space, self._loader, self._lending, self._events,
+                self._unsealed,
+            )  # fmt: skip
+        self.collect()
         _HANDLERS[type(message)](session, message)
 
     def on_client_closed(self, link: Link) -> None:
         """Its unsealed objects go. Its pins end once it has no buffer left, or has exited."""
         if (session := self._sessions.pop(link, None)) is not None:
+            self.collect()
             session.close()
 
-    def free(self, keys: Iterable[bytes]) -> None:
+    def free(self, keys: Collection[bytes]) -> None:
         """Keys may be in any state, or unknown. Pinned memory goes at the last unpin."""
+        self.collect(unwanted=set(keys))
         for key in keys:
             self._table.free(key)
             self._loader.on_freed(key)
@@ -94,11 +103,13 @@ class StoreService:
         self._space.changed()
 
     def free_owner(self, owner_id: bytes) -> None:
+        self.collect()
         known = (*self._table.entries, *self._unsealed, *self._loader.loads)
         self.free([k for k in known if k.endswith(owner_id) and ids.owner_of_key(k) == owner_id])
 
     def promote(self, key: bytes) -> bool:
         """Make a copy the primary. False if there is none here."""
+        self.collect()
         return self._table.promote(key)
 
     def on_node_died(self, node_id: bytes) -> None:
@@ -112,19 +123,23 @@ class StoreService:
         adopt: bool = False,
     ) -> Pull:
         """Pin a task's arguments here until `release`. `done` gets the failures, always later."""
+        self.collect()
         return self._pulls.add(values, done, adopt)
 
     def is_resident(self, key: bytes) -> bool:
         """Whether the object can be read with no restore and no transfer."""
+        self.collect()
         entry = self._table.entries.get(key)
         return entry is not None and entry.slot is not None
 
     def primaries(self) -> list[Stored]:
+        self.collect()
         entries, own_id = self._table.entries.values(), self._loop.own_id
         return [Stored(entry.key, entry.size_bytes, [own_id]) for entry in entries if entry.primary]
 
     def room_bytes(self) -> int:
         """How much more it can keep as primaries before any has to be on disk."""
+        self.collect()
         return self._space.totals.capacity_bytes - self._table.primary_bytes
 
     def pins(self) -> Iterator[tuple[bytes, bytes, int]]:
@@ -148,10 +163,11 @@ class StoreService:
         self._space.tell_spilled, self._space.tell_spill_failed = on_spilled, on_failed
 
     def stats(self) -> StoreStats:
+        self.collect()
         table = self._table
         return replace(
             self._space.totals,
-            used_bytes=table.allocator.used_bytes,
+            used_bytes=table.allocator.used_bytes - self._lending.lent_bytes,
             objects=len(table.entries),
             primary_bytes=table.primary_bytes,
             pinned_bytes=table.pinned_bytes,

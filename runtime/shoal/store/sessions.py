@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from shoal.store.arena import is_locked
 from shoal.store.events import StoreEvents
+from shoal.store.lending import Lending
 from shoal.store.loader import Loader, Request
 from shoal.store.outcomes import Failure
 from shoal.store.pressure import Claim, Priority
@@ -15,12 +17,15 @@ from shoal.store.table import Slot
 from shoal.wire.host import Link
 from shoal.wire.messages.store import (
     ArenaMapped,
+    AskRoom,
     CancelStoreRequest,
     ClientForked,
     CreateObject,
     FetchObjects,
     ObjectCreated,
     ObjectsFetched,
+    PinPlaces,
+    PlacesPinned,
     SealObject,
     StoreRequestFailed,
     UnpinSlots,
@@ -55,6 +60,7 @@ class _Fetch(Request):
             self._session.loop.call_soon(self._send)
         if self.priority is Priority.GET:
             self._session.pin(slot)
+        self._session.table.list_slot(slot)
         self._found.append((index, slot.number if self.priority is Priority.GET else 0, slot.place))
 
     def on_failed(self, index: int, failure: Failure) -> None:
@@ -79,6 +85,7 @@ class Session:
         link: Link,
         space: Space,
         loader: Loader,
+        lending: Lending,
         events: StoreEvents,
         unsealed: dict[bytes, list[Creation]],
     ) -> None:
@@ -86,8 +93,9 @@ class Session:
         self.link = link
         self.fetches: dict[int, _Fetch] = {}
         self._space = space
-        self._table = space.table
+        self.table = space.table
         self._loader = loader
+        self._lending = lending
         self._events = events
         self._unsealed = unsealed
         self._creations: dict[int, Creation] = {}
@@ -104,8 +112,19 @@ class Session:
                 self.pin(slot)
         elif slots:
             for slot in slots:
-                self._table.pin(slot)
-            self._unpin_when_unlocked(message.lock_byte, slots, _LOCK_POLL_RANGE_S[0])
+                self.table.pin(slot)
+            self._when_unlocked(message.lock_byte, partial(self._unpin_all, slots))
+
+    def on_pin_places(self, message: PinPlaces) -> None:
+        slots: list[tuple[int, int | None]] = []
+        for place in message.places:
+            if (slot := self.table.listed.get(place)) is not None:
+                self.pin(slot)
+            slots.append((place, slot and slot.number))
+        self.link.send(PlacesPinned(slots))
+
+    def on_ask_room(self, message: AskRoom) -> None:
+        self._lending.on_ask(self.link, message)
 
     def on_create(self, message: CreateObject) -> None:
         done = partial(self._on_room, message.request)
@@ -123,7 +142,8 @@ class Session:
         if creation.freed:
             self._loader.on_abandoned(key)
         else:
-            slot = self._table.seal(key, slot, primary=True)
+            slot = self.table.seal(key, slot, primary=True)
+            self.table.list_slot(slot)
             self._loader.on_sealed(key, slot)
             self._events.added(key, True, self.link.peer)
         self._space.unpin(slot)
@@ -142,13 +162,13 @@ class Session:
     def on_unpin(self, message: UnpinSlots) -> None:
         for number in message.slots:
             if (pins := self._pins.get(number)) is not None:
-                self._table.unpin(pins.pop())
+                self.table.unpin(pins.pop())
                 if not pins:
                     del self._pins[number]
         self._space.changed()
 
     def pin(self, slot: Slot) -> None:
-        self._table.pin(slot)
+        self.table.pin(slot)
         self._pins.setdefault(slot.number, []).append(slot)
 
     def refuse(self, request: int, index: int, failure: Failure) -> None:
@@ -164,18 +184,23 @@ class Session:
         slots += [slot for pins in self._pins.values() for slot in pins]
         self._pins.clear()
         if slots:
-            self._unpin_when_unlocked(self._lock_byte, slots, _LOCK_POLL_RANGE_S[0])
+            self._when_unlocked(self._lock_byte, partial(self._unpin_all, slots))
+        if self._lending.has_lent_to(self.link):
+            self._when_unlocked(self._lock_byte, partial(self._lending.on_writer_gone, self.link))
 
-    def _unpin_when_unlocked(
-        self, lock_byte: int | None, slots: list[Slot], pause_s: float
+    def _when_unlocked(
+        self, lock_byte: int | None, then: Callable[[], None], pause_s: float = _LOCK_POLL_RANGE_S[0]
     ) -> None:
         if self._space.closed:
             return
         if lock_byte is not None and is_locked(self._space.arena.fd, lock_byte):
             next_pause_s = min(pause_s * 2, _LOCK_POLL_RANGE_S[1])
-            again = partial(self._unpin_when_unlocked, lock_byte, slots, next_pause_s)
+            again = partial(self._when_unlocked, lock_byte, then, next_pause_s)
             self.loop.call_later(pause_s, again)
-            return
+        else:
+            then()
+
+    def _unpin_all(self, slots: list[Slot]) -> None:
         for slot in slots:
             self._space.unpin(slot)
 

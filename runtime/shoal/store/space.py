@@ -27,6 +27,7 @@ IDLE_S = 5.0
 TRIM_AFTER_S = 10.0  # by when most spill files have gone whole
 _RETURN_STEP_BYTES = 32 * MIB  # a few milliseconds of the loop's time
 _RETURN_PAUSE_S = 0.005
+_LINGER_RANGE_S = (0.005, 0.1)
 
 
 class Alarm:
@@ -63,11 +64,14 @@ class Space:
         self.tell_spill_failed: Callable[[str], object] = lambda _reason: None
         self.arena = Arena(capacity_bytes)
         self._growth = growth = Growth(spare_bytes, self.memory_bytes)
-        self.table = ObjectTable(Allocator(capacity_bytes, growth.allows))
+        self.table = ObjectTable(Allocator(capacity_bytes, growth.allows), self.arena)
         self.pressure = Pressure(self.table, settings.max_io_workers if spills else 0)
         self.totals = StoreStats(capacity_bytes)
         self.io_threads = ThreadPool("shoal-disk", settings.max_io_workers)
         self.on_settled: Callable[[], None] = lambda: None
+        self.on_short: Callable[[], None] = lambda: None
+        # Enters the objects that were written without asking. Call it before a key is looked up.
+        self.collect: Callable[[], None] = lambda: None
         self.closed = False
         self._loop = loop
         self._events = events
@@ -77,6 +81,8 @@ class Space:
         self._alarm = Alarm(loop, self.changed)
         self._idle_alarm = Alarm(loop, self._return_pages)
         self._trim_alarm = Alarm(loop, self._trim_spill_files)
+        self._linger_alarm = Alarm(loop, self._release_lingering)
+        self._linger_s = _LINGER_RANGE_S[0]
         self._last_claim_at = 0.0
         self._settling = False
         self._spill_failing = False
@@ -85,9 +91,13 @@ class Space:
 
     def claim(self, claim: Claim) -> None:
         """`claim.done` gets a pinned slot or a failure, later."""
-        self._last_claim_at = self._loop.now()
+        self.note_use()
         self.pressure.add(claim)
         self.changed()
+
+    def note_use(self) -> None:
+        """Free pages are kept for a while yet."""
+        self._last_claim_at = self._loop.now()
 
     def cancel(self, claim: Claim) -> None:
         claim.cancelled = True
@@ -122,7 +132,14 @@ class Space:
         if self.closed:
             return
         now, table = self._loop.now(), self.table
-        plan = self.pressure.plan(now) if self.pressure.has_claims else None
+        plan = None
+        if self.pressure.has_claims:
+            self._retry_lingering()
+            plan = self.pressure.plan(now)
+            if plan.fallbacks or self.pressure.has_claims:
+                self.on_short()
+        if table.lingering:
+            self._linger_alarm.set(now + self._linger_s)
         if table.dead_files:
             self._file_thread.submit(partial(remove_files, table.dead_files))
             table.dead_files = []
@@ -142,6 +159,19 @@ class Space:
                 self._answer(claim, slot)
         self._idle_alarm.set(now + IDLE_S)
         self.on_settled()
+
+    def _retry_lingering(self) -> bool:
+        """Returns whether any has lost its readers."""
+        slots, self.table.lingering = self.table.lingering, []
+        for slot in slots:
+            self.table.unpin(slot)
+        return len(self.table.lingering) < len(slots)
+
+    def _release_lingering(self) -> None:
+        if not self.closed:
+            least_s, most_s = _LINGER_RANGE_S
+            self._linger_s = least_s if self._retry_lingering() else min(2 * self._linger_s, most_s)
+            self.changed()
 
     def _answer(self, claim: Claim, outcome: Slot | Failure) -> None:
         if not claim.cancelled:
@@ -219,6 +249,7 @@ class Space:
         return os.fstat(self.arena.fd).st_blocks * 512
 
     def give_back_memory(self) -> None:
+        self.on_short()
         self.table.evict_all()
         while (idle := self.table.allocator.take_idle_range(_RETURN_STEP_BYTES)) is not None:
             self.arena.return_pages(*idle)

@@ -11,15 +11,27 @@ What may happen to an unpinned slot when room is needed:
     primary, spilled  evicted               evicted
     primary           spilled first         stays
 
-The table does no I/O. It leaves work for its shell in `dropped`, `dead_files` and `dead_ranges`.
+A *listed* slot has been in the index (`index.py`), so it may have readers that hold no pin. If it
+has one when it is to be released, it *lingers*, with a pin that the shell takes off to try again.
+
+The table does no I/O. It leaves work for its shell in `dropped`, `dead_files`, `dead_ranges` and
+`lingering`.
 """
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from shoal.store.allocator import Allocator
+
+
+class Listing(Protocol):
+    def list(self, key: bytes, size_bytes: int, place: int) -> None: ...
+
+    def unlist(self, key: bytes, place: int) -> None: ...
+
+    def is_read(self, place: int) -> bool: ...
 
 
 class SpillFile:
@@ -37,7 +49,7 @@ class Extent(NamedTuple):
 
 
 class Slot:
-    __slots__ = ("number", "size_bytes", "place", "pins", "spilling", "entry", "queue")
+    __slots__ = ("number", "size_bytes", "place", "pins", "spilling", "entry", "queue", "listed")
 
     def __init__(self, number: int, size_bytes: int, place: int | str) -> None:
         self.number = number
@@ -47,6 +59,7 @@ class Slot:
         self.spilling = False
         self.entry: Entry | None = None
         self.queue: OrderedDict[Slot, None] | None = None
+        self.listed: bytes | None = None  # under which key
 
 
 class Entry:
@@ -61,8 +74,10 @@ class Entry:
 
 
 class ObjectTable:
-    def __init__(self, allocator: Allocator) -> None:
+    def __init__(self, allocator: Allocator, listing: Listing) -> None:
         self.allocator = allocator
+        self.listed: dict[int, Slot] = {}  # by place
+        self.lingering: list[Slot] = []
         self.entries: dict[bytes, Entry] = {}
         self.dropped: list[bytes] = []
         self.dead_files: list[str] = []
@@ -72,6 +87,7 @@ class ObjectTable:
         self.primary_bytes = 0
         self.fallback_bytes = 0
         self.on_disk_bytes = 0
+        self._listing = listing
         self._slot_count = 0
         # Unpinned slots, least recently used first.
         self._evictable: OrderedDict[Slot, None] = OrderedDict()
@@ -92,6 +108,20 @@ class ObjectTable:
         self.pinned_bytes += size_bytes
         self._slot_count += 1
         return Slot(self._slot_count, size_bytes, offset)
+
+    def add_listed(self, place: int, size_bytes: int, key: bytes) -> Slot:
+        """A pinned slot, for a range that is allocated already and that its writer has listed."""
+        self.pinned_bytes += size_bytes
+        self._slot_count += 1
+        slot = self.listed[place] = Slot(self._slot_count, size_bytes, place)
+        slot.listed = key
+        return slot
+
+    def list_slot(self, slot: Slot) -> None:
+        """From now on clients can read it without asking."""
+        if slot.entry is not None and isinstance(slot.place, int):
+            self.listed[slot.place], slot.listed = slot, slot.entry.key
+            self._listing.list(slot.listed, slot.size_bytes, slot.place)
 
     def evict_all(self) -> None:
         while self._evictable:
@@ -132,6 +162,7 @@ class ObjectTable:
             entry.slot, slot.entry = slot, entry
         else:
             self.pin(entry.slot)
+            self._unlist(slot)
             self.unpin(slot)
         if primary:
             self.promote(key)
@@ -220,7 +251,21 @@ class ObjectTable:
 
     def _detach(self, entry: Entry, slot: Slot) -> None:
         entry.slot = slot.entry = None
+        self._unlist(slot)
         self._settle(slot)
+
+    def _unlist(self, slot: Slot) -> None:
+        if slot.listed:
+            self._listing.unlist(slot.listed, int(slot.place))
+
+    def _release(self, slot: Slot, place: int) -> None:
+        if slot.listed is not None:
+            if self._listing.is_read(place):
+                self.pin(slot)
+                self.lingering.append(slot)
+                return
+            del self.listed[place]
+        self.allocator.free(place, slot.size_bytes)
 
     def _settle(self, slot: Slot) -> None:
         """Put a slot that nobody uses in the queue for its state, or release it."""
@@ -230,7 +275,7 @@ class ObjectTable:
         entry, place = slot.entry, slot.place
         if entry is None:
             if isinstance(place, int):
-                self.allocator.free(place, slot.size_bytes)
+                self._release(slot, place)
             else:
                 self.fallback_bytes -= slot.size_bytes
                 self.dead_files.append(place)

@@ -41,7 +41,7 @@ class ActorPuts:
         if actor is not None and actor.id == actor_id:
             return self._objects.put_serialized(serialized, inline_bytes=0)
         ref = self.adopt(actor_id, in_order, serialized.size_bytes, serialized.ref_ids())
-        self._objects.to_value(serialized, store_key(ref.binary(), 0), inline_bytes=0)
+        self._objects.create(serialized, store_key(ref.binary(), 0))
         with self._poller.lock:
             self._poller.tend()
         return ref

@@ -46,6 +46,7 @@ from shoal.worker.teardown import Teardown
 from shoal.worker.waiting import Waiter
 
 if TYPE_CHECKING:
+    from shoal.store.arena import ArenaFiles
     from shoal.worker.inspection import Inspector
     from shoal.worker.introspection.answers import Introspector
 
@@ -67,7 +68,7 @@ class Core:
         membership: Membership,
         job: JobSpec,
         execution: Execution,
-        open_arena: Callable[[], int],
+        open_arena: Callable[[], ArenaFiles],
         say: Callable[[str], object],
     ) -> None:
         settings, node_id = membership.settings, membership.node.id
@@ -84,7 +85,7 @@ class Core:
             process_id, loop, membership, job, say, lambda *write: objects.write_later(*write)
         )
         self.agent = agent = loop.adopt(agent_socket, node_id, owner)
-        self.store = store = StoreClient(agent, open_arena, lambda: objects.sweep_soon())
+        self.store = store = StoreClient(loop, agent, open_arena, lambda: objects.sweep_soon())
 
         # Waiting, and its end
         self._silence = silence = HeadSilence(owner.head, owner.actors, say)

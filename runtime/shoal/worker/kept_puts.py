@@ -49,7 +49,7 @@ class KeptPuts:
                 f"The job's driver, which owns what is put with copies, cannot be reached ({ref}). "
                 "Nothing was put."
             )
-        self._objects.to_value(serialized, store_key(ref.binary(), 0), inline_bytes=0)
+        self._objects.create(serialized, store_key(ref.binary(), 0))
         return ref
 
     def keep(self, ref: ObjectRef[Any], copies: int) -> int:

@@ -167,6 +167,15 @@ class Objects:
         """Writes it to the store under `key`, if it is large."""
         if serialized.size_bytes <= inline_bytes:
             return serialized.to_inline() if serialized.refs else serialized.to_bytes()
+        with self._lock:
+            self.sweep()
+            if self._store.write(key, serialized.size_bytes, serialized.parts):
+                nodes = [self._owner.node_id]
+                return Stored(key, serialized.size_bytes, nodes, serialized.ref_ids())
+        return self.create(serialized, key)
+
+    def create(self, serialized: Serialized, key: bytes) -> Stored:
+        """Through the agent, which tells the object's owner of it at once."""
         try:
             block = self.reserve(key, serialized.size_bytes)
             block.write(serialized.parts)
@@ -180,6 +189,7 @@ class Objects:
         answers: list[Block | Failure] = []
         with self._lock:
             self.sweep()
+            self._owner.copies.send_frees()
             self._store.create(key, size_bytes, answers.append)
         self._waiter.wait(answers.__len__)
         if isinstance(block := answers[0], Failure):

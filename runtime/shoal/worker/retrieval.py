@@ -60,6 +60,8 @@ class Retrieval:
             if value is None:
                 watcher = self._watching[index] = partial(self._look, [index])
                 self._owner.references.watch(self._entries[index], watcher)
+            elif type(value) is Stored and (view := self._store.read(value)) is not None:
+                self._found(index, value, view)
             elif type(value) is Stored:
                 stored.append((index, value))
                 if self._entries[index].kind == BORROWED:  # its owner may die in mid-fetch

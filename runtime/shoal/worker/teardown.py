@@ -89,4 +89,5 @@ class Teardown:
     def leave_in_child(self) -> None:
         """A child that the user forks must not speak on its parent's links, or keep them open."""
         self._waiter.abandon()
+        self._store.abandon()
         self._loop.close()

@@ -255,6 +255,9 @@ class StoreClient:
             creation.data = data
         self._link.send(wire.SealObject(request))
 
+    def read(self, value):
+        """Its index never has the object, as may be so for any."""
+
     def fetch(self, values, on_result):
         request = self._requests = self._requests + 1
         fetch = self._fetches[request] = _Fetch(self, request, len(values), on_result)

@@ -65,6 +65,19 @@ class ClientForked(Message, tag=106):
     lock_byte: int | None
 
 
+class PinPlaces(Message, tag=107):
+    """The client reads at these offsets, under locks that it keeps until it is answered."""
+
+    places: list[int]
+
+
+class AskRoom(Message, tag=108):
+    """For about `count` objects of this size, which the client has yet to make."""
+
+    size_bytes: int
+    count: int
+
+
 class ObjectCreated(Message, tag=110):
     request: int
     place: int | str  # an offset in the arena, or the path of a fallback file
@@ -81,3 +94,16 @@ class StoreRequestFailed(Message, tag=112):
     index: int
     miss: int
     detail: str
+
+
+class PlacesPinned(Message, tag=113):
+    slots: list[tuple[int, int | None]]  # each place, and its slot if the store knows one
+
+
+class RoomLent(Message, tag=114):
+    runs: list[tuple[int, int, int]]  # number, place, size
+    page_returns: int
+
+
+class RecallRoom(Message, tag=115):
+    """The store is short of room, and wants back what it has lent."""

@@ -83,18 +83,15 @@ class Arguments:
         stored = [value for _, value in values if type(value) is Stored]
         if not stored:
             return [objects.load(value) for _, value in values]
-        views: dict[int, memoryview | Failure] = {}
         with self._lock:
             objects.sweep()
-            fetch = self._store.fetch(stored, views.__setitem__)
-        try:
-            self._wait(lambda: len(views) == len(stored))
-        finally:
-            with self._lock:
-                fetch.cancel()
-        loaded, in_order = [], map(views.pop, range(len(stored)))
+            views: list[memoryview | Failure | None] = list(map(self._store.read, stored))
+        if not all(views):
+            self._fetch_the_rest(stored, views)
+        views.reverse()
+        loaded = []
         for object_id, value in values:
-            view = next(in_order) if type(value) is Stored else None
+            view = views.pop() if type(value) is Stored else None
             if isinstance(view, Failure):
                 if view.miss is Miss.LOST and not wait:
                     raise ArgumentLost(object_id)
@@ -102,6 +99,20 @@ class Arguments:
             else:
                 loaded.append(objects.load(value, view))
         return loaded
+
+    def _fetch_the_rest(self, stored: list[Stored], views: list[memoryview | Failure | None]) -> None:
+        missing = [index for index, view in enumerate(views) if view is None]
+
+        def on_result(position: int, view: memoryview | Failure) -> None:
+            views[missing[position]] = view
+
+        with self._lock:
+            fetch = self._store.fetch([stored[index] for index in missing], on_result)
+        try:
+            self._wait(lambda: not fetch.unanswered)
+        finally:
+            with self._lock:
+                fetch.cancel()
 
     def when_rebuilt(self, object_id: ObjectId, callback: Callable[[Value], object]) -> None:
         """For one that raised ArgumentLost. The callback has the lock."""

@@ -16,6 +16,7 @@ from shoal.model import ids
 from shoal.model.settings import WORKER_EXIT_GRACE_S
 from shoal.model.specs import Scope
 from shoal.wire.credentials import Credentials
+from shoal.store.arena import ArenaFiles
 from shoal.wire.host import Link
 from shoal.wire.messages.processes import (
     Construct,
@@ -62,12 +63,12 @@ _REPORTS_S = 1.0
 
 
 def run_worker(
-    setup: WorkerSetup, credentials: Credentials, agent_fd: int, claim_fd: int, arena_fd: int
+    setup: WorkerSetup, credentials: Credentials, agent_fd: int, claim_fd: int, arena: ArenaFiles
 ) -> NoReturn:
     """If this raises, the worker could not start, and the node reads why from its stderr."""
     enter_environment(setup)
     _renew_process_state()
-    core = _connect(setup, credentials, agent_fd, arena_fd)
+    core = _connect(setup, credentials, agent_fd, arena)
     status = 1
     try:
         inbox = core.execution.inbox = Inbox(core.owner.tasks)
@@ -152,9 +153,9 @@ def _renew_process_state() -> None:
         torch.default_generator.seed()  # those of GPUs are made when CUDA starts
 
 
-def _connect(setup: WorkerSetup, credentials: Credentials, agent_fd: int, arena_fd: int) -> Core:
+def _connect(setup: WorkerSetup, credentials: Credentials, agent_fd: int, files: ArenaFiles) -> Core:
     process_id, listeners = listen(setup.membership.node.id)
-    agent, arena = socket.socket(fileno=agent_fd), partial(int, arena_fd)
+    agent, arena = socket.socket(fileno=agent_fd), partial(ArenaFiles, *files)
     execution = Execution(is_worker=True, gpu_ids=setup.gpu_ids)
     core = Core(
         process_id,

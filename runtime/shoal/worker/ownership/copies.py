@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from shoal.model.ids import NodeId, ObjectId, ProcessId, object_of_key, task_of
+from shoal.model.settings import MIB
 from shoal.model.values import Stored
 from shoal.wire.host import Host, Link
 from shoal.wire.messages.references import (
@@ -19,6 +20,10 @@ from shoal.wire.messages.references import (
 from shoal.wire.peers import Peers
 from shoal.wire.routing import handles
 from shoal.worker.ownership.records import Entry
+
+# Waking an agent costs more than a small task, so frees wait for others, up to either of these.
+_BATCH_S = 0.005
+_BATCH_BYTES = 4 * MIB
 
 
 class Copies:
@@ -41,6 +46,8 @@ class Copies:
         # A node can report a result before the worker's own reply arrives: task -> key -> nodes.
         self._early: dict[ObjectId, dict[bytes, list[NodeId]]] = {}
         self._frees: dict[NodeId, list[bytes]] = {}
+        self._unsent_bytes = 0
+        self._frees_due = False
         self._freed_on: set[Link] = set()
 
     def track(self, entry: Entry, value: Stored, is_written: bool = True) -> Stored:
@@ -55,7 +62,7 @@ class Copies:
 
     def discard(self, value: Stored) -> None:
         self.stored.pop(value.key, None)
-        self._free(value.key, value.nodes)
+        self._free(value.key, value.nodes, value.size_bytes)
         self._note_change(value.key)
 
     def _note_change(self, key: bytes) -> None:
@@ -66,14 +73,22 @@ class Copies:
         for key, nodes in self._early.pop(task_id, {}).items():
             self._free(key, nodes)
 
-    def _free(self, key: bytes, nodes: Iterable[NodeId]) -> None:
-        if not self._frees:
-            self._host.call_soon(self._send_frees)
+    def _free(self, key: bytes, nodes: Iterable[NodeId], size_bytes: int = 0) -> None:
         for node_id in nodes:
             self._frees.setdefault(node_id, []).append(key)
+        if self._unsent_bytes < _BATCH_BYTES <= self._unsent_bytes + size_bytes:
+            self._host.call_soon(self.send_frees)
+        elif not self._frees_due:
+            self._frees_due = True
+            self._host.call_later(_BATCH_S, self._send_frees_on_time)
+        self._unsent_bytes += size_bytes
 
-    def _send_frees(self) -> None:
-        frees, self._frees = self._frees, {}
+    def _send_frees_on_time(self) -> None:
+        self._frees_due = False
+        self.send_frees()
+
+    def send_frees(self) -> None:
+        frees, self._frees, self._unsent_bytes = self._frees, {}, 0
         for node_id, keys in frees.items():
             if node_id not in self._peers.dead_nodes:
                 self._send(node_id, Free(keys))

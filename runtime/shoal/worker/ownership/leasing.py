@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
@@ -30,6 +31,7 @@ from shoal.worker.ownership.task_queue import (
     Lease,
     Request,
     TaskQueue,
+    are_small,
     stored_args,
 )
 from shoal.worker.ownership.tasks import Tasks
@@ -165,22 +167,23 @@ class Leasing:
 
     def request(self, queue: TaskQueue, task: Task | None) -> None:
         self._last_request_id += 1
-        example = task or (queue.plain[0] if queue.plain else None)
+        example = task or queue.example()
         spec = example.callee.spec if example else queue.spec
+        args = stored_args(example) if example else []
         message = wire.RequestLease(
             self._last_request_id,
             spec.name,
             spec.code_id,
             spec.demand,
             spec.scope,
-            stored_args(task) if task else [],
+            args if task or not are_small(args) else [],
             retriable=bool(spec.max_retries),
         )
         request = Request(queue, task, message)
         self.requests[message.request_id] = queue.requests[message.request_id] = request
-        self._route(request, by_locality=True)
+        self._route(request, args)
 
-    def _route(self, request: Request, by_locality: bool = False) -> None:
+    def _route(self, request: Request, near: Sequence[Stored] = ()) -> None:
         message, demand = request.message, request.message.demand
         if message.request_id not in self.requests:
             return
@@ -192,17 +195,16 @@ class Leasing:
             patience_s = _BUNDLE_PATIENCE_S if request.refusals >= len(nodes) else 0.0
             node_id = nodes[(message.request_id + request.refusals) % len(nodes)]
             self._send(request, node_id, patience_s=patience_s if len(nodes) > 1 else None)
-        elif by_locality and (holder := self._holder_of_most(message)) is not None:
+        elif near and (holder := self._holder_of_most(demand, near)) is not None:
             self._send(request, holder, sticky=True)
         else:
             self._send(request, self._node_id, sticky=False)
 
-    def _holder_of_most(self, message: wire.RequestLease) -> NodeId | None:
-        demand = message.demand
+    def _holder_of_most(self, demand: Demand, args: Sequence[Stored]) -> NodeId | None:
         if not self._settings.locality_aware_leasing_enabled or demand.spread or demand.node_id:
             return None
         sizes: Counter[NodeId] = Counter()
-        for value in message.args:
+        for value in args:
             for node_id in value.nodes:
                 if node_id not in self._peers.dead_nodes:
                     sizes[node_id] += value.size_bytes
@@ -251,7 +253,7 @@ class Leasing:
             requests = list(queue.requests.values())
             if requests and (agent := requests[-1].agent) is not None:
                 shared = sum(request.task is None for request in requests)
-                count = max(len(queue.plain) - shared, 0) + len(queue.placed)
+                count = max(len(queue.plain) + len(queue.placed) - shared, 0)
                 agent.send(wire.Backlog(requests[-1].message.request_id, count))
 
     @handles(wire.Granted)
@@ -293,7 +295,10 @@ class Leasing:
 
     @handles(wire.ArgsMissing)
     def on_args_missing(self, _agent: Link, message: wire.ArgsMissing) -> None:
-        if (request := self._take(message.request_id)) is None or (task := request.task) is None:
+        if (request := self._take(message.request_id)) is None:
+            return
+        if (task := request.task) is None:
+            request.queue.spread_out()  # so that the next to ask is a task, which can be told
             return
         request.queue.pump_soon()
         values = {value.key: value for value in request.message.args}
@@ -309,6 +314,14 @@ class Leasing:
     def give_back(self, lease: Lease) -> None:
         lease.agent.send(wire.ReturnLease(lease.id))
         self.forget(lease)
+
+    def give_back_unless_used(self, lease: Lease) -> None:
+        """Soon. A worker that has had no call does not report that it is idle."""
+        self._host.call_later(_STALL_CHECK_S, partial(self._give_back_if_unused, lease))
+
+    def _give_back_if_unused(self, lease: Lease) -> None:
+        if not (lease.ended or lease.answered or lease.sent):
+            self.give_back(lease)
 
     def recall(self, lease: Lease, kill_index: int = -1, spare: bool = False) -> None:
         self._retire(lease)

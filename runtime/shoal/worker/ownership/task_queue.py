@@ -1,8 +1,10 @@
 """Tasks of one function that wait for a worker, and the leases on which they are sent.
 
-A task is *plain* if any worker will do. Plain tasks share their leases, and queue up on them while
-they have been short. A task with stored arguments, or one that must be scheduled anew, has a lease
-request of its own, which names the arguments so that the agent can fetch them first.
+A task is *plain* if any worker will do. One with stored arguments, or one that must be scheduled
+anew, is *placed*: it has a lease request of its own, which names the arguments so that the agent
+can fetch them first. A short one whose arguments are *near* a lease of its queue needs none.
+
+Tasks share the leases that suit them, and queue up on those while they have been short.
 """
 
 from __future__ import annotations
@@ -24,11 +26,18 @@ PIPELINE_S = 0.004
 _PIPELINE_TASKS = 256
 _MAX_REQUESTS = 24
 # Arguments this small need no admission by the store, so any lease on their node will do.
-_SMALL_ARGS_BYTES = 2 * MIB
+_SMALL_ARGS_BYTES = 4 * MIB
+_NEAR_TASK_S = 0.02  # a request of its own costs a longer task little
+_SPREAD_S = 1.0  # no task counts as near for this long, once another node has shown room
+_QUIET_S = 0.02  # between vain requests on behalf of tasks that have a worker already
 
 
 def stored_args(task: Task) -> list[Stored]:
     return [value for _, _, value in task.resolved or () if type(value) is Stored]
+
+
+def are_small(args: list[Stored]) -> bool:
+    return sum([value.size_bytes for value in args]) <= _SMALL_ARGS_BYTES
 
 
 def _window(task: Task) -> int:
@@ -54,6 +63,8 @@ class LeaseSource(Protocol):
     def recall(self, lease: Lease, kill_index: int = -1, spare: bool = False) -> None: ...
 
     def give_back(self, lease: Lease) -> None: ...
+
+    def give_back_unless_used(self, lease: Lease) -> None: ...
 
     def forget(self, lease: Lease) -> None: ...
 
@@ -96,11 +107,15 @@ class Lease:
         send_call(task, self, self.link, self.slots)  # type: ignore[arg-type]
 
     def suits(self, args: list[Stored]) -> bool:
-        if all(value.key in self.keys for value in args):
-            return True
-        return sum(value.size_bytes for value in args) <= _SMALL_ARGS_BYTES and all(
-            self.node_id in value.nodes for value in args
-        )
+        return self.is_near(args) or all(value.key in self.keys for value in args)
+
+    def is_near(self, args: list[Stored]) -> bool:
+        node_id, size_bytes = self.node_id, 0
+        for value in args:
+            if node_id not in value.nodes:
+                return False
+            size_bytes += value.size_bytes
+        return size_bytes <= _SMALL_ARGS_BYTES
 
     def on_answered(self, task: Task, seconds: float) -> None:
         self.sent.popleft()  # a worker answers in order
@@ -112,7 +127,7 @@ class Lease:
         if self.ended:
             if not self.sent:
                 queue.leasing.forget(self)
-        elif queue.plain:
+        elif queue.plain or queue.placed:
             queue.pump_soon()
         elif not self.sent:
             queue.on_lease_free(self)
@@ -150,6 +165,8 @@ class TaskQueue:
         self.requests: dict[int, Request] = {}
         self.unreachable_workers = 0
         self._pump_due = False
+        self._spread_until = 0.0
+        self._quiet_until = 0.0
 
     # Route
 
@@ -184,7 +201,7 @@ class TaskQueue:
                     return True
         self.placed.append(task)
         self.pump_soon()
-        return len(self.requests) < _MAX_REQUESTS
+        return len(self.requests) < _MAX_REQUESTS and not (self.busy and _window(task) > 1)
 
     def put_back(self, tasks: list[Task]) -> None:
         """These were next in line."""
@@ -211,11 +228,22 @@ class TaskQueue:
         lease.send(task)
 
     def on_granted(self, lease: Lease, task: Task | None) -> None:
-        task = task or _pop_queued(self.plain)
-        if task is None:
-            self._offer(lease, keep=False)
-        else:
+        task = task or _pop_queued(self.plain) or (self._steal_for(lease) if self.reuse else None)
+        if task is not None:
             self._start(lease, task)
+        else:
+            if self.placed:
+                self.spread_out()
+            # Tasks that come in waves have all been sent by now, and the next wave can use it.
+            is_wanted = not self.placed and any(len(each.sent) > 1 for each in self.busy)
+            self._offer(lease, keep=is_wanted)
+            if is_wanted:
+                self.leasing.give_back_unless_used(lease)
+        self.pump_soon()
+
+    def spread_out(self) -> None:
+        """For a while, each placed task asks for itself."""
+        self._quiet_until = self._spread_until = self._host.now() + _SPREAD_S
         self.pump_soon()
 
     def on_lease_free(self, lease: Lease) -> None:
@@ -248,8 +276,12 @@ class TaskQueue:
             self.leasing.give_back(lease)
 
     def _steal_for(self, lease: Lease) -> Task | None:
+        """A placed task that may go behind what the lease has been sent."""
+        ahead = len(lease.sent)
         for request in self.requests.values():
             if (task := request.task) is not None and lease.suits(request.message.args):
+                if _window(task) <= ahead:
+                    return None
                 follower = _peek_queued(self.placed)
                 if follower is not None and stored_args(follower) == request.message.args:
                     request.task = self.placed.popleft()
@@ -257,7 +289,9 @@ class TaskQueue:
                     self.leasing.cancel(request)
                 return task
         task = _peek_queued(self.placed)
-        return self.placed.popleft() if task and lease.suits(stored_args(task)) else None
+        if task is None or _window(task) <= ahead or not lease.suits(stored_args(task)):
+            return None
+        return self.placed.popleft()
 
     def pump_soon(self) -> None:
         if not self._pump_due:
@@ -277,11 +311,33 @@ class TaskQueue:
             self._start(idle.pop(), task)
         if plain and busy:
             self._fill_pipelines()
+        elif self.placed and self.reuse:
+            self._send_placed()
         self._ask()
+
+    def _fair_share(self, waiting: int) -> int:
+        return -(-(waiting + sum([len(lease.sent) for lease in self.busy])) // len(self.busy))
+
+    def _send_placed(self) -> None:
+        for lease in self.family.idle[::-1]:
+            if (task := self._steal_for(lease)) is not None:
+                self.family.idle.remove(lease)
+                self._start(lease, task)
+        if not self.busy:
+            return
+        fair_share = self._fair_share(len(self.placed))
+        for lease in self.busy:
+            sent = lease.sent
+            while len(sent) < min(fair_share, _window(sent[-1])):
+                if (task := self._steal_for(lease)) is None:
+                    break
+                lease.send(task)
+            if len(sent) > 1:
+                self.leasing.check_later(lease)
 
     def _fill_pipelines(self) -> None:
         plain, busy = self.plain, self.busy
-        fair_share = (len(plain) + sum(len(lease.sent) for lease in busy)) // len(busy) + 1
+        fair_share = self._fair_share(len(plain))
         for lease in busy:
             sent, callee = lease.sent, None
             room = min(fair_share, _window(sent[-1]))
@@ -300,24 +356,42 @@ class TaskQueue:
         leasing, requests = self.leasing, self.requests
         _peek_queued(self.plain)
         shared = [request for request in requests.values() if request.task is None]
-        could_use = len(self.plain) + sum(len(lease.sent) - 1 for lease in self.busy)
+        could_use = len(self.plain) + (len(self.placed) if (near := self._next_is_near()) else 0)
+        if could_use or shared or self._host.now() >= self._quiet_until:
+            could_use += sum([len(lease.sent) - 1 for lease in self.busy])
         wanted = min(could_use, len(self.busy) + 2, _MAX_REQUESTS)
         for request in shared[could_use:]:
             leasing.cancel(request)
-        if (wanted > len(shared) or self.placed) and leasing.can_request(self):
+            self._quiet_until = self._host.now() + _QUIET_S
+        if (wanted > len(shared) or (self.placed and not near)) and leasing.can_request(self):
             for _ in range(wanted - len(shared)):
                 leasing.request(self, None)
             room = _MAX_REQUESTS + len(shared) - len(requests)
-            while room > 0 and (task := _pop_queued(self.placed)) is not None:
+            while room > 0 and not near and (task := _pop_queued(self.placed)) is not None:
                 while self.family.idle:  # they stand in the way of this request
                     leasing.give_back(self.family.idle[-1])
                 leasing.request(self, task)
                 room -= 1
+                if near := self._next_is_near():
+                    self.pump_soon()
         if requests:
             self.family.hungry[self] = None
             leasing.report_backlog_later(self)
         else:
             self.family.hungry.pop(self, None)
+
+    def _next_is_near(self) -> bool:
+        task = _peek_queued(self.placed)
+        if task is None or not self.reuse or task.callee.mean_s > _NEAR_TASK_S:
+            return False
+        args = stored_args(task)
+        is_near = any(lease.is_near(args) for lease in self.busy)
+        return is_near and self._host.now() >= self._spread_until
+
+    def example(self) -> Task | None:
+        """A task that stands for those on whose behalf a shared request is made."""
+        behind = (lease.sent[-1] for lease in self.busy if len(lease.sent) > 1)
+        return _peek_queued(self.plain) or _peek_queued(self.placed) or next(behind, None)
 
 
 def _peek_queued(tasks: deque[Task]) -> Task | None:
