@@ -12,6 +12,7 @@ from __future__ import annotations
 import marshal
 import pickle
 import struct
+import sys
 import threading
 from collections.abc import Callable
 from copyreg import dispatch_table
@@ -29,6 +30,7 @@ from shoal.model.settings import KIB
 from shoal.model.values import Inline
 from shoal.worker.classes import mend_reduction
 from shoal.worker.interrupts import interruptible
+from shoal.worker.plain_arrays import PlainArrays
 from shoal.worker.writable import Container, reduce_array
 
 # Plain pickle is safe for exactly these. It would take a class of `__main__` by name.
@@ -45,9 +47,16 @@ CARRIED_BYTES = KIB
 _HINT_BUDGET_BYTES = 128 * KIB
 _ARRAY_MODULES = ("numpy", "pyarrow.lib", "torch", "torch.storage")
 _CONTAINERS = ("pandas.", "scipy.sparse.")
+_INSTALLED_PACKAGES = ("numpy", "pandas")
+_LONGEST_FLAT = 64
+_KNOWN_HEADS = 256
 
 # For each class that has a serializer registered, what stands in for its `__reduce__`.
 custom_reducers: dict[type, Callable[[Any], Any]] = {}
+
+_arrays: PlainArrays | None = None  # once one has been met
+_heads: dict[object, bytes] = {}  # by layout: all that comes before a lone array's own bytes
+_by_name: dict[int, object] = {}  # functions and classes that cloudpickle has left to pickle
 
 
 class _ThreadState(threading.local):
@@ -133,6 +142,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         cls = type(obj)
         if custom_reducers and cls in custom_reducers:
             return custom_reducers[cls](obj)
+        if id(obj) in _by_name:
+            return NotImplemented
         if cls is CodeType:
             return reduce_code(obj)
         if cls is _CACHED and (
@@ -147,11 +158,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if library and cls not in dispatch_table:
             if (reduction := self._reduce_arrays(obj, library)) is not NotImplemented:
                 return reduction
-        if cls is FunctionType:
-            return super().reducer_override(obj)
-        if issubclass(cls, type):
-            reduction = super().reducer_override(obj)
-            return reduction if reduction is NotImplemented else mend_reduction(obj, reduction)
+        if cls is not FunctionType and not issubclass(cls, type):
+            return NotImplemented
+        if (reduction := super().reducer_override(obj)) is not NotImplemented:
+            return reduction if cls is FunctionType else mend_reduction(obj, reduction)
+        if str(obj.__module__).partition(".")[0] in _INSTALLED_PACKAGES:
+            _by_name[id(obj)] = obj
         return NotImplemented
 
     def _reduce_arrays(self, obj: Any, library: str) -> Any:
@@ -165,8 +177,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduce_arrow(obj)
         inside = self._container is not None and self._container.is_open
         if library == "numpy":
-            if inside and type(obj).__name__ == "ndarray":
-                return reduce_array(obj)
+            if type(obj) is (arrays := _plain_arrays()).ndarray:
+                return reduce_array(obj, arrays.reduce(obj)) if inside else arrays.reduce(obj)
+            if type(obj) in arrays.scalar_types:
+                return arrays.reducers[type(obj)](obj)
         elif not inside and hasattr(type(obj), "ndim"):
             self._container = Container()
             return self._container.reduce(obj)
@@ -187,6 +201,13 @@ def _library_of(module: str | None) -> str | None:
     if module in _ARRAY_MODULES or f"{module}.".startswith(_CONTAINERS):
         return str(module).partition(".")[0]
     return None
+
+
+def _plain_arrays() -> PlainArrays:
+    global _arrays
+    if _arrays is None:
+        _arrays = PlainArrays(sys.modules["numpy"])
+    return _arrays
 
 
 def _cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
@@ -211,6 +232,8 @@ def serialize(value: object, reduce: Callable[[Any], Any] | None = None) -> Seri
     `reduce` is asked first, as pickle's `reducer_override` is.
     """
     serialized = Serialized()
+    if _arrays is not None and reduce is None and _serialize_flat(value, _arrays, serialized):
+        return serialized
     outer, _state.collector = _state.collector, serialized
     try:
         if reduce is None:
@@ -225,6 +248,39 @@ def serialize(value: object, reduce: Callable[[Any], Any] | None = None) -> Seri
     return serialized
 
 
+def _serialize_flat(value: Any, arrays: PlainArrays, serialized: Serialized) -> bool:
+    """A plain array, or a tuple of those and of numbers, needs none of `_Pickler`'s care."""
+    kind, layout = type(value), None
+    if kind is arrays.ndarray:
+        if (layout := arrays.layout_of(value)) is None:
+            return False
+    elif kind is tuple and len(value) <= _LONGEST_FLAT:
+        for item in value:
+            if (kind := type(item)) not in PLAIN_TYPES and kind not in arrays.scalar_types:
+                if kind is not arrays.ndarray or arrays.layout_of(item) is None:
+                    return False
+    elif kind not in arrays.scalar_types:
+        return False
+    for kind in arrays.reducers:
+        if kind in dispatch_table or kind in custom_reducers:
+            return False
+    if (head := _heads.get(layout)) is not None:
+        serialized.buffers.append(buffer := pickle.PickleBuffer(value))
+        serialized.parts += (0, head), (len(head), buffer.raw())
+        serialized.size_bytes = len(head) + value.nbytes
+        return True
+    pickler = pickle.Pickler(serialized, 5, buffer_callback=serialized.buffers.append)
+    pickler.dispatch_table = arrays.reducers
+    pickler.dump(value)
+    serialized.lay_out()
+    if layout is not None:
+        if len(_heads) >= _KNOWN_HEADS:
+            _heads.clear()
+        *before, (start, _) = serialized.parts
+        _heads[layout] = b"".join([part for _, part in before]).ljust(start, b"\0")
+    return True
+
+
 @interruptible
 def deserialize(data: bytes | memoryview) -> Any:
     """Buffers are read-only views of `data`."""
@@ -233,6 +289,7 @@ def deserialize(data: bytes | memoryview) -> Any:
     view = memoryview(data)
     _, count, pickle_bytes = _HEADER.unpack_from(view)
     start = _HEADER.size + _SPAN.size * count
-    spans = _SPAN.iter_unpack(view[_HEADER.size : start])
-    buffers = [view[offset : offset + size] for offset, size in spans]
+    buffers = []
+    for offset, size in _SPAN.iter_unpack(view[_HEADER.size : start]):
+        buffers.append(view[offset : offset + size])
     return pickle.loads(view[start : start + pickle_bytes], buffers=buffers)

@@ -48,8 +48,8 @@ class Container:
         return bool, ()
 
 
-def reduce_array(array: Any) -> tuple[Any, ...]:
-    make, args, *rest = array.__reduce_ex__(5)
+def reduce_array(array: Any, reduction: Any = NotImplemented) -> tuple[Any, ...]:
+    make, args, *rest = array.__reduce_ex__(5) if reduction is NotImplemented else reduction
     if type(args[0]) is pickle.PickleBuffer:
         args = Reduced(make_writable, args[0]), *args[1:]
     return make, args, *rest

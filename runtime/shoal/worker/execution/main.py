@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from shoal.worker.execution.async_lane import AsyncLane
 
 _REPORTS_S = 1.0
+_LARGEST_KEPT_BLOCK_BYTES = 8 * 2**20
 
 
 def run_worker(
@@ -68,6 +69,7 @@ def run_worker(
     """If this raises, the worker could not start, and the node reads why from its stderr."""
     enter_environment(setup)
     _renew_process_state()
+    _keep_freed_arrays()
     core = _connect(setup, credentials, agent_fd, arena)
     status = 1
     try:
@@ -151,6 +153,15 @@ def _renew_process_state() -> None:
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()  # those of GPUs are made when CUDA starts
+
+
+def _keep_freed_arrays() -> None:
+    """glibc returns free memory at once, and the next call faults its arrays' pages in again.
+
+    It keeps twice the largest block that it has seen freed, so this shows it one. The block is
+    never touched, and a program's own `MALLOC_` variables go first.
+    """
+    bytes(_LARGEST_KEPT_BLOCK_BYTES)
 
 
 def _connect(setup: WorkerSetup, credentials: Credentials, agent_fd: int, files: ArenaFiles) -> Core:
