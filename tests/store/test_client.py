@@ -183,7 +183,8 @@ def test_only_the_token_opens_the_arena(bench):
     bench.until(lambda: len(outcomes) == 2)
     assert "token" in str(outcomes[0])
     assert os.path.sameopenfile(outcomes[1].memory, node.store.files.memory)
-    os.close(outcomes[1])
+    for fd in outcomes[1]:
+        os.close(fd)
 
 
 def test_an_idle_store_returns_its_free_pages_and_no_others(bench, monkeypatch):

@@ -96,6 +96,7 @@ class Leases:
         self.all: dict[Lease, None] = {}  # oldest first
         self.by_class: Counter[TaskClass] = Counter()
         self.by_line: Counter[tuple[Link, bytes]] = Counter()
+        self.on_worker_free: Callable[[ProcessId], object] = lambda _: None
         self._host = host
         self._ledger = ledger
         self._pool = pool
@@ -261,6 +262,7 @@ class Leases:
     def on_done(self, link: Link, message: LeaseDone) -> None:
         if (lease := self._lease_of(link, message.lease_id)) is not None:
             self.finish(lease)
+            self.on_worker_free(link.peer)
 
     @handles(Spent)
     def on_spent(self, link: Link, _message: Spent) -> None:

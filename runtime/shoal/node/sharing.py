@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from shoal.model.ids import ProcessId
 from shoal.model.resources import Demand
 from shoal.node.leases import Lease, Leases
 from shoal.node.waiting import Ask, Waiting
@@ -44,13 +45,20 @@ class Sharing:
         self._ticker = Ticker(host, _SLICE_S, self._tick)
         self._hold_at = 0.0
         self._hold_pause_s = _HOLD_AFTER_S
-        waiting.on_wait = self._on_wait
+        self._freed: set[ProcessId] = set()  # workers, since the last `serve`
+        waiting.on_wait, leases.on_worker_free = self._on_wait, self._freed.add
 
     def serve(self) -> None:
         for key, claim in list(self._claims.items()):
             if claim.try_book():
                 del self._claims[key]
         self._waiting.serve()
+        if self._freed and self._waiting.shapes:
+            # Their tasks have ended, so what they leased for those tasks' children is idle.
+            for lease in self._leases.all:
+                if lease.holder.peer in self._freed:
+                    self._leases.hurry(lease)
+        self._freed.clear()
 
     def claim(self, key: object, claim: Claim, patience_s: float) -> None:
         if claim.try_book():

@@ -55,7 +55,8 @@ _KNOWN_HEADS = 256
 custom_reducers: dict[type, Callable[[Any], Any]] = {}
 
 _arrays: PlainArrays | None = None  # once one has been met
-_heads: dict[object, bytes] = {}  # by layout: all that comes before a lone array's own bytes
+# By layout: all that comes before a lone array's own bytes, and the pickle within that.
+_heads: dict[object, tuple[bytes, list[bytes]]] = {}
 _by_name: dict[int, object] = {}  # functions and classes that cloudpickle has left to pickle
 
 
@@ -264,7 +265,8 @@ def _serialize_flat(value: Any, arrays: PlainArrays, serialized: Serialized) -> 
     for kind in arrays.reducers:
         if kind in dispatch_table or kind in custom_reducers:
             return False
-    if (head := _heads.get(layout)) is not None:
+    if (known := _heads.get(layout)) is not None:
+        head, serialized.chunks = known
         serialized.buffers.append(buffer := pickle.PickleBuffer(value))
         serialized.parts += (0, head), (len(head), buffer.raw())
         serialized.size_bytes = len(head) + value.nbytes
@@ -277,7 +279,8 @@ def _serialize_flat(value: Any, arrays: PlainArrays, serialized: Serialized) -> 
         if len(_heads) >= _KNOWN_HEADS:
             _heads.clear()
         *before, (start, _) = serialized.parts
-        _heads[layout] = b"".join([part for _, part in before]).ljust(start, b"\0")
+        head = b"".join([part for _, part in before]).ljust(start, b"\0")
+        _heads[layout] = head, serialized.chunks
     return True
 
 
