@@ -86,10 +86,22 @@ class Client:
     def on_closed(self, link, reason):
         pass
 
-    def create(self, size_bytes):
+    def new_key(self):
         self._count += 1
-        key = ids.store_key(ids.object_id_format(self.id).pack(self._count, 0, self.id), 0)
-        answers = []
+        return ids.store_key(ids.object_id_format(self.id).pack(self._count, 0, self.id), 0)
+
+    def write(self, data):
+        """With no word to the agent, or not at all."""
+        value = Stored(self.new_key(), len(data), [self.node.id])
+        return value if self.store.write(value.key, len(data), [(0, data)]) else None
+
+    def borrow_room(self, size_bytes):
+        """Returns the objects that it stored on the way."""
+        first = self.put(bytes(size_bytes))
+        return [first, self.until(lambda: self.write(bytes(size_bytes)))]
+
+    def create(self, size_bytes):
+        key, answers = self.new_key(), []
         self.store.create(key, size_bytes, answers.append)
         self.until(lambda: answers)
         return Stored(key, size_bytes, [self.node.id]), answers.pop()
@@ -151,11 +163,12 @@ class Bench:
 
     def until(self, condition, timeout_s=30):
         deadline = time.monotonic() + timeout_s
-        while not condition():
+        while not (outcome := condition()):
             assert time.monotonic() < deadline, "the condition did not come true"
             for node in self.nodes:
                 if node not in self.frozen:
                     node.loop.dispatch(node.loop.poll(min(node.loop.timeout_s(0), 0.001)))
+        return outcome
 
 
 @pytest.fixture

@@ -193,6 +193,8 @@ def test_an_idle_store_returns_its_free_pages_and_no_others(bench, monkeypatch):
     client = node.client()
     before, kept, after = (client.put(each) for each in (b"a" * 21 * MIB, data, b"b" * 20 * MIB))
     node.store.free([before.key, after.key])
-    bench.until(lambda: os.fstat(node.store.files.memory).st_blocks * 512 <= 4 * MIB)
+    bench.until(
+        lambda: os.fstat(node.store.files.memory).st_blocks * 512 <= 6 * MIB
+    )  # with the index
     assert client.get(kept) == data
     assert client.get(client.put(data)) == data

@@ -17,7 +17,9 @@ CLIENTS = range(4)
 class World:
     def __init__(self, seed):
         self.rng = random.Random(seed)
-        self.table = ObjectTable(Allocator(CAPACITY_BYTES))
+        self.table = ObjectTable(Allocator(CAPACITY_BYTES), self)
+        self.index = {}  # key -> place
+        self.unseen = []  # (client, key, slot) of readers that hold no pin
         self.pressure = Pressure(self.table, most_spills=2)
         self.now = 0.0
         self.names = (str(number) for number in itertools.count())
@@ -49,7 +51,28 @@ class World:
         self.claims[claim] = self.rng.choice(CLIENTS), primary
         self.pressure.add(claim)
 
+    # The table's listing
+
+    def list(self, key, size_bytes, place):
+        self.index[key] = place
+
+    def unlist(self, key, place):
+        if self.index.get(key) == place:
+            del self.index[key]
+
+    def is_read(self, place):
+        return any(slot.place == place for _, _, slot in self.unseen)
+
     # Events
+
+    def get_unseen(self):
+        if self.index:
+            key, place = self.rng.choice(list(self.index.items()))
+            self.unseen.append((self.rng.choice(CLIENTS), key, self.table.listed[place]))
+
+    def let_go_unseen(self):
+        if self.unseen:
+            self.take(self.unseen)
 
     def create(self):
         if self.truth and self.rng.random() < 0.1:
@@ -75,6 +98,7 @@ class World:
                 self.claim(entry.key, primary=False)
             else:
                 self.table.pin(entry.slot)
+                self.table.list_slot(entry.slot)
                 self.readers.append((self.rng.choice(CLIENTS), entry.key, entry.slot))
 
     def unpin(self):
@@ -116,6 +140,7 @@ class World:
         for claim in [claim for claim in self.claims if self.claims[claim][0] == client]:
             assert self.pressure.remove(claim)
             del self.claims[claim]
+        self.unseen = [row for row in self.unseen if row[0] != client]
         for held in (self.writers, self.readers):
             for row in [row for row in held if row[0] == client]:
                 held.remove(row)
@@ -123,6 +148,10 @@ class World:
 
     def settle(self):
         self.now += self.rng.random() / 10
+        lingering, self.table.lingering = self.table.lingering, []
+        for slot in lingering:
+            self.seen["linger"] += 1
+            self.table.unpin(slot)
         plan = self.pressure.plan(self.now)
         self.spills += plan.spills
         if self.claims.keys() - {*plan.fallbacks, *(claim for claim, _ in plan.granted)}:
@@ -147,7 +176,9 @@ class World:
         table, entries = self.table, self.table.entries.values()
         pinned = {row[2]: row[1] for row in self.writers + self.readers}
         keys = pinned | {entry.slot: entry.key for entry in entries if entry.slot}
-        slots = {*keys, *itertools.chain(*self.spills)}
+        keys |= {slot: key for _, key, slot in self.unseen}
+        pinned |= dict.fromkeys(table.lingering)
+        slots = {*keys, *table.lingering, *itertools.chain(*self.spills)}
         in_arena = sorted((s for s in slots if isinstance(s.place, int)), key=lambda s: s.place)
         in_files = slots - set(in_arena)
         spilled = [entry for entry in entries if entry.extent]
@@ -157,6 +188,7 @@ class World:
         assert all(self.read(slot) == self.truth[key] for slot, key in keys.items())
         assert all(self.read_extent(entry) == self.truth[entry.key] for entry in spilled)
         assert all(entry.slot or entry.extent for entry in entries)
+        assert all(table.entries[key].slot.place == place for key, place in self.index.items())
         assert {entry.key for entry in entries if entry.primary} == self.primaries
 
         assert table.allocator.used_bytes == sum(padded(slot.size_bytes) for slot in in_arena)
@@ -171,6 +203,7 @@ class World:
 WEIGHTS = {
     World.create: 6, World.seal: 10, World.get: 6, World.unpin: 6, World.free: 5,
     World.promote: 1, World.end_spill: 8, World.damage: 1, World.die: 1,
+    World.get_unseen: 4, World.let_go_unseen: 4,
 }  # fmt: skip
 
 
@@ -181,7 +214,7 @@ def test_no_overlap_no_leak_and_no_wrong_byte(seed):
         event(world)
         world.settle()
         world.check()
-    assert set(world.seen) == {"spill", "restore", "fallback", "drop"}
+    assert set(world.seen) == {"spill", "restore", "fallback", "drop", "linger"}
 
     for client in CLIENTS:
         world.die(client)

@@ -71,7 +71,11 @@ class DirectWrites:
         return is_written
 
     def _write(
-        self, run: _Run, key: bytes, size_bytes: int, parts: Sequence[tuple[int, bytes | memoryview]]
+        self,
+        run: _Run,
+        key: bytes,
+        size_bytes: int,
+        parts: Sequence[tuple[int, bytes | memoryview]],
     ) -> bool:
         arena, place = self._arena, run.place
         arena.write_parts(place, size_bytes, parts)

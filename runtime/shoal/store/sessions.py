@@ -120,7 +120,7 @@ class Session:
         for place in message.places:
             if (slot := self.table.listed.get(place)) is not None:
                 self.pin(slot)
-            slots.append((place, slot and slot.number))
+            slots.append((place, None if slot is None else slot.number))
         self.link.send(PlacesPinned(slots))
 
     def on_ask_room(self, message: AskRoom) -> None:
@@ -189,7 +189,10 @@ class Session:
             self._when_unlocked(self._lock_byte, partial(self._lending.on_writer_gone, self.link))
 
     def _when_unlocked(
-        self, lock_byte: int | None, then: Callable[[], None], pause_s: float = _LOCK_POLL_RANGE_S[0]
+        self,
+        lock_byte: int | None,
+        then: Callable[[], None],
+        pause_s: float = _LOCK_POLL_RANGE_S[0],
     ) -> None:
         if self._space.closed:
             return

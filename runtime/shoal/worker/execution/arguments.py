@@ -100,7 +100,9 @@ class Arguments:
                 loaded.append(objects.load(value, view))
         return loaded
 
-    def _fetch_the_rest(self, stored: list[Stored], views: list[memoryview | Failure | None]) -> None:
+    def _fetch_the_rest(
+        self, stored: list[Stored], views: list[memoryview | Failure | None]
+    ) -> None:
         missing = [index for index, view in enumerate(views) if view is None]
 
         def on_result(position: int, view: memoryview | Failure) -> None:

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, NoReturn
 from shoal.model import ids
 from shoal.model.settings import WORKER_EXIT_GRACE_S
 from shoal.model.specs import Scope
-from shoal.wire.credentials import Credentials
 from shoal.store.arena import ArenaFiles
+from shoal.wire.credentials import Credentials
 from shoal.wire.host import Link
 from shoal.wire.messages.processes import (
     Construct,
@@ -164,7 +164,9 @@ def _keep_freed_arrays() -> None:
     bytes(_LARGEST_KEPT_BLOCK_BYTES)
 
 
-def _connect(setup: WorkerSetup, credentials: Credentials, agent_fd: int, files: ArenaFiles) -> Core:
+def _connect(
+    setup: WorkerSetup, credentials: Credentials, agent_fd: int, files: ArenaFiles
+) -> Core:
     process_id, listeners = listen(setup.membership.node.id)
     agent, arena = socket.socket(fileno=agent_fd), partial(ArenaFiles, *files)
     execution = Execution(is_worker=True, gpu_ids=setup.gpu_ids)
