@@ -219,12 +219,16 @@ class StoreClient:
                 if slots:
                     self._link.send(UnpinSlots(slots))
             elif first.has_happened:
-                if reads is not None:
-                    reads.tell()
+                self.tell_pins()
                 self._link.send(ClientForked(first.lock_byte))
                 garbage.popleft()
             else:
                 return
+
+    def tell_pins(self) -> None:
+        """Otherwise the agent learns of a view only when it has lasted a while."""
+        if self._reads is not None:
+            self._reads.tell()
 
     def before_fork(self) -> Fork | None:
         """Needs no lock. Views of fallback files need no pin, since those are never reused."""

@@ -138,7 +138,7 @@ class Core:
         objects = Objects(loop, poller, waiter, owner, self.store, lender, inline_bytes, sites)
         streams = OwnedStreams(loop, poller, waiter, owner.tasks, objects, lender)
         self.owner, self.objects = owner, objects
-        self.head = HeadRequests(lock, waiter, owner.head, owner.actors, objects.sweep)
+        self.head = HeadRequests(lock, waiter, owner.head, owner.actors, objects.settle)
         self.calls = Calls(loop, poller, waiter, owner, self.head, objects, streams, execution)
         self.groups = Groups(poller, waiter, owner, objects)
         self.actor_puts = ActorPuts(poller, waiter, owner, objects, execution)

@@ -84,7 +84,7 @@ class Inspector:
         if question.topic == wire.REFERENCES:
             from shoal.worker.reference_report import describe_references
 
-            self._objects.sweep()
+            self._objects.settle()
             wanted, is_driver = decode(question.body, type=Selection), not self._execution.is_worker
             pins, sites = self._objects.pinned, self._objects.sites
             reports = [describe_references(self._owner, pins, is_driver, wanted, sites)]

@@ -107,6 +107,13 @@ class Objects:
             self._loop.flush()
         self._store.flush_garbage()
 
+    def settle(self) -> None:
+        """With the lock. The store hears now what this process has freed, and what it reads."""
+        self.sweep()
+        self._owner.copies.send_frees()
+        self._store.tell_pins()
+        self._loop.flush()
+
     # References
 
     def export_ref(self, ref: ObjectRef[Any], in_band: bool) -> Any:

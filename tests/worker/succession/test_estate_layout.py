@@ -20,7 +20,7 @@ PINNED = Path(__file__).with_name("estate_layout.json")
 # Messages are in estates too, and have that rule already.
 MODULES = [
     *(each.name for each in pkgutil.iter_modules(ownership.__path__, f"{ownership.__name__}.")),
-    *(f"shoal.model.{name}" for name in ("resources", "settings", "specs", "values")),
+    *(f"shoal.model.{name}" for name in ("delays", "resources", "settings", "specs", "values")),
     "shoal.store.shipping",
     "shoal.wire.head_client",
     "shoal.wire.peers",

@@ -74,5 +74,5 @@ class Introspector:
             return unfinished.trace(owners, decode(hint or encode([]), type=list[bytes]))
         from shoal.worker.introspection.holdings import describe_holdings
 
-        self._objects.sweep()
+        self._objects.settle()
         return describe_holdings(owners, self._objects, self._execution, has_pins=bool(hint))
