@@ -37,7 +37,7 @@ class DirectWrites:
         self._host = host
         self._link = link
         self._arena = arena
-        # With a type given, a program's default timeout cannot make the shared file non-blocking.
+        # Named non-blocking, or it would take on a program's default timeout and wait that long.
         kind = socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
         self._notes = socket.socket(socket.AF_UNIX, kind, 0, notes_fd)
         weakref.finalize(self, self._notes.close).atexit = False

@@ -110,7 +110,7 @@ class Objects:
     def settle(self) -> None:
         """With the lock. The store hears now what this process has freed, and what it reads."""
         self.sweep()
-        self._owner.copies.send_frees()
+        self._owner.copies.hurry_frees()
         self._store.tell_pins()
         self._loop.flush()
 

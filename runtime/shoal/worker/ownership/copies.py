@@ -77,11 +77,16 @@ class Copies:
         for node_id in nodes:
             self._frees.setdefault(node_id, []).append(key)
         if self._unsent_bytes < _BATCH_BYTES <= self._unsent_bytes + size_bytes:
-            self._host.call_soon(self.send_frees)
+            self.hurry_frees()
         elif not self._frees_due:
             self._frees_due = True
             self._host.call_later(_BATCH_S, self._send_frees_on_time)
         self._unsent_bytes += size_bytes
+
+    def hurry_frees(self) -> None:
+        """With the next flush. Through the host, so that an owner that has moved sends none."""
+        if self._frees:
+            self._host.call_soon(self.send_frees)
 
     def _send_frees_on_time(self) -> None:
         self._frees_due = False
