@@ -141,18 +141,18 @@ def measure(file, python, engine, names):
     return json.loads([line for line in done.stdout.splitlines() if line.startswith("{")][-1])
 
 
-def choices(usage, noun, known):
+def choices(usage, noun, known, rivals=("ray", "dask")):
     """From the command line: the names to run, each rival's Python, and the number of runs."""
     parser = argparse.ArgumentParser(usage=usage)
     parser.add_argument("names", nargs="*", metavar=noun.upper(), help=", ".join(known))
-    parser.add_argument("--ray", metavar="PYTHON")
-    parser.add_argument("--dask", metavar="PYTHON")
+    for name in rivals:
+        parser.add_argument(f"--{name}", metavar="PYTHON")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.names) - set(known):
         parser.error(f"there is no {noun} {unknown.pop()}")
-    rivals = {name: python for name in ("ray", "dask") if (python := getattr(options, name))}
-    return options.names or list(known), rivals, options.runs
+    pythons = {name: python for name in rivals if (python := getattr(options, name))}
+    return options.names or list(known), pythons, options.runs
 
 
 def in_turns(file, pythons, names, count):
