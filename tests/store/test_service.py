@@ -94,7 +94,7 @@ WEIGHTS = {
 def test_every_request_is_answered_rightly_and_nothing_is_left(bench, monkeypatch, seed):
     monkeypatch.setattr(pressure, "GRACE_S", 0.005)
     monkeypatch.setattr(admission, "LONE_PATIENCE_S", 0.01)
-    monkeypatch.setattr(stream, "LARGE_BYTES", 400 * KIB)
+    monkeypatch.setattr(stream, "BATCH_BYTES", 400 * KIB)
     traffic = Traffic(bench, seed)
     for event in traffic.rng.choices(list(WEIGHTS), list(WEIGHTS.values()), k=800):
         event(traffic)

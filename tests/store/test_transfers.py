@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from securing import treat_loopback_as_far
 from shoal.model import ids
 from shoal.model.settings import MIB
-from shoal.store import admission, listener, stream
+from shoal.store import admission, listener, sender, stream, tree
 from shoal.store.outcomes import Miss
 from shoal.wire import sockets
 from shoal.wire.credentials import Credentials
@@ -20,7 +20,7 @@ def pull(node, values, **options):
     return node.store.pull(values, outcomes.append, **options), outcomes
 
 
-def begin_pull_by_hand(bench, source, value, node_id=b"slow"):
+def begin_pull_by_hand(bench, source, value):
     """A puller that has been told SENDING, and reads no further."""
     opened = []
 
@@ -28,7 +28,7 @@ def begin_pull_by_hand(bench, source, value, node_id=b"slow"):
         sock = socket.create_connection((sockets.LOOPBACK, source.port))
         line = stream.Stream(bench.credentials.connect_blocking(sock, b"", source.id), 30)
         line.send(stream.COUNT.pack(1))
-        line.send(stream.REQUEST.pack(value.key, value.size_bytes, node_id, True))
+        line.send(stream.REQUEST.pack(value.key, value.size_bytes, b"slow", False))
         assert line.receive(stream.ANSWER.size).startswith(stream.SENDING)
         opened.append(line)
 
@@ -173,18 +173,87 @@ def test_a_source_whose_port_is_learnt_late_is_used(bench):
     assert target.client().get(value) == b"data"
 
 
-def test_a_busy_source_sends_its_pullers_along_a_chain(bench):
-    source, first, data = bench.node(32), bench.node(32), os.urandom(24 * MIB)
-    value = source.client().put(data)
-    first.client().get(value)
-    busy = begin_pull_by_hand(bench, source, value, first.id)
-    others = [bench.node(32) for _ in range(4)]
-    results = [node.client().start_get([value]) for node in others]
+@pytest.fixture(params=["plain", "encrypted"])
+def either_bench(request, bench, monkeypatch):
+    if request.param == "encrypted":
+        treat_loopback_as_far(monkeypatch)
+        bench.credentials = Credentials(new_token())
+    return bench
+
+
+@pytest.mark.parametrize("size_mib", [1, 24])
+@pytest.mark.parametrize("at_once", [True, False])
+def test_no_node_sends_more_than_three_copies_of_a_broadcast(
+    either_bench, monkeypatch, size_mib, at_once
+):
+    monkeypatch.setattr(sender, "_TREE_LIFE_S", 600)
+    monkeypatch.setattr(stream, "ANSWER_WITHIN_S", 600)
+    bench, data, results = either_bench, os.urandom(size_mib * MIB), []
+    value = bench.node(32).client().put(data)
+    for client in [bench.node(32).client() for _ in range(8)]:
+        results.append(client.start_get([value]))
+        bench.until(lambda: at_once or all(results))
     bench.until(lambda: all(results))
     assert all(result[0].tobytes() == data for result in results)
-    bench.until(lambda: sum(node.stats().sent_bytes for node in bench.nodes) == 5 * len(data))
-    assert {node.stats().sent_bytes for node in bench.nodes} == {0, len(data)}
-    busy.sock.close()
+    bench.until(lambda: sum(node.stats().sent_bytes for node in bench.nodes) == 8 * len(data))
+    assert max(node.stats().sent_bytes for node in bench.nodes) <= 3 * len(data)
+
+
+def test_broadcasts_of_many_objects_from_every_node_all_arrive(either_bench):
+    clients = [either_bench.node(64).client() for _ in range(6)]
+    blobs = [os.urandom(size) for _ in clients for size in (MIB, 1000, MIB + 1, 2 * MIB)]
+    values = [clients[index // 4].put(blob) for index, blob in enumerate(blobs)]
+    results = [client.start_get(values) for client in clients]
+    either_bench.until(lambda: all(len(result) == len(values) for result in results))
+    for result in results:
+        assert [result[index].tobytes() for index in range(len(blobs))] == blobs
+
+
+@pytest.mark.parametrize("fate", ["leaves", "is declared dead"])
+def test_a_node_that_fails_in_the_middle_of_a_tree_costs_only_time(either_bench, monkeypatch, fate):
+    monkeypatch.setattr(tree, "MOST_COPIES", 1)  # so that all later nodes are below the second
+    monkeypatch.setattr(stream, "ANSWER_WITHIN_S", 600)
+    bench, data, over = either_bench, os.urandom(24 * MIB), threading.Event()
+    source, *nodes = (bench.node(32) for _ in range(7))
+    value, middle, results = source.client().put(data), nodes[1], {}
+    mapping = middle.store._space.arena.mapping
+    # It takes in and passes on the first 4 MiB, and no more.
+    monkeypatch.setattr(mapping, "prepare", lambda offset, _: offset < 4 * MIB or over.wait())
+    try:
+        for node in nodes:
+            results[node] = node.client().start_get([value])
+            bench.until(lambda n=node: results[n] or n.store._loader.inflow_of(value.key))
+        assert not any(results[node] for node in nodes[1:])
+        del results[middle]
+        if fate == "leaves":
+            bench.stop(middle)
+        else:
+            bench.frozen.add(middle)
+            bench.declare_dead(middle)
+        bench.until(lambda: all(results.values()))
+    finally:
+        over.set()
+    assert all(result[0].tobytes() == data for result in results.values())
+    bench.until(lambda: source.stats().pinned_bytes == 0)
+
+
+def test_a_puller_that_is_sent_to_a_node_without_the_object_gets_it_from_the_source(bench):
+    source, data = bench.node(), os.urandom(MIB)
+    value = source.client().put(data)
+    for node in [bench.node() for _ in range(3)]:
+        node.client().get(value)
+        node.store.free([value.key])
+    assert bench.node().client().get(value) == data
+
+
+def test_a_source_forgets_its_trees(bench, monkeypatch):
+    monkeypatch.setattr(sender, "_TREE_LIFE_S", 0.01)
+    source = bench.node(32)
+    value = source.client().put(bytes(24 * MIB))
+    slow = begin_pull_by_hand(bench, source, value)
+    assert list(source.store._sender._trees) == [value.key]
+    slow.sock.close()
+    bench.until(lambda: not source.store._sender._trees)
 
 
 def test_a_stalled_puller_holds_only_its_own_object_and_only_until_it_goes(bench):

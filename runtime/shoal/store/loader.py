@@ -310,7 +310,8 @@ class Loader:
             puller = Puller(self._loop, node_id, port, min(max(stall_s, least_s), most_s))
             self._pullers[node_id] = puller
         done = partial(self._on_pulled, load, filling.slot, node_id)
-        puller.pull(Transfer(load.key, filling, load.referrals >= _MOST_REFERRALS, done))
+        insists = load.referred_to is not None or load.referrals >= _MOST_REFERRALS
+        puller.pull(Transfer(load.key, filling, insists, done))
 
     def _on_pulled(
         self, load: _Load, slot: Slot, node_id: bytes, outcome: Answer | Exception

@@ -38,6 +38,7 @@ class Transfer:
         self.size_bytes = filling.slot.size_bytes
         self.filling = filling
         self.insists = insists
+        self.is_alone = stream.travels_alone(self.size_bytes, insists)
         self.done = done
 
 
@@ -109,7 +110,8 @@ class Puller:
         with self._lock:
             while self._queue and len(batch) < stream.BATCH_OBJECTS:
                 size_bytes += self._queue[0].size_bytes
-                if batch and size_bytes > stream.LARGE_BYTES:
+                is_full = size_bytes > stream.BATCH_BYTES
+                if batch and (is_full or batch[0].is_alone or self._queue[0].is_alone):
                     break
                 batch.append(self._queue.popleft())
         return batch

@@ -1,7 +1,7 @@
 """The sending end of transfers.
 
-A node that is already sending a large object points the next puller at the one before it, which
-passes the bytes on as they arrive. A broadcast is thus a chain in which each node sends about once.
+A node that several ask for one object points most of them at earlier pullers, which pass the bytes
+on as they arrive. A broadcast is thus a tree (`tree.py`). A puller whose parent fails asks again.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from shoal.store.loader import Loader
 from shoal.store.space import Space
 from shoal.store.stream import Stream
 from shoal.store.table import Extent, Slot
+from shoal.store.tree import Tree
 from shoal.wire.visits import Breaker
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from shoal.wire.loop import Loop
 
 _POLL_S = 0.002
+_TREE_LIFE_S = 10.0  # and for as long after as its source is sending
 
 
 class _Transfer:
@@ -60,7 +62,7 @@ class Sender:
         self._loader = loader
         self._is_unsealed = is_unsealed
         self._transfers: dict[bytes, set[_Transfer]] = {}
-        self._chain_ends: dict[bytes, bytes] = {}
+        self._trees: dict[bytes, Tree] = {}
         self._listener = Listener(loop, listener, self._serve)
 
     def on_node_died(self, node_id: bytes) -> None:
@@ -79,12 +81,13 @@ class Sender:
             return
         self._space.collect()
         key, entry = transfer.key, self._space.table.entries.get(transfer.key)
-        is_large = transfer.size_bytes > stream.LARGE_BYTES
-        # Only bytes that are flowing are passed on, so two pullers never wait for each other.
-        filling = self._loader.inflow_of(key) if entry is None and is_large else None
+        is_alone = stream.travels_alone(transfer.size_bytes, transfer.insists)
+        # Only bytes that are flowing are passed on, and never in a batch, which ends as a whole.
+        # So two pullers never wait for each other.
+        filling = self._loader.inflow_of(key) if entry is None and is_alone else None
         held = entry if filling is None else filling.slot
         if held is None and (self._is_unsealed(key) or self._loader.is_loading(key)):
-            # A result's reply may overtake its seal, and a chain may overtake a claim for room.
+            # A result's reply may overtake its seal, and a referral a claim for room.
             if self._loop.now() < deadline:
                 self._loop.call_later(_POLL_S, partial(self._decide, transfer, deadline))
             else:
@@ -95,12 +98,9 @@ class Sender:
         if held is None or held.size_bytes != transfer.size_bytes:
             transfer.decided.put((stream.MISSING, b""))
             return
-        if is_large:
-            before = self._chain_ends.get(key, transfer.puller)
-            self._chain_ends[key] = transfer.puller
-            if before != transfer.puller and not transfer.insists:
-                transfer.decided.put((stream.ELSEWHERE, before))
-                return
+        if parent := self._parent_for(transfer):
+            transfer.decided.put((stream.ELSEWHERE, parent))
+            return
         if entry is not None:
             transfer.slot, transfer.extent = entry.slot, entry.extent
         elif filling is not None:
@@ -110,6 +110,22 @@ class Sender:
             transfer.arena = self._space.arena.mapping
         self._transfers.setdefault(key, set()).add(transfer)
         transfer.decided.put((stream.SENDING, b""))
+
+    def _parent_for(self, transfer: _Transfer) -> bytes:
+        """The node that is to send in place of this one, if any."""
+        if transfer.insists or transfer.size_bytes < stream.TREE_BYTES:
+            return b""
+        key = transfer.key
+        if (tree := self._trees.get(key)) is None:
+            tree = self._trees[key] = Tree(transfer.size_bytes)
+            self._loop.call_later(_TREE_LIFE_S, partial(self._forget_tree, key))
+        return tree.place(transfer.puller, source_is_idle=key not in self._transfers)
+
+    def _forget_tree(self, key: bytes) -> None:
+        if key in self._transfers:
+            self._loop.call_later(_TREE_LIFE_S, partial(self._forget_tree, key))
+        else:
+            del self._trees[key]
 
     def _end(self, transfer: _Transfer) -> None:
         transfer.ended = True
@@ -123,7 +139,6 @@ class Sender:
         transfers.discard(transfer)
         if not transfers:
             self._transfers.pop(transfer.key, None)
-            self._chain_ends.pop(transfer.key, None)
 
     # On a connection's thread
 

@@ -5,6 +5,8 @@
     puller -> source    RECEIVED
     source -> puller    SOUND
 
+A puller insists if it takes no referral: it follows one, or too many have failed it.
+
 `sendfile` returns before its pages are read, so a source keeps its pins until RECEIVED. SOUND says
 that it did, and that the bytes passed their checksum if they came from a spill file. A source that
 cannot say so hangs up, and the puller throws away what it got.
@@ -29,15 +31,20 @@ ANSWER = struct.Struct(">c32p")
 SENDING, MISSING, LATER, ELSEWHERE = b"S", b"M", b"L", b"E"
 RECEIVED, SOUND = b"R", b"K"
 
-LARGE_BYTES = 8 * MIB  # above this an object travels alone, and may be passed along a chain
+TREE_BYTES = MIB  # below this a referral costs more than it saves
+BATCH_BYTES = 8 * MIB
 BATCH_OBJECTS = 128
-STEP_BYTES = 4 * MIB
+STEP_BYTES = MIB
 ANSWER_WITHIN_S = 1.0
 IDLE_S = 60.0  # after which a source hangs up
 
 _RECORD_BYTES = 16 * 1024  # the most that TLS seals at once
 _WAKE_BYTES = 512 * 1024
 _BOUNCE_BYTES = 256 * 1024  # it stays in the processor's cache between the read and the cipher
+
+
+def travels_alone(size_bytes: int, insists: bool) -> bool:
+    return insists or size_bytes > BATCH_BYTES
 
 
 class Stream:
