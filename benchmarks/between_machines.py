@@ -38,7 +38,8 @@ class Cluster:
         self._network, self._engine, self._python = network, engine, python
         self._store_bytes = store_bytes
         self._folder = network.enter_context(tempfile.TemporaryDirectory())
-        self._env = {"PYTHONPATH": str(HERE), "TMPDIR": self._folder, "PYTHONUNBUFFERED": "1"}
+        path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+        self._env = {"PYTHONPATH": path, "TMPDIR": self._folder, "PYTHONUNBUFFERED": "1"}
         self._env |= {"SHOAL_TOKEN": os.urandom(32).hex(), "RAY_USAGE_STATS_ENABLED": "0"}
         self.machines = [network.add_machine() for _ in range(1 + count)]
         self._near, *far = self.machines
