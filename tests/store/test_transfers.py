@@ -136,12 +136,13 @@ def test_bytes_that_their_source_did_not_vouch_for_are_thrown_away(bench):
     assert target.client().get(replace(value, nodes=[flaky_id, source.id])) == data
 
 
-def test_transfers_work_over_tls(bench, monkeypatch):
+def test_transfers_work_when_encrypted(bench, monkeypatch):
     treat_loopback_as_far(monkeypatch)
     bench.credentials = Credentials(new_token())
     client, blobs = bench.node().client(), [os.urandom(mib * MIB) for mib in (10, 10, 20, 1)]
-    # Round the size from which the puller sleeps through several records.
-    blobs += [os.urandom(MIB // 2 + more) for more in (0, 1, 16384, 16385, 32769)]
+    # Round the sizes of a record, and from which the puller sleeps through several.
+    blobs += [os.urandom(kib * 1024 + more) for kib in (256, 1792) for more in (-1, 0, 1)]
+    blobs.append(b"")
     values = [client.put(blob) for blob in blobs]
     assert [view.tobytes() for view in bench.node(64).client().get_all(values)] == blobs
 

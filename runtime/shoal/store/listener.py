@@ -35,7 +35,7 @@ class Listener:
 
     def _converse(self, sock: socket.socket, breaker: Breaker) -> None:
         try:
-            sock, _ = self._loop.credentials.accept_blocking(sock, self._own_id, sends_bulk=True)
+            sock, _ = self._loop.credentials.accept_blocking(sock, self._own_id)
             self._visits.on_proven(breaker)
             self._serve(sock, breaker)
         except OSError:

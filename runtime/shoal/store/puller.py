@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from shoal.model import ids
 from shoal.store import stream
 from shoal.store.filling import Filling, WriteError
+from shoal.store.opening import open_stream
 from shoal.store.stream import Stream
 from shoal.store.threads import ThreadPool
 from shoal.wire import sockets
@@ -124,9 +125,9 @@ class Puller:
             status, other_node = stream.ANSWER.unpack(source.receive(stream.ANSWER.size))
             answers.append((status, other_node))
             if status == stream.SENDING:
-                for buffer in transfer.filling.buffers(stream.STEP_BYTES):
-                    source.receive_into(buffer)
-        source.send(stream.RECEIVED)
+                source.receive_object(transfer.filling)
+        if source.lends_pages:
+            source.send(stream.RECEIVED)
         if source.receive(1) != stream.SOUND:
             raise ConnectionError("it did not vouch for what it sent")
         return answers
@@ -152,7 +153,7 @@ class Puller:
             sock.settimeout(self._timeout_s)
             sock.connect(self._address)
             sock = self._loop.credentials.connect_blocking(sock, self._loop.own_id, self._node_id)
-            return _Line(Stream(sock, self._timeout_s), breaker)
+            return _Line(open_stream(sock, self._timeout_s), breaker)
         except BaseException:
             if breaker is not None:
                 with self._lock:

@@ -18,6 +18,7 @@ from shoal.store.disk import STEP_BYTES, DamagedError, read_extent
 from shoal.store.filling import Filling, bounce_buffers
 from shoal.store.listener import Listener
 from shoal.store.loader import Loader
+from shoal.store.opening import open_stream
 from shoal.store.space import Space
 from shoal.store.stream import Stream
 from shoal.store.table import Extent, Slot
@@ -143,7 +144,11 @@ class Sender:
     # On a connection's thread
 
     def _serve(self, sock: socket.socket, breaker: Breaker) -> None:
-        puller = Stream(sock, stream.IDLE_S)
+        puller = open_stream(sock, stream.IDLE_S)
+        with puller.sock:
+            self._serve_batches(puller, breaker)
+
+    def _serve_batches(self, puller: Stream, breaker: Breaker) -> None:
         while True:
             (count,) = stream.COUNT.unpack(puller.receive(stream.COUNT.size))
             requests = stream.REQUEST.iter_unpack(puller.receive(count * stream.REQUEST.size))
@@ -170,7 +175,7 @@ def _answer_all(puller: Stream, transfers: list[_Transfer]) -> None:
             raise ConnectionError(transfer.damage) from None
         except Empty:
             raise TimeoutError("the store has stopped") from None
-    if puller.receive(1) != stream.RECEIVED:
+    if puller.lends_pages and puller.receive(1) != stream.RECEIVED:
         raise ConnectionError("the puller is out of step")
     if not all(
         transfer.filling.wait_until_sound(stream.IDLE_S)

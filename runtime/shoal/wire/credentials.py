@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S
 from shoal.wire import sockets
-from shoal.wire.handshake import ClientHandshake, Handshake, ServerHandshake, StartTls
+from shoal.wire.handshake import ClientHandshake, Handshake, ServerHandshake
 from shoal.wire.tokens import (
     ACCEPTED_FILE_VARIABLE,
     STRONG_TOKEN,
@@ -97,18 +97,16 @@ class Credentials:
                 f"{STRONG_TOKEN}."
             )
 
-    def accept_blocking(
-        self, sock: socket.socket, own_id: bytes, sends_bulk: bool = False
-    ) -> tuple[socket.socket, bytes]:
+    def accept_blocking(self, sock: socket.socket, own_id: bytes) -> tuple[socket.socket, bytes]:
         """Check a new connection on its own thread. Returns the socket to use, and the peer."""
         handshake = ServerHandshake(self, own_id)
-        return _shake(sock, handshake, sends_bulk), handshake.peer
+        return _shake(sock, handshake), handshake.peer
 
     def connect_blocking(self, sock: socket.socket, own_id: bytes, peer: bytes) -> socket.socket:
         return _shake(sock, ClientHandshake(self, own_id, peer))
 
 
-def _shake(sock: socket.socket, handshake: Handshake, sends_bulk: bool = False) -> socket.socket:
+def _shake(sock: socket.socket, handshake: Handshake) -> socket.socket:
     timeout_s = sock.gettimeout()
     try:
         sock.settimeout(timeout_s or HANDSHAKE_TIMEOUT_S)
@@ -119,7 +117,8 @@ def _shake(sock: socket.socket, handshake: Handshake, sends_bulk: bool = False) 
             if answer:  # even an empty send fails once the peer has gone
                 sock.sendall(answer)
             if (tls := handshake.take_tls()) is not None:
-                sock, answer = _wrap(sock, tls, sends_bulk), tls.first_words
+                sock = tls.context.wrap_socket(sock, server_side=tls.server_side)
+                answer = tls.first_words
             elif handshake.needed:
                 answer = handshake.step(_receive(sock, handshake.needed))
             else:
@@ -130,14 +129,6 @@ def _shake(sock: socket.socket, handshake: Handshake, sends_bulk: bool = False) 
         raise handshake.explain(error) from None
     sock.settimeout(timeout_s)
     return sock
-
-
-def _wrap(sock: socket.socket, tls: StartTls, sends_bulk: bool) -> socket.socket:
-    from shoal.wire.tls import BulkSender
-
-    if sends_bulk:
-        return BulkSender(sock, tls.context)
-    return tls.context.wrap_socket(sock, server_side=tls.server_side)
 
 
 def _receive(sock: socket.socket, size_bytes: int) -> bytes:

@@ -1,11 +1,9 @@
-"""TLS over bytes in memory, so that a socket can be non-blocking or send many records at once."""
+"""TLS over bytes in memory, so that a socket can be non-blocking."""
 
 from __future__ import annotations
 
-import socket
 import ssl
 from collections.abc import Callable
-from typing import Any
 
 _RECORD_BYTES = 16 * 1024
 _STEP_BYTES = 256 * 1024
@@ -52,40 +50,3 @@ class TlsLayer:
         except ssl.SSLWantReadError:
             pass
         return room[:size]
-
-
-class BulkSender(socket.socket):
-    """The server's end of a blocking TLS connection, with what a transfer needs of `SSLSocket`.
-
-    That one writes each record of 16 KiB by itself, and so makes four times the packets.
-    """
-
-    def __init__(self, sock: socket.socket, context: ssl.SSLContext) -> None:
-        timeout_s = sock.gettimeout()
-        super().__init__(fileno=sock.detach())
-        self.settimeout(timeout_s)
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._session = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
-
-    def sendall(self, data: Any, flags: int = 0, /) -> None:
-        """Only after something has been read, which completes TLS's own handshake."""
-        view = memoryview(data)
-        for start in range(0, len(view), _STEP_BYTES):
-            self._session.write(view[start : start + _STEP_BYTES])
-            super().sendall(self._outgoing.read())
-
-    def recv(self, size_bytes: int, flags: int = 0, /) -> bytes:
-        while True:
-            try:
-                return self._session.read(size_bytes)
-            except ssl.SSLWantReadError:
-                if self._outgoing.pending:
-                    super().sendall(self._outgoing.read())
-            if not (cipher := super().recv(_RECORD_BYTES)):
-                return b""
-            self._incoming.write(cipher)
-
-    def read(self, size_bytes: int, buffer: memoryview) -> int:
-        data = self.recv(min(size_bytes, len(buffer)))
-        buffer[: len(data)] = data
-        return len(data)
