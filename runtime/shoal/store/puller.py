@@ -92,7 +92,8 @@ class Puller:
             line = self._take_line()
             outcomes = self._exchange(line.stream, batch)
             self._give_back(line, reusable=True)
-        except (OSError, ValueError, WriteError) as error:
+        # The first encrypted line imports its cipher, which fails if descriptors are short.
+        except (OSError, ValueError, ImportError, WriteError) as error:
             if line is not None:
                 self._give_back(line, reusable=False)
             outcomes = [error] * len(batch)
