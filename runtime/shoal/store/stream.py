@@ -32,7 +32,7 @@ ANSWER = struct.Struct(">c32p")
 SENDING, MISSING, LATER, ELSEWHERE = b"S", b"M", b"L", b"E"
 RECEIVED, SOUND = b"R", b"K"
 
-TREE_BYTES = MIB  # below this a referral costs more than it saves
+TREE_BYTES = MIB  # smaller objects keep to their batches, as a referral travels alone
 BATCH_BYTES = 8 * MIB
 BATCH_OBJECTS = 128
 STEP_BYTES = MIB
