@@ -140,6 +140,53 @@ def test_a_dead_writer_s_objects_stay_and_its_room_comes_back(bench, node, reade
     assert reader.store.read(value) == data and reader.store.read(unnoted) is None
 
 
+class Meanwhile(list):
+    """An object's parts, which act as a finalizer or a signal's handler may while it is written."""
+
+    def __iter__(self):
+        self.act()
+        return super().__iter__()
+
+
+def test_a_write_from_a_finalizer_shares_no_room_with_the_one_that_it_interrupts(node, writer):
+    outer, inner = Stored(writer.new_key(), SIZE_BYTES, [node.id]), []
+    parts = Meanwhile([(0, b"o" * SIZE_BYTES)])
+
+    def act():
+        inner.append(writer.write(b"i" * SIZE_BYTES) or writer.put(b"i" * SIZE_BYTES))
+        writer.store._writes.give_back()
+        fill(writer, b"x")
+
+    parts.act = act
+    assert writer.store.write(outer.key, SIZE_BYTES, parts)
+    assert writer.get_all([outer, *inner]) == [b"o" * SIZE_BYTES, b"i" * SIZE_BYTES]
+
+
+def test_an_interrupt_just_after_a_note_leaves_later_objects_whole(bench, node, writer):
+    writes = writer.store._writes
+
+    def send_and_raise(*note):
+        del writes._send
+        writes._send(*note)
+        raise KeyboardInterrupt
+
+    writes._send = send_and_raise
+    with pytest.raises(KeyboardInterrupt):
+        writer.write(b"a" * SIZE_BYTES)
+    later = bench.until(lambda: writer.write(b"b" * SIZE_BYTES))
+    assert writer.get(later) == b"b" * SIZE_BYTES
+
+
+def test_an_object_that_is_read_again_and_again_is_the_last_to_leave(bench, monkeypatch):
+    monkeypatch.setattr(direct_reads, "_LOCKED_S", 0)
+    client = bench.node(8).client()
+    hot = client.put(bytes(MIB))
+    for _ in range(20):
+        assert client.store.read(hot) is not None
+        client.store.flush_garbage()
+        client.put(bytes(MIB))
+
+
 def test_lent_room_does_not_keep_a_large_object_out(node, writer, reader):
     assert node.store._lending.lent_bytes
     recalled = reader.create(64 * MIB)[1]

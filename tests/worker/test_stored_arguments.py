@@ -43,7 +43,7 @@ class Adder:
     def has_room(self):
         from shoal.worker.session import session
 
-        return session.backend.store._writes._left_bytes >= 4 * SIZE
+        return session.backend.store._writes.left_bytes() >= 4 * SIZE
 
 
 def stored(number):
@@ -74,6 +74,20 @@ def test_a_result_outlives_a_worker_that_is_killed_right_after_it(cluster):
     results = [adder.add_one.remote(ref) for _ in range(3)]
     adder.__ray_call__.remote(lambda _: os._exit(1))
     assert shoal.get([first.remote(each) for each in results]) == [1, 1, 1]
+
+
+def test_an_endless_stream_of_stored_items_leaves_nothing_in_its_owner(cluster):
+    @shoal.remote(_generator_backpressure_num_objects=1)
+    def endless():
+        while True:
+            yield np.zeros(SIZE, np.uint8)
+
+    cluster.add_node(num_cpus=1)
+    shoal.init(cluster.address)
+    items = endless.remote()
+    for _ in range(500):
+        shoal.get(next(items))
+    assert sum(map(len, session.backend.owner.copies._early.values())) <= 2
 
 
 @pytest.fixture

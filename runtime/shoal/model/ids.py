@@ -92,6 +92,10 @@ def store_key(object_id: ObjectId, attempt: int) -> bytes:
     return attempt.to_bytes(4, "big") + object_id
 
 
+def attempt_of_key(key: bytes) -> int:
+    return int.from_bytes(key[:4], "big")
+
+
 def object_of_key(key: bytes) -> ObjectId:
     return key[4:]
 

@@ -66,10 +66,19 @@ class Arena:
         self.mapping.note_page_returns(self.page_returns)
 
     def list(self, key: bytes, size_bytes: int, place: int) -> None:
-        self.mapping.index.add(key, size_bytes, place)
+        if self.can_list():
+            self.mapping.index.add(key, size_bytes, place)
 
     def unlist(self, key: bytes, place: int) -> None:
-        self.mapping.index.remove(key, place)
+        if self._mapping is not None:
+            self._mapping.index.remove(key, place)
+
+    def can_list(self) -> bool:
+        """The first use maps the arena, which takes descriptors."""
+        try:
+            return self.mapping is not None
+        except (OSError, ImportError):
+            return False
 
     def is_read(self, place: int) -> bool:
         try:

@@ -140,6 +140,7 @@ class StoreClient:
         # Once the arena is mapped, if its file can be locked.
         self._reads: DirectReads | None = None
         self._writes: DirectWrites | None = None
+        self._is_counting = False  # views. A finalizer that calls in meanwhile must not.
         self._files: weakref.WeakValueDictionary[str, Mapping] = weakref.WeakValueDictionary()
         self._request_count = 0
         self._creates: dict[int, tuple[bytes, int, Callable[[Block | Failure], None]]] = {}
@@ -161,11 +162,15 @@ class StoreClient:
 
     def read(self, value: Stored) -> memoryview | None:
         """What `fetch` would give, if that needs no word with the agent."""
-        if self._reads is None or self._link.closed:
-            return None
         if self._garbage:
             self.flush_garbage()
-        return self._reads.view(value.key, value.size_bytes)
+        if self._reads is None or self._link.closed or self._is_counting:
+            return None
+        try:
+            self._is_counting = True
+            return self._reads.view(value.key, value.size_bytes)
+        finally:
+            self._is_counting = False
 
     def write(
         self, key: bytes, size_bytes: int, parts: Sequence[tuple[int, bytes | memoryview]]
@@ -208,6 +213,14 @@ class StoreClient:
             self._link.send(CancelStoreRequest(request))
 
     def flush_garbage(self) -> None:
+        if self._garbage and not self._is_counting:
+            try:
+                self._is_counting = True
+                self._flush_garbage()
+            finally:
+                self._is_counting = False
+
+    def _flush_garbage(self) -> None:
         garbage, reads = self._garbage, self._reads
         while garbage:
             if isinstance(first := garbage[0], int):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from shoal.store.arena import lock_place, unlock_place
 from shoal.store.mapping import ArenaMapping
 from shoal.wire.host import Host, Link
-from shoal.wire.messages.store import PinPlaces, PlacesPinned
+from shoal.wire.messages.store import PinPlaces, PlacesPinned, PlacesUsed
 
 _LOCKED_S = 0.05
 _MOST_LOCKS = 128
@@ -29,6 +29,7 @@ class DirectReads:
         self._on_release = on_release
         self._counts: dict[int, int] = {}  # by place: its views, and an unanswered `PinPlaces`
         self._untold: set[int] = set()
+        self._used: set[int] = set()  # lately: the store evicts what was used longest ago
         self._slots: dict[int, int] = {}  # of the places that are pinned, and no longer locked
         self._tell_due = False
 
@@ -52,6 +53,7 @@ class DirectReads:
             return False
         self._counts[place] = 1
         self._untold.add(place)
+        self._used.add(place)
         if not self._tell_due:
             self._tell_due = True
             self._host.call_later(_LOCKED_S, self._tell_on_time)
@@ -69,15 +71,17 @@ class DirectReads:
         return slot
 
     def _tell_on_time(self) -> None:
-        self._tell_due = False
+        self._tell_due, used, self._used = False, self._used, set()
+        self._link.send(PlacesUsed(list(used)))
         self.tell()
 
     def tell(self) -> None:
         """The agent pins all that is locked, before it reads whatever is sent next."""
-        if places := list(self._untold):
-            self._untold.clear()
-            for place in places:
-                self._counts[place] += 1
+        places = []
+        while self._untold:
+            self._counts[place := self._untold.pop()] += 1
+            places.append(place)
+        if places:
             self._link.send(PinPlaces(places))
 
     def on_pinned(self, message: PlacesPinned) -> None:

@@ -43,7 +43,6 @@ class DirectWrites:
         weakref.finalize(self, self._notes.close).atexit = False
         self._runs: deque[_Run] = deque()
         self._finished: list[int] = []  # runs whose note could not be sent yet
-        self._left_bytes = 0
         self._is_asking = False
         self._is_refused = False
         self._is_ticking = False
@@ -58,36 +57,42 @@ class DirectWrites:
         if not self._is_ticking:  # one object alone is no reason to hold room
             self._keep_ticking()
             return False
-        self._has_written, runs, room_bytes = True, self._runs, padded(size_bytes)
-        while runs and runs[0].end - runs[0].place < room_bytes:
-            self._finish(runs.popleft())
-        is_written = bool(runs) and self._write(runs[0], key, size_bytes, parts)
+        self._has_written, is_written, room_bytes = True, False, padded(size_bytes)
+        while self._runs and not is_written:
+            is_written = self._write(key, size_bytes, parts)
         if not (self._is_asking or self._is_refused):
             least_bytes, most_bytes = _AHEAD_RANGE_BYTES
             ahead_bytes = min(max(_OBJECTS_AHEAD * room_bytes, least_bytes), most_bytes)
-            if 2 * self._left_bytes <= ahead_bytes:
+            if 2 * self.left_bytes() <= ahead_bytes:
                 self._is_asking = True
                 self._link.send(AskRoom(room_bytes, ahead_bytes // room_bytes))
         return is_written
 
     def _write(
-        self,
-        run: _Run,
-        key: bytes,
-        size_bytes: int,
-        parts: Sequence[tuple[int, bytes | memoryview]],
+        self, key: bytes, size_bytes: int, parts: Sequence[tuple[int, bytes | memoryview]]
     ) -> bool:
-        arena, place = self._arena, run.place
-        arena.write_parts(place, size_bytes, parts)
-        # Listed first: once the agent has the note, it may take the object away again.
-        arena.index.add(key, size_bytes, place)
-        if not self._send(run.number, size_bytes, key):
-            arena.index.remove(key, place)
-            self.give_back()
-            return False
-        run.place += padded(size_bytes)
-        self._left_bytes -= run.place - place
-        return True
+        """The run is out of line meanwhile, so that a finalizer neither uses nor returns it.
+
+        After any failure it is never used again, as the agent may or may not have the note.
+        """
+        arena, run, is_written = self._arena, self._runs.popleft(), False
+        try:
+            if run.end - run.place >= size_bytes:
+                arena.write_parts(run.place, size_bytes, parts)
+                # Listed first: once the agent has the note, it may take the object away again.
+                arena.index.add(key, size_bytes, run.place)
+                is_written = self._send(run.number, size_bytes, key)
+        finally:
+            if not is_written:
+                arena.index.remove(key, run.place)
+                self._finish(run.number)
+        if is_written:
+            run.place += padded(size_bytes)
+            self._runs.appendleft(run)
+        return is_written
+
+    def left_bytes(self) -> int:
+        return sum([run.end - run.place for run in tuple(self._runs)])
 
     def _send(self, run: int, size_bytes: int, key: bytes) -> bool:
         try:
@@ -96,22 +101,22 @@ class DirectWrites:
             return False
         return True
 
-    def _finish(self, run: _Run) -> None:
-        self._left_bytes -= run.end - run.place
-        if not self._send(run.number, 0, b""):
-            self._finished.append(run.number)
+    def _finish(self, run: int) -> None:
+        if not self._send(run, 0, b""):
+            self._finished.append(run)
 
     def give_back(self) -> None:
-        self._finished = [each for each in self._finished if not self._send(each, 0, b"")]
+        unsent, self._finished = self._finished, []
+        for run in unsent:
+            self._finish(run)
         while self._runs:
-            self._finish(self._runs.popleft())
+            self._finish(self._runs.popleft().number)
 
     def on_lent(self, message: RoomLent) -> None:
         self._is_asking, self._is_refused = False, not message.runs
         self._arena.note_page_returns(message.page_returns)
         for number, place, size_bytes in message.runs:
             self._runs.append(_Run(number, place, size_bytes))
-            self._left_bytes += size_bytes
         if not self._is_ticking:
             self._keep_ticking()
 

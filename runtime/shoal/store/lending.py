@@ -59,7 +59,7 @@ class Lending:
             capacity_bytes * _LENT_SHARE - self.lent_bytes,
             capacity_bytes * (1 - _SPARE_SHARE) - allocator.used_bytes,
         )
-        if self._space.pressure.has_waiting_claims:
+        if self._space.pressure.has_waiting_claims or not self._space.arena.can_list():
             spare_bytes = 0
         count = min(message.count, int(spare_bytes) // unit_bytes)
         runs: list[tuple[int, int, int]] = []

@@ -41,6 +41,7 @@ _HANDLERS: dict[type, Callable[[Session, Any], None]] = {
     messages.CancelStoreRequest: Session.on_cancel,
     messages.UnpinSlots: Session.on_unpin,
     messages.PinPlaces: Session.on_pin_places,
+    messages.PlacesUsed: Session.on_places_used,
     messages.AskRoom: Session.on_ask_room,
 }
 CLIENT_MESSAGES = tuple(_HANDLERS)

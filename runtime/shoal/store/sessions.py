@@ -26,6 +26,7 @@ from shoal.wire.messages.store import (
     ObjectsFetched,
     PinPlaces,
     PlacesPinned,
+    PlacesUsed,
     SealObject,
     StoreRequestFailed,
     UnpinSlots,
@@ -122,6 +123,11 @@ class Session:
                 self.pin(slot)
             slots.append((place, None if slot is None else slot.number))
         self.link.send(PlacesPinned(slots))
+
+    def on_places_used(self, message: PlacesUsed) -> None:
+        for place in message.places:
+            if (slot := self.table.listed.get(place)) is not None and slot.queue is not None:
+                slot.queue.move_to_end(slot)
 
     def on_ask_room(self, message: AskRoom) -> None:
         self._lending.on_ask(self.link, message)

@@ -17,6 +17,7 @@ from shoal.model.values import Failed, Inline, Stored, Value
 from shoal.store.client import Block, StoreClient
 from shoal.store.outcomes import Failure, Miss
 from shoal.wire.loop import Loop
+from shoal.worker.interrupts import guard_handlers
 from shoal.worker.leader_followers import LeaderFollowers
 from shoal.worker.lending import FutureLender
 from shoal.worker.object_ref import ObjectRef, new_ref
@@ -156,6 +157,8 @@ class Objects:
         return self.put_serialized(serialize(value), self._inline_bytes)
 
     def put_serialized(self, serialized: Serialized, inline_bytes: int) -> ObjectRef[Any]:
+        if serialized.size_bytes > inline_bytes:
+            guard_handlers(self._lock)
         with self._lock:
             object_id = self._owner.new_id()
         value = self.to_value(serialized, ids.store_key(object_id, 0), inline_bytes)
@@ -196,7 +199,8 @@ class Objects:
         answers: list[Block | Failure] = []
         with self._lock:
             self.sweep()
-            self._owner.copies.send_frees()
+            self._owner.copies.hurry_frees()
+            self._loop.flush()
             self._store.create(key, size_bytes, answers.append)
         self._waiter.wait(answers.__len__)
         if isinstance(block := answers[0], Failure):
@@ -237,6 +241,7 @@ class Objects:
         with self._lock:
             for ref in refs:
                 self._owner.free(ref._entry)
+            self._owner.copies.hurry_frees()
             self._poller.tend()
 
     # Reading
@@ -279,6 +284,7 @@ class Objects:
         values = [entry.value for entry in entries]
         if set(map(type, values)) <= {bytes}:
             return list(map(read_value, values))
+        guard_handlers(self._lock)
         with self._lock:
             self.sweep()
             retrieval = Retrieval(self._owner, self._store, entries)

@@ -163,7 +163,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return NotImplemented
         if (reduction := super().reducer_override(obj)) is not NotImplemented:
             return reduction if cls is FunctionType else mend_reduction(obj, reduction)
-        if str(obj.__module__).partition(".")[0] in _INSTALLED_PACKAGES:
+        if str(getattr(obj, "__module__", "")).partition(".")[0] in _INSTALLED_PACKAGES:
             _by_name[id(obj)] = obj
         return NotImplemented
 

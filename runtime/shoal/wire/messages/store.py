@@ -78,6 +78,12 @@ class AskRoom(Message, tag=108):
     count: int
 
 
+class PlacesUsed(Message, tag=109):
+    """The client has lately read at these offsets."""
+
+    places: list[int]
+
+
 class ObjectCreated(Message, tag=110):
     request: int
     place: int | str  # an offset in the arena, or the path of a fallback file

@@ -32,7 +32,7 @@ class Copies:
         own_id: ProcessId,
         host: Host,
         peers: Peers,
-        is_running: Callable[[ObjectId], bool],
+        is_awaited: Callable[[bytes], bool],
         on_lost: Callable[[Entry, str], None],
     ) -> None:
         self.stored: dict[bytes, Entry] = {}  # by store key
@@ -41,7 +41,7 @@ class Copies:
         self._own_id = own_id
         self._host = host
         self._peers = peers
-        self._is_running = is_running
+        self._is_awaited = is_awaited
         self._on_lost = on_lost
         # A node can report a result before the worker's own reply arrives: task -> key -> nodes.
         self._early: dict[ObjectId, dict[bytes, list[NodeId]]] = {}
@@ -86,13 +86,13 @@ class Copies:
     def hurry_frees(self) -> None:
         """With the next flush. Through the host, so that an owner that has moved sends none."""
         if self._frees:
-            self._host.call_soon(self.send_frees)
+            self._host.call_soon(self._send_frees)
 
     def _send_frees_on_time(self) -> None:
         self._frees_due = False
-        self.send_frees()
+        self._send_frees()
 
-    def send_frees(self) -> None:
+    def _send_frees(self) -> None:
         frees, self._frees, self._unsent_bytes = self._frees, {}, 0
         for node_id, keys in frees.items():
             if node_id not in self._peers.dead_nodes:
@@ -116,7 +116,8 @@ class Copies:
             assert isinstance(value, Stored)
             if node_id not in value.nodes:
                 entry.value = _at(value, [*value.nodes, node_id])
-        elif self._is_running(task_id := task_of(object_of_key(key))):
+        elif self._is_awaited(key):
+            task_id = task_of(object_of_key(key))
             self._early.setdefault(task_id, {}).setdefault(key, []).append(node_id)
         else:
             self._free(key, [node_id])

@@ -33,7 +33,6 @@ from shoal.worker.ownership.overflow import Overflow, WriteToStore
 from shoal.worker.ownership.records import (
     BORROWED,
     OWNED,
-    SENT,
     Callee,
     Dependencies,
     Entry,
@@ -92,7 +91,7 @@ class Owner:
         self.host = host = MovableHost(host)
         self.head = head = HeadClient(host, membership.head_address)
         self.references = references = References(own_id, host, peers, self)
-        self.copies = Copies(own_id, host, peers, self._is_running, self._on_lost)
+        self.copies = Copies(own_id, host, peers, self._is_awaited, self._on_lost)
         self.lineage = Lineage(host, settings, references, self)
         self.unread = unread = UnreadErrors(own_id, host, peers, job, report_unread)
         self.overflow = overflow = Overflow(own_id, references, self.copies, write_to_store)
@@ -295,9 +294,8 @@ class Owner:
     def _agent(self) -> Link:
         return self.peers.link(self.node_id)
 
-    def _is_running(self, task_id: ObjectId) -> bool:
-        task = self.tasks.pending.get(task_id)
-        return task is not None and task.state == SENT
+    def _is_awaited(self, key: bytes) -> bool:
+        return self.tasks.may_yet_name(key)
 
     # Revival
 

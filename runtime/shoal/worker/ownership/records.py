@@ -115,13 +115,14 @@ class Task(Struct, gc=False, eq=False):
 class Stream(ItemStream[Entry, Task]):
     """The owner's end of a generator task."""
 
-    __slots__ = ("consumed", "abandoned", "foreseen")
+    __slots__ = ("consumed", "abandoned", "foreseen", "last_stored")
 
     def __init__(self, completion: Entry, task: Task) -> None:
         super().__init__(completion, task)
         self.consumed = 0
         self.abandoned = False
         self.foreseen = 0  # the highest index that got an entry before its item came
+        self.last_stored = -1, 0  # the attempt and the index of the latest stored item
 
     def take(self) -> Entry:
         self.consumed += 1

@@ -357,7 +357,7 @@ class TaskQueue:
         _peek_queued(self.plain)
         shared = [request for request in requests.values() if request.task is None]
         could_use = len(self.plain) + (len(self.placed) if (near := self._next_is_near()) else 0)
-        if could_use or shared or self._host.now() >= self._quiet_until:
+        if could_use or shared or self._is_past(self._quiet_until):
             could_use += sum([len(lease.sent) - 1 for lease in self.busy])
         wanted = min(could_use, len(self.busy) + 2, _MAX_REQUESTS)
         for request in shared[could_use:]:
@@ -386,12 +386,17 @@ class TaskQueue:
             return False
         args = stored_args(task)
         is_near = any(lease.is_near(args) for lease in self.busy)
-        return is_near and self._host.now() >= self._spread_until
+        return is_near and self._is_past(self._spread_until)
+
+    def _is_past(self, until: float) -> bool:
+        """A time further off is by the clock of a machine that the owner has left."""
+        return not 0 < until - self._host.now() < 2 * _SPREAD_S
 
     def example(self) -> Task | None:
         """A task that stands for those on whose behalf a shared request is made."""
         behind = (lease.sent[-1] for lease in self.busy if len(lease.sent) > 1)
-        return _peek_queued(self.plain) or _peek_queued(self.placed) or next(behind, None)
+        near = self.placed[0] if self._next_is_near() else None
+        return _peek_queued(self.plain) or near or next(behind, None)
 
 
 def _peek_queued(tasks: deque[Task]) -> Task | None:

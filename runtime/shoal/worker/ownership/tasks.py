@@ -188,6 +188,8 @@ class Tasks:
             return
         stream, object_id = task.stream, ids.result_id(task.id, item.index)
         assert stream is not None
+        if type(item.value) is Stored:
+            stream.last_stored = task.attempt, item.index
         if item.index == 1 and stream.consumed:
             stream.report(task)  # a new attempt starts from nothing
         if item.index > stream.received and stream.task is not None and not stream.abandoned:
@@ -229,6 +231,15 @@ class Tasks:
     @handles(ArgsDone)
     def on_args_done(self, link: Link, message: ArgsDone) -> None:
         self._references.release(self._parked_args.get(link, {}).pop(message.task_id, ()))
+
+    def may_yet_name(self, key: bytes) -> bool:
+        """Whether an answer that is still to come may name this stored result."""
+        object_id = ids.object_of_key(key)
+        if (task := self.pending.get(ids.task_of(object_id))) is None or task.state != SENT:
+            return False
+        if task.stream is None or not (index := ids.index_of(object_id)):
+            return True
+        return (ids.attempt_of_key(key), index) > task.stream.last_stored
 
     def has_unfinished(self) -> bool:
         """Counts a task whose worker has yet to borrow what it was given."""
