@@ -30,11 +30,17 @@ from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+CANNOT_WAIT_HERE = (
+    "This code has interrupted Shoal's own, as a __del__ method or a signal handler can, so it "
+    "cannot wait here. Calls that it has made will still run."
+)
+
 _GUARDED = (_signal.SIGINT, _signal.SIGALRM, _signal.SIGTERM, _signal.SIGUSR1)
 _BOOKKEEPING_PACKAGES = ("shoal.worker", "shoal.client")
 _FINALIZING_MODULES = ("weakref", "_weakrefset")
 _PATIENCE_S = 1.0
 _RESEND_S = 0.005
+_HANDLER_FRAMES = 60
 _getsignal = _signal.getsignal
 
 _may_be_interrupted: dict[CodeType, bool] = {}
@@ -57,6 +63,15 @@ def uninterrupted(function: _Function) -> _Function:
 def sleep_on(bell: _thread.LockType, timeout_s: float) -> None:
     """Until another thread releases `bell`. With -1 there is no limit."""
     bell.acquire(timeout=timeout_s)
+
+
+def has_stack_to_spare() -> bool:
+    """Messages are handled on the caller's stack, and must not run out of it half way."""
+    try:
+        sys._getframe(sys.getrecursionlimit() - _HANDLER_FRAMES)
+    except ValueError:
+        return True
+    return False
 
 
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:

@@ -11,7 +11,6 @@ One lock guards the loop and all protocol state. It is never held while a thread
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from collections.abc import Callable
 from time import monotonic
@@ -19,7 +18,7 @@ from typing import Any
 
 from shoal.wire.loop import Loop
 from shoal.wire.spin_backoff import SLOW_TURN_S, SpinBackoff
-from shoal.worker.interrupts import guard_handlers, interruptible, sleep_on
+from shoal.worker.interrupts import guard_handlers, has_stack_to_spare, interruptible, sleep_on
 
 # The longest that a held message, or an unread one, waits for the background thread.
 _PARK_S = 0.002
@@ -31,16 +30,6 @@ _SPIN_S = 0.0002
 # comes just before a sleep does not end it. So only a sleep after a quiet one may be longer.
 _LONGEST_SLEEP_S = 0.5
 _BACKGROUND = -1
-_HANDLER_FRAMES = 60
-
-
-def has_stack_to_spare() -> bool:
-    """Messages are handled on the caller's stack, and must not run out of it half way."""
-    try:
-        sys._getframe(sys.getrecursionlimit() - _HANDLER_FRAMES)
-    except ValueError:
-        return True
-    return False
 
 
 class _Follower:

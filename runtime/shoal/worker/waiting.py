@@ -12,8 +12,8 @@ from shoal.model.errors import FORKED, RayError, RaySystemError, RpcError
 from shoal.wire.head_client import HeadClient
 from shoal.wire.sockets import format_address
 from shoal.worker.head_silence import HeadSilence
-from shoal.worker.interrupts import guard_handlers
-from shoal.worker.leader_followers import LeaderFollowers, has_stack_to_spare
+from shoal.worker.interrupts import CANNOT_WAIT_HERE, guard_handlers, has_stack_to_spare
+from shoal.worker.leader_followers import LeaderFollowers
 
 _HEAD_WARNING_S = 5.0
 _LOOK_S = 2.0  # a long wait looks this often for a reason why it might never end
@@ -47,10 +47,7 @@ class Waiter:
         """For what the runtime itself will bring about shortly."""
         poller = self._poller
         if poller.is_held_here():
-            raise RuntimeError(
-                "This code has interrupted Shoal's own, as a __del__ method or a signal handler "
-                "can, so it cannot wait here. Calls that it has made will still run."
-            )
+            raise RuntimeError(CANNOT_WAIT_HERE)
         if not has_stack_to_spare():
             raise RecursionError("maximum recursion depth exceeded while waiting in Shoal")
         guard_handlers(poller.lock)
