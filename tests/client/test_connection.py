@@ -13,7 +13,9 @@ import shoal
 from replaceable_head import processes_named
 from shoal.client import messages, spelling
 from shoal.client.conversation import Conversation
-from shoal.client.frames import write_frame
+from shoal.client.framed_socket import LENGTH
+from shoal.client.frames import frame_header
+from shoal.client.lane_opening import GREETING, LANE_HEADER
 from shoal.client.link import Link
 from shoal.exceptions import AuthenticationError, RaySystemError
 from shoal.lifecycle import connected
@@ -41,10 +43,11 @@ class Recorder:
         return os.getpid()
 
 
-@pytest.fixture
-def proxy(head, disconnected, monkeypatch):
+@pytest.fixture(params=["lane", "stream"])
+def proxy(request, head, disconnected, monkeypatch):
     monkeypatch.setenv("SHOAL_TOKEN", head.started.token)
     proxy = Proxy(head.started.client_address)
+    proxy.refused_start = GREETING if request.param == "stream" else b""
     yield proxy
     shoal.shutdown()
     proxy.close()
@@ -265,12 +268,26 @@ def test_a_message_that_cannot_travel_fails_every_wait(address, spoil, words):
         shoal.get(shoal.remote(lambda: 1).remote(), timeout=PATIENCE_S)
 
 
-@pytest.mark.parametrize("frame", [b"\xff", write_frame(1, 0, [b"\xc1"]), write_frame(0, 99, [])])
-def test_a_frame_that_cannot_be_read_ends_the_connection_with_the_reason(frame):
-    channel = SimpleNamespace(stream_stream=lambda _: lambda *_, **__: [frame])
-    link = Link(SimpleNamespace(channel=lambda: channel), b"id", 600, quiet=False)
+@pytest.mark.parametrize("on_lane", [True, False])
+@pytest.mark.parametrize(
+    "frame", [b"\xff", frame_header(1, 0, 1) + b"\xc1", frame_header(0, 99, 0)]
+)
+def test_a_frame_that_cannot_be_read_ends_the_connection_with_the_reason(frame, on_lane):
+    near, far = socket.socketpair()
+    near.setblocking(False)
+    far.sendall(LENGTH.pack(len(frame)) + frame)
+    offer = SimpleNamespace(
+        initial_metadata=lambda: [(LANE_HEADER, "00")], add_done_callback=lambda _: None
+    )
+    channel = SimpleNamespace(
+        stream_stream=lambda _: lambda *_, **__: offer if on_lane else [frame]
+    )
+    endpoint = SimpleNamespace(
+        channel=lambda: channel, open_lane=lambda _: near, start_afresh=lambda: None
+    )
+    link = Link(endpoint, b"id", 600, quiet=False, wants_lanes=on_lane)
     link.start(conversation := Conversation(link, "here"))
-    with pytest.raises(ConnectionError, match="it sent what this client cannot read"):
+    with near, far, pytest.raises(ConnectionError, match="it sent what this client cannot read"):
         conversation.wait(lambda: False, PATIENCE_S)
 
 

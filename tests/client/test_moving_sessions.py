@@ -129,6 +129,7 @@ def test_all_that_a_client_has_moves_with_its_session(scene, gate, log, monkeypa
     assert np.array_equal(shoal.get(borrowed), array + 1)
     assert shoal.get(capturing.remote()) == 7
     assert shoal.get(shoal.remote(np.sum).remote(shoal.put(array))) == array.sum()
+    assert bool(connected()._link.lane) == (protocol > 1)
     (row,) = state.list_jobs(detail=True)
     assert (row.job_id, row.status) == (job, "RUNNING")
     assert row.driver_node_id == scene.host.node_id
@@ -301,7 +302,7 @@ def test_a_session_lets_the_last_worker_go_and_returns_to_the_next(cluster, tmp_
     eventually(lambda: place() == worker.node_id and not held_nodes())
     assert shoal.get(ref) == bytes(MIB)
     # By now agents have ended the jobs whose drivers were lost with the first worker.
-    assert shoal.get(recorder.note.remote(1)) == 2
+    assert shoal.get(recorder.note.remote(1)) == 2 and connected()._link.lane
 
 
 def test_a_session_leaves_a_head_that_drains(cluster, tmp_path):

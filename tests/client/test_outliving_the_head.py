@@ -9,6 +9,7 @@ import pytest
 import shoal
 from replaceable_head import ReplaceableHead, family_of, processes_named, signal_all
 from shoal.client import backend, link, messages
+from shoal.lifecycle import connected
 from shoal.util import placement_group
 from shoal.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from steering import PATIENCE_S, eventually
@@ -119,6 +120,7 @@ def test_all_that_a_client_has_outlives_the_head(
     assert np.array_equal(shoal.get(stored), array)
     assert shoal.get(Recorder.remote().note.remote(0)) == 1
     if protocol > 1:
+        assert connected()._link.lane
         assert shoal.get_runtime_context().get_node_id() == head.node.node_id
 
 

@@ -10,6 +10,7 @@ class Proxy:
         """`target` is HOST:PORT."""
         host, _, target_port = target.rpartition(":")
         self.refusing = False
+        self.refused_start = b""  # of connections that are not passed on
         self.cut_after_bytes = None  # on each connection, both ways together
         self.hold_after_bytes = None  # likewise. Then nothing passes until `release`
         self.holding = threading.Event()
@@ -46,6 +47,8 @@ class Proxy:
         self._open.append(near)
         with near, suppress(OSError), socket.create_connection(self._target) as far:
             if self.refusing:
+                return
+            if (start := self.refused_start) and near.recv(len(start), socket.MSG_PEEK) == start:
                 return
             self.connections += 1
             passed = [0]

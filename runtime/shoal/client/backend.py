@@ -81,7 +81,8 @@ class ClientBackend:
         self.membership = msgpack.decode(opened.membership, type=Membership)
         self.execution = Execution()
         self.node_access = None
-        self._link = Link(endpoint, opened.session_id, grace_s, quiet)
+        wants_lanes = opened.protocol >= say.LANES_SINCE_PROTOCOL and not endpoint.is_proxied
+        self._link = Link(endpoint, opened.session_id, grace_s, quiet, wants_lanes)
         self._link.outlives_head = opened.outlives_head
         self._conversation = conversation = Conversation(self._link, endpoint.target)
         self._references = references = ReferenceTable(conversation, opened.process_id)
@@ -112,6 +113,7 @@ class ClientBackend:
     def leave_in_child(self) -> None:
         """The threads are gone, and one of them may have held the lock."""
         self._trace.release()
+        self._link.leave_in_child()
         self._conversation.lock = threading.RLock()
         self._conversation.ended = RaySystemError, FORKED
         if session.backend is self:

@@ -13,10 +13,11 @@ from typing import Any
 
 import msgspec
 
+from shoal.client.landing import RoomFor
 from shoal.client.link import Link
 from shoal.client.messages import Ended, Message, Printed, Reply
 from shoal.model import errors
-from shoal.worker.interrupts import guard_handlers, sleep_on
+from shoal.worker.interrupts import CANNOT_WAIT_HERE, guard_handlers, sleep_on
 from shoal.worker.printing import write_safely
 
 _LONGEST_SLEEP_S = 3600.0
@@ -25,17 +26,18 @@ _BLINK_S = 2.0  # a stream that has only broken, or a session that moves, is bac
 
 
 class Conversation:
-    """Handlers run on the link's thread, with `lock` held. They run no user code."""
+    """Handlers run on whichever thread reads, with `lock` held. They run no user code."""
 
     def __init__(self, link: Link, where: str) -> None:
         self.link = link
-        self.lock = threading.RLock()
+        self.lock = link.lock
         self.handlers: dict[type, Callable[[Any], object]] = {
             Reply: self._on_reply,
             Ended: lambda message: self.on_lost(message.reason),
         }
         # Waits that no thread stands in. Each is called when all ends.
         self.awaited: set[Callable[[], object]] = set()
+        self.room_for: RoomFor = lambda *_: None
         self.ended: tuple[type[Exception], str] | None = None
         self.new_request = itertools.count(1).__next__
         self._where = where
@@ -79,6 +81,7 @@ class Conversation:
     def wait(self, ready: Callable[[], object], timeout_s: float | None = None) -> bool:
         guard_handlers(self.lock)
         deadline = monotonic() + (math.inf if timeout_s is None else timeout_s)
+        may_lead, is_nested = True, self.lock._is_owned()  # type: ignore[attr-defined]
         while True:
             with self.lock:
                 if ready():
@@ -86,9 +89,17 @@ class Conversation:
                 self.check_running()
                 if (left_s := deadline - monotonic()) <= 0:
                     return False
-                bell = threading.Lock()
-                bell.acquire()
-                self._sleepers.add(bell)
+                if is_nested:  # no one could read meanwhile
+                    raise RuntimeError(CANNOT_WAIT_HERE)
+                lane = self.link.lane if may_lead else None
+                if lane is None or not lane.take_lead():
+                    lane, bell = None, threading.Lock()
+                    bell.acquire()
+                    self._sleepers.add(bell)
+            if lane is not None:
+                may_lead = lane.lead(left_s)
+                continue
+            may_lead = True
             try:
                 sleep_on(bell, min(left_s, _LONGEST_SLEEP_S))
             finally:
@@ -117,12 +128,16 @@ class Conversation:
         for message in messages:
             if type(message) is Printed:
                 write_safely(sys.stderr if message.is_stderr else sys.stdout, message.text)
-        handlers = self.handlers
         with self.lock:
-            for message in messages:
-                if type(message) is not Printed:
-                    handlers[type(message)](message)
-            self._wake_sleepers()
+            self.act_on([message for message in messages if type(message) is not Printed])
+
+    def act_on(self, messages: list[Any]) -> bool:
+        for message in messages:
+            self.handlers[type(message)](message)
+        if not self._sleepers:
+            return False
+        self._wake_sleepers()
+        return True
 
     def on_lost(self, reason: str) -> None:
         self.end(

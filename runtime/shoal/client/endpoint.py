@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import os
 import re
+import socket
 import threading
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import grpc
 
+from shoal.client.lane_opening import open_lane
 from shoal.client.sequencing import GRPC_OPTIONS
 from shoal.client.trust import NOT_ENCRYPTING, Trust, Voucher, loopback_ips
 from shoal.model.settings import CONNECT_TIMEOUT_S, DEFAULT_CLIENT_PORT
@@ -62,8 +64,8 @@ class Endpoint:
         elif not near:
             self._ways = [_Way(host, None)]
         asked = next(filter(None, map(os.environ.get, PROXY_VARIABLES)), "")
-        proxied = int(not near and asked.lower() in ("1", "true"))
-        self._options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", proxied)]
+        self.is_proxied = not near and asked.lower() in ("1", "true")
+        self._options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", int(self.is_proxied))]
         self._lock = threading.Lock()
         self._open: tuple[object, grpc.Channel] | None = None
         self._closed = False
@@ -114,6 +116,10 @@ class Endpoint:
 
     def open_aio_channel(self) -> grpc.aio.Channel:
         return open_aio_channel(*self._terms())
+
+    def open_lane(self, ticket: bytes) -> socket.socket:
+        """By the channel's way, and with its trust. Raises OSError or ValueError."""
+        return open_lane((self._ways[0].host, self._port), self._terms()[2], ticket)
 
     def close(self) -> None:
         with self._lock:

@@ -1,24 +1,27 @@
 """The client's line to its session, which it resumes when the stream breaks.
 
-Callers' threads only append to queues, so neither Ctrl-C nor a finalizer can leave a frame half
-made. gRPC's own thread packs and sends, and one thread here reads.
+Frames take a lane (`lane.py`) wherever one opens. Otherwise they take the stream itself: callers'
+threads only append to queues, gRPC's own thread packs and sends, and one thread here reads.
 """
 
 from __future__ import annotations
 
+import socket
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol
+from typing import Any
 
 import grpc
 import msgspec
 
 from shoal.client.endpoint import Endpoint, is_unproved, reason_of
-from shoal.client.messages import SESSION_HEADER, FromClient, FromSession, Message
+from shoal.client.lane import CAN_POLL, Bell, Lane, Receiver
+from shoal.client.lane_opening import LANE_HEADER
+from shoal.client.messages import SESSION_HEADER, FromClient, Message, decode_from_session
 from shoal.client.sequencing import Sequencer
 from shoal.worker.printing import write_safely
 
@@ -37,27 +40,26 @@ _FINAL = (
     grpc.StatusCode.RESOURCE_EXHAUSTED,
 )
 
-_decode = msgspec.msgpack.Decoder(list[FromSession]).decode
-
-
-class Receiver(Protocol):
-    def on_messages(self, messages: list[Any]) -> None: ...
-
-    def on_lost(self, reason: str) -> None: ...
-
 
 class Link:
-    def __init__(self, endpoint: Endpoint, session_id: bytes, grace_s: float, quiet: bool) -> None:
+    def __init__(
+        self, endpoint: Endpoint, session_id: bytes, grace_s: float, quiet: bool, wants_lanes: bool
+    ) -> None:
+        self.lock = threading.RLock()
+        self.lane: Lane | None = None
         self.before_sending: Callable[[], object] = lambda: None
         self.broken_since: float | None = None
         self.outlives_head = False  # its session does
         self._endpoint = endpoint
         self._quiet = quiet
         self._warned_at_s = 0.0  # into this break
-        self._metadata = ((SESSION_HEADER, session_id.hex()),)
+        self._pause_s = _FIRST_PAUSE_S
+        self._wants_lanes = wants_lanes and CAN_POLL
+        self._metadata = [(SESSION_HEADER, session_id.hex())]
+        if self._wants_lanes:
+            self._metadata.append((LANE_HEADER, "1"))
         self._grace_s = grace_s
         self._sequencer = Sequencer()
-        self._lock = threading.Lock()
         self._bell: SimpleQueue[None] = SimpleQueue()  # a new one for each stream
         self._asleep = False
         self._failure = ""
@@ -72,31 +74,53 @@ class Link:
 
     def send(self, message: Message) -> None:
         self._sequencer.send(message)
-        self.wake()
+        if (lane := self.lane) is not None:
+            lane.on_queued()
+        else:
+            self.wake()
 
     def send_bulk(self, messages: Iterator[Message]) -> None:
+        """What has been dropped goes first, which may make room. The caller must then wait."""
+        self.before_sending()
         self._sequencer.send_bulk(messages)
         self.wake()
 
     def wake(self) -> None:
         """Takes no lock."""
-        if self._bell.empty():
+        if (lane := self.lane) is not None:
+            lane.wake()
+        elif self._bell.empty():
             self._bell.put(None)
 
     def wake_soon(self) -> None:
         """Takes no lock. What is not urgent waits a moment, to go with the next call."""
-        if self._asleep:
+        if (lane := self.lane) is not None:
+            lane.wake()
+        elif self._asleep:
             self.wake()
+
+    def attend(self) -> None:
+        """Something is awaited, and no thread waits for it."""
+        if (lane := self.lane) is not None:
+            lane.attend()
+
+    def leave_in_child(self) -> None:
+        """What a forked child wrote would be taken for its parent's."""
+        lane, self.lane = self.lane, None
+        if lane is not None:
+            lane.close()
 
     def close(self) -> None:
         self._closed.set()
+        if (lane := self.lane) is not None:
+            lane.end("it was closed")
         self._endpoint.close()
         if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join()
 
     def unconfirmed(self) -> list[Message]:
         """What the session may not have received."""
-        with self._lock:
+        with self.lock:
             lists = self._sequencer.unconfirmed()
         messages: list[Message] = []
         for data in lists:
@@ -104,11 +128,13 @@ class Link:
                 messages += msgspec.msgpack.decode(data, type=list[FromClient])
         return messages
 
-    def _frames(self, bell: SimpleQueue[None]) -> Iterator[bytes]:
+    def _frames(self, bell: SimpleQueue[None], has_lane: SimpleQueue[bool]) -> Iterator[bytes]:
+        if has_lane.get():
+            return
         while True:
             try:
                 self.before_sending()
-                with self._lock:
+                with self.lock:
                     if bell is not self._bell:
                         return
                     frame = self._sequencer.next_frame()
@@ -125,36 +151,30 @@ class Link:
                 self._asleep = True
 
     def _replace_bell(self) -> None:
-        with self._lock:
+        with self.lock:
             old, self._bell = self._bell, SimpleQueue()
             self._sequencer.restart()
         old.put(None)
 
     def _run(self, receiver: Receiver) -> None:
         try:
-            reason = self._keep_connected(receiver)
+            with closing(Bell()) as bell:
+                reason = self._keep_connected(receiver, bell)
         except Exception as error:  # the channel was closed, or no one would ever be woken
             reason = repr(error)
         self._replace_bell()
         if not self._closed.is_set():
             receiver.on_lost(reason)
 
-    def _keep_connected(self, receiver: Receiver) -> str:
+    def _keep_connected(self, receiver: Receiver, bell: Bell) -> str:
         """Returns why it has given up."""
-        pause_s = _FIRST_PAUSE_S
         while True:
-            exchange: Any = self._endpoint.channel().stream_stream("/shoal.v1.Client/Exchange")
-            self._replace_bell()
-            reason = "the stream ended"
             try:
-                for frame in exchange(self._frames(self._bell), metadata=self._metadata):
-                    if self.broken_since is not None:
-                        self._on_mended()
-                        pause_s = _FIRST_PAUSE_S
-                    try:
-                        self._receive(frame, receiver)
-                    except (ValueError, msgspec.DecodeError) as error:
-                        return f"it sent what this client cannot read ({error})"
+                stream, sock = self._open_stream()
+                if sock is None:
+                    reason = self._read_stream(stream, receiver)
+                else:
+                    reason = self._run_lane(stream, sock, receiver, bell)
             except grpc.RpcError as error:
                 reason = reason_of(error)
                 if error.code() in _FINAL:
@@ -167,9 +187,54 @@ class Link:
                 return self._failure
             if why := self._on_broken(reason):
                 return why
-            if self._closed.wait(pause_s):
+            if self._closed.wait(self._pause_s):
                 return "it was closed"
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+
+    def _open_stream(self) -> tuple[Any, socket.socket | None]:
+        """With its lane's socket, if it has one."""
+        exchange: Any = self._endpoint.channel().stream_stream("/shoal.v1.Client/Exchange")
+        self._replace_bell()
+        has_lane: SimpleQueue[bool] = SimpleQueue()
+        sock = None
+        try:
+            stream = exchange(self._frames(self._bell, has_lane), metadata=self._metadata)
+            offer = dict(stream.initial_metadata() or ()) if self._wants_lanes else {}
+            if LANE_HEADER in offer:
+                with suppress(OSError, ValueError):  # the stream does as well, only slower
+                    sock = self._endpoint.open_lane(bytes.fromhex(offer[LANE_HEADER]))
+        finally:
+            has_lane.put(sock is not None)
+        return stream, sock
+
+    def _read_stream(self, stream: Iterator[bytes], receiver: Receiver) -> str:
+        for frame in stream:
+            self._on_working()
+            try:
+                self._receive(frame, receiver)
+            except (ValueError, msgspec.DecodeError) as error:
+                self._failure = f"it sent what this client cannot read ({error})"
+                break
+        return "the stream ended"
+
+    def _run_lane(self, stream: Any, sock: socket.socket, receiver: Receiver, bell: Bell) -> str:
+        lane = self.lane = Lane(
+            sock, bell, self.lock, self._sequencer, self.before_sending, receiver
+        )
+
+        def on_stream_done(_stream: object) -> None:
+            if stream.code() != grpc.StatusCode.OK:  # or else the lane has its last words to bring
+                lane.end(reason_of(stream))
+
+        try:
+            stream.add_done_callback(on_stream_done)
+            return lane.run(self._on_working)
+        finally:
+            with self.lock:
+                lane.end("it was closed")
+                lane.close()
+                self.lane, self._failure = None, lane.failure
+            self._endpoint.start_afresh()  # whatever broke the lane may have broken the channel
 
     def _on_broken(self, reason: str) -> str:
         """Returns why to give up, if it is time. The first new stream is always tried."""
@@ -189,21 +254,21 @@ class Link:
             )
         return ""
 
-    def _on_mended(self) -> None:
+    def _on_working(self) -> None:
         if self._warned_at_s:
             self._say(f"Connected to the cluster at {self._endpoint.target} again.")
-        self.broken_since, self._warned_at_s = None, 0.0
+        self.broken_since, self._warned_at_s, self._pause_s = None, 0.0, _FIRST_PAUSE_S
 
     def _say(self, text: str) -> None:
         if not self._quiet:
             write_safely(sys.stderr, f"shoal: {text}\n")
 
     def _receive(self, frame: bytes, receiver: Receiver) -> None:
-        with self._lock:
+        with self.lock:
             messages = self._sequencer.accept(frame)
             if messages is not None:
                 self._sequencer.acted_on(messages)
             if self._sequencer.has_work:
                 self.wake()
         if messages is not None:
-            receiver.on_messages(_decode(messages))
+            receiver.on_messages(decode_from_session(messages))

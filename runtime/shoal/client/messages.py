@@ -15,7 +15,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, msgpack
 
 from shoal.model.ids import ObjectId
 from shoal.model.specs import ActorSpec, GroupSpec, TaskSpec
@@ -28,6 +28,7 @@ ADOPT_SINCE_PROTOCOL = 2
 COPIES_SINCE_PROTOCOL = 2
 MOVABLE_SINCE_PROTOCOL = 2
 PLACED_SINCE_PROTOCOL = 2
+LANES_SINCE_PROTOCOL = 2
 SESSION_HEADER = "shoal-session"
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -304,3 +305,5 @@ FromClient = (
     | Close | Raised | Adopt | KeepCopies
 )  # fmt: skip
 FromSession = Chunk | Reply | Ready | Found | Yielded | Printed | Ended | Placed
+
+decode_from_session = msgpack.Decoder(list[FromSession]).decode

@@ -149,6 +149,11 @@ class ClientObjects:
                 entry.unwatched = False
 
     def get_one(self, ref: ObjectRef[Any], timeout_s: float | None) -> Any:
+        entry = ref._entry
+        if ref._objects is self and timeout_s is None and not entry.unwatched:
+            self._conversation.wait(lambda: entry.value is not None)
+            if type(value := entry.value) is bytes:
+                return read_value(value)
         return self.get([ref], timeout_s)[0]
 
     def get(self, refs: list[ObjectRef[Any]], timeout_s: float | None) -> list[Any]:
@@ -268,6 +273,7 @@ class _Awaiting:
         with conversation.lock:
             conversation.awaited.add(self._look)
             self._look()
+        conversation.link.attend()
 
     def _look(self) -> None:
         conversation, ref, entry = self._conversation, self._ref, self._ref._entry

@@ -11,13 +11,14 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from shoal.client.frames import Part, read_frame, write_frame
+from shoal.client.frames import Part, frame_header, read_frame
 from shoal.client.messages import Chunk, Message
 from shoal.model.settings import KIB, MIB
 from shoal.wire.frames import encode
 
 WINDOW_BYTES = 32 * MIB
 FRAME_BYTES = MIB
+BEAT_S = 5.0  # a session sends a frame this often, even with nothing to say
 _CHUNK_BYTES = FRAME_BYTES
 _ACKNOWLEDGE_BYTES = 256 * KIB
 
@@ -33,6 +34,7 @@ GRPC_OPTIONS = {
 SavedSequence = tuple[list[bytes], list[bytes], int, int]
 
 _ARRAY, _BINARY = b"\xdd", b"\xc6"  # MessagePack's marks, each followed by a length
+_ARRAY_OF_ONE = b"\x91"
 
 
 def chunks(request: int, parts: Iterable[tuple[int, bytes | memoryview]]) -> Iterator[Chunk]:
@@ -52,7 +54,7 @@ class Sequencer:
     def __init__(self) -> None:
         self.outbox: deque[bytes] = deque()
         self._bulk: deque[Iterator[Message]] = deque()
-        self._kept: deque[list[Part]] = deque()
+        self._kept: deque[tuple[bytes, Part]] = deque()  # messages, and a last `Chunk`'s data
         self._kept_bytes = 0
         self._confirmed = 0  # the frame before the first that is kept
         self._written = 0  # the last frame on this stream
@@ -71,23 +73,35 @@ class Sequencer:
         """For a new stream, which begins with a frame even if there is nothing to say."""
         self._written, self._owed_bytes = self._confirmed, _ACKNOWLEDGE_BYTES
 
+    def beat(self) -> None:
+        """There will be a frame, even if there is nothing to say."""
+        self._owed_bytes = _ACKNOWLEDGE_BYTES
+
     def next_frame(self) -> bytes | None:
-        position = self._written - self._confirmed
-        if position == len(self._kept) and self._kept_bytes < WINDOW_BYTES:
-            self._pack()
-        if position < len(self._kept):
-            self._written += 1
-            sequence, parts = self._written, self._kept[position]
+        return None if (parts := self.next_parts()) is None else b"".join(parts)
+
+    def next_parts(self) -> tuple[bytes, Part] | None:
+        """The next frame's start, and its rest: any part of a large value, which is not copied."""
+        kept, position = self._kept, self._written - self._confirmed
+        if position == len(kept) and self._kept_bytes < WINDOW_BYTES:
+            if self._bulk or len(self.outbox) > 1:
+                self._pack()
+            elif self.outbox:
+                kept.append((alone := _ARRAY_OF_ONE + self.outbox.popleft(), b""))
+                self._kept_bytes += len(alone)
+        if position < len(kept):
+            sequence = self._written = self._written + 1
+            messages, lent = kept[position]
         elif self._owed_bytes >= _ACKNOWLEDGE_BYTES:
-            sequence, parts = 0, []
+            sequence, messages, lent = 0, b"", b""
         else:
             return None
         self._owed_bytes = 0
-        return write_frame(sequence, self._acted_on, parts)
+        return frame_header(sequence, self._acted_on, len(messages) + len(lent)) + messages, lent
 
     def _pack(self) -> None:
         outbox, encoded, size_bytes = self.outbox, [], 0
-        lent: list[Part] = []
+        lent: Part = b""
         while outbox and size_bytes < FRAME_BYTES:
             encoded.append(outbox.popleft())
             size_bytes += len(encoded[-1])
@@ -98,14 +112,16 @@ class Sequencer:
                 # Not copied. Such a frame is acknowledged at once, so the loan is short.
                 empty = encode(Chunk(message.request, message.offset, memoryview(b"")))
                 encoded.append(empty[:-2] + _BINARY + len(message.data).to_bytes(4, "big"))
-                lent.append(message.data)
+                lent = message.data
             else:
                 encoded.append(encode(message))
                 size_bytes += len(encoded[-1])
         if encoded:
-            parts: list[Part] = [_array_of(encoded), *lent]
-            self._kept.append(parts)
-            self._kept_bytes += sum(map(len, parts))
+            self._kept.append((messages := _array_of(encoded), lent))
+            self._kept_bytes += len(messages) + len(lent)
+
+    def is_next(self, sequence: int) -> bool:
+        return sequence == self._received + 1
 
     def accept(self, frame: bytes | bytearray) -> memoryview | None:
         """Its messages, unless they have been seen. Call `acted_on` once they are dealt with."""
@@ -114,8 +130,10 @@ class Sequencer:
             raise ValueError(f"frame {acknowledged} is acknowledged, and was never sent")
         while self._confirmed < acknowledged:
             self._confirmed += 1
-            self._kept_bytes -= sum(map(len, self._kept.popleft()))
-        self._written = max(self._written, self._confirmed)
+            start, lent = self._kept.popleft()
+            self._kept_bytes -= len(start) + len(lent)
+        if self._written < acknowledged:
+            self._written = acknowledged
         if sequence <= self._received:
             return None
         if sequence != self._received + 1:
@@ -137,7 +155,7 @@ class Sequencer:
 
     def restore(self, saved: SavedSequence) -> None:
         outbox, kept, self._confirmed, self._acted_on = saved
-        self.outbox, self._kept = deque(outbox), deque([frame] for frame in kept)
+        self.outbox, self._kept = deque(outbox), deque((frame, b"") for frame in kept)
         self._kept_bytes, self._received = sum(map(len, kept)), self._acted_on
         self.restart()
 

@@ -50,6 +50,7 @@ class ClientStreams:
             self._conversation.check_running()
             stream.watchers.append(wake)
             self._conversation.awaited.add(wake)
+        self._conversation.link.attend()
         return partial(self._conversation.awaited.discard, wake)
 
     def abandon(self, stream: _Stream) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from shoal.client import messages as say
@@ -31,6 +32,7 @@ class Transfers:
         self._downloads: dict[int, Download] = {}
         conversation.handlers[say.Found] = self._on_found
         conversation.handlers[say.Chunk] = self._on_chunk
+        conversation.room_for = self._room_for
 
     def upload(self, ref: ObjectRef[Any], serialized: Serialized) -> None:
         """Returns once it is stored, so the value is never copied whole."""
@@ -75,16 +77,21 @@ class Transfers:
         if message.contents is not None:
             self._finish(download, known(message.contents))
             return
-        try:  # pages are aligned, as arrays want, and are not touched until their bytes come
-            download.buffer = memoryview(mmap.mmap(-1, message.size_bytes, access=mmap.ACCESS_COPY))
+        try:
+            download.buffer = _new_buffer(message.size_bytes)
         except OSError as error:
             self.stop(download)
             text = f"There is no memory here for a value of {message.size_bytes} bytes: {error}"
             self._finish(download, as_value(RaySystemError(text)))
 
+    def _room_for(self, request: int, offset: int, size_bytes: int) -> memoryview | None:
+        download = self._downloads.get(request)
+        return None if download is None else download.buffer[offset : offset + size_bytes]
+
     def _on_chunk(self, chunk: say.Chunk) -> None:
         if (download := self._downloads.get(chunk.request)) is not None:
-            download.buffer[chunk.offset : chunk.offset + len(chunk.data)] = chunk.data
+            if chunk.data.obj is not download.buffer.obj:  # or it has landed there
+                download.buffer[chunk.offset : chunk.offset + len(chunk.data)] = chunk.data
             download.missing_bytes -= len(chunk.data)
             if not download.missing_bytes:
                 self._finish(download, download.buffer.toreadonly())
@@ -94,3 +101,12 @@ class Transfers:
         on_done, download.on_done, download.result = download.on_done, None, result
         if on_done is not None:
             on_done()
+
+
+def _new_buffer(size_bytes: int) -> memoryview:
+    """Its pages are aligned, as arrays want, and are not touched until their bytes come."""
+    room = mmap.mmap(-1, size_bytes, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # faults of small pages would take longer than the transfer
+            room.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(room)

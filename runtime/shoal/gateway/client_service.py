@@ -1,6 +1,7 @@
 """The Client service. It has the head start a session for each client, and passes frames on unread.
 
-It keeps nothing, so any gateway can take a client up again, also that of a new head.
+They travel on the client's stream, or on a lane beside it (`client/lane_opening.py`). It keeps
+nothing, so any gateway can take a client up again, also that of a new head.
 """
 
 from __future__ import annotations
@@ -18,10 +19,13 @@ from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
 from shoal.client import messages
+from shoal.client.lane_opening import LANE_HEADER
 from shoal.gateway.head_access import HeadAccess
+from shoal.gateway.lanes import Lanes
 from shoal.gateway.rpc import Context
 from shoal.gateway.session.pipe import hang_up
 from shoal.gateway.session_routes import Route, SessionEndedError, SessionRoutes
+from shoal.gateway.splice import Splicer
 from shoal.model.settings import MAX_NAME_CHARS
 from shoal.model.specs import JobSpec
 from shoal.model.version import VERSION
@@ -36,7 +40,16 @@ _LONGEST_DETAIL_CHARS = 1000  # it travels in a header, whose size is limited
 
 
 class ClientService:
-    def __init__(self, credentials: Credentials, head: HeadAccess, membership: Membership) -> None:
+    def __init__(
+        self,
+        credentials: Credentials,
+        head: HeadAccess,
+        membership: Membership,
+        lanes: Lanes,
+        splicer: Splicer,
+    ) -> None:
+        self._lanes = lanes
+        self._splicer = splicer
         self._head = head
         self._membership = membership
         self._routes = SessionRoutes(credentials, head, membership)
@@ -81,22 +94,42 @@ class ClientService:
             await asyncio.sleep(_OPEN_PAUSE_S)
 
     async def _exchange(self, frames: AsyncIterator[bytes], context: Context) -> None:
-        named = dict(context.invocation_metadata() or ()).get(messages.SESSION_HEADER, "")
+        metadata = dict(context.invocation_metadata() or ())
         try:
-            session_id = bytes.fromhex(str(named))
+            session_id = bytes.fromhex(str(metadata.get(messages.SESSION_HEADER, "")))
         except ValueError:
             await context.abort(grpc.StatusCode.NOT_FOUND, "that is not the id of a session")
         try:
             async with self._routes.to(session_id) as route:
-                await _pass_frames(frames, route, context)
+                if LANE_HEADER not in metadata:
+                    await _pass_frames(b"", frames, route, context)
+                elif (first := await self._offer_lane(frames, route, context)) is not None:
+                    await _pass_frames(first, frames, route, context)
         except SessionEndedError as why:
             await context.abort(grpc.StatusCode.NOT_FOUND, _detail(f"the session has ended. {why}"))
         except OSError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, _detail(error))
 
+    async def _offer_lane(
+        self, frames: AsyncIterator[bytes], route: Route, context: Context
+    ) -> bytes | None:
+        """Returns the first frame of a client that stays on its stream, or None at the end."""
+        with self._lanes.offer() as offer:
+            await context.send_initial_metadata([(LANE_HEADER, offer.ticket.hex())])
+            if (first := await anext(frames, None)) is None and (lane := offer.sock) is not None:
+                if route.can_lend(lane):
+                    await route.lend(lane)
+                else:
+                    await route.greet()
+                    await self._splicer.splice(lane, route.sock)
+            return first
 
-async def _pass_frames(frames: AsyncIterator[bytes], route: Route, context: Context) -> None:
-    upward = asyncio.create_task(_pass_up(frames, route))
+
+async def _pass_frames(
+    first: bytes, frames: AsyncIterator[bytes], route: Route, context: Context
+) -> None:
+    await route.greet()
+    upward = asyncio.create_task(_pass_up(first, frames, route))
     try:
         with suppress(OSError):
             while True:
@@ -106,8 +139,10 @@ async def _pass_frames(frames: AsyncIterator[bytes], route: Route, context: Cont
         await asyncio.wait([upward])  # before its socket is closed
 
 
-async def _pass_up(frames: AsyncIterator[bytes], route: Route) -> None:
+async def _pass_up(first: bytes, frames: AsyncIterator[bytes], route: Route) -> None:
     with suppress(OSError):
+        if first:
+            await route.write(first)
         async for frame in frames:
             await route.write(frame)
         hang_up(route.sock, socket.SHUT_WR)

@@ -19,12 +19,12 @@ from shoal.gateway.services import Services
 from shoal.launch import linux
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S, IDLE_CONNECTION_S, MAX_FRAME_BYTES, MIB
 from shoal.wire.credentials import Credentials
-from shoal.wire.sockets import LOOPBACK, parse_address
+from shoal.wire.sockets import LOOPBACK, listen_tcp, parse_address
 
 _SERVER_OPTIONS = {
     "grpc.max_receive_message_length": MAX_FRAME_BYTES + 2 * MIB,  # and those framed with it
     "grpc.max_send_message_length": -1,
-    # Connections without a call are bounded by time here, and by number in `GrpcStrangers`.
+    # Connections without a call are bounded by time here, and by number in `ClientPort`.
     "grpc.server_handshake_timeout_ms": int(HANDSHAKE_TIMEOUT_S * 1000),
     "grpc.max_connection_idle_ms": int(IDLE_CONNECTION_S * 1000),
     # A call buffers data while it waits for the token check, so more are cancelled. No one
@@ -88,36 +88,34 @@ async def _serve_grpc(services: Services, orders: GatewayOrders) -> object:
 
     from shoal.client.sequencing import GRPC_OPTIONS
     from shoal.gateway.admin_service import AdminService
+    from shoal.gateway.client_port import ClientPort
     from shoal.gateway.client_service import ClientService
-    from shoal.gateway.grpc_strangers import GrpcStrangers, most_connections
+    from shoal.gateway.grpc_sockets import GrpcSockets
     from shoal.gateway.jobs_service import JobsService
+    from shoal.gateway.lanes import Lanes
     from shoal.gateway.packages_service import PackagesService
     from shoal.gateway.serve_service import ServeService
+    from shoal.gateway.splice import Splicer
     from shoal.protocol import admin_pb2_grpc, client_pb2_grpc, jobs_pb2_grpc, serve_pb2_grpc
-    from shoal.protocol.ports import add_ports, port_options
     from shoal.protocol.token_check import RequireToken
 
-    addresses = orders.grpc_addresses
-    strangers = GrpcStrangers({parse_address(address, 0)[1] for address in addresses})
-    limit = "grpc.max_allowed_incoming_connections", most_connections()
+    credentials, lanes, splicer = services.credentials, Lanes(), Splicer()
+    port = ClientPort(credentials, lanes, splicer)
     server = grpc.aio.server(
-        interceptors=[RequireToken(services.credentials.tokens, strangers.on_proven)],
-        options=[
-            *_SERVER_OPTIONS.items(),
-            *GRPC_OPTIONS.items(),
-            *port_options(addresses, services.credentials),
-            limit,
-        ],
+        interceptors=[RequireToken(credentials.tokens, port.on_proven)],
+        options=[*_SERVER_OPTIONS.items(), *GRPC_OPTIONS.items()],
     )
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(services.head), server)
     jobs_pb2_grpc.add_JobsServicer_to_server(JobsService(services.jobs, services.histories), server)
     client_pb2_grpc.add_PackagesServicer_to_server(PackagesService(services.head), server)
     serve_pb2_grpc.add_ServeServicer_to_server(ServeService(services.serve), server)
-    clients = ClientService(services.credentials, services.head, orders.membership)
+    clients = ClientService(credentials, services.head, orders.membership, lanes, splicer)
     server.add_generic_rpc_handlers([clients.handler()])
-    add_ports(server, addresses, services.credentials)
+    addresses = [parse_address(address, 0) for address in orders.grpc_addresses]
+    encrypts = any(credentials.encrypts_at(ip) for ip, _ in addresses)
+    grpc_sockets = GrpcSockets(server, credentials.certificates if encrypts else None)
     await server.start()
-    strangers.keep_watch()
+    port.serve([listen_tcp(*address) for address in addresses], grpc_sockets)
     return server
 
 

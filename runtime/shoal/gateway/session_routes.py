@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import socket
+import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from msgspec import msgpack
 
+from shoal.client.framed_socket import LENGTH
+from shoal.gateway.async_sockets import read_exactly, until_ready, write_all
 from shoal.gateway.head_access import HeadAccess
 from shoal.gateway.session import pipe
 from shoal.wire.credentials import Credentials
@@ -28,48 +31,35 @@ class SessionEndedError(Exception):
 
 
 class Route:
-    def __init__(self, sock: socket.socket, row: SessionRow) -> None:
+    """It begins with `greet` or `lend`."""
+
+    def __init__(self, sock: socket.socket, row: SessionRow, greeting: bytes) -> None:
         self.sock = sock
         self.row = row
-        self._loop = asyncio.get_running_loop()
+        self._greeting = greeting
+
+    async def greet(self, lane: socket.socket | None = None) -> None:
+        await self.write(self._greeting)
+        pipe.send_lane(self.sock, lane)
+
+    def can_lend(self, lane: socket.socket) -> bool:
+        return self.sock.family == socket.AF_UNIX and not isinstance(lane, ssl.SSLSocket)
+
+    async def lend(self, lane: socket.socket) -> None:
+        """Even if cancelled, it ends only when the session has let go, so one of them reads."""
+        try:
+            await self.greet(lane)
+            await until_ready(self.sock)
+        finally:
+            pipe.hang_up(self.sock, socket.SHUT_WR)
+            await until_ready(self.sock)
 
     async def write(self, frame: bytes) -> None:
-        sock, rest = self.sock, memoryview(pipe.framed(frame))
-        while rest:
-            try:
-                rest = rest[sock.send(rest) :]
-            except pipe.WOULD_BLOCK:
-                writable = self._loop.create_future()
-                self._loop.add_writer(fd := sock.fileno(), _settle, writable)
-                try:
-                    await writable
-                finally:
-                    self._loop.remove_writer(fd)
+        await write_all(self.sock, LENGTH.pack(len(frame)) + frame)
 
     async def read(self) -> bytes:
-        (size_bytes,) = pipe.LENGTH.unpack(await self._read(pipe.LENGTH.size))
-        return bytes(await self._read(size_bytes))
-
-    async def _read(self, size_bytes: int) -> bytearray:
-        sock, rest = self.sock, memoryview(data := bytearray(size_bytes))
-        while rest:
-            try:
-                if not (count := sock.recv_into(rest)):
-                    raise ConnectionResetError
-                rest = rest[count:]
-            except pipe.WOULD_BLOCK:
-                readable = self._loop.create_future()
-                self._loop.add_reader(fd := sock.fileno(), _settle, readable)
-                try:
-                    await readable
-                finally:
-                    self._loop.remove_reader(fd)
-        return data
-
-
-def _settle(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
+        (size_bytes,) = LENGTH.unpack(await read_exactly(self.sock, LENGTH.size))
+        return await read_exactly(self.sock, size_bytes)
 
 
 class SessionRoutes:
@@ -90,7 +80,6 @@ class SessionRoutes:
             self._watcher = asyncio.create_task(self._watch())
         try:
             pipe.tune(route.sock)
-            await route.write(self._greeting)
             yield route
         finally:
             self._open.remove(route)
@@ -105,7 +94,7 @@ class SessionRoutes:
                 raise SessionEndedError(rows[0].ended if rows else _UNKNOWN)
             try:
                 sock = await asyncio.to_thread(pipe.dial, rows[0], self._node_id, self._credentials)
-                return Route(sock, rows[0])
+                return Route(sock, rows[0], self._greeting)
             except OSError as error:
                 if time.monotonic() > give_up_at:
                     where = f"its session on node {rows[0].node_id.hex()}"

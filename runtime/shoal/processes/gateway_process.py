@@ -72,7 +72,7 @@ def _spawn(
 
 
 def _reserve(ip: str, port: int) -> socket.socket:
-    """gRPC cannot adopt a socket. One that is bound and does not listen keeps the port for it."""
+    """It is bound and does not listen, so callers are refused while there is no gateway."""
     with sockets.listen_tcp(ip, port) as trial:
         port = trial.getsockname()[1]
     sock = socket.socket(sockets.family_of(ip))

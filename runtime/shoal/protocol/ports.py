@@ -13,23 +13,12 @@ if TYPE_CHECKING:
     from shoal.wire.certificates import Bundle, Certificates
 
 
-def port_options(addresses: list[str], credentials: Credentials) -> list[tuple[str, int]]:
-    # Only with this can loopback have a listener of its own under a wildcard. The node has made
-    # sure that the port is free, so two clusters still cannot share one.
-    return [("grpc.so_reuseport", int(bool(_loopback_under_wildcard(addresses, credentials))))]
-
-
-def add_ports(server: grpc.aio.Server, addresses: list[str], credentials: Credentials) -> None:
-    for address in [*addresses, *_loopback_under_wildcard(addresses, credentials)]:
-        add_port(server, *sockets.parse_address(address, 0), credentials)
-
-
 def add_port(server: grpc.aio.Server, ip: str, port: int, credentials: Credentials) -> int:
     """Returns the port, which gRPC chooses if it is 0."""
     address, encrypted = sockets.format_address(ip, port), credentials.encrypts_at(ip)
     try:
         if encrypted:
-            return server.add_secure_port(address, _following(credentials.certificates))
+            return server.add_secure_port(address, following(credentials.certificates))
         else:
             return server.add_insecure_port(address)
     except RuntimeError:
@@ -38,14 +27,7 @@ def add_port(server: grpc.aio.Server, ip: str, port: int, credentials: Credentia
         raise OSError(f"it cannot listen on {address}: the port is taken{also}.") from None
 
 
-def _loopback_under_wildcard(addresses: list[str], credentials: Credentials) -> list[str]:
-    ip, port = sockets.parse_address(addresses[0], 0)
-    if not (credentials.encrypts and ip in sockets.EVERYWHERE):
-        return []
-    return [sockets.format_address(sockets.LOOPBACK, port)]
-
-
-def _following(certificates: Certificates) -> grpc.ServerCredentials:
+def following(certificates: Certificates) -> grpc.ServerCredentials:
     """gRPC asks for news at each connection, and picks a certificate by the name asked for."""
     shown = certificates.all()
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from shoal.gateway.async_sockets import AsyncioWatcher, until_ready
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S, MAX_UNPROVEN_CLIENTS, MAX_UNPROVEN_CONNECTIONS
 from shoal.wire.accepting import Acceptor, Strangers, shut_down
 from shoal.wire.credentials import Credentials
@@ -46,7 +47,7 @@ class DashboardServer:
     async def start(self, listeners: list[socket.socket]) -> None:
         await self._runner.setup()
         for listener in listeners:
-            Acceptor(_AsyncioWatcher(), listener, self._take)
+            Acceptor(AsyncioWatcher(), listener, self._take)
 
     def _take(self, sock: socket.socket) -> None:
         self._sockets[sock.fileno()] = sock
@@ -80,12 +81,7 @@ class DashboardServer:
         """Plain HTTP is let in for probes, for this machine, and to tell others what to do."""
         if not self._credentials.encrypts:
             return None
-        loop, readable = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(sock, readable.set)
-        try:
-            await readable.wait()
-        finally:
-            loop.remove_reader(sock)
+        await until_ready(sock)
         if sock.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
             return None
         self._tls_strangers.add(sock.fileno())
@@ -95,20 +91,6 @@ class DashboardServer:
         if (sock := request.get_extra_info("socket")) is not None:
             self._strangers.discard(sock.fileno())
             self._tls_strangers.discard(sock.fileno())
-
-
-class _AsyncioWatcher:
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-
-    def watch(self, fd: int, on_event: Callable[[int], object]) -> None:
-        self._loop.add_reader(fd, on_event, 0)
-
-    def unwatch(self, fd: int) -> None:
-        self._loop.remove_reader(fd)
-
-    def call_later(self, delay_s: float, callback: Callable[[], object]) -> object:
-        return self._loop.call_later(delay_s, callback)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from msgspec import DecodeError, msgpack
 
@@ -18,11 +19,20 @@ from shoal.wire.messages.processes import Membership
 from shoal.wire.visits import Breaker, Visits
 
 
+class Arrival(NamedTuple):
+    gateway: Membership
+    sock: socket.socket
+    lane: socket.socket | None  # the client's own connection, which frames then take
+
+    def close(self) -> None:
+        if self.lane is not None:
+            self.lane.close()
+        self.sock.close()
+
+
 class Door:
-    def __init__(
-        self, loop: Loop, session_id: bytes, admit: Callable[[socket.socket, Membership], object]
-    ) -> None:
-        """`admit` runs on the loop, and owns the socket."""
+    def __init__(self, loop: Loop, session_id: bytes, admit: Callable[[Arrival], object]) -> None:
+        """`admit` runs on the loop, and owns the sockets."""
         self._loop = loop
         self._session_id = session_id
         self._admit = admit
@@ -42,8 +52,9 @@ class Door:
             sock, _ = self._loop.credentials.accept_blocking(sock, self._session_id)
             self._visits.on_proven(breaker)
             gateway = msgpack.decode(pipe.read_blocking(sock, MIB), type=Membership)
+            lane = pipe.receive_lane(sock)
             pipe.tune(sock)
         except (OSError, DecodeError):
             sock.close()
         else:
-            self._loop.call_from_thread(partial(self._admit, sock, gateway))
+            self._loop.call_from_thread(partial(self._admit, Arrival(gateway, sock, lane)))

@@ -7,10 +7,13 @@ import socket
 from collections import deque
 from collections.abc import Callable, Iterator, Sized
 from contextlib import suppress
+from functools import partial
 
+from shoal.client.framed_socket import FramedSocket
 from shoal.client.messages import Message
-from shoal.client.sequencing import Sequencer
-from shoal.gateway.session.pipe import LENGTH, WOULD_BLOCK, framed, hang_up
+from shoal.client.sequencing import BEAT_S, Sequencer
+from shoal.gateway.session.door import Arrival
+from shoal.gateway.session.pipe import hang_up
 from shoal.wire.loop import Loop
 
 _FAREWELL_S = 2.0
@@ -28,11 +31,8 @@ class Line:
         self._loop = loop
         self._pending_tasks = pending_tasks
         self._on_broken = on_broken
-        self._sock: socket.socket | None = None
-        self._header = bytearray(LENGTH.size)
-        self._reading = self._header
-        self._filled = 0
-        self._unsent = memoryview(b"")
+        self._arrival: Arrival | None = None
+        self._socket: FramedSocket | None = None
         self._flush_due = False
         self._flushed_at = 0.0
 
@@ -56,25 +56,31 @@ class Line:
 
     def finish(self) -> None:
         """Once the loop has closed: send what is left, if the client is listening."""
-        if self._sock is not None:
+        if self._socket is not None:
             with suppress(OSError):
-                self._sock.settimeout(_FAREWELL_S)
-                self._sock.sendall(self._unsent)
-                while (frame := self.sequencer.next_frame()) is not None:
-                    self._sock.sendall(framed(frame))
+                (sock := self._socket.sock).settimeout(_FAREWELL_S)
+                self._socket.write(self.sequencer)
                 # To close with anything unread is to reset, which drops what has yet to leave.
-                hang_up(self._sock, socket.SHUT_WR)
-                while self._sock.recv(2**16):
+                hang_up(sock, socket.SHUT_WR)
+                while sock.recv(2**16):
                     pass
 
     # Connections
 
-    def attach(self, sock: socket.socket) -> None:
+    def attach(self, arrival: Arrival) -> None:
         self._drop_socket()
-        self._sock = sock
-        self._loop.watch(sock.fileno(), self._on_event)
+        self._arrival, self._socket = arrival, FramedSocket(arrival.lane or arrival.sock)
+        self._loop.watch(self._socket.sock.fileno(), self._on_event)
+        if arrival.lane is not None:
+            self._loop.watch(arrival.sock.fileno(), partial(self._on_gateway_event, arrival.sock))
         self.sequencer.restart()
-        self._flush()
+        self._beat(self._socket)
+
+    def _beat(self, framed: FramedSocket) -> None:
+        if framed is self._socket:
+            self._loop.call_later(BEAT_S, partial(self._beat, framed))
+            self.sequencer.beat()
+            self._flush()
 
     def leave(self) -> None:
         """What waits for its batch goes first: the next stream may be minutes away."""
@@ -82,58 +88,51 @@ class Line:
         self.detach()
 
     def detach(self) -> None:
-        if self._sock is not None:
+        if self._socket is not None:
             self._drop_socket()
             self._on_broken()
 
     def _drop_socket(self) -> None:
-        if self._sock is not None:
-            self._loop.unwatch(self._sock.fileno())
-            self._sock.close()
-            self._sock, self._unsent = None, memoryview(b"")
-            self._reading, self._filled = self._header, 0
+        if self._socket is not None and self._arrival is not None:
+            self._loop.unwatch(self._socket.sock.fileno())
+            self._loop.unwatch(self._arrival.sock.fileno())
+            self._arrival.close()
+            self._socket.unsent.clear()  # which may hold an object in the store
+            self._arrival = self._socket = None
+
+    def _on_gateway_event(self, sock: socket.socket, _events: int) -> None:
+        """Beside a lane, it can only end."""
+        try:
+            sock.recv(1)
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        self.detach()
 
     # Bytes
 
     def _on_event(self, events: int) -> None:
-        if events & select.EPOLLOUT and self._sock is not None:
-            self._loop.want_writable(self._sock.fileno(), False)
+        if events & select.EPOLLOUT and self._socket is not None:
+            self._loop.want_writable(self._socket.sock.fileno(), False)
             self._flush()
         try:
-            self._read()
-        except WOULD_BLOCK:
-            pass
+            for frame in () if self._socket is None else self._socket.read():
+                if (messages := self.sequencer.accept(frame)) is not None:
+                    self.inbox.append(messages)
         except OSError:
             self.detach()
         if self.sequencer.has_work:
             self.flush_soon()
 
-    def _read(self) -> None:
-        """One frame at most, so that it is acted on while it is still in the cache."""
-        while self._sock is not None:
-            if self._filled < len(self._reading):
-                if not (count := self._sock.recv_into(memoryview(self._reading)[self._filled :])):
-                    raise ConnectionResetError
-                self._filled += count
-            elif self._reading is self._header:
-                self._reading, self._filled = bytearray(LENGTH.unpack(self._header)[0]), 0
-            else:
-                frame, self._reading, self._filled = self._reading, self._header, 0
-                if (messages := self.sequencer.accept(frame)) is not None:
-                    self.inbox.append(messages)
-                return
-
     def _flush(self) -> None:
         self._flush_due = False
-        while self._sock is not None:
-            if not self._unsent:
-                if (frame := self.sequencer.next_frame()) is None:
-                    return
-                self._unsent, self._flushed_at = memoryview(framed(frame)), self._loop.now()
-            try:
-                self._unsent = self._unsent[self._sock.send(self._unsent) :]
-            except WOULD_BLOCK:
-                self._loop.want_writable(self._sock.fileno(), True)
-                return
-            except OSError:
-                self.detach()
+        if (framed := self._socket) is None:
+            return
+        try:
+            if framed.write(self.sequencer):
+                self._flushed_at = self._loop.now()
+        except OSError:
+            self.detach()
+        if framed.unsent:
+            self._loop.want_writable(framed.sock.fileno(), True)

@@ -1,25 +1,24 @@
 """The connection between a gateway and a session, on which each frame follows its length.
 
-It has the cluster's handshake, and so is encrypted between machines. Each frame is written by
-itself, so TLS never holds the start of the next where epoll cannot see it. The first frame is the
+It has the cluster's handshake, and so is encrypted between machines. The first frame is the
 gateway's own: the `Membership` of its node.
+
+On one node a byte follows that, which may bring the descriptor of a client's lane. The session then
+reads and writes the lane itself, and closes this connection when it has let go of the lane. The
+gateway ends its half to make it let go.
 """
 
 from __future__ import annotations
 
 import socket
-import ssl
-import struct
 
+from shoal.client.framed_socket import LENGTH
 from shoal.model import ids
 from shoal.model.ids import NodeId, ProcessId
 from shoal.model.settings import CONNECT_TIMEOUT_S, MIB
 from shoal.wire.credentials import Credentials
 from shoal.wire.messages.sessions import SessionRow
 from shoal.wire.sockets import local_name
-
-LENGTH = struct.Struct(">I")
-WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 _SEND_BUFFER_BYTES = 4 * MIB
 _PROBE_S = 5
@@ -28,10 +27,6 @@ _SILENCE_S = 30
 
 def socket_name(process_id: ProcessId) -> bytes:
     return local_name(process_id, "session")
-
-
-def framed(frame: bytes) -> bytes:
-    return LENGTH.pack(len(frame)) + frame
 
 
 def dial(row: SessionRow, from_node: NodeId, credentials: Credentials) -> socket.socket:
@@ -59,6 +54,26 @@ def tune(sock: socket.socket) -> None:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_S)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_S)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, _SILENCE_S // _PROBE_S)
+
+
+def send_lane(sock: socket.socket, lane: socket.socket | None) -> None:
+    if sock.family == socket.AF_UNIX:
+        socket.send_fds(sock, [b"\0"], [] if lane is None else [lane.fileno()])
+
+
+def receive_lane(sock: socket.socket) -> socket.socket | None:
+    """Blocks."""
+    if sock.family != socket.AF_UNIX:
+        return None
+    byte, fds, flags, _ = socket.recv_fds(sock, 1, 1)
+    if not byte or flags & socket.MSG_CTRUNC:  # which means that there was no descriptor to spare
+        raise ConnectionResetError
+    if not fds:
+        return None
+    lane = socket.socket(fileno=fds[0])
+    lane.set_inheritable(False)
+    lane.setblocking(False)
+    return lane
 
 
 def read_blocking(sock: socket.socket, most_bytes: int) -> bytearray:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import socket
 from collections.abc import Sized
 
 from msgspec import Raw, msgpack
 from msgspec.structs import replace
 
 from shoal.client import messages as say
-from shoal.gateway.session.door import Door
+from shoal.gateway.session.door import Arrival, Door
 from shoal.gateway.session.line import Line
 from shoal.model.ids import NodeId
 from shoal.wire.host import Link
@@ -45,17 +44,17 @@ class Presence:
     def report(self) -> None:
         self._agent.send(SessionStatus(replace(self.row)))
 
-    def _admit(self, sock: socket.socket, gateway: Membership) -> None:
+    def _admit(self, arrival: Arrival) -> None:
         if self._has_left:
-            sock.close()
+            arrival.close()
             return
         self.row.connections += 1
         self.row.connected = True
         self.report()
-        if gateway != self._gateway:
-            self._gateway = gateway
+        if arrival.gateway != self._gateway:
+            self._gateway = arrival.gateway
             self.tell_of_place(self.row.node_id)
-        self.line.attach(sock)
+        self.line.attach(arrival)
 
     def tell_of_place(self, node_id: NodeId) -> None:
         if self._tells_of_places and (gateway := self._gateway) is not None:

@@ -9,6 +9,7 @@ import pytest
 
 import shoal
 from namespaces import Network, can_make_namespaces
+from shoal.client import lane_opening
 from shoal.cluster_utils import Cluster
 from shoal.job_submission import JobSubmissionClient
 from shoal.launch.linux import raise_file_limit
@@ -35,7 +36,12 @@ def frame(kind, flags, stream, body=b""):
 
 GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0) + frame(4, 1, 0)
 FIELDS = b"".join(bytes([0, len(k), *k, len(v), *v]) for k, v in HEADERS.items())
-OPENINGS = {"silent": b"", "greeting": GREETING, "wrong token": GREETING + frame(1, 4, 1, FIELDS)}
+OPENINGS = {
+    "silent": b"",
+    "greeting": GREETING,
+    "wrong token": GREETING + frame(1, 4, 1, FIELDS),
+    "lane": lane_opening.GREETING,
+}
 
 
 def gateway_of(head):
@@ -84,8 +90,9 @@ def test_a_crowd_is_bounded_drops_no_client_and_keeps_none_out(head, opening):
         shoal.init(address)
         crowd.callback(shoal.shutdown)
         assert shoal.get(shoal.remote(len).remote("abc"), timeout=PATIENCE_S) == 3
-        # Sooner than a connection that has greeted would time out.
-        eventually(lambda: gateway.num_fds() < MAX_UNPROVEN_CLIENTS + 50)
+        # Sooner than a connection that has greeted would time out. Its way to gRPC has two ends.
+        eventually(lambda: gateway.num_fds() < 3 * MAX_UNPROVEN_CLIENTS + 50)
+        assert len(callers_of(gateway)) < MAX_UNPROVEN_CLIENTS + 10
         assert proven and proven <= callers_of(gateway)
         assert jobs.list_jobs() is not None
 
@@ -99,7 +106,8 @@ def test_strangers_who_finish_tls_are_pushed_out_and_a_client_is_not(ip, tmp_pat
 
         host, count, greeting = sys.argv[1], int(sys.argv[2]), bytes.fromhex(sys.argv[3])
         shoal.init(f"shoal://{format_address(host, 10001)}")
-        (own,) = psutil.Process().net_connections()
+        shoal.nodes()
+        stream, lane = psutil.Process().net_connections()
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         tls.set_alpn_protocols(["h2"])
@@ -112,7 +120,9 @@ def test_strangers_who_finish_tls_are_pushed_out_and_a_client_is_not(ip, tmp_pat
                 pass
         except (ConnectionError, ssl.SSLEOFError):
             pass
-        print(shoal.get(shoal.put("still in")), own in psutil.Process().net_connections())
+        shoal.nodes()
+        kept = {stream, lane} <= {*psutil.Process().net_connections()}
+        print(shoal.get(shoal.put("still in")), kept)
     """
     env = {"SHOAL_TOKEN": new_token(), "TMPDIR": str(tmp_path)}
     with Network() as network:
