@@ -5,7 +5,8 @@
     python benchmarks/client.py --worker             # the CPUs are a second node's
     python benchmarks/client.py --pauses             # for a new head, and a session that moves
 
-Each figure is the median of three rounds. Both engines get two CPUs and the same store.
+Each figure is the median of three rounds. Both engines get two CPUs and the same store. Shoal's
+round trips are also timed in turns with those of a driver on the same cluster.
 """
 
 import argparse
@@ -27,16 +28,18 @@ ROUND_S = 1.5
 BULK = 1000
 LARGE_MIB = 100
 STARTS = 9
+TURNS = 9
+TURN_S = 0.1
 HELD = 100_000
 
 
-def rate(work, units):
+def rate(work, units, round_s=ROUND_S):
     """Units a second."""
     work()
     rates = []
     for _ in range(ROUNDS):
         began, done = time.perf_counter(), 0
-        while (elapsed_s := time.perf_counter() - began) < ROUND_S:
+        while (elapsed_s := time.perf_counter() - began) < round_s:
             work()
             done += units
         rates.append(done / elapsed_s)
@@ -72,6 +75,44 @@ def measure(ray):
         "large get MiB/s": (lambda: ray.get(stored), LARGE_MIB),
     }
     return {name: rate(*workload) for name, workload in workloads.items()}
+
+
+def round_trips_s(shoal):
+    """Yields the time of a task's and of an actor call's, each time that it is asked."""
+
+    @shoal.remote(num_cpus=0)
+    class Actor:
+        def nothing(self):
+            return None
+
+    actor = Actor.remote()
+    calls = shoal.remote(lambda: None), actor.nothing
+    while True:
+        yield [1 / rate(lambda call=call: shoal.get(call.remote()), 1, TURN_S) for call in calls]
+
+
+def take_turns_as_driver(address):
+    import shoal
+
+    shoal.init(address)
+    for _, times_s in zip(sys.stdin, round_trips_s(shoal), strict=False):
+        print(json.dumps(times_s), flush=True)
+
+
+def compare_with_driver(shoal, driver_address):
+    """For each kind of call, the medians of the client's time, the driver's and their ratio."""
+    command, pipe = [sys.executable, __file__, "--driver", driver_address], subprocess.PIPE
+    turns = []
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as driver:
+        for own in itertools.islice(round_trips_s(shoal), 1 + TURNS):
+            print(file=driver.stdin, flush=True)
+            turns.append((own, json.loads(driver.stdout.readline())))
+    del turns[0]  # in which processes start
+    medians = {}
+    for index, name in enumerate(["a task", "an actor call"]):
+        rows = [(own[index], other[index], own[index] / other[index]) for own, other in turns]
+        medians[name] = [*map(statistics.median, zip(*rows, strict=True))]
+    return medians
 
 
 def free_port():
@@ -183,7 +224,10 @@ def run(engine, on_worker):
                 num_cpus=2, object_store_memory=1024 * MIB, node_ip_address="127.0.0.1"
             )
         start_s = time_starts(ray, f"ray://127.0.0.1:{port}")
-        return {**measure(ray), "connections/s": 1 / start_s}
+        rates, round_trips = {**measure(ray), "connections/s": 1 / start_s}, {}
+        if engine == "shoal":
+            round_trips = compare_with_driver(ray, cluster.address)
+        return rates, round_trips
     finally:
         ray.shutdown()
         cluster.shutdown()
@@ -202,7 +246,11 @@ def main():
     parser.add_argument("--engine", choices=["shoal", "ray"], help="run one, and print JSON")
     parser.add_argument("--worker", action="store_true", help="work runs on a second node")
     parser.add_argument("--pauses", action="store_true", help="only these, and only of Shoal")
+    parser.add_argument("--driver", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.driver:
+        take_turns_as_driver(options.driver)
+        return
     if options.pauses:
         with tempfile.TemporaryDirectory() as journal_dir:
             for name, pause_s in measure_pauses(journal_dir).items():
@@ -211,12 +259,15 @@ def main():
     if options.engine:
         print(json.dumps(run(options.engine, options.worker)))
         return
-    ours = run_with(sys.executable, "shoal", options.worker)
-    theirs = run_with(options.ray, "ray", options.worker) if options.ray else {}
+    ours, round_trips = run_with(sys.executable, "shoal", options.worker)
+    theirs = run_with(options.ray, "ray", options.worker)[0] if options.ray else {}
     print(f"{'':24}{'Shoal':>10}" + (f"{'Ray Client':>12}{'ratio':>8}" if theirs else ""))
     for name, value in ours.items():
         compared = f"{theirs[name]:12,.0f}{value / theirs[name]:8.1f}" if theirs else ""
         print(f"{name:24}{value:10,.{int(value < 100)}f}{compared}")
+    print(f"\n{'A round trip, in µs':24}{'Client':>10}{'Driver':>12}{'ratio':>8}")
+    for name, (client_s, driver_s, ratio) in round_trips.items():
+        print(f"{name:24}{1e6 * client_s:10,.0f}{1e6 * driver_s:12,.0f}{ratio:8.1f}")
 
 
 if __name__ == "__main__":
