@@ -237,6 +237,9 @@ class Oracle:
         client = self._world.clients[process.id]
         if client.actor is None and client.running is not None:
             group_id = client.running.target.spec.demand.group_id
+            if process.is_stalled() and client.node.agent.pool.by_id[process.id].overstayed:
+                self.happened["killed"] += 1  # by the stall: it could not read that it must hurry
+                return
             self.require(
                 self._any("death", "forced cancel", "reset", "lost node", "deadline", "memory")
                 or group_id in self._removed_groups

@@ -119,6 +119,9 @@ class Process:
         if seconds > _BRIEF_S:
             self.world.note_delay(seconds)
 
+    def is_stalled(self):
+        return self._clock.now < self._stalled_until
+
     def _on_timer(self, timer):
         if timer.callback is not None and self.alive:
             self._due.append(timer)
