@@ -3,7 +3,7 @@
     python benchmarks/scale.py [--ray PYTHON] [SCENARIO ...]
 
 Each scenario runs once for each engine, in a process of its own, and checks its result. Ray's
-Python needs numpy and psutil.
+Python needs numpy and psutil. `long_queue` runs only if it is named.
 """
 
 import argparse
@@ -46,6 +46,24 @@ def queue(ray, figures):
     same = ray.remote(lambda n: n)
     with timed(figures, "100,000 queued tasks"):
         assert ray.get([same.remote(n) for n in range(100_000)]) == list(range(100_000))
+    figures["the driver's peak, MiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+@scenario
+def long_queue(ray, figures):
+    """A million tasks between two sets of queues of 100,000, so that the machine's mood cancels."""
+    start(ray)
+    same = ray.remote(lambda n: n)
+
+    def each_us(count):
+        began = time.perf_counter()
+        assert ray.get([same.remote(n) for n in range(count)]) == list(range(count))
+        return 1e6 * (time.perf_counter() - began) / count
+
+    short = [each_us(100_000) for _ in range(3)]
+    figures["each of a million queued tasks, us"] = each_us(1_000_000)
+    short += [each_us(100_000) for _ in range(3)]
+    figures["each of 100,000, us"] = sum(short) / len(short)
     figures["the driver's peak, MiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
@@ -130,7 +148,7 @@ def main():
 
     pythons = {"shoal": sys.executable} | ({"ray": options.ray} if options.ray else {})
     print(f"{'':52}" + "".join(f"{engine:>10}" for engine in pythons))
-    for name in options.names or SCENARIOS:
+    for name in options.names or [each for each in SCENARIOS if each != "long_queue"]:
         columns = [measure(python, engine, name) for engine, python in pythons.items()]
         for label in columns[0]:
             print(f"{label:52}" + "".join(f"{each[label]:10.3g}" for each in columns), flush=True)

@@ -36,6 +36,7 @@ from shoal.worker.ownership.records import Callee, Entry, Route, Stream
 from shoal.worker.packing import Packed, PackedCode, pack, pack_code, pack_for_actor
 from shoal.worker.reading import check_own
 from shoal.worker.serialization import PLAIN_TYPES
+from shoal.worker.untracking import most_tracked, untrack
 from shoal.worker.waiting import Waiter
 
 _KILLED = "it was killed by `ray.kill`."
@@ -94,6 +95,7 @@ class Calls:
         self._head = head
         self._objects = objects
         self._execution = execution
+        self._most_tracked = most_tracked(execution.is_worker)
         # Shared, so that what is learnt of a function's speed outlives one `.options()`.
         self.callees: weakref.WeakValueDictionary[TaskSpec, Callee] = weakref.WeakValueDictionary()
 
@@ -137,6 +139,7 @@ class Calls:
         execution, tend = self._execution, self._poller.tend
         submit, spec = self.submit, binding.callee.spec
         name, has_one_result = spec.name, spec.num_returns == 1
+        live, most_live = self._owner.references.entries, self._most_tracked
 
         def general(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             refs, stream = submit(binding, pack(objects, name, args, kwargs))
@@ -168,6 +171,8 @@ class Calls:
                 entry, urgent = submit_plain(data, parent)
                 ref = new_ref(entry, objects)
                 tend(urgent)
+            if len(live) > most_live:
+                untrack(ref)
             return ref
 
         return call
@@ -186,6 +191,9 @@ class Calls:
             )
             results = [new_ref(each, self._objects) for each in entries]
             self._poller.tend(urgent)
+        if len(self._owner.references.entries) > self._most_tracked:
+            for ref in results:
+                untrack(ref)
         return results, task.stream if callee.spec.num_returns == STREAMING else None
 
     def create_actor(

@@ -171,6 +171,7 @@ class Core:
 
     def close(self) -> None:
         self.teardown.close()
+        self.objects.pinned.clear()  # they lead back to it, unseen by the cycle collector
 
 
 def _leave_in_child(reference: weakref.ref[Core]) -> None:
