@@ -43,6 +43,7 @@ class LastLogs:
         self._journal = journal
         self._nodes = nodes
         self._living: dict[NodeId, tuple[LogEnds, dict[ProcessId, Author]]] = {}
+        self._shared_among = 0
         left: dict[NodeId, _Left] = journal.load(_INDEX, _Left)
         self._dead = dict(sorted(left.items(), key=lambda item: item[1].ended_at))
         self._dead_bytes = sum(each.size_bytes for each in left.values())
@@ -51,13 +52,14 @@ class LastLogs:
     def on_news(self, link: Link, news: LogNews) -> None:
         if not self._nodes.is_current(link):
             return
-        is_new = link.peer not in self._living
         ends, authors = self._living.setdefault(link.peer, (LogEnds(), {}))
         for piece in news.pieces:
             ends.add(*piece)
         authors.update((each[0], each) for each in news.authors)
         ends.trim(share_bytes := min(NODE_BYTES, _LIVING_BYTES // len(self._living)))
-        if is_new and not len(self._living) % _SHARED_ANEW:  # or quiet nodes would keep more
+        self._shared_among = min(self._shared_among, len(self._living))
+        if len(self._living) >= self._shared_among + _SHARED_ANEW:  # or quiet nodes keep more
+            self._shared_among = len(self._living)
             for others, _ in self._living.values():
                 others.trim(share_bytes)
         if len(authors) > 2 * len(ends.files):

@@ -105,6 +105,7 @@ class TaskArchive:
         self._failures = _Buffer(owner_rows, min(_FIRST_FAILURES, owner_rows // 2))
         self._abandoned = _Buffer(owner_rows)
         self._living: dict[ProcessId, bytes] = {}  # their summaries
+        self._living_on: dict[NodeId, dict[ProcessId, None]] = {}
         self._just_ended: dict[ProcessId, list[tuple[Kind, int]]] = {}
         self._totals = Totals()  # of those that ended before
 
@@ -119,18 +120,22 @@ class TaskArchive:
                 buffer.add(owner, batch)
         if news.summary:
             self._living[owner] = news.summary
+            self._living_on.setdefault(node_of(owner), {})[owner] = None
         if news.ended:
             self._end(owner)
 
     def keep_only(self, node_id: NodeId, living: Container[ProcessId]) -> None:
         """The node's other processes have ended."""
-        for owner in [each for each in self._living if node_of(each) == node_id]:
+        for owner in list(self._living_on.get(node_id, ())):
             if owner not in living:
                 self._end(owner)
 
     def _end(self, owner: ProcessId) -> None:
         if (summary := self._living.pop(owner, None)) is None:
             return
+        del self._living_on[node_id := node_of(owner)][owner]
+        if not self._living_on[node_id]:
+            del self._living_on[node_id]
         report, now = decode_report(summary), self._host.wall_time()
         if rows := [abandoned(record, now) for record in report.records()]:
             self._abandoned.add(owner, Batch(len(rows), now, encode(pack(rows))))
