@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from shoal.model import ids
 from shoal.model.values import Failed
 from shoal.wire.host import HEAD_ID
 from shoal.wire.messages import hand_over as wire
@@ -131,6 +132,9 @@ def test_a_giver_that_is_killed_before_its_heir_takes_over_is_a_dead_owner(momen
 
     def kill_giver(link):
         """The head hears from the heir first, then from the giver, and from its agent last."""
+        if link.process.id != ids.owner_of(things[0].id):  # the other estate is moving too
+            world.when(moment, kill_giver)
+            return
         link._flying, late = deque(), link._flying
         for item in late:
             world.clock.after(0.01, partial(link.other.arrive, item))

@@ -75,7 +75,7 @@ class Head:
         self.routes = routes(
             self, nodes, jobs, groups, actors, self.placement, off_head, self._job_ends, sessions,
             values, self.packages, explanations, infeasible, surveys, surveys.gatherer, event_log,
-            actors.heirs, sessions.places, GroupSizes(journal, event_log), last_logs,
+            actors.heirs, sessions.places, GroupSizes(journal, event_log), last_logs, nodes.news,
         )  # fmt: skip
         self._requested: list[Demand] = journal.load("requested", list[Demand]).get(b"", [])
         actors.on_dead, actors.on_forgotten = self._on_actor_dead, surveys.on_actor_forgotten

@@ -17,6 +17,8 @@ from typing import Any, Protocol
 from shoal.head.answers import Refusal, answers
 from shoal.head.events import EventLog
 from shoal.head.journal import Journal
+from shoal.head.news import News
+from shoal.head.node_records import REMEMBERED_DEAD, Node
 from shoal.model.events import ERROR, INFO, NODE_DIED, NODE_JOINED, NODE_LEFT, node_event
 from shoal.model.ids import NodeId, ProcessId, node_of
 from shoal.model.resources import NodeLoad
@@ -24,17 +26,12 @@ from shoal.scheduling.view import ClusterView
 from shoal.wire.host import Host, Link
 from shoal.wire.messages import nodes as wire
 from shoal.wire.messages.head import DrainNode, Identity, NodeRow
-from shoal.wire.messages.processes import NodeGone, Notice
+from shoal.wire.messages.processes import Notice
 from shoal.wire.routing import handles
 
 # How long a node may take to get room back from its tasks, before another is tried.
 PATIENCE_S = 1.0
 RETRY_PAUSE_S = 0.01
-_REMEMBERED_DEAD = 1000
-# Up to this many nodes, all are sent all loads; beyond it, only those that ask.
-_SMALL_CLUSTER = 64
-_RELAY_PAUSE_PER_NODE_S = 0.0005
-_RELAYED_LOADS = 50_000  # in one round, over all receivers
 _PROBE_PAUSE_S = 0.2
 _PROOFS_OF_DEATH = ("refused", "reset", "hung up", "another Shoal process")
 
@@ -51,15 +48,6 @@ class Events(Protocol):
     def ended_jobs(self) -> list[bytes]: ...
 
 
-class Node:
-    def __init__(self, row: NodeRow, beats_left: float) -> None:
-        self.row = row
-        self.link: Link | None = None
-        self.probe: Link | None = None
-        self.beats_left = beats_left
-        self.registration = 0
-
-
 class Nodes:
     def __init__(
         self,
@@ -73,14 +61,13 @@ class Nodes:
         self.alive: dict[NodeId, Node] = {}
         self.dead: OrderedDict[NodeId, NodeRow] = OrderedDict()
         self.view = ClusterView(identity.settings, rng)  # of those that have a link
+        self.news = News(host, self.view, self.alive, self.dead)
         self._host = host
         self._journal = journal
         self._event_log = event_log
         self._identity = identity
         self._settings = settings = identity.settings
         self._events = events
-        self._watchers: dict[NodeId, None] = {}
-        self._changed: dict[NodeId, None] = {}
         grace = settings.head_restart_grace_ms / settings.health_check_period_ms
         for node_id, row in journal.load("node", NodeRow).items():
             if row.alive:
@@ -91,9 +78,8 @@ class Nodes:
         self._beat_later()
 
     def send(self, node_id: NodeId, message: object) -> None:
-        """Dropped while the node has no link: its registration then sets things right."""
-        if (node := self.alive.get(node_id)) is not None and node.link is not None:
-            node.link.send(message)
+        if (node := self.alive.get(node_id)) is not None:
+            node.send(message)
 
     def notify(self, job_id: ProcessId, text: str) -> None:
         """Warns its driver. A session may have left its first node, and any agent can find it."""
@@ -102,8 +88,7 @@ class Nodes:
 
     def broadcast(self, message: object) -> None:
         for node in self.alive.values():
-            if node.link is not None:
-                node.link.send(message)
+            node.send(message)
 
     def rows(self) -> list[NodeRow]:
         rows = [*(node.row for node in self.alive.values()), *self.dead.values()]
@@ -144,12 +129,10 @@ class Nodes:
         node.row.load, node.registration = message.load, message.number
         spare = settings.health_check_initial_delay_ms / settings.health_check_period_ms
         node.beats_left = settings.health_check_failure_threshold + spare
-        self.broadcast(wire.NodeJoined(info, message.load))
         node.link = link
         self.view.add_node(info, message.load)
-        known = [(each.row.info, each.row.load) for each in self.alive.values()]
-        dead = [(node_id, row.death_reason) for node_id, row in self.dead.items()]
-        link.send(wire.Welcome(known, dead, self._events.ended_jobs()))
+        self.news.on_linked(node.row, message.watches)
+        link.send(wire.Welcome(len(self.alive), self._events.ended_jobs()))
         self._send_drain(node.row)
         self._events.on_node_registered(message)
 
@@ -171,37 +154,7 @@ class Nodes:
             self._journal.put("node", link.peer, row)
         self.view.update(link.peer, report.load)
         self._events.on_load(link.peer, before, report.load)
-        if len(self.alive) > 1 and before != report.load:
-            self._relay_later()
-            self._changed[link.peer] = None
-
-    def _relay_later(self) -> None:
-        if not self._changed:
-            self._host.call_later(_RELAY_PAUSE_PER_NODE_S * len(self.alive), self._relay)
-
-    def _relay(self) -> None:
-        receivers = self.alive if len(self.alive) <= _SMALL_CLUSTER else self._watchers
-        changed, self._changed = list(self._changed), {}
-        budget = max(_RELAYED_LOADS // max(len(receivers), 1), 1)
-        loads = self._loads(changed[:budget])
-        for node_id in receivers:
-            self.send(node_id, loads)
-        if changed[budget:]:
-            self._relay_later()
-            self._changed = dict.fromkeys(changed[budget:])
-
-    def _loads(self, node_ids: list[NodeId]) -> wire.Loads:
-        alive = self.alive
-        return wire.Loads([(each, alive[each].row.load) for each in node_ids if each in alive])
-
-    @handles(wire.WatchLoads)
-    def on_watch_loads(self, link: Link, message: wire.WatchLoads) -> None:
-        if not message.wanted:
-            self._watchers.pop(link.peer, None)
-        elif self.is_current(link):
-            self._watchers[link.peer] = None
-            if len(self.alive) > _SMALL_CLUSTER:
-                link.send(self._loads(list(self.alive)))
+        self.news.on_load(row, before)
 
     # Leaving
 
@@ -224,11 +177,11 @@ class Nodes:
         self.declare_dead(link.peer, message.reason, planned=True)
 
     @handles(wire.Heartbeat)
-    def on_heartbeat(self, link: Link, message: wire.Heartbeat) -> None:
+    def on_heartbeat(self, link: Link, _message: wire.Heartbeat) -> None:
         if self.is_current(link):
             node = self.alive[link.peer]
             node.beats_left = max(node.beats_left, self._settings.health_check_failure_threshold)
-            link.send(message)
+            link.send(wire.Heartbeat(len(self.alive)))
 
     def _beat_later(self) -> None:
         self._host.call_later(self._settings.health_check_period_ms / 1000, self._beat)
@@ -248,7 +201,7 @@ class Nodes:
     def _unlink(self, node: Node) -> None:
         node_id = node.row.info.id
         node.link = None
-        self._watchers.pop(node_id, None)
+        self.news.on_unlinked(node_id)
         self.view.remove_node(node_id)
         self._events.on_node_unlinked(node_id)
 
@@ -285,11 +238,11 @@ class Nodes:
         else:
             when = " before its drain was done" if row.load.draining else ""
             self._event_log.add(node_event(ERROR, NODE_DIED, row.info, f"died{when}: {reason}."))
-        if len(self.dead) > _REMEMBERED_DEAD:
+        if len(self.dead) > REMEMBERED_DEAD:
             self._journal.put("node", self.dead.popitem(last=False)[0], None)
         for link in links:
             link.close(reason)
-        self.broadcast(NodeGone(node_id, reason))
+        self.news.on_died(node_id, reason)
         self._events.on_node_died(node_id, reason)
 
 

@@ -1,6 +1,6 @@
 """Identifiers. Each one carries the address of the process that answers for it.
 
-    node id     tag (8) | port (2) | IP address (4 or 16)
+    node id     tag (6) | port for transfers (2) | port (2) | IP address (4 or 16)
     process id  tag (6) | port (2) | node id
     object id   task number (8) | index (4) | id of the owning process
 
@@ -30,9 +30,9 @@ _IPV4_NODE_ID_BYTES = 14
 _IPV6_NODE_ID_BYTES = 26
 
 
-def new_node_id(ip: str, port: int) -> NodeId:
+def new_node_id(ip: str, port: int, transfer_port: int = 0) -> NodeId:
     family = socket.AF_INET6 if ":" in ip else socket.AF_INET
-    return os.urandom(8) + port.to_bytes(2, "big") + socket.inet_pton(family, ip)
+    return os.urandom(6) + struct.pack(">HH", transfer_port, port) + socket.inet_pton(family, ip)
 
 
 def new_process_id(node_id: NodeId, port: int) -> ProcessId:
@@ -60,6 +60,10 @@ def ip_of(peer_id: bytes) -> str:
 def port_of(peer_id: bytes) -> int:
     start = 8 if is_node_id(peer_id) else 6
     return int.from_bytes(peer_id[start : start + 2], "big")
+
+
+def transfer_port_of(node_id: NodeId) -> int:
+    return int.from_bytes(node_id[6:8], "big")
 
 
 def object_id_format(owner: ProcessId) -> struct.Struct:

@@ -116,6 +116,8 @@ class Settings(Struct, frozen=True):
     metrics_report_interval_ms: _Positive = 5000
     # How long workers of Ray's libraries wait for a shared import. With 0, each does its own.
     preload_timeout_ms: _Count = 60_000
+    # Up to this many nodes, each is told of all others. Beyond it, each asks for what it needs.
+    small_cluster_nodes: _Count = 64
 
 
 def unknown_settings(overrides: Mapping[str, Any]) -> list[str]:

@@ -69,10 +69,10 @@ class Agent:
         self._sessions: set[Link] = set()  # those drivers that can move
         self.on_joined: Callable[[], object] = lambda: None
         head = HeadClient(host, membership.head_address)
-        self.peers = peers = Peers(host, self, head)
+        self.peers = peers = Peers(host, self, head, membership.node.id, head.send)
         self.ledger = ledger = NodeLedger(membership.node.total)
         self.cluster = cluster = Cluster(host, head, membership, ledger, peers, self, rng)
-        self.directory = Directory(cluster, peers, make_store)
+        self.directory = Directory(peers, make_store)
         self.store = store = self.directory.store
         self.pool = pool = WorkerPool(host, membership, spawner, self, self.notify)
         self.leases = leases = Leases(host, ledger, pool, self._on_room)
@@ -83,7 +83,7 @@ class Agent:
         losses = Losses(cluster, peers, pool, self._evacuation, self.drivers.values)
         self.draining = Draining(
             host, cluster, pool, leases, waiting, sharing, self.hosting, self._evacuation,
-            losses, self._has_drivers, on_exit,
+            losses, self.has_drivers, on_exit,
         )  # fmt: skip
         self.driver_ends = DriverEnds(host, cluster.head.send)
         self.stopping = Stopping(host, pool, leases, self.hosting)
@@ -104,6 +104,7 @@ class Agent:
             self.driver_ends,
             self.task_relay,
             cluster.event_log,
+            cluster.neighbours,
         )
         self.routes.update(dict.fromkeys(CLIENT_MESSAGES, store.on_message))
         cluster.head.routes.update(routes(self, self.hosting, self.draining))
@@ -127,7 +128,7 @@ class Agent:
     def _living(self) -> list[ProcessId]:
         return [*(link.peer for link in self.local_links()), *self.driver_ends.awaited]
 
-    def _has_drivers(self) -> bool:
+    def has_drivers(self) -> bool:
         return bool(self.drivers or self.driver_ends.awaited)
 
     def notify(self, job_id: ProcessId, text: str) -> None:
@@ -171,6 +172,7 @@ class Agent:
         self.drivers[link] = message.job
         link.send(Attached(self.membership))
         self._introduce(link)
+        self.cluster.others.watch()
         if message.job.id == link.peer:  # and not a process that a session is about to move to
             self.cluster.head.send(wire.JobStarted(message.job))
         self.cluster.report_soon()
@@ -183,6 +185,7 @@ class Agent:
 
     def _on_worker_ready(self, worker: Worker) -> None:
         self._introduce(worker.process.link)
+        self.cluster.depend_on(worker.kind.job_id)
 
     def _introduce(self, link: Link) -> None:
         self.peers.to_owners[link.peer] = link
@@ -237,6 +240,10 @@ class Agent:
             self._nodes_changed = False
             self.waiting.reconsider()
         self.sharing.serve()
+
+    def on_beat(self) -> None:
+        for node_id in self.store.pullers():  # one that vanishes would keep its object pinned
+            self.cluster.depend_on(node_id)
 
     def on_node_gone(self, message: NodeGone) -> None:
         self.store.on_node_died(message.node_id)

@@ -1,15 +1,17 @@
-"""The agent's link to the head, and its picture of the other nodes."""
+"""The agent's link to the head: its heartbeats, its load, and the news of other nodes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from random import Random
 from typing import Protocol
 
 from shoal.model.ids import NodeId, is_node_id
-from shoal.model.resources import Demand, NodeLoad
+from shoal.model.resources import NodeLoad
 from shoal.node.events import EventReporter
+from shoal.node.neighbours import Neighbours
+from shoal.node.others import Events as OthersEvents
+from shoal.node.others import Others
 from shoal.scheduling.ledger import NodeLedger
 from shoal.scheduling.view import ClusterView
 from shoal.wire.head_client import HeadClient
@@ -20,30 +22,18 @@ from shoal.wire.peers import Peers
 from shoal.wire.routing import handles, routes
 from shoal.wire.sockets import format_address
 
-_REPORT_PAUSE_S = 0.01
-_REPORT_PAUSE_PER_NODE_S = 0.0005
-# A node that was sent work reports within this time, unless the work never reached it.
-_EXPECTATION_S = 0.3
-_WATCH_S = 30.0
 _SILENT_HEARTBEATS = 5
 _SHORTEST_SILENCE_S = 3.0
 
 
-def report_pause_s(node_count: int) -> float:
-    """It grows with the cluster, so that the head hears about 2,000 reports a second at most."""
-    return _REPORT_PAUSE_S + _REPORT_PAUSE_PER_NODE_S * node_count
-
-
-class Events(Protocol):
+class Events(OthersEvents, Protocol):
     def registration(self, load: NodeLoad) -> wire.RegisterNode: ...
 
     def activity(self) -> wire.Activity: ...
 
     def on_welcome(self, welcome: wire.Welcome) -> None: ...
 
-    def on_nodes_changed(self) -> None: ...
-
-    def on_loads_changed(self) -> None: ...
+    def on_beat(self) -> None: ...
 
     def on_node_gone(self, message: NodeGone) -> None: ...
 
@@ -65,6 +55,9 @@ class Cluster:
         self.settings = membership.settings
         self.view = ClusterView(membership.settings, rng)
         self.head = head
+        self.depend_on = peers.roaming.depend_on
+        self.others = Others(host, head, self.node, self.view, events, self.depend_on)
+        self.neighbours = Neighbours(head, peers, self.settings, self.note_draining)
         self.event_log = EventReporter(host, self.head, self.node.id)
         self.draining = False
         self.leaves_at = 0.0
@@ -78,12 +71,10 @@ class Cluster:
         self._reported_at = 0.0
         self._report_due = False
         self._report_urgent = False
-        self._expected: set[NodeId] = set()
-        self._watching_until = 0.0
         self._unanswered_heartbeats = 0
         self._registrations = 0
         self.view.add_node(self.node, ledger.load())
-        self.head.routes.update(routes(self))
+        self.head.routes.update(routes(self, self.others, self.neighbours))
         self.head.on_connect.append(self._register)
 
     def start(self) -> None:
@@ -96,10 +87,12 @@ class Cluster:
         self.head.send(wire.NodeLeaving(reason))
 
     def _register(self) -> None:
-        self._reported, self._watching_until, self._unanswered_heartbeats = None, 0.0, 0
+        self._reported, self._unanswered_heartbeats = None, 0
         registration = self._events.registration(self._load())
         registration.number = self._registrations = self._registrations + 1
+        registration.watches = self.others.on_new_link()
         self.head.send(registration)
+        self.neighbours.on_new_link()
         self.report_now()
 
     def _beat(self) -> None:
@@ -112,9 +105,7 @@ class Cluster:
         patience = max(_SILENT_HEARTBEATS, _SHORTEST_SILENCE_S / period_s)
         if head.link is not None and self._unanswered_heartbeats > patience:
             head.link.close("it has stopped answering")
-        if self._watching_until and now > self._watching_until:
-            self._watching_until = 0.0
-            head.send(wire.WatchLoads(False))
+        self._events.on_beat()
         timeout_s = self.settings.head_reconnect_timeout_ms / 1000
         if head.lost_at is not None and now - head.lost_at > timeout_s:
             where = format_address(*head.address)
@@ -134,7 +125,7 @@ class Cluster:
     def report_soon(self) -> None:
         if not self._report_due:
             self._report_due = True
-            pause_s = report_pause_s(len(self.view.nodes))
+            pause_s = self.others.report_pause_s()
             wait_s = max(self._reported_at + pause_s - self._host.now(), 0.0)
             self._host.call_later(wait_s, self._report_on_time)
 
@@ -166,62 +157,38 @@ class Cluster:
             and node_id not in self._peers.dead_nodes
         )
 
-    def watch_loads(self) -> None:
-        if not self._watching_until:
-            self.head.send(wire.WatchLoads(True))
-        self._watching_until = self._host.now() + _WATCH_S
-
     def note_draining(self, node_id: NodeId) -> None:
         """While the head is away only callers bring this news, and two would swap work for ever."""
-        if (node := self.view.nodes.get(node_id)) is not None and not node.reported.draining:
-            self.view.update(node_id, NodeLoad(node.reported.free, node.reported.uncommitted, True))
-
-    def expect(self, node_id: NodeId, demand: Demand) -> None:
-        """Work has been sent there, which its reports do not show yet."""
-        self.view.debit(node_id, demand)
-        if node_id not in self._expected:
-            self._host.call_later(_EXPECTATION_S, partial(self._stop_expecting, node_id))
-            self._expected.add(node_id)
-
-    def _stop_expecting(self, node_id: NodeId) -> None:
-        self._expected.remove(node_id)
-        if node_id in self.view.nodes:
-            self.view.restore(node_id)
-            self._events.on_loads_changed()
+        self.others.on_draining(node_id)
+        self.neighbours.on_leaving(node_id)
 
     @handles(wire.Heartbeat)
-    def on_heartbeat(self, _link: Link, _message: wire.Heartbeat) -> None:
+    def on_heartbeat(self, _link: Link, message: wire.Heartbeat) -> None:
         self._unanswered_heartbeats = 0
+        self._on_counted(message.node_count)
+
+    def _on_counted(self, node_count: int) -> None:
+        self.others.on_counted(node_count)
+        if not self.others.is_whole:
+            self.neighbours.make_up_number()
+
+    @handles(wire.Members)
+    def on_members(self, link: Link, members: wire.Members) -> None:
+        for node_id, reason in members.dead:
+            self.on_node_gone(link, NodeGone(node_id, reason))
+        self.others.on_members(members.nodes)
 
     @handles(wire.Welcome)
-    def on_welcome(self, link: Link, welcome: wire.Welcome) -> None:
-        for node_id, reason in welcome.dead:
-            self.on_node_gone(link, NodeGone(node_id, reason))
-        for info, load in welcome.nodes:
-            self.on_node_joined(link, wire.NodeJoined(info, load))
+    def on_welcome(self, _link: Link, welcome: wire.Welcome) -> None:
+        self._on_counted(welcome.node_count)
         self._events.on_welcome(welcome)
         self.joined = True
-
-    @handles(wire.NodeJoined)
-    def on_node_joined(self, _link: Link, message: wire.NodeJoined) -> None:
-        if message.info.id not in self.view.nodes:
-            self.view.add_node(message.info, message.load)
-        elif message.info.id != self.node.id:
-            self.view.update(message.info.id, message.load)
-        self._events.on_nodes_changed()
-
-    @handles(wire.Loads)
-    def on_loads(self, _link: Link, message: wire.Loads) -> None:
-        for node_id, load in message.loads:
-            if node_id != self.node.id and node_id in self.view.nodes:
-                self.view.update(node_id, load)
-        self._events.on_loads_changed()
 
     @handles(NodeGone)
     def on_node_gone(self, _link: Link, message: NodeGone) -> None:
         if message.node_id not in self._peers.dead_nodes:
-            if message.node_id in self.view.nodes:
-                self.view.remove_node(message.node_id)
+            self.others.on_died(message.node_id)
+            self.neighbours.on_leaving(message.node_id)
             self._peers.on_node_died(message.node_id, message.reason)
             self._events.on_node_gone(message)
             self._events.on_nodes_changed()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from shoal.model.ids import NodeId, ProcessId, owner_of_key
+from shoal.model.ids import NodeId, ProcessId, owner_of_key, transfer_port_of
 from shoal.wire.host import Link
 from shoal.wire.messages.processes import Notice
 from shoal.wire.messages.references import Dropped, Free, Located, Promote, Recount
@@ -13,16 +13,12 @@ from shoal.wire.peers import Peers
 from shoal.wire.routing import handles
 
 if TYPE_CHECKING:
-    from shoal.node.cluster import Cluster
     from shoal.store.events import StoreEvents
     from shoal.store.service import StoreService
 
 
 class Directory:
-    def __init__(
-        self, cluster: Cluster, peers: Peers, make_store: Callable[[StoreEvents], StoreService]
-    ) -> None:
-        self._cluster = cluster
+    def __init__(self, peers: Peers, make_store: Callable[[StoreEvents], StoreService]) -> None:
         self._peers = peers
         self._owners: dict[ProcessId, dict[bytes, None]] = {}  # and their keys here
         self.store = make_store(self)
@@ -48,8 +44,8 @@ class Directory:
     def transfer_port(self, node_id: NodeId) -> int | None:
         if node_id in self._peers.dead_nodes:
             return None
-        node = self._cluster.view.nodes.get(node_id)
-        return node.info.transfer_port if node else 0
+        self._peers.roaming.depend_on(node_id)
+        return transfer_port_of(node_id)
 
     def warn(self, key: bytes, text: str) -> None:
         owner = owner_of_key(key)

@@ -83,8 +83,6 @@ class Draining:
             self._hurry_actors()
             return
         self._reason, self._began = reason, self._host.now()
-        if self._cluster.node.is_head:
-            self._cluster.watch_loads()
         what = f"is draining, and has {timeout_s:g} s: {reason}."
         self._cluster.event_log.add(node_event(INFO, NODE_DRAINING, self._cluster.node, what))
         for claim in self._sharing.withdraw_all():

@@ -42,6 +42,7 @@ class Evacuation:
     ) -> None:
         self._host = host
         self._cluster = cluster
+        self._peers = peers
         self._store = store
         self._directory = directory
         self._shipping = Shipping(peers)
@@ -54,9 +55,9 @@ class Evacuation:
 
     def move_primaries(self) -> bool:
         """Returns whether any are still on their way."""
-        nodes, primaries = self._cluster.view.nodes, self._store.primaries()
+        dead, primaries = self._peers.dead_nodes, self._store.primaries()
         self._telling &= {value.key for value in primaries}
-        self._moved = {key: to for key, to in self._moved.items() if to in nodes}
+        self._moved = {key: to for key, to in self._moved.items() if to not in dead}
         if left := [value for value in primaries if value.key not in self._moved]:
             self._ask_owners(left)
             self._ship(left)
@@ -99,6 +100,8 @@ class Evacuation:
             due = (v for v in ranked if rank != _UNKNOWN or self._asked_at[v.key] <= overdue)
             stuck = self._shipping.send(((self._with_copies(v), ()) for v in due), takers)
             self._retry_at.update(dict.fromkeys(stuck, now + _RETRY_S))
+            if stuck:
+                self._cluster.others.watch()  # its neighbours are not all the nodes
             # A later rank would take some of this one's bandwidth, and of its room.
             if rank != _HELD_ELSEWHERE and len(stuck) < len(ranked):
                 return
@@ -110,7 +113,10 @@ class Evacuation:
 
     @handles(Appraised)
     def on_appraised(self, _link: Link, message: Appraised) -> None:
-        self._appraisals.update((each.key, each) for each in message.appraisals)
+        for appraisal in message.appraisals:
+            self._appraisals[appraisal.key] = appraisal
+            for node_id in appraisal.nodes:
+                self._cluster.depend_on(node_id)  # which makes it a taker, unless it is leaving
         self.move_primaries()
 
     @handles(Taken)

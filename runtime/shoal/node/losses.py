@@ -113,7 +113,7 @@ class Losses:
         nodes = self._cluster.view.nodes
         staying = [node_id for node_id, node in nodes.items() if not node.load.draining]
         staying.sort(key=lambda node_id: nodes[node_id].info.is_head)
-        if staying:
+        if staying := staying or list(self._cluster.neighbours.takers):
             self._cluster.event_log.pass_on(self._peers.link(staying[0]))
 
 

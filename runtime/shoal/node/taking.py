@@ -20,6 +20,9 @@ def takers_in(cluster: Cluster) -> Takers:
     for node_id, node in cluster.view.nodes.items():
         if not node.load.draining and node.info.total.amounts.get(OBJECT_STORE_MEMORY):
             (takers.heads if node.info.is_head else takers.workers).append(node_id)
+    for node_id, is_head in cluster.neighbours.takers.items():
+        if node_id not in cluster.view.nodes:
+            (takers.heads if is_head else takers.workers).append(node_id)
     cluster.view.rng.shuffle(takers.workers)  # or everyone would fill the same one first
     return takers
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from shoal.model.ids import node_of
 from shoal.model.resources import CPU, Demand
 from shoal.model.specs import JobSpec
 from shoal.node.leases import Leases, TaskClass, class_of
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 _TICK_S = 0.25
 _INFEASIBLE_WARNING_S = 2.0
 _NEW_NODE_GRACE_S = 0.5
+_SHORTLIST_PATIENCE_S = 0.2
 _FIRST_BACKOFF_S = 1.0
 _LONGEST_BACKOFF_S = 8.0
 _MAX_HOPS_FOR_ROOM = 4
@@ -101,6 +103,7 @@ class Waiting:
         self._here = cluster.node.id
         self._jobs: dict[Link, JobSpec] = {}
         self._fetching: dict[Ask, None] = {}
+        self._undecided: dict[Ask, None] = {}  # until the head has told of other nodes
         self._backoffs: dict[TaskClass, tuple[float, float]] = {}  # until when, and how long
         self._ticker = Ticker(host, _TICK_S, self._tick)
 
@@ -114,7 +117,6 @@ class Waiting:
     def on_request(self, link: Link, request: wire.RequestLease) -> None:
         ask = Ask(link, self._jobs[link], request, self._host.now())
         self.asks[link, request.request_id] = ask
-        self._cluster.watch_loads()
         for node_id in request.draining:
             self._cluster.note_draining(node_id)
         if request.sticky and not request.hops:
@@ -148,7 +150,11 @@ class Waiting:
 
     def reconsider(self) -> None:
         """The nodes have changed, or this one has begun to drain."""
-        for ask in list(self.asks.values() if self._cluster.draining else self.infeasible):
+        draining = self._cluster.draining
+        self._admit_again(self.asks.values() if draining else self.infeasible | self._undecided)
+
+    def _admit_again(self, asks: Iterable[Ask]) -> None:
+        for ask in list(asks):
             self._take_out(ask)
             self._unpin(ask)
             self._admit(ask)
@@ -194,7 +200,7 @@ class Waiting:
             self._line_up(ask)
 
     def _stays(self, ask: Ask) -> bool:
-        """False if it has gone elsewhere, been refused, or been set aside as infeasible."""
+        """False if it has gone elsewhere, been refused, or been set aside."""
         demand, cluster = ask.request.demand, self._cluster
         if demand.group_id is not None:
             suits = not demand.selector or matches_any(demand.selectors, cluster.node.labels)
@@ -202,8 +208,12 @@ class Waiting:
                 return True
             self._refuse(ask, Cause.BUSY, "its bundle is not on this node")
             return False
+        if not cluster.others.knows_enough(demand, ask.sticky):
+            return self._stays_without_news(ask)
         patient = self._patience_left_s(ask) > 0
         choice = choose_node(cluster.view, demand, self._here, sticky=ask.sticky, patient=patient)
+        if choice.verdict is Verdict.BUSY and cluster.others.seek_more_room(demand):
+            return self._stays_without_news(ask)
         if choice.node_id == self._here:
             return True
         if self._host.now() < ask.stay_until and cluster.view.can_ever_fit(self._here, demand):
@@ -212,13 +222,39 @@ class Waiting:
             self._redirect(ask, choice.node_id)
         elif choice.verdict is Verdict.UNSCHEDULABLE and not self._may_be_joining(ask):
             self._refuse(ask, Cause.UNSCHEDULABLE, choice.reason)
+        elif choice.verdict is Verdict.INFEASIBLE and not cluster.others.is_whole:
+            cluster.others.watch()  # to be sure, to say why, and to hear of a node that suits
+            self._set_aside(ask, self._undecided)
         else:
-            self._take_out(ask)
-            self._unpin(ask)
-            self.infeasible[ask] = None
-            self._cluster.report_soon()
-            self._ticker.arm()
+            self._set_aside(ask, self.infeasible)
+            cluster.report_soon()
         return False
+
+    def _stays_without_news(self, ask: Ask) -> bool:
+        """A shortlist has been asked for. If the head is away, it does what it can without one."""
+        if ask in self._line_of(ask):
+            return True
+        if self._host.now() - ask.since >= _SHORTLIST_PATIENCE_S:
+            if self._may_run_here(ask):
+                return True
+            if (home := node_of(ask.link.peer)) != self._here:
+                self._redirect(ask, home)
+                return False
+        self._set_aside(ask, self._undecided)
+        return False
+
+    def _may_run_here(self, ask: Ask) -> bool:
+        """By its first choice, or by any if another agent has chosen this node."""
+        demand, view = ask.request.demand, self._cluster.view
+        if ask.request.hops and (demand.node_id is None or demand.soft):
+            return any(view.can_ever_fit(self._here, each) for each in demand.alternatives())
+        return demand.node_id in (None, self._here) and view.can_ever_fit(self._here, demand)
+
+    def _set_aside(self, ask: Ask, among: dict[Ask, None]) -> None:
+        self._take_out(ask)
+        self._unpin(ask)
+        among[ask] = None
+        self._ticker.arm()
 
     def _patience_left_s(self, ask: Ask) -> float:
         """Until it may fall back. Only at first, or two nodes would hand it to and fro."""
@@ -311,7 +347,7 @@ class Waiting:
 
     def _try_elsewhere(self, ask: Ask) -> None:
         view, demand = self._cluster.view, ask.request.demand
-        if demand.group_id is None and len(view.nodes) > 1:
+        if demand.group_id is None and self._cluster.others.look_beyond(demand):
             choice = choose_node(view, demand, None, avoid=(self._here,))
             if choice.verdict is Verdict.FREE and choice.node_id not in (None, self._here):
                 assert choice.node_id is not None
@@ -321,7 +357,7 @@ class Waiting:
     # Leaving
 
     def _redirect(self, ask: Ask, node_id: bytes) -> None:
-        self._cluster.expect(node_id, ask.request.demand)
+        self._cluster.others.expect(node_id, ask.request.demand)
         self._dismiss(ask, wire.Redirected(ask.request.request_id, node_id, self._cluster.draining))
 
     def _refuse(self, ask: Ask, cause: Cause, detail: str) -> None:
@@ -337,6 +373,7 @@ class Waiting:
 
     def _take_out(self, ask: Ask) -> None:
         self.infeasible.pop(ask, None)
+        self._undecided.pop(ask, None)
         self._fetching.pop(ask, None)
         lines = self.shapes.get(ask.request.demand)
         if lines is not None and ask in (line := lines.get(ask.line, {})):
@@ -357,6 +394,7 @@ class Waiting:
         for ask in list(self._fetching):
             if ask.pull and ask.pull.waiting_for_room and ask.request.hops < _MAX_HOPS_FOR_ROOM:
                 self._try_elsewhere(ask)
+        self._admit_again(self._undecided)
         self._check_infeasible()
         self._backoffs = {
             key: value for key, value in self._backoffs.items() if key in self._leases.by_class
@@ -373,7 +411,9 @@ class Waiting:
             if demand.node_id is not None and not demand.soft:
                 del self.infeasible[ask]
                 self._admit(ask)
-            elif timeout_s and waited_s >= timeout_s:
+                continue
+            self._cluster.others.watch()
+            if timeout_s and waited_s >= timeout_s:
                 why = describe_shortage(self._cluster.view, demand)
                 self._refuse(ask, Cause.UNSCHEDULABLE, f"it {why} (infeasible_timeout_ms is over)")
             elif waited_s >= _INFEASIBLE_WARNING_S and (ask.job.id, demand) not in warned:

@@ -87,7 +87,7 @@ class AgentProcess:
         )
         listener, transfers = sockets.listen_tcp(ip), sockets.listen_tcp(ip)
         metrics_listeners = listen_for_metrics(ip, options.metrics_export_port)
-        node_id = ids.new_node_id(ip, listener.getsockname()[1])
+        node_id = ids.new_node_id(ip, listener.getsockname()[1], transfers.getsockname()[1])
         hardware.total.amounts[f"node:{ip}"] = UNIT
         if head is not None:
             hardware.total.amounts[HEAD_RESOURCE] = UNIT

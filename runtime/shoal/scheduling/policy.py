@@ -101,19 +101,37 @@ def choose_node(
     if committed and not demand.amounts:
         # These never raise a node's use, so they would all be packed on to one node.
         demand = replace(demand, spread=True)
-    if preferred is not None and preferred not in avoid and view.fits_now(preferred, demand):
-        node, settings = view.nodes[preferred], view.settings
-        if sticky or (
-            not demand.spread
-            and node.use() < settings.scheduler_spread_threshold
-            and not penalty(node, demand, settings)
-        ):
-            return Choice(preferred, _FREE)
+    if preferred is not None and preferred not in avoid and _wins(view, demand, preferred, sticky):
+        return Choice(preferred, _FREE)
     if not demand.spread and not view.has_ranking(demand):
         choice = _choose_by_shared_ranking(view, demand, preferred, committed, avoid)
         if choice is not None:
             return choice
     return _choose_ranked(view, demand, preferred, committed, avoid)
+
+
+def is_settled_by(view: ClusterView, demand: Demand, preferred: NodeId, sticky: bool) -> bool:
+    """Whether the choice for a task is the same, whichever other nodes there are."""
+    first = demand.alternatives()[0]
+    if demand.node_id == preferred:
+        return not demand.soft or view.fits_now(preferred, first)
+    return demand.node_id is None and _wins(view, first, preferred, sticky)
+
+
+def _wins(view: ClusterView, demand: Demand, preferred: NodeId, sticky: bool) -> bool:
+    if not view.fits_now(preferred, demand):
+        return False
+    node, settings = view.nodes[preferred], view.settings
+    return sticky or (
+        not demand.spread
+        and node.use() < settings.scheduler_spread_threshold
+        and not penalty(node, demand, settings)
+    )
+
+
+def smallest_of_its_kind(demand: Demand) -> Demand:
+    """It ranks the nodes with room in the same order."""
+    return replace(demand, amounts=tuple([(name, 1) for name, _ in demand.amounts]))
 
 
 def _first_that_will_do(choices: Iterable[Choice], patient: bool) -> Choice:
@@ -138,12 +156,8 @@ def _choose_by_shared_ranking(
     committed: bool,
     avoid: Container[NodeId],
 ) -> Choice | None:
-    """Spares building a ranking for each size of demand, if one of the first few nodes will do.
-
-    The smallest demand of the same kind ranks the nodes with room in the same order.
-    """
-    smallest = tuple([(name, 1) for name, _ in demand.amounts])
-    ranking = view.ranking(replace(demand, amounts=smallest))
+    """Spares building a ranking for each size of demand, if one of the first few nodes will do."""
+    ranking = view.ranking(smallest_of_its_kind(demand))
     own = None if preferred is None or preferred in avoid else ranking.rank_of.get(preferred)
     for rank in islice(ranking.ranks, _MAX_PROBES):
         if rank[0] != ROOM_NOW:

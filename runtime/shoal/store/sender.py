@@ -66,6 +66,9 @@ class Sender:
         self._trees: dict[bytes, Tree] = {}
         self._listener = Listener(loop, listener, self._serve)
 
+    def pullers(self) -> set[bytes]:
+        return {each.puller for transfers in self._transfers.values() for each in transfers}
+
     def on_node_died(self, node_id: bytes) -> None:
         for transfers in self._transfers.values():
             for transfer in transfers:

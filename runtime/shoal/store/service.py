@@ -113,6 +113,10 @@ class StoreService:
         self.collect()
         return self._table.promote(key)
 
+    def pullers(self) -> set[bytes]:
+        """The nodes to which objects are being sent."""
+        return self._sender.pullers()
+
     def on_node_died(self, node_id: bytes) -> None:
         self._loader.on_node_died(node_id)
         self._sender.on_node_died(node_id)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from shoal.model.ids import NodeId, ProcessId, node_of
 from shoal.wire.head_client import HeadClient
 from shoal.wire.host import HEAD_ID, Host, Link, Receiver
 from shoal.wire.messages.hand_over import Relocated
+from shoal.wire.messages.processes import DependsOn
 from shoal.wire.roaming import Roaming
 from shoal.wire.routing import handles
 
@@ -16,14 +17,21 @@ _REMEMBERED_DEATHS = 10_000
 
 
 class Peers:
-    def __init__(self, host: Host, receiver: Receiver, head: HeadClient) -> None:
-        """`head` is asked where owners have moved to."""
+    def __init__(
+        self,
+        host: Host,
+        receiver: Receiver,
+        head: HeadClient,
+        node_id: NodeId,
+        tell: Callable[[DependsOn], object],
+    ) -> None:
+        """`head` is asked where owners have moved to. `tell` sends to who brings news of deaths."""
         self._receiver = receiver
         self.outgoing: dict[bytes, Link] = {}
         self.to_owners: dict[ProcessId, Link] = {}
         self.known: dict[Link, None] = {}  # in both directions
         self.dead_nodes: OrderedDict[NodeId, str] = OrderedDict()
-        self.roaming = Roaming(host, head, self.dead_nodes)
+        self.roaming = Roaming(host, head, self.dead_nodes, node_id, tell)
 
     def link(self, peer: bytes) -> Link:
         """May be closed already, in which case the receiver is about to be told."""
@@ -50,6 +58,7 @@ class Peers:
             link.close(why)
             return False
         self.known[link] = None
+        self.roaming.depend_on(link.peer)
         return True
 
     def has_heard_on(self, links: Iterable[Link]) -> bool:

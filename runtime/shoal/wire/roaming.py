@@ -17,12 +17,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from shoal.model.ids import NodeId, ProcessId, node_of
+from shoal.model.ids import NodeId, ProcessId, is_node_id, node_of, port_of
 from shoal.wire.head_client import HeadClient
 from shoal.wire.head_session import read_answer
 from shoal.wire.host import Host, Link, Receiver, Timer
 from shoal.wire.messages.hand_over import FindHeir, Parted, Reach, Reached, Relocated
 from shoal.wire.messages.head import Answer
+from shoal.wire.messages.processes import DependsOn
 
 # The address of a pod that has gone may swallow a dial for minutes.
 _SLOW_DIAL_S = 0.5
@@ -30,14 +31,33 @@ _ENDED = "it has ended"
 
 
 class Roaming:
-    """One process's roaming links, whichever of its owners they belong to."""
+    """One process's roaming links, and the nodes that it depends on, for all of its owners."""
 
-    def __init__(self, host: Host, head: HeadClient, dead_nodes: Mapping[NodeId, str]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        head: HeadClient,
+        dead_nodes: Mapping[NodeId, str],
+        node_id: NodeId,
+        tell: Callable[[DependsOn], object],
+    ) -> None:
         self.host = host
+        self.depended_on: dict[NodeId, None] = {}
+        self._node_id = node_id
+        self._tell = tell
         self.links: dict[Link, RoamingLink] = {}  # by the link that the receiver knows
         self._head = head
         self._dead_nodes = dead_nodes
         self._last_dead = b""
+
+    def depend_on(self, peer: bytes) -> None:
+        """Sees to it that this process hears of the death of that peer's node."""
+        node_id = node_of(peer)
+        if node_id in self.depended_on or node_id == self._node_id or node_id in self._dead_nodes:
+            return
+        if is_node_id(node_id) and port_of(node_id):  # else it stands for no node
+            self.depended_on[node_id] = None
+            self._tell(DependsOn([node_id]))
 
     def open(self, owner: ProcessId, receiver: Receiver) -> Link:
         link = RoamingLink(self, owner, receiver)
@@ -53,6 +73,7 @@ class Roaming:
         carrier = self.host.connect(process_id, receiver)
         if why := self._dead_nodes.get(node_of(process_id)):
             carrier.close(why)
+        self.depend_on(process_id)
         return carrier
 
     def find_heir(self, owner: ProcessId, found: Callable[[ProcessId | None], object]) -> None:
@@ -62,6 +83,7 @@ class Roaming:
         self._head.request(FindHeir(owner), on_answer)
 
     def on_node_died(self, node_id: NodeId, why: str) -> None:
+        self.depended_on.pop(node_id, None)
         if node_id == self._last_dead:  # each of its owners says so
             return
         self._last_dead = node_id
@@ -171,6 +193,7 @@ class RoamingLink:
     def attach(self, carrier: Link, messages: list[Any]) -> None:
         kept, self._kept = self._kept or [], None
         self._carrier, carrier.receiver = carrier, self
+        self._roaming.depend_on(carrier.peer)
         self.established = self._is_reached = True
         for message in (Reached(True), *kept):
             carrier.send(message)

@@ -50,6 +50,15 @@ class NodeAccess:
     def is_connected(self) -> bool:
         return self._poller.running
 
+    def depend_on(self, node_id: NodeId) -> None:
+        """So that it comes into `dead_nodes` if it dies."""
+        roaming = self._owner.peers.roaming
+        if node_id not in roaming.depended_on and node_id != self._owner.node_id:
+            with self._poller.lock:
+                if self._poller.running:
+                    roaming.depend_on(node_id)
+                    self._poller.tend()
+
     def is_referenced(self, object_id: ObjectId) -> bool:
         """For one of this process's own objects: whether any process still holds it."""
         return object_id in self._references.entries

@@ -41,6 +41,8 @@ def _of_client(client):
     yield "requests to the head", [request for request, _ in owner.head.unanswered.values()]
     yield from _closed_links(owner)
     yield "roaming links", [link for link in owner.peers.roaming.links if link.closed]
+    depended_on, by_agent = owner.peers.roaming.depended_on, client.node.agent.peers.roaming
+    yield "will not hear of", [each for each in depended_on if each not in by_agent.depended_on]
     if client.is_worker:
         yield "estates", list(client.heir.estates)
         yield "calls", list(client.inbox.active)
@@ -65,7 +67,12 @@ def _of_agent(node, drivers_have_ended):
     if drivers_have_ended:
         yield "workers", list(agent.pool.by_id) or len(agent.pool.by_link)
         yield "is still draining", node in node.world.draining
-    yield "is wrong about", sorted(set(agent.cluster.view.nodes) ^ set(node.world.head.nodes.alive))
+    cluster, nodes = agent.cluster, node.world.head.nodes
+    in_view = set(nodes.alive) if cluster.others.is_whole else {node.id}
+    yield "is wrong about", sorted(set(cluster.view.nodes) ^ in_view)
+    depended_on = {*agent.peers.roaming.depended_on, *cluster.neighbours.takers}
+    unheard = [each for each in depended_on if node.id not in nodes.news.dependents.get(each, ())]
+    yield "will not hear of", sorted(unheard)
 
 
 def _of_head(world, drivers_have_ended):
@@ -78,6 +85,7 @@ def _of_head(world, drivers_have_ended):
     yield "groups", {key: row.state for key, row in head.groups.living.items()}
     live = {node.id for node in world.live_nodes()}
     yield "is wrong about", sorted(live.symmetric_difference(head.nodes.alive))
+    yield "has dependents of", [each for each in head.nodes.news.dependents if each not in live]
     loads = {node.id: node.agent.ledger.load().free for node in world.live_nodes()}
     stale = [n for n, view in head.nodes.view.nodes.items() if view.load.free != loads.get(n)]
     yield "has a stale load for", stale

@@ -17,6 +17,7 @@ from simulator.world import World
 
 _PATIENCE_S = 400.0
 _MAX_EVENTS = 400_000
+_SMALL = (64, 0, 64, 4, 0)  # a cluster of the seed is small, is large, or becomes either
 
 
 class SeedFailed(AssertionError):
@@ -36,7 +37,7 @@ def climate_of(seed):
 def run_seed(seed, trace=None):
     gc.collect(1)  # the last world. Looking for garbage during a run would take a fifth of its time
     rng = Random(seed)
-    world = World(rng.random(), _settings(rng), trace)
+    world = World(rng.random(), _settings(rng, _SMALL[seed % len(_SMALL)]), trace)
     gc.disable()
     try:
         _run(world, rng, climate_of(seed), seed // len(CLIMATES))
@@ -53,7 +54,7 @@ def run_seed(seed, trace=None):
     return outcome
 
 
-def _settings(rng):
+def _settings(rng, small_cluster_nodes):
     return Settings(
         worker_lease_timeout_milliseconds=rng.choice([20, 20, 20, 0]),
         idle_worker_killing_time_threshold_ms=rng.choice([1000, 20]),
@@ -63,6 +64,7 @@ def _settings(rng):
         task_rpc_inlined_bytes_limit=rng.choice([2**20, 2**20, 0]),
         irreplaceable_object_copies=rng.choice([1, 1, 2]),
         head_restart_grace_ms=30_000,
+        small_cluster_nodes=small_cluster_nodes,
     )
 
 

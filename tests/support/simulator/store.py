@@ -134,6 +134,10 @@ class Store:
             self.primary[key] = self._sizes[key]
         return key in self.objects
 
+    def pullers(self):
+        """A transfer here takes no time, and pins nothing."""
+        return set()
+
     def on_node_died(self, node_id):
         """Loads find out at their next attempt."""
 

@@ -12,7 +12,7 @@ from shoal.model.specs import JobSpec
 from shoal.wire.head_client import HeadClient
 from shoal.wire.host import HEAD_ID
 from shoal.wire.messages.head import CREATED, GroupUpdate
-from shoal.wire.messages.nodes import Heartbeat, LoadReport, Loads
+from shoal.wire.messages.nodes import AskForNeighbours, Heartbeat, LoadReport, Loads
 from shoal.wire.messages.processes import Attach, Attached, NodeGone
 from simulator.client import Client
 from simulator.clock import Clock
@@ -21,7 +21,7 @@ from simulator.network import Machine, Network
 from simulator.oracle import Oracle
 from simulator.process import Process
 
-_ROUTINE = (Heartbeat, LoadReport, Loads)
+_ROUTINE = (AskForNeighbours, Heartbeat, LoadReport, Loads)
 
 
 class World:

@@ -157,12 +157,13 @@ class Hub:
             _, endpoint, state, reason = self._endings.popleft()
             endpoint.end(state, reason)
         # A node that is cut off, or loses power, closes no connection.
-        if dead_nodes := self.node_access.dead_nodes:
-            for endpoint in self.all_endpoints():
-                spec = endpoint.spec
-                for node_id in (ids.node_of(spec.hub), *spec.far_nodes()):
-                    if why := dead_nodes.get(node_id):
-                        endpoint.end(BROKEN, why)
+        for endpoint in self.all_endpoints():
+            spec = endpoint.spec
+            for node_id in (ids.node_of(spec.hub), *spec.far_nodes()):
+                if why := self.node_access.dead_nodes.get(node_id):
+                    endpoint.end(BROKEN, why)
+                else:
+                    self.node_access.depend_on(node_id)
         for endpoint in self.all_endpoints():
             if endpoint.is_wanted is not None and not endpoint.is_wanted():
                 endpoint.end(CLOSED, "no process holds it any more")

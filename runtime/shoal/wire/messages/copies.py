@@ -24,7 +24,7 @@ class ListTakers(Message, tag=272):
 
 
 class Takers(Message, tag=273):
-    """The nodes that have a store, and are not draining."""
+    """The nodes that have a store, and are not draining. In a large cluster, only some."""
 
     workers: list[NodeId]
     heads: list[NodeId]

@@ -38,11 +38,13 @@ class RegisterNode(Message, tag=161):
     bundles: dict[bytes, list[int]]
     number: int = 0  # counts this node's registrations
     outcomes: dict[ProcessId, JobOutcome] = {}  # of its drivers that have ended
+    watches: bool = False  # as if by `Watch`
 
 
 class Welcome(Message, tag=162):
-    nodes: list[tuple[NodeInfo, NodeLoad]]
-    dead: list[tuple[NodeId, str]]
+    """It follows `Members`, if the node watches or the cluster is small."""
+
+    node_count: int
     ended_jobs: list[ProcessId]
 
 
@@ -51,7 +53,7 @@ class Fenced(Message, tag=163):
 
 
 class Heartbeat(Message, tag=164):
-    pass
+    node_count: int = 0  # in the head's answer
 
 
 class Pending(Struct, array_like=True):
@@ -84,10 +86,41 @@ class Loads(Message, tag=167):
     loads: list[tuple[NodeId, NodeLoad]]
 
 
-class WatchLoads(Message, tag=168):
-    """In a large cluster, only nodes that have work to place are sent the others' loads."""
+class Watch(Message, tag=168):
+    """Asks for `Members`, and then for every `NodeJoined`, `Loads` and `NodeGone`."""
 
     wanted: bool
+
+
+class Members(Message, tag=184):
+    nodes: list[tuple[NodeInfo, NodeLoad]]
+    dead: list[tuple[NodeId, str]]  # only for a node that joins a small cluster
+
+
+class Seek(Message, tag=185):
+    """Answered with a `Shortlist`."""
+
+    demand: Demand
+
+
+class Shortlist(Message, tag=186):
+    demand: Demand
+    nodes: list[tuple[NodeInfo, NodeLoad]]
+
+
+class AskForNeighbours(Message, tag=187):
+    """As `DependsOn`, for up to this many more nodes that take objects. The head draws them."""
+
+    count: int
+
+
+class Standing(Message, tag=188):
+    """Of a node on which the agent depends: at first, and when its drain begins."""
+
+    node_id: NodeId
+    draining: bool
+    has_store: bool
+    is_head: bool
 
 
 class JobStarted(Message, tag=169):

@@ -150,6 +150,12 @@ class TidyingUp(Message, tag=152):
     last_words: str = ""  # the traceback of a `sys.exit`, or of an error of Shoal's own
 
 
+class DependsOn(Message, tag=156):
+    """Asks for a `NodeGone` when each dies, or at once if it has. The agent asks the head."""
+
+    node_ids: list[NodeId]
+
+
 class NodeGone(Message, tag=145):
     node_id: NodeId
     reason: str

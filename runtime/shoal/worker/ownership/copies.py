@@ -153,6 +153,7 @@ class Copies:
     @handles(Moved)
     def on_moved(self, link: Link, message: Moved) -> None:
         if message.node_id not in self._peers.dead_nodes:
+            self._peers.roaming.depend_on(message.node_id)
             for key in message.keys:
                 self.add(key, message.node_id)
         link.send(MoveNoted(message.keys))

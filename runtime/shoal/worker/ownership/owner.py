@@ -85,7 +85,7 @@ class Owner:
         self.turn = 0  # grows with each attempt to hand it over
         # These stay with the process, when the rest moves to an heir.
         self.lookups = HeadClient(host, membership.head_address)
-        self.peers = peers = Peers(host, self, self.lookups)
+        self.peers = peers = Peers(host, self, self.lookups, self.node_id, self._tell_agent)
         self._report_unread, self._write_to_store = report_unread, write_to_store
 
         self.host = host = MovableHost(host)
@@ -296,6 +296,9 @@ class Owner:
 
     def _is_awaited(self, key: bytes) -> bool:
         return self.tasks.may_yet_name(key)
+
+    def _tell_agent(self, message: object) -> None:
+        self._agent().send(message)
 
     # Revival
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shoal.model.ids import ProcessId
+from shoal.model.values import Stored
 from shoal.wire.frames import decode_frames
 from shoal.wire.host import Link
 from shoal.wire.messages import hand_over as wire
@@ -42,6 +43,9 @@ class Inheritance:
         for node_id, why in home.peers.dead_nodes.items():
             if node_id not in owner.peers.dead_nodes:
                 owner.on_node_gone(None, NodeGone(node_id, why.partition(" died: ")[2]))
+        for entry in owner.copies.stored.values():
+            for node_id in entry.value.nodes if type(entry.value) is Stored else ():
+                home.peers.roaming.depend_on(node_id)
         home.hosts[owner.id] = self._on_reach
         for waiting, messages in self._lobby.take_all().items():
             self._on_reach(waiting, messages)
