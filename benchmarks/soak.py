@@ -3,6 +3,8 @@
     python benchmarks/soak.py [--minutes N] [--seed N]
 
 The driver, the head and two of the four nodes live through the whole run, so a leak shows in them.
+The head's histories are filled first, at their default limits, and go on turning over. The minutes
+begin after that.
 """
 
 import argparse
@@ -13,6 +15,7 @@ from random import Random
 import numpy as np
 import psutil
 from footprint import footprint
+from histories import STEPS_TO_FILL, TOTALS_DELAY_S, Histories
 
 import shoal
 from shoal.cluster_utils import Cluster
@@ -70,6 +73,22 @@ class Soak:
         self.doomed = [self.add_node(), self.add_node()]
         shoal.init(self.cluster.address, log_to_driver=False)
         self.actor = Echo.remote()
+        self.histories = Histories(self.lasting[0])
+
+    def fill(self):
+        self.histories.step()
+        before = self.histories.still_remembered()
+        while self.histories.steps < STEPS_TO_FILL:
+            self.histories.step()
+        if after := self.histories.still_remembered():
+            raise AssertionError(f"these histories are not full: {after}")
+        print(f"Full: {', '.join(before)}.", flush=True)
+        self.work_until(time.monotonic() + TOTALS_DELAY_S)
+
+    def work_until(self, end):
+        while time.monotonic() < end:
+            one_round(self.actor, self.do_harm)
+            self.histories.step()
 
     def add_node(self):
         return self.cluster.add_node(object_store_memory=STORE_BYTES)
@@ -96,17 +115,18 @@ class Soak:
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--minutes", type=float, default=4)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    soak, began = Soak(options.seed), time.monotonic()
+    soak = Soak(options.seed)
+    soak.fill()
+    began = time.monotonic()
     titles = "".join(
         f"{f'{name} MiB':>11}{'fds':>6}" for name in ("driver", "head", "agents", "all")
     )
     print(f"minute{'kills':>8}{titles}{'processes':>11}")
-    for minute in np.linspace(0, options.minutes, SAMPLES + 1)[1:]:
-        while time.monotonic() < began + 60 * minute:
-            one_round(soak.actor, soak.do_harm)
+    for minute in np.linspace(0, options.minutes, SAMPLES + 1):
+        soak.work_until(began + 60 * minute)
         soak.sample(minute)
 
 
