@@ -19,7 +19,7 @@ from shoal.gateway.services import Services
 from shoal.launch import linux
 from shoal.model.settings import HANDSHAKE_TIMEOUT_S, IDLE_CONNECTION_S, MAX_FRAME_BYTES, MIB
 from shoal.wire.credentials import Credentials
-from shoal.wire.sockets import LOOPBACK, listen_tcp, parse_address
+from shoal.wire.sockets import EVERYWHERE, LOOPBACK, listen_tcp, parse_address
 
 _SERVER_OPTIONS = {
     "grpc.max_receive_message_length": MAX_FRAME_BYTES + 2 * MIB,  # and those framed with it
@@ -115,8 +115,17 @@ async def _serve_grpc(services: Services, orders: GatewayOrders) -> object:
     encrypts = any(credentials.encrypts_at(ip) for ip, _ in addresses)
     grpc_sockets = GrpcSockets(server, credentials.certificates if encrypts else None)
     await server.start()
-    port.serve([listen_tcp(*address) for address in addresses], grpc_sockets)
+    port.serve([_listen(*address) for address in addresses], grpc_sockets)
     return server
+
+
+def _listen(ip: str, port: int) -> socket.socket:
+    """Either wildcard takes both families, as on any gRPC server."""
+    if ip in EVERYWHERE and socket.has_dualstack_ipv6():
+        return socket.create_server(
+            ("", port), family=socket.AF_INET6, backlog=socket.SOMAXCONN, dualstack_ipv6=True
+        )
+    return listen_tcp(ip, port)
 
 
 async def _serve_http(services: Services, listeners: list[socket.socket]) -> object:
