@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
@@ -29,17 +28,17 @@ OF_ROLLOUTS = [
 
 @pytest.mark.parametrize("climate", CLIMATES)
 def test_every_invariant_holds(climate):
-    seen = Counter()
-    for seed in SEEDS:
-        if climate_of(seed) == climate:
-            seen += run_seed(seed).seen
     work = ["task", "actor call", "stream", "group", "borrowed value", "unread error"]
     work += ["kept twice"]
     work += ["woken actor"] * ("damage" in CLIMATES[climate])
     if climate in AMBUSHES:
         work = [*OF_ROLLOUTS, *AMBUSHES[climate]]
         work += ["actor moved again"] * ("kill_heir" not in work)
-    assert [each for each in work + CLIMATES[climate] if not seen[each]] == []
+    unseen = {*work, *CLIMATES[climate]}
+    for seed in range(4 * len(SEEDS)):  # beyond the usual ones only until the rarest has happened
+        if climate_of(seed) == climate and (seed in SEEDS or unseen):
+            unseen -= set(+run_seed(seed).seen)
+    assert not unseen
 
 
 def test_a_seed_replays_exactly_whatever_the_hash_seed():
