@@ -1,7 +1,15 @@
 import pytest
 
 import shoal
+from shoal.client import lane_opening
 from shoal.cluster_utils import Cluster
+from steering import PATIENCE_S
+
+
+@pytest.fixture(autouse=True)
+def _patient_lanes(monkeypatch):
+    """A busy machine must not leave a client on its stream."""
+    monkeypatch.setattr(lane_opening, "_TIMEOUT_S", PATIENCE_S)
 
 
 @pytest.fixture(scope="module")

@@ -111,6 +111,7 @@ def test_a_connection_that_stays_down_fails_every_wait(proxy, monkeypatch, gate)
     shoal.init(f"shoal://{proxy.address}")
     ref = shoal.remote(lambda: gate.wait()).remote()
     future = ref.future()
+    assert shoal.nodes()  # a session that was never reached would stay for 30 s
     proxy.refusing = True
     proxy.cut()
     for wait in (lambda: shoal.get(ref), future.result, Recorder.remote, shoal.nodes):

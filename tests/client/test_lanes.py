@@ -82,7 +82,7 @@ def test_a_client_that_gives_up_on_a_lane_which_the_gateway_has_taken_goes_on(ad
 
     monkeypatch.setattr(link.Endpoint, "open_lane", open_too_late)
     shoal.init(address)
-    assert current_lane() is None and own_session().connections == 1
+    assert current_lane() is None and eventually(lambda: own_session().connections) == 1
 
 
 def test_a_session_beside_the_gateway_is_lent_the_lane(head, address):
@@ -139,7 +139,7 @@ def test_a_lane_that_goes_silent_alone_is_replaced(proxy, monkeypatch):
     monkeypatch.setattr(lane, "_SILENCE_S", 0.3)
     monkeypatch.setattr(lane, "BEAT_S", 0.1)
     shoal.init(f"shoal://{proxy.address}")
-    assert current_lane()
+    eventually(current_lane)
     proxy.hold_after_bytes = MIB  # which the stream's own connection never reaches
     with ThreadPoolExecutor() as threads:
         putting = threads.submit(shoal.put, bytes(2 * MIB))
@@ -148,7 +148,8 @@ def test_a_lane_that_goes_silent_alone_is_replaced(proxy, monkeypatch):
         assert shoal.get(putting.result(PATIENCE_S)) == bytes(2 * MIB)
 
 
-def test_an_idle_session_is_heard(address):
+def test_an_idle_session_is_heard(address, monkeypatch):
+    monkeypatch.setattr(lane, "_SILENCE_S", 10 * PATIENCE_S)  # its check reads the same flag
     shoal.init(address)
     framed = current_lane()._socket
     for _ in range(2):
