@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
 
+import grpc
 import psutil
 import pytest
 
@@ -67,6 +68,33 @@ def test_a_client_with_no_way_for_a_lane_stays_on_its_stream_until_there_is_one(
     proxy.refused_start = b""
     proxy.cut()
     assert current_lane()
+
+
+def test_a_client_stays_on_its_stream_behind_a_proxy_that_holds_headers_back(
+    head, disconnected, monkeypatch
+):
+    class Relay(grpc.GenericRpcHandler):
+        def service(self, call):
+            metadata = [each for each in call.invocation_metadata if each.key.startswith("shoal-")]
+            return grpc.stream_stream_rpc_method_handler(
+                lambda frames, _: channel.stream_stream(call.method)(frames, metadata=metadata)
+            )
+
+    monkeypatch.setattr(link, "_OFFER_S", 0.5)
+    started = head.started
+    with (
+        ThreadPoolExecutor(8) as threads,
+        open_channel(started.client_address, started.token) as channel,
+    ):
+        server = grpc.server(threads, [Relay()])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            shoal.init(f"shoal://127.0.0.1:{port}")
+            assert current_lane() is None
+        finally:
+            shoal.shutdown()
+            server.stop(None).wait()
 
 
 def test_a_client_of_the_first_protocol_stays_on_its_stream(address, monkeypatch):

@@ -33,6 +33,8 @@ _GRACES_FOR_A_HEAD = 15
 _FIRST_WARNING_S = 5.0
 _LONGEST_SILENCE_S = 120.0
 _DOZE_S = 0.02
+# More than a gateway takes to reach a session, and less than a new session waits for its client.
+_OFFER_S = 15.0
 # A new stream would meet the same answer.
 _FINAL = (
     grpc.StatusCode.NOT_FOUND,
@@ -55,9 +57,8 @@ class Link:
         self._warned_at_s = 0.0  # into this break
         self._pause_s = _FIRST_PAUSE_S
         self._wants_lanes = wants_lanes and CAN_POLL
+        self._offer_was_late = False
         self._metadata = [(SESSION_HEADER, session_id.hex())]
-        if self._wants_lanes:
-            self._metadata.append((LANE_HEADER, "1"))
         self._grace_s = grace_s
         self._sequencer = Sequencer()
         self._bell: SimpleQueue[None] = SimpleQueue()  # a new one for each stream
@@ -129,7 +130,11 @@ class Link:
         return messages
 
     def _frames(self, bell: SimpleQueue[None], has_lane: SimpleQueue[bool]) -> Iterator[bytes]:
-        if has_lane.get():
+        try:
+            if has_lane.get(timeout=_OFFER_S):
+                return
+        except Empty:  # some proxies hold headers back until a message or the end follows them
+            self._offer_was_late = True
             return
         while True:
             try:
@@ -196,10 +201,12 @@ class Link:
         exchange: Any = self._endpoint.channel().stream_stream("/shoal.v1.Client/Exchange")
         self._replace_bell()
         has_lane: SimpleQueue[bool] = SimpleQueue()
+        asks, self._offer_was_late = self._wants_lanes and not self._offer_was_late, False
+        metadata = [*self._metadata, (LANE_HEADER, "1")] if asks else self._metadata
         sock = None
         try:
-            stream = exchange(self._frames(self._bell, has_lane), metadata=self._metadata)
-            offer = dict(stream.initial_metadata() or ()) if self._wants_lanes else {}
+            stream = exchange(self._frames(self._bell, has_lane), metadata=metadata)
+            offer = dict(stream.initial_metadata() or ()) if asks else {}
             if LANE_HEADER in offer:
                 with suppress(OSError, ValueError):  # the stream does as well, only slower
                     sock = self._endpoint.open_lane(bytes.fromhex(offer[LANE_HEADER]))
