@@ -4,6 +4,8 @@ import asyncio
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -231,6 +233,25 @@ def test_a_signal_handler_can_wait_inside_a_lead(address, monkeypatch):
     finally:
         signal.signal(signal.SIGUSR1, usual)
     assert got == ["signal", "inner"]
+
+
+def test_a_broken_lane_does_not_kill_a_program_that_has_made_sigpipe_fatal(address):
+    program = """if True:
+        import signal, socket, sys, shoal
+        from shoal.client import lane_opening
+        from shoal.lifecycle import connected
+
+        lane_opening._TIMEOUT_S = 60
+        shoal.init(sys.argv[1])
+        assert shoal.nodes()
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        with (link := connected()._link).lock:
+            link.lane._socket.sock.shutdown(socket.SHUT_WR)
+            link._sequencer.beat()
+            link.lane._write()
+        assert shoal.nodes() and not signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    """
+    subprocess.run([sys.executable, "-c", program, address], check=True, timeout=PATIENCE_S)
 
 
 def test_a_forked_child_neither_writes_to_the_lane_nor_holds_it_open(address):

@@ -30,6 +30,7 @@ from shoal.client.framed_socket import FramedSocket
 from shoal.client.landing import Landing, RoomFor
 from shoal.client.messages import Printed, decode_from_session
 from shoal.client.sequencing import BEAT_S, Sequencer
+from shoal.client.sigpipe import without_sigpipe
 from shoal.worker.interrupts import guard_handlers, has_stack_to_spare, interruptible
 
 CAN_POLL = hasattr(select, "poll")
@@ -219,7 +220,7 @@ class Lane:
             return False
         try:
             was_full = bool(self._socket.unsent)
-            wrote = self._socket.write(self._sequencer)
+            wrote = without_sigpipe(self._socket.write, self._sequencer)
         except OSError as error:
             self.end(str(error))
         except Exception as error:
@@ -234,7 +235,7 @@ class Lane:
         if self._end or self._to_print:
             return
         try:
-            frames = self._socket.read()
+            frames = without_sigpipe(self._socket.read)  # TLS may write an alert
         except OSError as error:
             self.end(str(error))
             return

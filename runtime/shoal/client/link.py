@@ -23,6 +23,7 @@ from shoal.client.lane import CAN_POLL, Bell, Lane, Receiver
 from shoal.client.lane_opening import LANE_HEADER
 from shoal.client.messages import SESSION_HEADER, FromClient, Message, decode_from_session
 from shoal.client.sequencing import Sequencer
+from shoal.client.sigpipe import without_sigpipe
 from shoal.worker.printing import write_safely
 
 _FIRST_PAUSE_S = 0.02
@@ -209,7 +210,8 @@ class Link:
             offer = dict(stream.initial_metadata() or ()) if asks else {}
             if LANE_HEADER in offer:
                 with suppress(OSError, ValueError):  # the stream does as well, only slower
-                    sock = self._endpoint.open_lane(bytes.fromhex(offer[LANE_HEADER]))
+                    ticket = bytes.fromhex(offer[LANE_HEADER])
+                    sock = without_sigpipe(self._endpoint.open_lane, ticket)
         finally:
             has_lane.put(sock is not None)
         return stream, sock
