@@ -235,6 +235,36 @@ def test_a_signal_handler_can_wait_inside_a_lead(address, monkeypatch):
     assert got == ["signal", "inner"]
 
 
+@pytest.mark.parametrize("thread", ["reading", "sending"])
+def test_code_that_interrupts_a_thread_of_the_link_cannot_wait_there(address, monkeypatch, thread):
+    def ask_once(*_):
+        if not refusals:
+            try:
+                shoal.nodes()
+            except RuntimeError as error:
+                refusals.append(str(error))
+
+    refusals = []
+    if thread == "sending":  # only a stream has one
+        monkeypatch.setattr(messages, "NEWEST_PROTOCOL", 1)
+    shoal.init(address)
+    if thread == "sending":
+        connected()._link.before_sending = ask_once
+    else:
+        monkeypatch.setattr("shoal.client.conversation.write_safely", ask_once)
+    shoal.get(shoal.remote(lambda: print("a line")).remote(), timeout=PATIENCE_S)
+    assert "cannot wait here" in eventually(lambda: refusals)[0]
+
+
+def test_a_shutdown_that_interrupts_a_read_or_a_write_does_not_hang(address, monkeypatch):
+    monkeypatch.setenv("SHOAL_CLIENT_RECONNECT_GRACE_PERIOD", "0")
+    shoal.init(address)
+    assert current_lane()
+    with (own := connected()._link).lock, pytest.raises(RuntimeError, match="cannot wait here"):
+        shoal.shutdown()
+    eventually(lambda: not own._thread.is_alive())
+
+
 def test_a_broken_lane_does_not_kill_a_program_that_has_made_sigpipe_fatal(address):
     program = """if True:
         import signal, socket, sys, shoal

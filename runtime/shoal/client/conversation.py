@@ -81,7 +81,7 @@ class Conversation:
     def wait(self, ready: Callable[[], object], timeout_s: float | None = None) -> bool:
         guard_handlers(self.lock)
         deadline = monotonic() + (math.inf if timeout_s is None else timeout_s)
-        may_lead, is_nested = True, self.lock._is_owned()  # type: ignore[attr-defined]
+        may_lead, is_nested = True, self.link.needs_this_thread()
         while True:
             with self.lock:
                 if ready():
@@ -89,7 +89,7 @@ class Conversation:
                 self.check_running()
                 if (left_s := deadline - monotonic()) <= 0:
                     return False
-                if is_nested:  # no one could read meanwhile
+                if is_nested:
                     raise RuntimeError(CANNOT_WAIT_HERE)
                 lane = self.link.lane if may_lead else None
                 if lane is None or not lane.take_lead():

@@ -67,6 +67,7 @@ class Link:
         self._failure = ""
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
+        self._here = threading.local()
 
     def start(self, receiver: Receiver) -> None:
         self._thread = threading.Thread(
@@ -106,6 +107,11 @@ class Link:
         if (lane := self.lane) is not None:
             lane.attend()
 
+    def needs_this_thread(self) -> bool:
+        """Frames would stop if it waited, as a finalizer that runs on it may try to."""
+        is_locked: bool = self.lock._is_owned()  # type: ignore[attr-defined]
+        return is_locked or hasattr(self._here, "carries_frames")
+
     def leave_in_child(self) -> None:
         """What a forked child wrote would be taken for its parent's."""
         lane, self.lane = self.lane, None
@@ -117,7 +123,7 @@ class Link:
         if (lane := self.lane) is not None:
             lane.end("it was closed")
         self._endpoint.close()
-        if self._thread is not None and self._thread is not threading.current_thread():
+        if self._thread is not None and not self.needs_this_thread():
             self._thread.join()
 
     def unconfirmed(self) -> list[Message]:
@@ -131,6 +137,7 @@ class Link:
         return messages
 
     def _frames(self, bell: SimpleQueue[None], has_lane: SimpleQueue[bool]) -> Iterator[bytes]:
+        self._here.carries_frames = True
         try:
             if has_lane.get(timeout=_OFFER_S):
                 return
@@ -163,6 +170,7 @@ class Link:
         old.put(None)
 
     def _run(self, receiver: Receiver) -> None:
+        self._here.carries_frames = True
         try:
             with closing(Bell()) as bell:
                 reason = self._keep_connected(receiver, bell)
