@@ -8,8 +8,9 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from queue import SimpleQueue
+from types import SimpleNamespace
 
 import grpc
 import psutil
@@ -19,7 +20,10 @@ import shoal
 from namespaces import Network, can_make_namespaces
 from replaceable_head import processes_named
 from shoal.client import lane, link, messages
+from shoal.client.framed_socket import LENGTH
+from shoal.client.frames import HEADER_BYTES, frame_header
 from shoal.client.lane_opening import GREETING, LANE_HEADER, TICKET_BYTES, open_lane
+from shoal.client.sequencing import Sequencer
 from shoal.lifecycle import connected
 from shoal.protocol.channel import open_channel
 from shoal.wire.messages.sessions import ListSessions, SessionRow
@@ -213,6 +217,18 @@ def test_threads_and_coroutines_share_a_lane(address):
         assert [n for each in called for n in each] == list(range(900))
         assert awaited.result(PATIENCE_S) == list(range(300))
         assert large.result(PATIENCE_S) == bytes(40 * MIB)
+
+
+def test_a_lead_that_has_lapsed_wakes_the_link_s_thread_for_what_it_has_read():
+    near, far = socket.socketpair()
+    with near, far, closing(lane.Bell()) as bell:
+        near.setblocking(False)
+        receiver = SimpleNamespace(room_for=None)
+        own = lane.Lane(near, bell, threading.RLock(), Sequencer(), lambda: None, receiver)
+        own._ticks = False
+        far.sendall(LENGTH.pack(HEADER_BYTES) + frame_header(0, 0, 0))
+        assert own.lead(PATIENCE_S)
+        assert bell._heard.recv(1, socket.MSG_DONTWAIT)
 
 
 def test_a_signal_handler_can_wait_inside_a_lead(address, monkeypatch):

@@ -158,6 +158,7 @@ class Lane:
             if is_ready:
                 self._aside_until = monotonic() + _TICK_S
                 self._read()
+                self.wake()  # if the lead has lapsed, the link's thread may be asleep
             else:
                 self.attend()
         return is_ready
