@@ -3,7 +3,7 @@
 import pytest
 
 from shoal.wire.messages.processes import Retire
-from simulator.client import SMALL
+from simulator.client import SMALL, TINY
 from simulator.scenario import Scenario, sleeps, until
 from simulator.script import ActorExit
 
@@ -117,3 +117,83 @@ def test_an_actor_knows_whether_it_ends_by_plan(end, by_plan):
     world.add_driver(world.head_node, driver)
     world.run_until(lambda: first and not first[0].process.alive)
     assert first[0].ending.is_planned is by_plan
+
+
+def puts(worker, refs):
+    refs.append((yield from worker.put(7, [], SMALL)))
+    return refs[-1:], TINY
+
+
+def borrow(world, client, program, node):
+    ref = yield from world.submit(client, program, node=node)
+    (inside,) = yield from world.value(client, ref)
+    client.drop([ref])
+    return inside
+
+
+def stall_leased_worker(node, lent):
+    """The one that owns this. Returns its lease."""
+    (lease,) = node.agent.leases.all
+    owner = node.world.host_of(lent).process
+    assert lease.worker.id == owner.id
+    owner.stall(60)
+    return lease
+
+
+def outlast_holder(world, client, lease, lent):
+    owner = world.host_of(lent).process
+    yield from until(client, lambda: lease.holder.closed, 0.01)
+    assert owner.is_stalled()
+    yield from client.process.sleep(60)
+    assert owner.alive
+    yield from world.value(client, lent)
+    client.drop([lent])
+
+
+@pytest.mark.parametrize("is_recalled", [False, True])
+def test_a_stalled_worker_outlives_a_caller_that_has_its_answer_and_retires(is_recalled):
+    world = Scenario(1, 1, 1)
+    _, leaving, staying = world.members
+    lent, leases = [], []
+
+    def calls(worker, refs):
+        refs.append((yield from world.submit(worker, sleeps(0), node=staying)))
+        yield from world.value(worker, refs[-1])
+        leases.append(stall_leased_worker(staying, lent[0]))
+        if is_recalled:
+            staying.process.call_later(0, lambda: staying.agent.leases.recall(leases[0]))
+        world.drain(leaving, deadline_s=100)
+        yield from worker.process.sleep(0.1)
+        return [], TINY
+
+    def driver(client):
+        lent.append((yield from borrow(world, client, puts, staying)))
+        yield from client.process.sleep(0.1)
+        done = yield from world.submit(client, calls, node=leaving)
+        yield from world.value(client, done)
+        client.drop([done])
+        yield from outlast_holder(world, client, leases[0], lent[0])
+
+    world.drive(driver)
+
+
+def test_a_stalled_worker_outlives_an_estate_that_has_its_answer_and_ends():
+    world = Scenario(1, 1, 1)
+    _, leaving, staying = world.members
+
+    def hands_on(worker, refs):
+        refs.append((yield from world.submit(worker, sleeps(3), node=staying)))
+        return refs[-1:], TINY
+
+    def driver(client):
+        lent = yield from borrow(world, client, puts, staying)
+        yield from client.process.sleep(0.1)
+        result = yield from borrow(world, client, hands_on, leaving)
+        world.drain(leaving, deadline_s=100)
+        yield from world.value(client, result)
+        assert leaving.left_in_order
+        lease = stall_leased_worker(staying, lent)
+        client.drop([result])
+        yield from outlast_holder(world, client, lease, lent)
+
+    world.drive(driver)

@@ -18,6 +18,9 @@ A recall needs no help from the holder or the worker, either of which may be stu
 
 If its link to the worker breaks, the holder sends `AskWhyLost`. `WorkerLost` answers it once the
 lease has ended, if need be by a kill, so no task is retried while it may still run on a live node.
+
+Once its holder is gone, a worker that is slow to say `LeaseDone` is killed, with all that it owns.
+Only the holder can tell a running task from a stalled worker, which it does in its `Farewell`.
 """
 
 from __future__ import annotations
@@ -77,6 +80,7 @@ class Lease:
         self.granted_at = 0.0
         self.started: int | None = None  # known once it has been recalled
         self.hurried = False
+        self.is_answered = False  # its holder has said so
         self.refusal: Failure | None = None
         self.on_finished: Callable[[], object] | None = None
         self._table = table
@@ -236,11 +240,18 @@ class Leases:
             # Most likely its worker is dying already, and the exit will say why.
             self._host.call_later(_ORPHAN_GRACE_S, kill)
 
+    @handles(wire.Farewell)
+    def on_farewell(self, link: Link, message: wire.Farewell) -> None:
+        for lease in self.all:
+            if lease.holder is link and lease.started is not None:
+                lease.is_answered = lease.id not in message.unanswered
+
     def on_holder_closed(self, link: Link) -> None:
         for lease in [lease for lease in self.all if lease.holder is link]:
             self.recall(lease)
-            abort = partial(self.abort, lease, Cause.KILLED, "its caller is gone.")
-            self._host.call_later(_ORPHAN_GRACE_S, abort)
+            if not lease.is_answered:
+                abort = partial(self.abort, lease, Cause.KILLED, "its caller is gone.")
+                self._host.call_later(_ORPHAN_GRACE_S, abort)
 
     # From workers
 

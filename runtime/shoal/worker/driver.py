@@ -114,6 +114,7 @@ class Driver(Core):
         with self.poller.lock:
             if self.poller.running:
                 self.reports.hand_over()
+                self.owner.leasing.say_farewell()
         try:
             self._flush_output()
             self._report_unread()

@@ -122,3 +122,9 @@ class WorkerLost(Message, tag=42):
 
 class Parting(Message, tag=43):
     """The node has drained. Sent back once the caller has read all the answers of its workers."""
+
+
+class Farewell(Message, tag=45):
+    """The caller is ending by plan. It has had every answer, but on these leases."""
+
+    unanswered: list[int]

@@ -84,6 +84,8 @@ class Departure:
             yield from self._hand_over()
         if self._ending.role is Role.ACTOR and not self.has_bequeathed:
             self._owner.remains.end_unreachable()  # or its tasks' workers would be killed
+        if not self.has_bequeathed:
+            self._owner.leasing.say_farewell()
         if self._ending.sends_callers_on:
             self._host.stop_listening()
             # No limit but the drain's: a busy caller that missed `Leaving` would lose its calls.

@@ -323,6 +323,13 @@ class Leasing:
         if not (lease.ended or lease.answered or lease.sent):
             self.give_back(lease)
 
+    def say_farewell(self) -> None:
+        """Before its links close by plan, so that no worker is killed for a finished task."""
+        for lease in [lease for lease in self.leases.values() if not lease.sent]:
+            self.give_back(lease)
+        for agent in filter(self._joined.__contains__, self._peers.known):
+            agent.send(wire.Farewell([number for link, number in self.leases if link is agent]))
+
     def recall(self, lease: Lease, kill_index: int = -1, spare: bool = False) -> None:
         self._retire(lease)
         lease.agent.send(wire.RecallLease(lease.id, kill_index, spare))

@@ -75,6 +75,7 @@ class Inheritance:
         home, owner, nobody = self._home, self.owner, Lobby()
         if self.has_begun:
             owner.unread.report_all()
+            owner.leasing.say_farewell()
             owner.freeze()
         for link in [*owner.peers.known, *self._left_behind]:
             link.receiver = nobody
