@@ -237,7 +237,9 @@ class Oracle:
         client = self._world.clients[process.id]
         if client.actor is None and client.running is not None:
             group_id = client.running.target.spec.demand.group_id
-            if process.is_stalled() and client.node.agent.pool.by_id[process.id].overstayed:
+            is_deaf = process.is_stalled() and not client.is_hurried
+            if is_deaf and client.node.agent.pool.by_id[process.id].overstayed:
+                self.on_hurried(client)  # the order needs its excuse all the same
                 self.happened["killed"] += 1  # by the stall: it could not read that it must hurry
                 return
             self.require(
