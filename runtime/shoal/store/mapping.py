@@ -18,6 +18,7 @@ from ctypes import c_int, c_int64, c_size_t, c_ssize_t, c_void_p
 from shoal.model.raw_memory import Exporter, view_at
 from shoal.model.settings import KIB
 from shoal.store.allocator import CHUNK_BYTES
+from shoal.store.copying import in_parts
 from shoal.store.index import INDEX_BYTES, Index
 
 _MAP_FIXED = 0x10
@@ -169,7 +170,8 @@ class ArenaMapping(Mapping):
         if size_bytes < _RELEASE_GIL_BYTES:
             self._bytes[offset : offset + size_bytes] = data
         else:
-            ctypes.memmove(self.address + offset, address_of(data), size_bytes)
+            to, source = self.address + offset, address_of(data)
+            in_parts(size_bytes, lambda at, count: ctypes.memmove(to + at, source + at, count))
 
     def write_parts(
         self, place: int, size_bytes: int, parts: Sequence[tuple[int, bytes | memoryview]]
