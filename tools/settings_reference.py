@@ -96,7 +96,8 @@ silent for {limit.HANDSHAKE_TIMEOUT_S:g} s | The oldest, or the silent one, is c
 | All connections to the client port, of which a client has two | \
 {limit.MAX_CLIENT_CONNECTIONS:,}, or a quarter of the limit on open files | \
 New ones are closed. A client tries again for 3 s |
-| One connection to the client port | {limit.HANDSHAKE_TIMEOUT_S + 2:g} s to greet, \
+| One connection to the client port | \
+{limit.FIRST_BYTE_S + limit.HANDSHAKE_TIMEOUT_S:g} s to greet, \
 {limit.IDLE_CONNECTION_S:g} s without a call | It is closed. A client dials again by itself |
 | Connections to the metrics port | {limit.MAX_METRICS_CONNECTIONS} | The oldest is closed |
 | Those bounds on strangers, when the limit on open files is low | From a quarter to a sixteenth \

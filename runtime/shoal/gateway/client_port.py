@@ -18,12 +18,15 @@ from shoal.gateway.heap import return_freed_memory
 from shoal.gateway.lanes import Lanes
 from shoal.gateway.session.pipe import hang_up
 from shoal.gateway.splice import Splicer
-from shoal.model.settings import HANDSHAKE_TIMEOUT_S, MAX_CLIENT_CONNECTIONS, MAX_UNPROVEN_CLIENTS
+from shoal.model.settings import (
+    FIRST_BYTE_S,
+    HANDSHAKE_TIMEOUT_S,
+    MAX_CLIENT_CONNECTIONS,
+    MAX_UNPROVEN_CLIENTS,
+)
 from shoal.wire.accepting import Acceptor, Strangers
 from shoal.wire.credentials import Credentials
 
-# Then gRPC greets it, which tells a node that has come to the wrong port of its mistake.
-_FIRST_BYTE_S = 2.0
 _LINGER_S = 2.0
 _TRIM_AFTER_S = 1.0
 _FILES_EACH = 4  # its own, both ends of its way to gRPC, and one to a session
@@ -119,7 +122,7 @@ class ClientPort:
 
 
 async def _first_byte(sock: socket.socket) -> bytes:
-    await until_ready(sock, timeout_s=_FIRST_BYTE_S)
+    await until_ready(sock, timeout_s=FIRST_BYTE_S)
     try:
         return sock.recv(1, socket.MSG_PEEK)
     except BlockingIOError:

@@ -34,6 +34,8 @@ MAX_STORED_BYTES = 10 * GIB
 MAX_STORED_PACKAGES = 1000
 MAX_ARCHIVE_DEPTH = 100
 HANDSHAKE_TIMEOUT_S = 10.0
+# On the client port. Then gRPC greets, which tells a node that has come there of its mistake.
+FIRST_BYTE_S = 2.0
 IDLE_CONNECTION_S = 120.0
 CONNECT_TIMEOUT_S = 5.0
 ACTOR_EXIT_GRACE_S = 30.0  # an actor that is ending is killed after this long
