@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+from collections import deque
 from contextlib import suppress
 from functools import partial
 
@@ -29,6 +30,7 @@ from shoal.wire.credentials import Credentials
 
 _LINGER_S = 2.0
 _TRIM_AFTER_S = 1.0
+_TAKEN_OF_A_CROWD = 32  # in one turn of the loop
 _FILES_EACH = 4  # its own, both ends of its way to gRPC, and one to a session
 
 _Visit = asyncio.Task[None]
@@ -48,7 +50,20 @@ class ClientPort:
 
     def serve(self, listeners: list[socket.socket], grpc_sockets: GrpcSockets) -> None:
         for listener in listeners:
-            Acceptor(AsyncioWatcher(), listener, partial(self._take, grpc_sockets))
+            Acceptor(AsyncioWatcher(), listener, partial(self._admit, listener, grpc_sockets))
+
+    def _admit(
+        self, listener: socket.socket, grpc_sockets: GrpcSockets, sock: socket.socket
+    ) -> None:
+        """While strangers are being pushed out, the oldest that wait give way to the newest."""
+        waiting = deque([sock])
+        with suppress(OSError):
+            for _ in range(socket.SOMAXCONN if self._trim_due else 0):
+                waiting.append(listener.accept()[0])
+                if len(waiting) > _TAKEN_OF_A_CROWD:
+                    waiting.popleft().close()
+        for each in waiting:
+            self._take(grpc_sockets, each)
 
     def on_proven(self, grpc_peer: str) -> None:
         if (visit := self._by_grpc_peer.get(grpc_peer)) is not None:
