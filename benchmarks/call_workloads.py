@@ -190,14 +190,17 @@ def steps_a_second(step, expected, seconds):
     return steps / elapsed
 
 
+def warmed_rate(step, expected):
+    steps_a_second(step, expected, WARM_UP_S)
+    return steps_a_second(step, expected, MEASURE_S)
+
+
 def main(name, *wanted):
     engine, rates = engines.start(name), {}
     for each in wanted:
         set_up, units, needs = WORKLOADS[each]
         if needs is None or needs in engine.abilities:
-            step, expected = set_up(engine)
-            steps_a_second(step, expected, WARM_UP_S)
-            rates[each] = units * steps_a_second(step, expected, MEASURE_S)
+            rates[each] = units * warmed_rate(*set_up(engine))
     engine.close()
     print(json.dumps(rates))
 

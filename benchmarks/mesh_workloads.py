@@ -6,7 +6,7 @@ from functools import cached_property
 
 import engines
 import numpy as np
-from call_workloads import MEASURE_S, MIB, WARM_UP_S, steps_a_second
+from call_workloads import MIB, warmed_rate
 
 ACTORS = 16
 LARGE_MIB = 8
@@ -119,8 +119,7 @@ def main(name, *wanted):
         set_up, units = WORKLOADS[each]
         step, expected = set_up(engine)
         step()  # it may wait for the actors to start
-        steps_a_second(step, expected, WARM_UP_S)
-        rates[each] = units * steps_a_second(step, expected, MEASURE_S)
+        rates[each] = units * warmed_rate(step, expected)
     engine.close()
     print(json.dumps(rates))
 

@@ -227,7 +227,9 @@ class StoreClient:
                 slots = []
                 while garbage and isinstance(first := garbage[0], int):
                     garbage.popleft()
-                    if slot := first if first >= 0 else reads and reads.release(~first):
+                    if first >= 0:
+                        slots.append(first)
+                    elif reads is not None and (slot := reads.release(~first)) is not None:
                         slots.append(slot)
                 if slots:
                     self._link.send(UnpinSlots(slots))
